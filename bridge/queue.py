@@ -1,0 +1,59 @@
+"""Collects rows into turns: one that is open, and those that have ended."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import ClassVar
+
+from bridge.tail import Row
+from bridge.turns import Draft, Outcome
+
+
+class TurnQueue(ABC):
+    """A format is a subclass that says what each of its rows does to the open turn."""
+
+    has_prompt_ids: ClassVar[bool] = True
+
+    def __init__(self) -> None:
+        self.open: Draft | None = None
+        self.ended: deque[Draft] = deque()
+
+    @staticmethod
+    @abstractmethod
+    def recognises(row: Row) -> bool:
+        """Whether this format, and no other, writes such a row."""
+
+    @abstractmethod
+    def feed(self, row: Row) -> None:
+        """Take in the next row, passing over one of an unknown kind."""
+
+    def begin(self, turn: Draft) -> None:
+        self.end()
+        self.open = turn
+
+    def finish(self) -> None:
+        """End the open turn, which is known to have run its course."""
+        if self.open and self.open.outcome is None:
+            self.open.answered()
+        self.end()
+
+    def end(self) -> None:
+        """End the open turn as its rows say, or as interrupted if they don't."""
+        turn, self.open = self.open, None
+        if turn is None or turn.tentative:
+            return
+        turn.outcome = turn.outcome or Outcome.INTERRUPTED
+        if turn.outcome is not Outcome.REPLIED:
+            turn.pieces = []
+        self.ended.append(turn)
+
+    def abort(self) -> None:
+        if self.open:
+            self.open.outcome, self.open.failure = Outcome.INTERRUPTED, None
+        self.end()
+
+
+def text_of(content: str | list[Row]) -> str:
+    """The text of a message's content, which every CLI gives as a string or as typed blocks."""
+    if isinstance(content, str):
+        return content
+    return "".join(block["text"] for block in content if block.get("type") == "text")

@@ -1,0 +1,55 @@
+"""Reads a whole transcript file, for programs other than the pool."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from bridge.formats import FORMATS
+from bridge.tail import Cursor, Tail
+from bridge.transcript import Transcript
+from bridge.turns import Draft, Outcome, well_formed
+
+
+class FormatError(ValueError):
+    """The format is unknown, or the file is not of that format."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Turn:
+    prompt: str | None
+    """None for a turn that nobody asked for, such as a background task reporting back."""
+    outcome: Outcome
+    text: str
+
+
+def read_turns(path: str | os.PathLike[str], format: str) -> Iterator[Turn]:
+    """Yield each turn of a "claude", "codex" or "pi" transcript, holding one at a time.
+
+    A last turn that is still running is given as `interrupted`.
+    """
+    path = os.fspath(path)
+    _check_format(path, format)
+    transcript = Transcript(path, format, Cursor())
+    yield from map(_publish, transcript.read(final=True))
+    yield from map(_publish, transcript.end())
+
+
+def _check_format(path: str, format: str) -> None:
+    if format not in FORMATS:
+        raise FormatError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
+    tail = Tail(path, Cursor())
+    has_rows = False
+    for row in tail.rows(final=True):
+        has_rows = True
+        for name, queue in FORMATS.items():
+            if queue.recognises(row):
+                if name == format:
+                    return
+                raise FormatError(f"{path} is a {name} transcript, not a {format} one")
+    if has_rows or tail.skipped:
+        raise FormatError(f"{path} is not a {format} transcript: no line is a UTF-8 row of one")
+
+
+def _publish(turn: Draft) -> Turn:
+    prompt = turn.prompt and well_formed(turn.prompt)
+    return Turn(prompt=prompt, outcome=turn.outcome or Outcome.INTERRUPTED, text=turn.text)

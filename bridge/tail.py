@@ -1,0 +1,67 @@
+"""Turns a growing file of JSON lines into rows, from a cursor that can be stored."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+Row = dict[str, Any]
+
+MAX_ROW_BYTES = 256 * 1024 * 1024
+CHECKED_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place between two rows. `check` sums the bytes before it, to tell a replaced file."""
+
+    offset: int = 0
+    check: int = 0
+
+
+def parse_row(line: bytes | bytearray) -> Row | None:
+    try:
+        row = json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+    return row if isinstance(row, dict) else None
+
+
+class Tail:
+    def __init__(self, path: str, cursor: Cursor) -> None:
+        self.path = path
+        self.cursor = cursor
+        self.skipped = 0
+        """Lines that were no rows, and times that the file was cut short or replaced."""
+        self.rewound = False
+        self._behind = b""
+
+    def rows(self, *, final: bool = False) -> Iterator[Row]:
+        """Yield each new row, with the cursor already past it.
+
+        A last line with no end may still be growing, so it waits, unless the writer is known to
+        be gone (`final`) and the line is a whole row.
+        """
+        with open(self.path, "rb") as file:
+            self._seek(file)
+            while line := file.readline(MAX_ROW_BYTES):
+                ended = line.endswith(b"\n") or len(line) == MAX_ROW_BYTES
+                row = parse_row(line) if ended or final else None
+                if row is None and not ended:
+                    return
+                self._behind = (self._behind + line[-CHECKED_BYTES:])[-CHECKED_BYTES:]
+                self.cursor = Cursor(self.cursor.offset + len(line), zlib.crc32(self._behind))
+                if row is not None:
+                    yield row
+                elif not line.isspace():
+                    self.skipped += 1
+
+    def _seek(self, file: BinaryIO) -> None:
+        size = min(self.cursor.offset, CHECKED_BYTES)
+        file.seek(self.cursor.offset - size)
+        self._behind = file.read(size)
+        if len(self._behind) < size or zlib.crc32(self._behind) != self.cursor.check:
+            self.cursor, self._behind, self.rewound = Cursor(), b"", True
+            self.skipped += 1
+            file.seek(0)
