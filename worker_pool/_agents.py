@@ -1,0 +1,76 @@
+"""The agents. In the host each is plain data; its driver and format live in the worker."""
+
+import os
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from worker_pool._errors import InvalidRequest
+
+Word = str | os.PathLike[str]
+Args = Sequence[Word]
+Env = Mapping[str, Word | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Start:
+    """What an agent's `args` and `env` functions are told of the start that they serve."""
+
+    session_id: str
+    generation: int
+    options: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agent:
+    """The base of the agents, for annotations.
+
+    `command` replaces the program, and `args` are added to it. `env` is laid over the host's
+    environment at each start, where None removes a variable. A CLI that is not `resumable` is
+    never suspended.
+    """
+
+    command: Word | Args | None = None
+    args: Args | Callable[[Start], Args | Awaitable[Args]] = field(default=(), repr=False)
+    env: Env | Callable[[Start], Env | Awaitable[Env]] | None = field(default=None, repr=False)
+    resumable: bool = True
+
+    _name: ClassVar[str]
+    """Names its driver, and the agent itself in a pool that has no other."""
+    _program: ClassVar[tuple[str, ...]]
+
+    def __post_init__(self) -> None:
+        if isinstance(self.args, str):
+            raise InvalidRequest("args must be a list of arguments, not one string")
+        if self.command is not None and not self.command:
+            raise InvalidRequest("command is empty: give a program, or None for the usual one")
+
+
+class ClaudeCode(Agent):
+    """Claude Code, in its headless mode."""
+
+    _name = "claude"
+    _program = ("claude",)
+
+
+class Codex(Agent):
+    """Codex, as `codex app-server`."""
+
+    _name = "codex"
+    _program = ("codex",)
+
+
+class Pi(Agent):
+    """pi, in its RPC mode."""
+
+    _name = "pi"
+    _program = ("pi",)
+
+
+class Demo(Agent):
+    """A small real process that echoes its prompt, and needs no account: test your bot on it."""
+
+    _name = "demo"
+    _program = (sys.executable, "-I", "-S", str(Path(__file__).parent / "_demo" / "agent.py"))

@@ -1,0 +1,28 @@
+"""The outcomes that the pool gives a turn itself, when the CLI gave it none."""
+
+from dataclasses import replace
+
+from worker_pool._ipc.messages import Ending
+from worker_pool._results import ErrorCode, Outcome
+
+CAUSES = {
+    ErrorCode.CRASHED: "the session's processes ended before the turn did",
+    ErrorCode.SHUTDOWN: "the pool was shut down",
+    ErrorCode.STOPPED: "the turn was stopped",
+    ErrorCode.TIMEOUT: "the turn ran for longer than turn_timeout_s",
+}
+
+
+def interrupted(cause: ErrorCode, message: str | None = None) -> Ending:
+    return Ending(Outcome.INTERRUPTED, error_code=cause, error_message=message or CAUSES[cause])
+
+
+def start_failed(message: str) -> Ending:
+    return Ending(Outcome.FAILED, error_code=ErrorCode.START_FAILED, error_message=message)
+
+
+def with_cause(ending: Ending, cause: ErrorCode) -> Ending:
+    """A transcript shows that a turn was cut short, but not why."""
+    if ending.outcome != Outcome.INTERRUPTED or ending.error_code:
+        return ending
+    return replace(interrupted(cause), usage=ending.usage)

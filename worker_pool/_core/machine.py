@@ -1,0 +1,353 @@
+"""Every transition of a session. An event changes the facts; `_advance` then does what is due.
+
+Since what is due follows from the facts alone, a claim or a timer that something held off needs
+no reminder: it fires at the first event after which nothing does.
+"""
+
+from dataclasses import replace
+
+from worker_pool._core import effects as do
+from worker_pool._core import endings, events
+from worker_pool._core.deadlines import CUTTING, Due, backoff_s, deadlines
+from worker_pool._core.status import Claim, Generation, Phase, Request, Running, Status, Stop
+from worker_pool._core.suspend import decide
+from worker_pool._ipc import messages
+from worker_pool._limits import Limits
+from worker_pool._results import ErrorCode, Exit, Outcome, Retirement, State, SuspendOutcome
+
+START_TRIES = 3
+RECOVERY_TRIES = 12
+START_TIMED_OUT = Request("start_timeout", force=True)
+
+
+class Machine:
+    def __init__(self, status: Status, limits: Limits) -> None:
+        self.status = status
+        self._limits = limits
+        self._now = 0.0
+        self._effects: list[do.Effect] = []
+
+    def handle(self, event: events.Event, now: float) -> list[do.Effect]:
+        self._now, self._effects = now, []
+        before = self.status.state
+        self._note(event)
+        before = self._announce(before) if self.status.worker is None else before
+        self._advance(ticked=isinstance(event, events.Tick))
+        self._announce(before)
+        return self._effects
+
+    def next_tick_at(self) -> float | None:
+        times = deadlines(self.status, self._limits).items()
+        return min((at for name, at in times if at > self._now or name in CUTTING), default=None)
+
+    # What the host says.
+
+    def _note(self, event: events.Event) -> None:
+        status, worker = self.status, self.status.worker
+        match event:
+            case events.FromWorker() if worker and worker.number == event.generation:
+                self._hear(worker, event.what)
+            case events.Submitted(key):
+                status.queue.append(key)
+            case events.Woken():
+                status.woken = not (worker and worker.phase is Phase.LIVE)
+            case events.Placed() if status.wants_worker:
+                self._start()
+            case events.SuspendAsked(request):
+                self._ask(request)
+            case events.InterruptAsked(queued):
+                self._interrupt(queued)
+            case events.Reconfigured() if worker:
+                worker.stale = True
+            case events.Transferring(active):
+                status.transferring = active
+            case events.Closing():
+                self._close(event)
+            case events.Closed() if status.closing is ErrorCode.STOPPED:
+                status.closing = None
+            case events.Settled(crowded_since):
+                status.unsettled -= 1
+                self._give_way(crowded_since)
+            case events.Reopened():
+                self._reopen(event)
+
+    def _ask(self, request: Request) -> None:
+        outcome, worker = decide(self.status, request), self.status.worker
+        if worker and outcome is SuspendOutcome.SUSPENDED:
+            self._retire(worker, request)
+        elif worker and outcome is SuspendOutcome.DEFERRED:
+            self._claim(worker, request)
+
+    def _claim(self, worker: Generation, request: Request) -> None:
+        if request.defer and not worker.claim:
+            starting = worker.phase is Phase.STARTING and self.status.queue
+            spares = self.status.queue[0] if starting else None
+            worker.claim = Claim(request.reason, self._now, spares)
+
+    def _give_way(self, crowded_since: float | None) -> None:
+        """Between two turns, leave the place to a session that has been waiting for one."""
+        if crowded_since is not None:
+            overdue = self._now >= crowded_since + self._limits.background_grace_s
+            self._ask(Request("capacity", defer=False, despite_background=overdue))
+
+    def _interrupt(self, queued: bool) -> None:
+        status = self.status
+        if status.worker and status.in_turn:
+            self._stop_turn(status.worker, ErrorCode.STOPPED)
+        elif status.queue:  # To its caller, the turn that is about to run is the running one.
+            self._settle(status.queue.popleft(), endings.interrupted(ErrorCode.STOPPED))
+        if queued:
+            self._stop_queued()
+
+    def _stop_turn(self, worker: Generation, cause: ErrorCode) -> None:
+        if worker.stop is None:
+            worker.stop = Stop(cause, self._now)
+            self._effects.append(do.SendInterrupt())
+
+    def _stop_queued(self) -> None:
+        while self.status.queue:
+            self._settle(self.status.queue.popleft(), endings.interrupted(ErrorCode.STOPPED))
+
+    def _close(self, event: events.Closing) -> None:
+        status, worker = self.status, self.status.worker
+        status.closing, status.retry_at = event.cause, None
+        self._fail_wake("it was closed")
+        if event.cause is ErrorCode.STOPPED:
+            self._stop_queued()
+        if worker and (event.force or worker.phase is Phase.STARTING):
+            self._retire(worker, self._closing_request(force=True), event.cause)
+
+    def _closing_request(self, *, force: bool) -> Request:
+        reason = "shutdown" if self.status.closing is ErrorCode.SHUTDOWN else "close"
+        return Request(reason, force, defer=False, despite_background=True)
+
+    def _reopen(self, event: events.Reopened) -> None:
+        status = self.status
+        status.queue.extend(event.queued)
+        if event.dispatched:
+            status.running = Running(event.dispatched, self._now)
+        if event.dispatched or event.was_live:
+            status.worker = Generation(status.generation, Phase.RECOVERING, self._now, True)
+            status.worker.last_turn_at = self._now
+            self._recover(status.worker)
+
+    # What a worker says.
+
+    def _hear(self, worker: Generation, what: object) -> None:
+        match what:
+            case messages.TurnOver():
+                self._turn_over(worker, what)
+            case messages.Ready():
+                self._effects.append(do.RecordReady(worker.number, what))
+                worker.was_ready, worker.last_turn_at = True, self._now
+                if worker.phase is Phase.STARTING:
+                    worker.phase, self.status.woken = Phase.LIVE, False
+            case messages.Doing():
+                if what.unasked_turn != worker.doing.unasked_turn:
+                    worker.last_turn_at = self._now
+                worker.doing = what
+            case events.Approvals(count):
+                worker.approvals = count
+            case events.SuspendSent() if worker.phase is Phase.RETIRING and worker.since is None:
+                worker.since = worker.suspend_sent_at = self._now
+            case messages.SuspendReady() if worker.suspend_sent_at is not None:
+                worker.barrier_seconds = self._now - worker.suspend_sent_at
+            case messages.Busy() if worker.request and not worker.request.force:
+                self._back_to_work(worker, worker.request)
+            case messages.Orphan() if worker.phase is Phase.RECOVERING:
+                worker.orphan = True
+            case messages.Farewell():
+                worker.farewell, worker.problem = what, worker.problem or what.problem
+                if worker.phase in (Phase.STARTING, Phase.LIVE):
+                    worker.phase, worker.since = Phase.RETIRING, self._now
+            case events.Gone():
+                self._gone(worker)
+
+    def _turn_over(self, worker: Generation, over: messages.TurnOver) -> None:
+        status = self.status
+        if over.asked:
+            if not (status.running and status.running.key == over.key):
+                return
+            status.running = None
+        died = worker.phase is Phase.RECOVERING or worker.farewell
+        usual_cause = ErrorCode.CRASHED if died else ErrorCode.STOPPED
+        ending = endings.with_cause(over.ending, worker.stop.cause if worker.stop else usual_cause)
+        worker.limited, worker.last_turn_at = ending.outcome == Outcome.LIMITED, self._now
+        self._settle(over.key, ending, over.bookmark, asked=over.asked)
+
+    def _back_to_work(self, worker: Generation, request: Request) -> None:
+        """The worker knows best. The race goes:
+
+        1. A background task ends, and the CLI begins a turn by itself.
+        2. The parent, which has not heard of that, sends `suspend`.
+        3. The worker sends `Doing`, and then `Busy`: the backstop is disarmed here.
+        """
+        if worker.signalled is None:
+            worker.phase, worker.since = Phase.LIVE, self._now
+            worker.request = worker.suspend_sent_at = None
+            self._claim(worker, request)
+            self._effects.append(do.SuspendRefused(worker.number))
+
+    def _gone(self, worker: Generation) -> None:
+        farewell = worker.farewell
+        if worker.phase is not Phase.RECOVERING:
+            # A start that was given up on says how far it got, which is no crash.
+            clean = worker.request and farewell and (farewell.bookmark or not worker.was_ready)
+            crashed = not clean or (worker.was_ready and worker.problem)
+            worker.exit = worker.signalled or (Exit.CRASHED if crashed else Exit.CLEAN)
+        if (farewell and farewell.thorough) or worker.recoveries >= RECOVERY_TRIES:
+            self._end_generation(worker)
+        else:
+            self._recover(worker)
+
+    def _recover(self, worker: Generation) -> None:
+        delay_s = backoff_s(worker.recoveries)
+        worker.phase, worker.since = Phase.RECOVERING, self._now + delay_s
+        worker.doing, worker.signalled, worker.farewell = messages.Doing(), None, None
+        worker.recoveries += 1
+        key = self.status.running.key if self.status.running else None
+        self._effects.append(do.StartRecovery(worker.number, key, delay_s))
+        if worker.request and worker.request.force and worker.exit is None:
+            self._effects.append(do.SendSuspend(worker.number, worker.request))
+
+    def _end_generation(self, worker: Generation) -> None:
+        status, farewell = self.status, worker.farewell or messages.Farewell()
+        running, status.running, status.worker = status.running, None, None
+        if running and farewell.unwritten and not worker.stop:
+            status.queue.appendleft(running.key)
+        elif running and worker.stop:
+            self._settle(running.key, endings.interrupted(worker.stop.cause))
+        elif running:
+            self._settle(running.key, endings.interrupted(ErrorCode.CRASHED, worker.problem))
+        self._effects.append(
+            do.RecordRetirement(self._retirement(worker), worker.barrier_seconds, farewell.bookmark)
+        )
+        failed = worker.request is None and worker.exit is not None
+        if failed or worker.request is START_TIMED_OUT:
+            self._count_failure(worker, hopeless=farewell.hopeless)
+
+    def _retirement(self, worker: Generation) -> Retirement:
+        unasked_reason = "crashed" if worker.exit else "host_gone"
+        sent_at = worker.suspend_sent_at
+        return Retirement(
+            reason=worker.request.reason if worker.request else unasked_reason,
+            generation=worker.number,
+            barrier_confirmed=worker.barrier_seconds is not None,
+            exit=worker.exit or (Exit.CLEAN if worker.orphan else Exit.CRASHED),
+            seconds=0 if sent_at is None else self._now - sent_at,
+        )
+
+    def _count_failure(self, worker: Generation, *, hopeless: bool) -> None:
+        """Back off, and after a few tries fail the turn that they were made for."""
+        status = self.status
+        status.failures = status.failures + 1 if status.wants_worker else 0
+        problem = worker.problem or "the worker ended before its CLI was ready"
+        if worker.request is START_TIMED_OUT:
+            problem = f"start_timeout_s ({self._limits.start_timeout_s} s) passed: {problem}"
+        if hopeless or worker.request is START_TIMED_OUT or status.failures >= START_TRIES:
+            self._fail_wake(problem)
+            if status.queue and not status.closing:
+                self._settle(status.queue.popleft(), endings.start_failed(problem))
+            status.failures = 0
+        elif status.failures:
+            status.retry_at = self._now + backoff_s(status.failures)
+
+    # What is due.
+
+    def _advance(self, *, ticked: bool) -> None:
+        status, worker = self.status, self.status.worker
+        times = deadlines(status, self._limits)
+        due = {name for name, time in times.items() if time <= self._now}
+        due -= set() if ticked else CUTTING
+        if status.closing is ErrorCode.STOPPED:
+            self._stop_queued()
+        if worker is None:
+            status.retry_at = None if Due.RETRY in due else status.retry_at
+            if status.wants_worker and not status.needs_place:
+                self._start()
+            return
+        if not status.in_turn:
+            worker.stop = None
+        if Due.SIGKILL in due or Due.SIGTERM in due:
+            # A host that was held up past both still gives the worker its time between them.
+            kill = Due.SIGTERM not in due
+            if not kill:
+                worker.since = self._now - self._limits.sigterm_after_s
+            worker.signalled = Exit.KILLED if kill else Exit.TERMINATED
+            self._effects.append(do.Signal(kill))
+        elif Due.START_TIMEOUT in due:
+            self._retire(worker, START_TIMED_OUT)
+        elif Due.STOP_IGNORED in due:
+            self._retire(worker, Request("unresponsive", force=True))
+        elif Due.TURN_TIMEOUT in due:
+            self._stop_turn(worker, ErrorCode.TIMEOUT)
+        elif worker.phase is Phase.LIVE and not (status.in_turn or status.unsettled):
+            self._between_turns(worker, due)
+
+    def _between_turns(self, worker: Generation, due: set[Due]) -> None:
+        status, claim = self.status, worker.claim
+        next_turn = status.queue[0] if status.queue else None
+        if status.closing:
+            self._retire(worker, self._closing_request(force=False))
+        elif claim and not (next_turn and next_turn == claim.spares):
+            self._ask(Request(claim.reason, despite_background=Due.CLAIM in due))
+        elif Due.IDLE in due and not next_turn:
+            self._ask(Request("idle", defer=False, despite_background=True))
+        if worker.phase is not Phase.LIVE:
+            return
+        if worker.stale and (next_turn or not worker.doing.background):
+            self._retire(worker, Request("configure", defer=False, despite_background=True))
+        elif next_turn:
+            status.running = Running(status.queue.popleft(), self._now)
+            self._effects.append(do.Dispatch(next_turn))
+
+    def _start(self) -> None:
+        status = self.status
+        status.generation += 1
+        status.worker = Generation(status.generation, Phase.STARTING, self._now)
+        self._effects.append(do.StartWorker(status.generation))
+
+    def _retire(
+        self, worker: Generation, request: Request, cause: ErrorCode = ErrorCode.STOPPED
+    ) -> None:
+        """Begin the retirement, or join it. Only `force` has anything to add to one under way."""
+        earlier = worker.request
+        if request.force and self.status.in_turn and not worker.stop:
+            worker.stop = Stop(cause, self._now)
+        if earlier and (earlier.force or not request.force):
+            worker.request = earlier if earlier.force else _joined(earlier, request)
+            return
+        if worker.phase in (Phase.STARTING, Phase.LIVE):
+            worker.phase, worker.since = Phase.RETIRING, None
+        elif not request.force:
+            return  # It is going by itself already.
+        worker.request = replace(request, reason=earlier.reason) if earlier else request
+        self._effects.append(do.SendSuspend(worker.number, request))
+
+    def _settle(
+        self,
+        key: str,
+        ending: messages.Ending,
+        bookmark: messages.Bookmark | None = None,
+        *,
+        asked: bool = True,
+    ) -> None:
+        self.status.unsettled += 1
+        self.status.failures = 0
+        self._effects.append(do.Settle(key, ending, bookmark, asked))
+
+    def _fail_wake(self, message: str) -> None:
+        if self.status.woken:
+            self.status.woken = False
+            self._effects.append(do.FailWake(message))
+
+    def _announce(self, previous: State) -> State:
+        state = self.status.state
+        if state is not previous:
+            self._effects.append(do.Announce(state, previous, self.status.generation))
+        return state
+
+
+def _joined(earlier: Request, later: Request) -> Request:
+    """If the worker turns out to be busy, a request that joined must still leave its claim."""
+    return later if later.defer and not earlier.defer else earlier

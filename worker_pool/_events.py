@@ -1,0 +1,46 @@
+"""What `Pool.events()` yields."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from worker_pool._results import Delivery, Reply, Retirement, State
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateChanged:
+    session_id: str
+    state: State
+    previous: State
+    generation: int
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnded:
+    session_id: str
+    reply: Reply
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeliverySettled:
+    session_id: str
+    turn_id: str | None
+    delivery: Delivery
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerRetired:
+    session_id: str
+    retirement: Retirement
+    barrier_seconds: float | None
+    """From sending `suspend` to reading `suspend_ready`; None if that never came."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventsMissed:
+    """This reader fell behind, and the oldest `count` events were dropped for it."""
+
+    count: int
+
+
+Event = StateChanged | TurnEnded | DeliverySettled | WorkerRetired | EventsMissed

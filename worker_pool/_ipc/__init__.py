@@ -1,0 +1,1 @@
+"""What the parent and a worker say to each other, and how."""

@@ -1,0 +1,65 @@
+"""One end of a pipe, written and read without ever blocking."""
+
+import os
+from typing import Any
+
+from worker_pool._ipc.frames import Decoder, encode
+
+CHUNK_BYTES = 64 * 1024
+CHUNKS_PER_READ = 16
+"""More than a pipe holds, so one call empties it, yet an endless writer can't keep the caller."""
+
+
+def read_available(fd: int) -> tuple[bytes, bool]:
+    """What a non-blocking descriptor holds now, and whether that was its end."""
+    chunks: list[bytes] = []
+    ended = False
+    while len(chunks) < CHUNKS_PER_READ and not ended:
+        try:
+            chunks.append(os.read(fd, CHUNK_BYTES))
+            ended = not chunks[-1]
+        except BlockingIOError:
+            break
+        except ConnectionError:
+            ended = True
+    return b"".join(chunks), ended
+
+
+class Backlog:
+    """Bytes on their way into a non-blocking descriptor."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._unsent = bytearray()
+
+    def __len__(self) -> int:
+        return len(self._unsent)
+
+    def write(self, data: bytes) -> None:
+        self._unsent += data
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            while self._unsent:
+                del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._unsent.clear()  # The peer is gone. What it wrote can still be read.
+
+
+class Channel:
+    def __init__(self, fd: int) -> None:
+        os.set_blocking(fd, False)
+        self.fd = fd
+        self.backlog = Backlog(fd)
+        self.ended = False
+        self._decoder = Decoder()
+
+    def send(self, message: object) -> None:
+        self.backlog.write(encode(message))
+
+    def receive(self) -> list[Any]:
+        data, self.ended = read_available(self.fd)
+        return self._decoder.feed(data)

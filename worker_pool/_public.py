@@ -1,0 +1,96 @@
+"""The public names, which `worker_pool` gives out."""
+
+from worker_pool._agents import Agent, ClaudeCode, Codex, Demo, Pi, Start
+from worker_pool._delivery.sink import Activity, Message, MessageKind, RetryLater, Sink
+from worker_pool._errors import (
+    HandleNotFound,
+    InvalidRequest,
+    PoolClosed,
+    PoolError,
+    PoolLocked,
+    QueueFull,
+    StartFailed,
+    StoreError,
+)
+from worker_pool._events import (
+    DeliverySettled,
+    Event,
+    EventsMissed,
+    StateChanged,
+    TurnEnded,
+    WorkerRetired,
+)
+from worker_pool._limits import Limits
+from worker_pool._parent.approvals import ApprovalRequest
+from worker_pool._parent.pool import Pool
+from worker_pool._parent.session import Session
+from worker_pool._parent.turn import Turn
+from worker_pool._results import (
+    Delivery,
+    DeliveryStatus,
+    Entry,
+    ErrorCode,
+    Exit,
+    Outcome,
+    Progress,
+    ProgressKind,
+    Reply,
+    Retirement,
+    Role,
+    SessionInfo,
+    State,
+    SuspendOutcome,
+    SuspendResult,
+    TurnError,
+    Usage,
+)
+
+__all__ = [
+    "Activity",
+    "Agent",
+    "ApprovalRequest",
+    "ClaudeCode",
+    "Codex",
+    "Delivery",
+    "DeliverySettled",
+    "DeliveryStatus",
+    "Demo",
+    "Entry",
+    "ErrorCode",
+    "Event",
+    "EventsMissed",
+    "Exit",
+    "HandleNotFound",
+    "InvalidRequest",
+    "Limits",
+    "Message",
+    "MessageKind",
+    "Outcome",
+    "Pi",
+    "Pool",
+    "PoolClosed",
+    "PoolError",
+    "PoolLocked",
+    "Progress",
+    "ProgressKind",
+    "QueueFull",
+    "Reply",
+    "Retirement",
+    "RetryLater",
+    "Role",
+    "Session",
+    "SessionInfo",
+    "Sink",
+    "Start",
+    "StartFailed",
+    "State",
+    "StateChanged",
+    "StoreError",
+    "SuspendOutcome",
+    "SuspendResult",
+    "Turn",
+    "TurnEnded",
+    "TurnError",
+    "Usage",
+    "WorkerRetired",
+]

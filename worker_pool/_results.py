@@ -1,0 +1,164 @@
+"""What the pool's calls return. Each set of words may grow."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum, auto
+from typing import Any
+
+
+class State(StrEnum):
+    DORMANT = auto()
+    STARTING = auto()
+    IDLE = auto()
+    WORKING = auto()
+    WAITING = auto()
+    LIMITED = auto()
+    BACKGROUND = auto()
+    RETIRING = auto()
+
+
+class Outcome(StrEnum):
+    REPLIED = auto()
+    SILENT = auto()
+    LIMITED = auto()
+    FAILED = auto()
+    INTERRUPTED = auto()
+
+
+class ErrorCode(StrEnum):
+    RATE_LIMIT = auto()
+    USAGE_LIMIT = auto()
+    AUTH = auto()
+    API = auto()
+    START_FAILED = auto()
+    CRASHED = auto()
+    TIMEOUT = auto()
+    STOPPED = auto()
+    SHUTDOWN = auto()
+
+
+class ProgressKind(StrEnum):
+    TEXT = auto()
+    RESET = auto()
+    TOOL = auto()
+
+
+class SuspendOutcome(StrEnum):
+    SESSION_NOT_ACTIVE = auto()
+    SESSION_TRANSFERRING = auto()
+    ADOPT_SUSPEND_UNSUPPORTED = auto()
+    NO_LIVE_WORKER = auto()
+    BACKEND_NOT_SUSPENDABLE = auto()
+    DEFERRED = auto()
+    SUSPENDED = auto()
+
+
+class Exit(StrEnum):
+    CLEAN = auto()
+    TERMINATED = auto()
+    KILLED = auto()
+    CRASHED = auto()
+
+
+class Role(StrEnum):
+    USER = auto()
+    AGENT = auto()
+
+
+class DeliveryStatus(StrEnum):
+    SENT = auto()
+    FAILED = auto()
+    UNCONFIRMED = auto()
+    SUPPRESSED = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnError:
+    code: ErrorCode
+    message: str
+    retry_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """One turn's own usage. `input_tokens` leaves out the `cached_tokens`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """How a turn ended. `text` is the final answer, and empty unless it `replied`."""
+
+    session_id: str
+    turn_id: str
+    outcome: Outcome
+    text: str = ""
+    error: TurnError | None = None
+    usage: Usage | None = None
+    metadata: Any = None
+    context_lost: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """`text`: append this. `reset`: drop the text so far. `tool`: this tool is being called."""
+
+    kind: ProgressKind
+    text: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retirement:
+    """How one generation's worker went."""
+
+    reason: str
+    generation: int
+    barrier_confirmed: bool
+    exit: Exit
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuspendResult:
+    session_id: str
+    outcome: SuspendOutcome
+    retirement: Retirement | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionInfo:
+    id: str
+    agent: str
+    cwd: str
+    route: str
+    state: State
+    generation: int
+    worker_pid: int | None
+    cli_pid: int | None
+    memory_bytes: int | None
+    queued: int
+    suspend_pending_since: datetime | None
+    last_active: datetime
+    transcript_path: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A line of a session's history: a prompt, or a message that was sent."""
+
+    role: Role
+    text: str
+    turn_id: str | None
+    handle: str | None
+    at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    handle: str
+    status: DeliveryStatus
+    platform_id: str | None = None

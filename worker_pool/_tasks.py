@@ -1,0 +1,112 @@
+"""Small tools for asyncio: an owner for tasks, and ways to wait."""
+
+import asyncio
+import contextvars
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+from worker_pool._errors import PoolClosed, PoolError
+
+log = logging.getLogger("worker_pool")
+log.addHandler(logging.NullHandler())  # Or a host with no logging would have warnings printed.
+
+T = TypeVar("T")
+
+ITEMS_PER_STEP = 20
+FIRST_POLL_S = 0.0005
+LONGEST_POLL_S = 0.05
+
+
+class Tasks:
+    """Owns the pool's tasks. Unlike in a TaskGroup, one that fails takes no other with it."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+        # Or a task would carry the variables of whichever caller happened to cause it.
+        self._context = contextvars.copy_context()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        task = asyncio.create_task(work, context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await work that goes on to its end even if the caller is cancelled."""
+        return await self.result(self.spawn(work))
+
+    @staticmethod
+    async def result(task: "asyncio.Future[T]") -> T:
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise PoolClosed("the pool closed before the call had finished")
+        return task.result()
+
+    async def cancel_all(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)
+
+    def _forget(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, PoolError):
+            log.error("a task of the pool failed", exc_info=error)
+
+
+class Changes:
+    """Lets any number of tasks wait for conditions on something that says when it has changed."""
+
+    def __init__(self) -> None:
+        self._changed = asyncio.Event()
+        self._error: PoolError | None = None
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    def fail(self, error: PoolError) -> None:
+        """From now on, a condition that does not hold never will."""
+        self._error = error
+        self.notify()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            if self._error:
+                raise type(self._error)(*self._error.args)
+            await self._changed.wait()
+
+
+async def poll_until(condition: Callable[[], object], timeout_s: float | None) -> None:
+    """For what gives no sign of changing. It returns at the timeout too."""
+    began = time.monotonic()
+    while not condition():
+        waited_s = time.monotonic() - began
+        if timeout_s is not None and waited_s >= timeout_s:
+            return
+        await asyncio.sleep(min(max(waited_s / 4, FIRST_POLL_S), LONGEST_POLL_S))
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Lets the host's other tasks run during a long loop."""
+    for count, item in enumerate(items, start=1):
+        yield item
+        if count % ITEMS_PER_STEP == 0:
+            await asyncio.sleep(0)
+
+
+async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
+    """A cancellation takes effect only once the work is done."""
+    task = asyncio.create_task(work)
+    cancellation = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    task.result()
+    if cancellation:
+        raise cancellation
