@@ -1,0 +1,117 @@
+"""The transactions of delivery. Each runs whole on the store's thread."""
+
+from dataclasses import dataclass
+
+from worker_pool._delivery import rules
+from worker_pool._delivery.sink import MessageKind
+from worker_pool._errors import HandleNotFound, QueueFull
+from worker_pool._results import Delivery, DeliveryStatus, Reply
+from worker_pool._store import messages, notices, outbox, turns
+from worker_pool._store.messages import MessageRow
+from worker_pool._store.outbox import Owed
+from worker_pool._store.store import Db
+from worker_pool._store.values import handle_name
+
+MAX_WAITING_MESSAGES = 10_000
+"""Past this, `send` is refused. Replies never are, as `max_queued` bounds how fast they come."""
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """The next thing for the sink: a message, or the reply for a `turn_ended`."""
+
+    owed: Owed
+    content: MessageRow | Reply
+    suppressed: bool = False
+
+
+@dataclass(frozen=True)
+class Receipt:
+    turn_id: str | None
+    delivery: Delivery
+
+
+def post(
+    db: Db, session: int, turn: int | None, kind: MessageKind, pieces: list[str], final: bool
+) -> list[int]:
+    if len(outbox.waiting_handles(db, session)) >= MAX_WAITING_MESSAGES:
+        raise QueueFull(f"{MAX_WAITING_MESSAGES} messages are waiting for the sink already")
+    handles = messages.add(db, session, turn, kind, pieces, final=final)
+    outbox.add_messages(db, session, handles)
+    return handles
+
+
+def post_reply(db: Db, session: int, turn: int, outcome: str, pieces: list[str]) -> None:
+    if pieces:
+        outbox.add_messages(db, session, messages.add(db, session, turn, MessageKind.REPLY, pieces))
+    outbox.add_turn_end(db, session, turn)
+    if rules.clears_notices(outcome):
+        notices.clear_read_by(db, session, turn)
+
+
+def post_again(db: Db, session: int, handle: int) -> list[int]:
+    """One that is sent or still waiting is left as it is, so that asking twice does no harm."""
+    message = messages.find(db, session, handle)
+    if message is None or message.recalled:
+        raise HandleNotFound(f"there is no message {handle_name(handle)} to send again")
+    if message.status != DeliveryStatus.SENT and handle not in outbox.waiting_handles(db, session):
+        outbox.add_messages(db, session, [handle])
+    return [handle]
+
+
+def find_sent(db: Db, session: int, handle: int) -> MessageRow:
+    message = messages.find(db, session, handle)
+    if message is None or message.recalled or message.status != DeliveryStatus.SENT:
+        raise HandleNotFound(f"no message {handle_name(handle)} was sent in this session")
+    return message
+
+
+def take(db: Db, session: int, *, messages_only: bool = False) -> Parcel | None:
+    """A message is marked as offered before the sink sees it, in case the host then dies."""
+    owed = outbox.first(db, session, messages_only=messages_only)
+    if owed is None:
+        return None
+    if owed.handle is None:
+        reply = turns.reply(db, owed.turn or 0)
+        assert reply
+        return Parcel(owed, reply)
+    message = messages.find(db, session, owed.handle)
+    assert message
+    outbox.mark_offered(db, owed.number)
+    return Parcel(owed, message, _is_suppressed(db, session, message))
+
+
+def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
+    # One that has a status is being sent again, which somebody asked for.
+    if message.kind != MessageKind.REPLY or message.turn is None or message.status:
+        return False
+    if message.part > 1:  # A reply is suppressed whole or not at all.
+        first = messages.find(db, session, message.handle - message.part + 1)
+        return first is not None and first.status == DeliveryStatus.SUPPRESSED
+    said = messages.said_during(db, message.turn)
+    reply = turns.reply(db, message.turn) if said else None
+    return reply is not None and rules.is_suppressed(reply.text, said)
+
+
+def settle(
+    db: Db, session: int, parcel: Parcel, status: DeliveryStatus, platform_id: str | None
+) -> list[Receipt]:
+    message = parcel.content
+    if not outbox.remove(db, parcel.owed.number) or isinstance(message, Reply):
+        return []
+    messages.settle(db, session, message.handle, status, parcel.owed.route, platform_id)
+    if status in (DeliveryStatus.FAILED, DeliveryStatus.UNCONFIRMED):
+        notices.add(db, session, message.handle)
+    else:
+        notices.clear(db, session, message.handle)
+    delivery = Delivery(handle=handle_name(message.handle), status=status, platform_id=platform_id)
+    return [Receipt(message.turn_id, delivery)]
+
+
+def settle_all(db: Db, session: int) -> list[Receipt]:
+    """With no sink, a message counts as sent."""
+    receipts = []
+    while parcel := take(db, session):
+        status = DeliveryStatus.SUPPRESSED if parcel.suppressed else DeliveryStatus.SENT
+        receipts += settle(db, session, parcel, status, None)
+    return receipts

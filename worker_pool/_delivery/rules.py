@@ -1,0 +1,44 @@
+"""The decisions of delivery: when to try again, what to suppress, and what to tell the model."""
+
+import json
+
+from worker_pool._results import DeliveryStatus, Outcome
+from worker_pool._store.messages import Said
+from worker_pool._store.notices import Notice
+from worker_pool._store.values import handle_name
+
+MAX_TRIES = 5
+MAX_RETRY_DELAY_S = 3600
+QUOTED_CHARS = 80
+
+
+def retry_delay_s(tries: int, after_s: float) -> float | None:
+    """How long to wait after this many tries, the last of which asked for `after_s`; or None."""
+    if tries >= MAX_TRIES:
+        return None
+    return min(after_s, MAX_RETRY_DELAY_S) if after_s > 0 else 0
+
+
+def is_suppressed(reply: str, said: list[Said]) -> bool:
+    """Whether the chat has the answer already. A progress note never hides it."""
+    return any(s.all_sent and (s.final or s.text.strip() == reply.strip()) for s in said)
+
+
+def clears_notices(outcome: str) -> bool:
+    """Only a turn that ran its course shows that the model has read them."""
+    return outcome in (Outcome.REPLIED, Outcome.SILENT)
+
+
+def with_notices(prompt: str, notices: list[Notice]) -> str:
+    return "".join(f"{_notice_line(notice)}\n" for notice in notices) + (
+        f"\n{prompt}" if notices else prompt
+    )
+
+
+def _notice_line(notice: Notice) -> str:
+    fate = "was not delivered"
+    if notice.status == DeliveryStatus.UNCONFIRMED:
+        fate = "may not have been delivered"
+    start = json.dumps(notice.text[:QUOTED_CHARS], ensure_ascii=False)
+    handle = handle_name(notice.handle)
+    return f"[Delivery notice: an earlier message ({handle}) {fate} to the chat. It began: {start}]"

@@ -1,0 +1,37 @@
+"""Keeps the sink's typing sign up while a turn runs. It is decoration, and can cost nothing."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from worker_pool._delivery.bounded import bounded
+from worker_pool._delivery.post import Post
+from worker_pool._delivery.sink import Activity, Sink
+
+EVERY_S = 4
+"""Platforms show the sign for five seconds or so."""
+
+
+class Typing:
+    def __init__(self, post: Post, activity: Callable[[str], Activity]) -> None:
+        self._post, self._activity = post, activity
+        self._key: str | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    def show(self, key: str | None) -> None:
+        """For the turn with this key; or with None, for none."""
+        sink = self._post.sink
+        if key == self._key or sink is None:
+            return
+        if self._task:
+            self._task.cancel()
+        self._key, self._task = key, None
+        if key is not None and getattr(sink.typing, "__func__", None) is not Sink.typing:
+            self._task = self._post.tasks.spawn(self._repeat(sink, self._activity(key)))
+
+    @staticmethod
+    async def _repeat(sink: Sink, activity: Activity) -> None:
+        while True:
+            with suppress(Exception):
+                await bounded(lambda: sink.typing(activity), EVERY_S)
+            await asyncio.sleep(EVERY_S)

@@ -1,0 +1,57 @@
+"""Opens the store's file: refuses one that is damaged or too new, and migrates an older one."""
+
+import sqlite3
+from contextlib import closing
+
+from worker_pool._errors import StoreError
+from worker_pool._store.folder import Folder
+from worker_pool._store.schema import APPLICATION_ID, MIGRATIONS
+
+
+def connect(folder: Folder) -> sqlite3.Connection:
+    version = _inspect(folder) if folder.store.exists() else 0
+    db = sqlite3.connect(folder.store, isolation_level=None, timeout=1)
+    try:
+        db.row_factory = sqlite3.Row
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
+            "PRAGMA journal_size_limit = 8388608;"
+        )
+        for step, script in enumerate(MIGRATIONS[version:], start=version + 1):
+            stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {step};"
+            db.executescript(f"BEGIN; {script} {stamp} COMMIT;")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _inspect(folder: Folder) -> int:
+    """Its format version, found without writing a byte to it."""
+    path = folder.store
+    has_log = path.with_name(f"{path.name}-wal").exists()
+    uri = f"{path.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
+    try:
+        with closing(sqlite3.connect(uri, uri=True)) as db:
+            ((version,),) = db.execute("PRAGMA user_version")
+            ((application,),) = db.execute("PRAGMA application_id")
+            ((tables,),) = db.execute("SELECT count(*) FROM sqlite_schema")
+            # The check reads the whole file, so it is spared a store that nothing has touched.
+            trusted = not has_log and folder.is_sealed()
+            ((verdict,),) = [("ok",)] if trusted else db.execute("PRAGMA quick_check(1)")
+    except sqlite3.OperationalError:
+        raise
+    except sqlite3.DatabaseError as error:
+        verdict = str(error)
+    if verdict == "ok" and not tables and folder.was_ever_sealed() and not path.stat().st_size:
+        verdict = "it is empty"
+    if verdict == "ok" and tables and application != APPLICATION_ID:
+        verdict = "it is another program's database"
+    if verdict != "ok":
+        raise StoreError(f"{path} is damaged ({verdict}): restore it, or move it away")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{path} is of a newer format ({version}) than this release reads "
+            f"({len(MIGRATIONS)}): upgrade agent-worker-pool"
+        )
+    return int(version)

@@ -1,0 +1,68 @@
+"""The state folder: its layout, and the lock that keeps a second pool out."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from worker_pool._errors import PoolLocked, StoreError
+
+LOCK_TRIES = 5
+"""The command line holds the lock for an instant, to learn whether a pool is running."""
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = path / "pool.db"
+        self.template_log = path / "template.log"
+        self._lock_fd: int | None = None
+
+    def session_lock(self, number: int) -> Path:
+        return self.path / "locks" / f"{number}.lock"
+
+    def agent_data(self, driver: str) -> Path:
+        return self.path / "transcripts" / driver
+
+    def lock(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.chmod(0o700)
+            (self.path / "locks").mkdir(exist_ok=True)
+            fd = os.open(self.path / "pool.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise StoreError(f"{self.path} can't be the state folder: {error.strerror}") from error
+        for _ in range(LOCK_TRIES):
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.01)
+            else:
+                self._lock_fd = fd
+                return
+        os.close(fd)
+        raise PoolLocked(f"another pool has {self.path} open: close it, or use another state_dir")
+
+    def unlock(self) -> None:
+        if self._lock_fd is not None:
+            fcntl.flock(self._lock_fd, fcntl.LOCK_UN)  # The host's own children may share it.
+            os.close(self._lock_fd)
+            self._lock_fd = None
+
+    def seal(self) -> None:
+        """Note the cleanly closed store's size and time, so that the next open can trust it."""
+        assert self._lock_fd is not None
+        os.pwrite(self._lock_fd, self._stamp(), 0)
+
+    def is_sealed(self) -> bool:
+        assert self._lock_fd is not None
+        stamp = self._stamp()
+        return os.pread(self._lock_fd, len(stamp), 0) == stamp
+
+    def was_ever_sealed(self) -> bool:
+        assert self._lock_fd is not None
+        return os.fstat(self._lock_fd).st_size > 0
+
+    def _stamp(self) -> bytes:
+        stat = self.store.stat()
+        return f"{stat.st_size:20} {stat.st_ctime_ns:20}\n".encode()

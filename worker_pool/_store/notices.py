@@ -1,0 +1,47 @@
+"""Queries on the notices that tell the model of messages that were not sent."""
+
+from dataclasses import dataclass
+
+from worker_pool._store.store import Db
+
+MAX_NOTICES = 20
+
+
+@dataclass(frozen=True)
+class Notice:
+    handle: int
+    status: str
+    text: str
+
+
+def add(db: Db, session: int, handle: int) -> None:
+    """One that replaces an earlier notice of the same message is unread again."""
+    db.execute(
+        "INSERT OR REPLACE INTO notices (session, handle) SELECT number, :handle FROM sessions"
+        " WHERE number = :session AND NOT closed AND closed_handle < :handle",
+        {"session": session, "handle": handle},
+    )
+    db.execute(
+        """DELETE FROM notices WHERE number IN (
+            SELECT number FROM notices WHERE session = ? ORDER BY number DESC LIMIT -1 OFFSET ?)""",
+        (session, MAX_NOTICES),
+    )
+
+
+def read(db: Db, session: int, turn: int) -> list[Notice]:
+    """Reading clears nothing: it only notes which turn has seen them."""
+    db.execute("UPDATE notices SET read_by = ? WHERE session = ?", (turn, session))
+    rows = db.execute(
+        "SELECT handle, status, text FROM notices JOIN messages USING (session, handle)"
+        " WHERE session = ? ORDER BY number",
+        (session,),
+    )
+    return [Notice(*row) for row in rows]
+
+
+def clear_read_by(db: Db, session: int, turn: int) -> None:
+    db.execute("DELETE FROM notices WHERE session = ? AND read_by = ?", (session, turn))
+
+
+def clear(db: Db, session: int, handle: int) -> None:
+    db.execute("DELETE FROM notices WHERE session = ? AND handle = ?", (session, handle))

@@ -1,0 +1,55 @@
+"""Queries on the outbox: what the sink is still owed, in order."""
+
+from dataclasses import dataclass
+
+from worker_pool._store.store import Db
+
+
+@dataclass(frozen=True)
+class Owed:
+    number: int
+    handle: int | None
+    """None for a turn's `turn_ended`."""
+    turn: int | None
+    route: str
+    offered: bool
+    tries: int
+
+
+def add_messages(db: Db, session: int, handles: list[int]) -> None:
+    query = "INSERT INTO outbox (session, handle) VALUES (?, ?)"
+    db.executemany(query, ((session, handle) for handle in handles))
+
+
+def add_turn_end(db: Db, session: int, turn: int) -> None:
+    db.execute("INSERT INTO outbox (session, turn) VALUES (?, ?)", (session, turn))
+
+
+def first(db: Db, session: int, *, messages_only: bool) -> Owed | None:
+    row = db.execute(
+        """SELECT outbox.number, handle, turn, coalesce(outbox.route, sessions.route),
+            offered, tries
+        FROM outbox JOIN sessions ON sessions.number = session
+        WHERE session = ? AND (handle IS NOT NULL OR NOT ?) ORDER BY outbox.number LIMIT 1""",
+        (session, messages_only),
+    ).fetchone()
+    return Owed(*row) if row else None
+
+
+def waiting_handles(db: Db, session: int) -> set[int]:
+    query = "SELECT handle FROM outbox WHERE session = ? AND handle IS NOT NULL"
+    return {handle for (handle,) in db.execute(query, (session,))}
+
+
+def mark_offered(db: Db, number: int) -> None:
+    db.execute("UPDATE outbox SET offered = 1 WHERE number = ?", (number,))
+
+
+def put_back(db: Db, owed: Owed) -> None:
+    """The sink has said that it did not post the message this time."""
+    query = "UPDATE outbox SET offered = ?, tries = ? WHERE number = ?"
+    db.execute(query, (owed.offered, owed.tries + 1, owed.number))
+
+
+def remove(db: Db, number: int) -> bool:
+    return db.execute("DELETE FROM outbox WHERE number = ?", (number,)).rowcount > 0

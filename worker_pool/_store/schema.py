@@ -1,0 +1,100 @@
+"""The store's tables, as the steps that lead to each format version. A released step never changes.
+
+Times are Unix seconds. `PRAGMA user_version` holds the number of steps taken.
+"""
+
+APPLICATION_ID = 0x41575031
+
+MIGRATIONS = [
+    """
+    CREATE TABLE sessions (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,  -- names its lock file, as an id is no path
+        id TEXT NOT NULL UNIQUE,
+        agent TEXT NOT NULL,
+        cwd TEXT NOT NULL,
+        route TEXT NOT NULL,
+        options TEXT NOT NULL,                     -- JSON
+        pane TEXT,                                 -- of an adopted terminal
+        closed INTEGER NOT NULL DEFAULT 0,
+        generation INTEGER NOT NULL DEFAULT 0,
+        live INTEGER NOT NULL DEFAULT 0,           -- a worker may have left something unread
+        bookmark TEXT,                             -- JSON: the conversation and its cursor
+        context_lost INTEGER NOT NULL DEFAULT 0,   -- still to be told to a turn
+        retirement TEXT,                           -- JSON: the last one
+        last_handle INTEGER NOT NULL DEFAULT 0,
+        closed_turn INTEGER NOT NULL DEFAULT 0,    -- these two are the last of the conversations
+        closed_handle INTEGER NOT NULL DEFAULT 0,  -- before this one, where its history begins
+        last_active REAL NOT NULL
+    );
+    CREATE INDEX live_sessions ON sessions (number) WHERE live;
+
+    -- Every conversation that a session has had, so that deleting it finds them all.
+    CREATE TABLE transcripts (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        pattern TEXT NOT NULL,                     -- JSON, as a path need not be UTF-8
+        PRIMARY KEY (session, pattern)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE turns (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        id TEXT NOT NULL,
+        key TEXT NOT NULL,                         -- what the CLI's transcript calls the prompt
+        proactive INTEGER NOT NULL,
+        submitted_at REAL NOT NULL,
+        dispatched_at REAL,
+        outcome TEXT,                              -- NULL while it is open
+        context_lost INTEGER NOT NULL DEFAULT 0,
+        error TEXT,                                -- JSON
+        usage TEXT,                                -- JSON
+        metadata TEXT NOT NULL,                    -- JSON
+        prompt TEXT,                               -- NULL if nobody asked
+        text TEXT NOT NULL DEFAULT '',
+        UNIQUE (session, id)
+    );
+    CREATE INDEX turns_in_order ON turns (session, number);
+    CREATE INDEX open_turns ON turns (session, number) WHERE outcome IS NULL;
+
+    -- The sent log, and what failed to get into it.
+    CREATE TABLE messages (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        handle INTEGER NOT NULL,
+        turn INTEGER,
+        follows INTEGER NOT NULL,                  -- the turn that it stands after in the history
+        kind TEXT NOT NULL,
+        final INTEGER NOT NULL,
+        part INTEGER NOT NULL,                     -- from 1; a batch's handles are consecutive
+        parts INTEGER NOT NULL,
+        key TEXT NOT NULL,
+        status TEXT,                               -- NULL until it first settles
+        recalled INTEGER NOT NULL DEFAULT 0,
+        route TEXT,
+        platform_id TEXT,
+        settled_at REAL,
+        text TEXT NOT NULL,
+        PRIMARY KEY (session, handle)
+    );
+    CREATE INDEX messages_in_history ON messages (session, follows, handle);
+    CREATE INDEX messages_of_turn ON messages (turn, handle);
+
+    -- What the sink is still owed: a message, or with no handle a turn's `turn_ended`.
+    CREATE TABLE outbox (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        handle INTEGER,
+        turn INTEGER,
+        route TEXT,                                -- fixed when its session is closed
+        offered INTEGER NOT NULL DEFAULT 0,
+        tries INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX outbox_in_order ON outbox (session, number);
+
+    CREATE TABLE notices (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        handle INTEGER NOT NULL,
+        read_by INTEGER,                           -- the last turn whose prompt carried it
+        UNIQUE (session, handle)
+    );
+    """,
+]
