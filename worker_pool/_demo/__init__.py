@@ -1,0 +1,1 @@
+"""The stand-in CLI behind the `Demo` agent."""

@@ -1,0 +1,1 @@
+"""The template and the workers that it forks."""

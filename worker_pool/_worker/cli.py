@@ -1,0 +1,117 @@
+"""The agent CLI as a child process: JSON lines in and out, and an end to all that it started."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import sys
+import termios
+
+from bridge.tail import MAX_ROW_BYTES, Row, parse_row
+from worker_pool._ipc.channel import Backlog, read_available
+from worker_pool._system import processes
+from worker_pool._system.processes import Process
+from worker_pool._worker.lock import TREE_VARIABLE, SessionLock, identity
+
+ERROR_OUTPUT_BYTES = 2000
+INHERITED_AS_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT)
+
+
+def find_program(name: str, env: dict[str, str]) -> str:
+    if path := shutil.which(name, path=env.get("PATH", os.defpath)):
+        return path
+    raise FileNotFoundError(f"{name} was not found, or can't be run: install it, or set `command`")
+
+
+class Cli:
+    def __init__(self, argv: list[str], env: dict[str, str], lock: SessionLock) -> None:
+        self.exit_code: int | None = None
+        self._lock = lock
+        self._reaps_orphans = processes.become_subreaper()
+        self._line = bytearray()
+        self._errors = b""
+        self._prompt_onwards_bytes = 0
+        lock.note(tree_alive=True)
+        self.pid, (self._stdin, self._stdout, self._stderr) = _spawn(
+            argv, env | {TREE_VARIABLE: lock.tree_mark}
+        )
+        self._backlog = Backlog(self._stdin)
+        self.readers = [self._stdout, self._stderr]
+        lock.note(cli=identity(Process.find(self.pid)))
+
+    @property
+    def writers(self) -> list[int]:
+        return [self._stdin] if self._backlog else []
+
+    @property
+    def error_output(self) -> str:
+        return self._errors.decode(errors="replace").strip()
+
+    def send(self, message: Row) -> None:
+        line = json.dumps(message).encode() + b"\n"
+        self._prompt_onwards_bytes += len(line)
+        self._backlog.write(line)
+
+    def mark_prompt(self) -> None:
+        self._prompt_onwards_bytes = 0
+
+    def prompt_is_unread(self) -> bool:
+        """Whether all that was sent since `mark_prompt` still lies in the pipe."""
+        held = fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4))
+        return 0 < self._prompt_onwards_bytes <= int.from_bytes(held, sys.byteorder)
+
+    def poll(self) -> list[Row]:
+        """Its new events. The exit is looked for first, so that no event can come after it."""
+        self.exit_code = processes.reap().get(self.pid, self.exit_code)
+        self._backlog.flush()
+        self._errors = (self._errors + self._read(self._stderr))[-ERROR_OUTPUT_BYTES:]
+        *ended, rest = self._read(self._stdout).split(b"\n")
+        if ended:
+            ended[0] = bytes(self._line) + ended[0]
+        if ended or len(self._line) > MAX_ROW_BYTES:
+            self._line.clear()
+        self._line += rest
+        return [event for line in ended if (event := parse_row(line))]
+
+    def terminate(self) -> None:
+        if self.exit_code is None:  # Until it is reaped, no other process can have its pid.
+            os.kill(self.pid, signal.SIGTERM)
+
+    def kill_tree(self) -> None:
+        def left() -> list[Process]:
+            strays = [] if self._reaps_orphans else self._lock.marked()
+            return processes.children(os.getpid()) + strays
+
+        if processes.kill_all(left):
+            self._lock.note(tree_alive=False)
+        processes.reap()
+
+    def close(self) -> None:
+        for fd in (self._stdin, self._stdout, self._stderr):
+            os.close(fd)
+
+    def _read(self, fd: int) -> bytes:
+        if fd not in self.readers:
+            return b""
+        data, ended = read_available(fd)
+        if ended:
+            self.readers.remove(fd)
+        return data
+
+
+def _spawn(argv: list[str], env: dict[str, str]) -> tuple[int, tuple[int, int, int]]:
+    stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+    theirs, ours = (stdin[0], stdout[1], stderr[1]), (stdin[1], stdout[0], stderr[0])
+    pid = os.posix_spawn(
+        argv[0],
+        argv,
+        env,
+        file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)],
+        setsid=True,  # So that a tool's `kill 0` doesn't reach the worker.
+        setsigdef=INHERITED_AS_IGNORED,
+    )
+    for their_end, our_end in zip(theirs, ours, strict=True):
+        os.close(their_end)
+        os.set_blocking(our_end, False)
+    return pid, ours

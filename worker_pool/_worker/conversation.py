@@ -1,0 +1,199 @@
+"""One run of a CLI, as the parent should hear of it: ready, busy, streaming, asking, over."""
+
+import time
+from collections import deque
+from dataclasses import replace
+
+from bridge.turns import Draft, Outcome, well_formed
+from worker_pool._ipc.messages import (
+    ApprovalAsked,
+    ApprovalWithdrawn,
+    Bookmark,
+    Doing,
+    HostCli,
+    Log,
+    Prompt,
+    Ready,
+    Report,
+    Streamed,
+    TurnOver,
+)
+from worker_pool._worker.cli import Cli, find_program
+from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers.base import Began, News, Opened, Refused, Tasks
+from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.parent import Parent
+from worker_pool._worker.replies import Expected, Finished, Replies, ending_of
+
+LATE_ROW_PATIENCE_S = 2
+LATE_ROW_POLL_S = 0.002
+TASK_REPORT_PATIENCE_S = 1
+"""A task that ends reports back in a turn of its own, which takes a moment to begin."""
+STREAM_BACKLOG_BYTES = 1024 * 1024
+
+
+class Conversation:
+    def __init__(
+        self,
+        parent: Parent,
+        lock: SessionLock,
+        job: HostCli,
+        resume: Bookmark | None,
+        *,
+        context_lost: bool,
+    ) -> None:
+        self.replies: Replies | None = None
+        """Set once the CLI is ready."""
+        self.refusal: Refused | None = None
+        self.doing = Doing()
+        self._parent, self._lock, self._context_lost = parent, lock, context_lost
+        self._held: Prompt | None = None
+        self._in_turn = self._interrupting = self._stream_dropped = False
+        self._ends: deque[tuple[Finished, float]] = deque()
+        self._approvals: set[str] = set()
+        self._tasks = 0
+        self._report_due_by = 0.0
+        self._driver = DRIVERS[job.driver](job, resume)
+        command = [find_program(job.command[0], job.env), *job.command[1:]]
+        self.cli = Cli(*self._driver.launch(command), lock)
+        self._write()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._held or self._expected or self._in_turn or self._ends)
+
+    @property
+    def unwritten(self) -> bool:
+        """With the CLI dead: no prompt that is still open can have reached it."""
+        return self._expected is None or self.cli.prompt_is_unread()
+
+    @property
+    def wake_at(self) -> float | None:
+        if self._ends:
+            return time.monotonic() + LATE_ROW_POLL_S
+        return self._report_due_by if self._report_due_by > time.monotonic() else None
+
+    @property
+    def _expected(self) -> Expected | None:
+        return self.replies.expected if self.replies else None
+
+    def prompt(self, prompt: Prompt) -> None:
+        self._held = prompt
+
+    def interrupt(self) -> None:
+        if self._held:
+            ending = ending_of(Draft(self._held.key, outcome=Outcome.INTERRUPTED))
+            self._parent.send(TurnOver(self._held.key, True, ending, None))
+            self._held = None
+        self._interrupting = self.busy
+        if self._in_turn:
+            self._driver.interrupt()
+            self._write()
+
+    def cut_off(self) -> None:
+        """Ask the CLI to exit. Some write a turn's end only if they are interrupted first."""
+        if self._in_turn:
+            self._driver.interrupt()
+            self._write()
+        self.cli.terminate()
+
+    def answer(self, approval_id: str, allow: bool) -> None:
+        if approval_id in self._approvals:
+            self._approvals.remove(approval_id)
+            self._driver.answer(approval_id, allow)
+            self._write()
+
+    def step(self) -> None:
+        """Do all that can be done now."""
+        self.listen()
+        if self._parent.gone:
+            for approval_id in list(self._approvals):
+                self.answer(approval_id, allow=False)
+        # Every CLI would merge a prompt into a turn that is running.
+        if self._held and not (self._in_turn or self._ends) and self.cli.exit_code is None:
+            self._write_prompt(self._held)
+        self._write()
+        background = bool(self._tasks) or time.monotonic() < self._report_due_by
+        doing = Doing(bool(self._in_turn or self._ends) and not self._expected, background)
+        if doing != self.doing:
+            self.doing = doing
+            self._parent.send(doing)
+
+    def listen(self, *, patient: bool = True) -> None:
+        """Take in the CLI's events, and report the turns that they end."""
+        for event in self.cli.poll():
+            try:
+                news = list(self._driver.hear(event))
+            except (AttributeError, LookupError, TypeError, ValueError):
+                self._parent.send(Log("passed over an event of the CLI in an unknown shape"))
+                continue
+            for item in news:
+                self._learn(item)
+        while self._ends and self.replies:
+            end, deadline = self._ends[0]
+            if not self.replies.conclude(end, patient=patient and time.monotonic() < deadline):
+                break
+            self._ends.popleft()
+
+    def _learn(self, news: News) -> None:
+        match news:
+            case Streamed():
+                self._stream(news)
+            case Opened():
+                self._open(news)
+            case Refused():
+                self.refusal = news
+            case Began():
+                self._in_turn, self._stream_dropped = True, False
+                if self._interrupting:
+                    self._driver.interrupt()
+                if not self._expected:
+                    self._report_due_by = 0
+            case Finished():
+                self._finish(news)
+            case Tasks(count):
+                if count < self._tasks:
+                    self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
+                self._tasks = count
+            case ApprovalAsked():
+                self._approvals.add(news.id)
+                self._parent.send(news)
+            case ApprovalWithdrawn():
+                self._approvals.discard(news.id)
+                self._parent.send(news)
+
+    def _open(self, opened: Opened) -> None:
+        fresh = Bookmark(self._driver.job.driver, opened.conversation, opened.pattern)
+        bookmark = self._driver.resume or fresh
+        self.replies = Replies(self._driver.format, bookmark, self._report)
+        self._parent.send(Ready(self.cli.pid, bookmark, self._context_lost))
+
+    def _finish(self, end: Finished) -> None:
+        self._in_turn = False
+        self._interrupting = self._interrupting and not end.key and bool(self._expected)
+        self._ends.append((end, time.monotonic() + LATE_ROW_PATIENCE_S))
+        if self._report_due_by:  # A task ended during this turn, and may report only now.
+            self._report_due_by = 0 if not end.key else time.monotonic() + TASK_REPORT_PATIENCE_S
+
+    def _stream(self, piece: Streamed) -> None:
+        # The parent mends a stream at its end, so what it is too slow for can be left out.
+        self._stream_dropped |= self._parent.backlog_bytes > STREAM_BACKLOG_BYTES
+        if self._expected and not self._stream_dropped:
+            self._parent.send(replace(piece, text=well_formed(piece.text)))
+
+    def _write_prompt(self, prompt: Prompt) -> None:
+        assert self.replies
+        self._lock.note(written=prompt.key, ending=None)
+        self._held, self._report_due_by = None, 0
+        self.replies.expected = Expected(prompt.key, prompt.key, time.time())
+        self.cli.mark_prompt()
+        self._driver.prompt(prompt.key, prompt.text)
+
+    def _report(self, report: Report) -> None:
+        if isinstance(report, TurnOver) and report.asked:
+            self._lock.note_ending(report.ending)
+        self._parent.send(report)
+
+    def _write(self) -> None:
+        while self._driver.outgoing:
+            self.cli.send(self._driver.outgoing.pop(0))

@@ -1,0 +1,87 @@
+"""What a driver is: one CLI's headless protocol, as lines in and news out."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from bridge.tail import Row
+from bridge.turns import well_formed
+from worker_pool._ipc.messages import (
+    ApprovalAsked,
+    ApprovalWithdrawn,
+    Bookmark,
+    HostCli,
+    Streamed,
+)
+from worker_pool._worker.replies import Finished
+
+SUMMARY_CHARS = 200
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The CLI is ready for a prompt, in this conversation."""
+
+    conversation: str
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The CLI won't open the conversation. If it is `lost`, a fresh one may work."""
+
+    message: str
+    lost: bool = False
+
+
+@dataclass(frozen=True)
+class Began:
+    """A turn has begun, asked for or not. Every CLI ignores an interrupt that comes sooner."""
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """This many tasks now run in the background."""
+
+    count: int
+
+
+News = Opened | Refused | Began | Tasks | Finished | Streamed | ApprovalAsked | ApprovalWithdrawn
+
+
+class Driver(ABC):
+    format: ClassVar[str]
+    """The transcript's, in `bridge.formats`."""
+
+    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+        self.job = job
+        self.resume = resume
+        """The conversation to go on with. Its `path` is of a file that exists."""
+        self.outgoing: list[Row] = []
+        """Lines for the CLI, which the worker takes after each call."""
+
+    @abstractmethod
+    def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
+        """The whole command line and the environment. Also queues the first lines."""
+
+    @abstractmethod
+    def prompt(self, key: str, text: str) -> None: ...
+
+    @abstractmethod
+    def interrupt(self) -> None: ...
+
+    @abstractmethod
+    def hear(self, event: Row) -> Iterator[News]: ...
+
+    def answer(self, approval_id: str, allow: bool) -> None:  # noqa: B027 (some CLIs never ask)
+        """Allow or deny what an `ApprovalAsked` asked."""
+
+
+def approval(id: str, tool: str, arguments: Row) -> ApprovalAsked:
+    gist = arguments.get("command") or arguments.get("file_path") or json.dumps(arguments)
+    summary = " ".join(well_formed(f"{tool}: {gist}").split())
+    if len(summary) > SUMMARY_CHARS:
+        summary = summary[: SUMMARY_CHARS - 1] + "…"
+    return ApprovalAsked(id, tool, json.dumps(arguments), summary)

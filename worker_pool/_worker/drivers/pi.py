@@ -1,0 +1,115 @@
+"""pi's RPC mode."""
+
+import glob
+import os
+import uuid
+from collections.abc import Iterator
+
+from bridge.formats.pi import read_answer, read_failure
+from bridge.tail import Row
+from bridge.turns import Failure, Outcome
+from worker_pool._ipc.messages import Bookmark, HostCli, Streamed
+from worker_pool._worker.drivers.base import Began, Driver, News, Opened, Refused
+from worker_pool._worker.replies import Finished
+
+DIALOGS = ("confirm", "editor", "input", "select")
+
+
+class PiDriver(Driver):
+    """pi has no event for a turn's end.
+
+    `agent_end` comes after each attempt, and a retry or a compaction may start just after it. pi
+    answers commands in order, so a turn is over when a `get_state` sent after its last attempt is
+    answered with neither of them having started.
+    """
+
+    format = "pi"
+
+    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+        super().__init__(job, resume)
+        self._conversation = resume.conversation if resume else str(uuid.uuid4())
+        self._path = os.path.join(job.data_dir, f"{self._conversation}.jsonl")
+        self._key: str | None = None
+        self._last_message: Row | None = None
+        self._aborted = False
+        self._goes_on = False
+
+    def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
+        os.makedirs(self.job.data_dir, exist_ok=True)
+        if self.resume:
+            _end_last_line(self._path)
+        self.outgoing.append({"type": "get_state", "id": "ready"})
+        return [*command, *self.job.args, "--mode", "rpc", "--session", self._path], self.job.env
+
+    def prompt(self, key: str, text: str) -> None:
+        self._key, self._aborted = key, False
+        # A slash at the very start would run an extension's command, a skill or a template.
+        message = f" {text}" if text.startswith("/") else text
+        self.outgoing.append({"type": "prompt", "message": message})
+
+    def interrupt(self) -> None:
+        self._aborted = True
+        self.outgoing.append({"type": "abort"})
+
+    def hear(self, event: Row) -> Iterator[News]:
+        match event:
+            case {"type": "message_update", "assistantMessageEvent": update}:
+                if update["type"] == "text_delta":
+                    yield Streamed("text", update["delta"])
+            case {"type": "message_start", "message": {"role": "assistant"}}:
+                yield Streamed("reset")
+            case {"type": "message_end", "message": {"role": "assistant"}}:
+                self._last_message = event["message"]
+            case {"type": "tool_execution_start"}:
+                yield Streamed("tool", event["toolName"])
+            case {"type": "agent_start"}:
+                self._goes_on = True
+                yield Began()
+            case {"type": "auto_retry_start" | "compaction_start"}:
+                self._goes_on = True
+            case (
+                {"type": "agent_end"}
+                | {"type": "auto_retry_end", "success": False}
+                | {"type": "compaction_end", "willRetry": False}
+            ):
+                self._goes_on = False
+                self.outgoing.append({"type": "get_state", "id": "over"})
+            case {"type": "extension_ui_request", "method": method} if method in DIALOGS:
+                refusal = {"type": "extension_ui_response", "id": event["id"], "cancelled": True}
+                self.outgoing.append(refusal)
+            case {"type": "response"}:
+                yield from self._response(event)
+
+    def _response(self, response: Row) -> Iterator[News]:
+        match response:
+            case {"id": "ready", "data": state} if self.resume and not state["messageCount"]:
+                yield Refused("pi found no conversation in its session file", lost=True)
+            case {"id": "ready"}:
+                yield Opened(self._conversation, glob.escape(self._path))
+            case {"id": "over"} if self._last_message and not self._goes_on:
+                message, self._last_message = self._last_message, None
+                yield self._finished(message)
+            case {"command": "prompt", "success": False, "error": error}:
+                code = "auth" if "API key" in error or "Authentication" in error else "api"
+                yield Finished(self._take_key(), Outcome.FAILED, failure=Failure(code, error))
+
+    def _finished(self, message: Row) -> Finished:
+        key = self._take_key()
+        if message["stopReason"] in ("stop", "length"):
+            return Finished(key, Outcome.REPLIED, read_answer(message))
+        if message["stopReason"] == "error" and not self._aborted:
+            failure = read_failure(message.get("errorMessage", ""))
+            return Finished(key, failure.outcome, failure=failure)
+        return Finished(key, Outcome.INTERRUPTED)
+
+    def _take_key(self) -> str | None:
+        key, self._key = self._key, None
+        return key
+
+
+def _end_last_line(path: str) -> None:
+    """pi appends to a torn last line, and loses all history at the resume after that."""
+    with open(path, "r+b") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        if file.read(1) not in (b"", b"\n"):
+            file.write(b"\n")

@@ -1,0 +1,84 @@
+"""A forked worker's start and end: take the job and the session's lock, do it, say farewell."""
+
+import signal
+import time
+
+from worker_pool._ipc.messages import (
+    AttendTerminal,
+    Farewell,
+    Hello,
+    HostCli,
+    Interrupt,
+    Job,
+    Orphan,
+    Recover,
+    Suspend,
+)
+from worker_pool._system import processes
+from worker_pool._system.processes import Process
+from worker_pool._worker.hosting import Hosting
+from worker_pool._worker.lock import Notes, SessionLock
+from worker_pool._worker.parent import INTERRUPT_SIGNAL, Parent
+from worker_pool._worker.recovery import recover
+from worker_pool._worker.terminal import attend
+
+LOCK_POLL_S = 0.02
+ORPHAN_AFTER_S = 0.1
+"""An idle worker of an earlier host is gone by then, and is not worth a report."""
+
+
+def serve(pipe: int, host: Process, host_watch: int | None) -> None:
+    parent = Parent(pipe, host, host_watch)
+    myself = processes.myself()
+    parent.send(Hello(myself.pid, myself.started))
+    while not (job := parent.next_order()) and not parent.gone:
+        parent.wait(None)
+    if not isinstance(job, Job):
+        return
+    try:
+        farewell = _work(parent, job)
+    except OSError as error:
+        if isinstance(job, Recover):
+            raise  # With no farewell, the parent tries again.
+        farewell = Farewell(problem=f"the worker failed: {error}", thorough=False)
+    if farewell:
+        parent.send(farewell)
+        parent.flush(parent.exit_by or time.monotonic() + job.timing.sigkill_after_s)
+
+
+def _work(parent: Parent, job: Job) -> Farewell | None:
+    lock = SessionLock(job.lock_path)
+    if not _wait_for_lock(parent, lock, job):
+        return None
+    if isinstance(job, Recover):
+        return recover(parent, lock, job)
+    lock.take_over(Notes())
+    if isinstance(job, AttendTerminal):
+        return attend(parent, lock, job)
+    assert isinstance(job, HostCli)
+    return Hosting(parent, lock, job).run()
+
+
+def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
+    """Wait for an earlier host's worker to finish, passing on the orders meant for its turn."""
+    now = time.monotonic()
+    report_at: float | None = now + ORPHAN_AFTER_S
+    kill_at = now + job.timing.orphan_grace_s + job.timing.sigkill_after_s
+    while not lock.try_take():
+        parent.wait(time.monotonic() + LOCK_POLL_S)
+        now, notes, order = time.monotonic(), lock.read(), parent.next_order()
+        if parent.gone or (isinstance(order, Suspend) and not isinstance(job, Recover)):
+            return False
+        holder = Process(*notes.worker) if notes and notes.worker else None
+        if isinstance(job, Recover) and report_at and now >= report_at:
+            cli_pid = notes.cli[0] if notes and notes.cli else None
+            parent.send(Orphan(holder.pid if holder else None, cli_pid))
+            report_at = None
+        if holder and isinstance(order, Interrupt):
+            holder.signal(INTERRUPT_SIGNAL)
+        if holder and isinstance(order, Suspend):
+            holder.signal(signal.SIGTERM)
+            kill_at = min(kill_at, now + job.timing.sigterm_after_s)
+        if holder and now >= kill_at:
+            holder.signal(signal.SIGKILL)
+    return True

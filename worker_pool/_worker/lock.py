@@ -1,0 +1,85 @@
+"""A session's lock file, and the notes that its holder leaves there for the next one."""
+
+import fcntl
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from worker_pool._ipc.messages import Ending
+from worker_pool._system import processes
+from worker_pool._system.processes import Process
+
+TREE_VARIABLE = "WORKER_POOL_TREE"
+"""Marks all that a session's CLI starts, so that it is found even with no ancestor left."""
+NOTED_TEXT_CHARS = 300
+"""Keeps the notes within one page. A longer text is left to the transcript."""
+
+
+@dataclass
+class Notes:
+    """Kept as one line of JSON, since the next holder may be of a later release."""
+
+    boot: str = field(default_factory=processes.boot_id)
+    worker: list[Any] | None = None
+    cli: list[Any] | None = None
+    tree_alive: bool = False
+    written: str | None = None
+    """The key of the last prompt that may have reached the CLI. Noted before it is written."""
+    row_id: str | None = None
+    """That prompt's id in the transcript, where it is not the key."""
+    ending: dict[str, Any] | None = None
+    """How that turn ended, as far as the transcript can't say."""
+
+
+class SessionLock:
+    def __init__(self, path: str) -> None:
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self.tree_mark = hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+        self.notes = Notes()
+
+    def try_take(self) -> bool:
+        try:
+            fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def read(self) -> Notes | None:
+        """The holder's notes, or the last holder's. None if there are none to be trusted."""
+        line = os.pread(self._fd, os.fstat(self._fd).st_size, 0).partition(b"\n")[0]
+        with suppress(ValueError, TypeError):
+            notes = Notes(**json.loads(line))
+            if notes.boot == processes.boot_id():
+                return notes
+        return None
+
+    def take_over(self, notes: Notes) -> None:
+        """With the lock taken, end what the last holder left, and go on with these notes."""
+        left = self.read()
+        if left and left.tree_alive:
+            cli = [Process(*left.cli)] if left.cli else []
+            if not processes.kill_all(lambda: cli + self.marked()):
+                raise ChildProcessError("a process of the session's last CLI can't be ended")
+        self.notes = notes
+        self.note(worker=identity(processes.myself()), cli=None, tree_alive=False)
+
+    def marked(self) -> list[Process]:
+        return processes.marked(TREE_VARIABLE, self.tree_mark)
+
+    def note(self, **changes: Any) -> None:
+        vars(self.notes).update(changes)
+        # One write in place: a kill can't split it, and a full disk doesn't refuse it.
+        os.pwrite(self._fd, json.dumps(vars(self.notes)).encode() + b"\n", 0)
+
+    def note_ending(self, ending: Ending) -> None:
+        """For a host that dies before it has stored this: some endings leave no row."""
+        text = ending.text if len(ending.text) <= NOTED_TEXT_CHARS else ""
+        message = ending.error_message[:NOTED_TEXT_CHARS]
+        self.note(ending=vars(ending) | {"text": text, "error_message": message})
+
+
+def identity(process: Process | None) -> list[Any] | None:
+    return [process.pid, process.started] if process else None

@@ -1,0 +1,82 @@
+"""A worker's line to the pool, and the one place where it sleeps."""
+
+import select
+import signal
+import time
+from collections.abc import Sequence
+
+from worker_pool._ipc.channel import Channel
+from worker_pool._ipc.messages import Interrupt, Order, Report, Suspend
+from worker_pool._system.processes import Process
+from worker_pool._worker.signals import Signals
+
+HOST_POLL_S = 2
+"""Where a process can't be watched, how often to check that the host is still there."""
+
+INTERRUPT_SIGNAL = signal.SIGUSR1
+"""With SIGTERM for a forced suspend, how the next pool reaches a worker whose pipe has closed."""
+
+
+class Parent:
+    def __init__(self, pipe: int, host: Process, host_watch: int | None) -> None:
+        self.gone = False
+        self.exit_by: float | None = None
+        """When to exit even with messages unsent, which another worker will then recover."""
+        self._channel = Channel(pipe)
+        self._host = host
+        self._host_watch = host_watch
+        self._signals = Signals(signal.SIGCHLD, signal.SIGTERM, INTERRUPT_SIGNAL)
+        self._orders: list[Order] = []
+
+    @property
+    def backlog_bytes(self) -> int:
+        return len(self._channel.backlog)
+
+    def send(self, report: Report) -> None:
+        if not self.gone:
+            self._channel.send(report)
+
+    def next_order(self) -> Order | None:
+        return self._orders.pop(0) if self._orders else None
+
+    def wait(
+        self, until: float | None, readers: Sequence[int] = (), writers: Sequence[int] = ()
+    ) -> None:
+        """Sleep until there may be something to do, or until that monotonic time."""
+        timeout = None if until is None else max(0, until - time.monotonic())
+        readers, writers = [*readers, self._signals.fd], [*writers]
+        if not self.gone:
+            readers.append(self._channel.fd)
+            writers += [self._channel.fd] if self.backlog_bytes else []
+            if self._host_watch is not None:
+                readers.append(self._host_watch)
+            elif timeout is None:
+                timeout = HOST_POLL_S
+        ready, _, _ = select.select(readers, writers, [], timeout)
+        if not self.gone:
+            self._listen(ready)
+        if self._signals.fd in ready:
+            self._take_signals()
+
+    def flush(self, deadline: float) -> bool:
+        """Whether all that was sent is in the pipe by the deadline."""
+        while self.backlog_bytes and not self.gone and time.monotonic() < deadline:
+            self.wait(deadline)
+        return not self.backlog_bytes
+
+    def _listen(self, ready: list[int]) -> None:
+        self._channel.backlog.flush()
+        if self._channel.fd in ready:
+            self._orders += self._channel.receive()
+            self.gone = self._channel.ended
+        elif self._host_watch is None:
+            self.gone = not self._host.is_running()
+        else:  # A child that the host forked may be keeping the pipe open.
+            self.gone = self._host_watch in ready
+
+    def _take_signals(self) -> None:
+        numbers = self._signals.take()
+        if INTERRUPT_SIGNAL in numbers:
+            self._orders.append(Interrupt())
+        if signal.SIGTERM in numbers:
+            self._orders.append(Suspend(time.monotonic(), force=True))

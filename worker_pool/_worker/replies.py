@@ -1,0 +1,192 @@
+"""Decides what a turn said and whose turn it was, from the transcript and the CLI's end event."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from bridge.tail import Cursor
+from bridge.transcript import Transcript
+from bridge.turns import Draft, Failure, Outcome, Usage, well_formed
+from worker_pool._ipc.messages import Bookmark, Ending, Log, Report, TurnOver
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A CLI's own word that a turn is over."""
+
+    key: str | None
+    """The prompt's; None for a turn that nobody asked for."""
+    outcome: Outcome
+    text: str = ""
+    """The answer, or at least its last piece."""
+    failure: Failure | None = None
+    usage: Usage | None = None
+
+
+@dataclass(frozen=True)
+class Expected:
+    key: str
+    row_id: str
+    """What the transcript calls the prompt."""
+    dispatch_time: float
+
+
+def locate(bookmark: Bookmark) -> str | None:
+    if bookmark.path and os.path.exists(bookmark.path):
+        return bookmark.path
+    return next(glob.iglob(bookmark.pattern), None)
+
+
+class Replies:
+    """Reports each turn once: the expected one, and those that the CLI began by itself."""
+
+    def __init__(self, format: str, bookmark: Bookmark, report: Callable[[Report], None]) -> None:
+        self.expected: Expected | None = None
+        self._format = format
+        self._start = bookmark
+        self._report = report
+        self._transcript: Transcript | None = None
+        self._skips_logged = 0
+        self._unasked_from_event: str | None = None
+
+    @property
+    def bookmark(self) -> Bookmark:
+        if self._transcript is None:
+            return self._start
+        path, cursor = self._transcript.tail.path, self._transcript.cursor
+        return replace(self._start, path=path, offset=cursor.offset, check=cursor.check)
+
+    def collect(self) -> None:
+        """Report what the transcript shows to be over while the CLI still lives."""
+        for turn in self._read():
+            self._pass_on(turn)
+        last = self._open_turn()
+        # A failed turn that is still open may be about to be retried.
+        if self._transcript and last and last.outcome is Outcome.REPLIED:
+            self._pass_on(*self._transcript.end())
+
+    def collect_last(self, *, finished: bool = False) -> None:
+        """With no CLI left to write, report every turn that has an outcome.
+
+        If the expected turn is known to have `finished`, its rows need not say so.
+        """
+        for turn in self._read(final=True):
+            self._pass_on(turn)
+        if self._transcript and (last := self._open_turn()):
+            if finished and last.pieces and self._is_expected(last):
+                last.answered()
+            has_outcome = last.outcome is not None
+            for turn in self._transcript.end():
+                if has_outcome:
+                    self._pass_on(turn)
+
+    def conclude(self, end: Finished, *, patient: bool) -> bool:
+        """Report the turn that this event ends.
+
+        While `patient`, return False instead if the event promises text that isn't on disk yet.
+        """
+        if end.key and not (self.expected and self.expected.key == end.key):
+            return True
+        for turn in self._read():
+            if self._matches(turn, end) and (end.key or _holds(turn, end.text)):
+                self._pass_on(_merged(turn, end))
+                return True
+            self._pass_on(turn)
+        turn_so_far = self._open_turn()
+        own = turn_so_far if turn_so_far and self._matches(turn_so_far, end) else None
+        if end.text and patient and not (own and _holds(own, end.text)):
+            return False
+        if own and self._transcript:
+            self._transcript.queue.open = None
+            self._pass_on(_merged(own, end))
+        else:
+            self._conclude_from_event(end)
+        return True
+
+    def _conclude_from_event(self, end: Finished) -> None:
+        turn = _merged(Draft(os.urandom(16).hex()), end)
+        if end.key:
+            self._report_expected(turn)
+        elif end.text:
+            self._pass_on(turn)
+            self._unasked_from_event = end.text
+
+    def _pass_on(self, turn: Draft) -> None:
+        if self._is_expected(turn):
+            self._report_expected(turn)
+        elif turn.prompt is None and (turn.outcome is Outcome.REPLIED or turn.failure):
+            reported, self._unasked_from_event = self._unasked_from_event, None
+            if not (reported and _holds(turn, reported)):
+                self._report(TurnOver(turn.id, False, ending_of(turn), self.bookmark))
+
+    def _report_expected(self, turn: Draft) -> None:
+        assert self.expected
+        key, self.expected = self.expected.key, None
+        self._report(TurnOver(key, True, ending_of(turn), self.bookmark))
+
+    def _matches(self, turn: Draft, end: Finished) -> bool:
+        return self._is_expected(turn) if end.key else turn.prompt is None
+
+    def _is_expected(self, turn: Draft) -> bool:
+        if self.expected is None or self._transcript is None:
+            return False
+        if self._transcript.queue.has_prompt_ids:
+            return self.expected.row_id in turn.prompt_ids
+        # With no ids, it is the first prompt after the cursor: unless the cursor was lost, and
+        # old turns are being read again.
+        if turn.prompt is None or not self._transcript.tail.rewound:
+            return turn.prompt is not None
+        began = datetime.fromisoformat(turn.began_at).timestamp() if turn.began_at else 0
+        return began >= self.expected.dispatch_time
+
+    def _open_turn(self) -> Draft | None:
+        return self._transcript.queue.open if self._transcript else None
+
+    def _read(self, *, final: bool = False) -> Iterable[Draft]:
+        if self._transcript is None and (path := locate(self._start)):
+            cursor = Cursor(self._start.offset, self._start.check)
+            self._transcript = Transcript(path, self._format, cursor)
+        if self._transcript is None:
+            return
+        tail = self._transcript.tail
+        try:
+            yield from self._transcript.read(final=final)
+        except OSError as error:
+            self._report(Log(f"the transcript can't be read: {error.strerror}"))
+        finally:
+            if skips := tail.skipped - self._skips_logged:
+                self._skips_logged = tail.skipped
+                self._report(Log(f"skipped {skips} damaged part(s) of the transcript"))
+
+
+def _holds(turn: Draft, text: str) -> bool:
+    return turn.text.rstrip().endswith(well_formed(text).rstrip())
+
+
+def _merged(turn: Draft, end: Finished) -> Draft:
+    """The transcript says what was said; the event says how it ended, and fills in the rest."""
+    turn.usage = end.usage or turn.usage
+    if end.outcome in (Outcome.REPLIED, Outcome.SILENT):
+        if not _holds(turn, end.text):
+            turn.pieces = [end.text]
+        turn.answered()
+    elif end.failure:
+        knows_more = end.failure.retry_at is not None
+        turn.failed(end.failure if knows_more else turn.failure or end.failure)
+    elif turn.outcome is not Outcome.REPLIED:
+        turn.outcome, turn.failure = Outcome.INTERRUPTED, None
+    return turn
+
+
+def ending_of(turn: Draft) -> Ending:
+    outcome = turn.outcome or Outcome.INTERRUPTED
+    text = turn.text if outcome is Outcome.REPLIED else ""
+    ending = Ending(str(outcome), text, usage=vars(turn.usage) if turn.usage else None)
+    if failure := turn.failure:
+        message = well_formed(failure.message)
+        return replace(
+            ending, error_code=failure.code, error_message=message, retry_time=failure.retry_at
+        )
+    return ending

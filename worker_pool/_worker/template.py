@@ -1,0 +1,97 @@
+"""The small, preloaded process that forks a worker for each pipe end that the host hands it.
+
+Run as `python -m worker_pool._worker.template CONTROL_FD HOST_PID`.
+"""
+
+import gc
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+from worker_pool._system import processes
+from worker_pool._system.processes import Process
+from worker_pool._worker import jobs
+from worker_pool._worker.signals import Signals
+
+
+class Template:
+    def __init__(self, control: socket.socket, host: Process) -> None:
+        self._control = control
+        self._host = host
+        self._host_watch = host.watch()
+        self._signals = Signals(signal.SIGCHLD)
+        self._workers: set[int] = set()
+        self._serving = True
+
+    def run(self) -> None:
+        """Serve until the host goes, and then until the last worker has."""
+        while self._serving or self._workers:
+            watched = [self._control.fileno(), self._host_watch] if self._serving else []
+            readers = [fd for fd in (self._signals.fd, *watched) if fd is not None]
+            ready, _, _ = select.select(readers, [], [])
+            if self._signals.take():
+                self._reap()
+            if self._host_watch in ready:
+                self._serving = False
+            elif self._control.fileno() in ready:
+                self._serve()
+
+    def _serve(self) -> None:
+        try:
+            data, pipes, _, _ = socket.recv_fds(self._control, 1, 1)
+        except ConnectionError:
+            data, pipes = b"", []
+        self._serving = bool(data)
+        for pipe in pipes:
+            os.set_inheritable(pipe, False)
+            try:
+                self._workers.add(os.fork() or self._become_worker(pipe))
+            except OSError:
+                traceback.print_exc()  # The host sees the pipe close, and tries again.
+            os.close(pipe)
+
+    def _become_worker(self, pipe: int) -> NoReturn:
+        code = 1
+        try:
+            self._signals.close()
+            self._control.close()
+            os.setsid()
+            jobs.serve(pipe, self._host, self._host_watch)
+            code = 0
+        except BaseException as error:
+            # Only the place is logged: an exception's text may quote a prompt.
+            print(type(error).__name__, *traceback.format_tb(error.__traceback__), file=sys.stderr)
+        finally:
+            os._exit(code)
+
+    def _reap(self) -> None:
+        ended = processes.reap()
+        self._workers -= ended.keys()
+        if any(ended.values()):  # A worker that exits by itself leaves nothing behind.
+            processes.kill_all(self._strays)
+            self._workers -= processes.reap().keys()
+
+    def _strays(self) -> list[Process]:
+        children = processes.children(os.getpid())
+        return [child for child in children if child.pid not in self._workers]
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    if host := Process.find(int(sys.argv[2])):
+        # The thread that started us may have had signals blocked, and a mask is inherited.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        processes.become_subreaper()
+        processes.boot_id()
+        template = Template(control, host)
+        gc.collect()
+        gc.freeze()  # Or each worker's first collection would copy every shared page.
+        template.run()
+
+
+if __name__ == "__main__":
+    main()
