@@ -1,0 +1,1 @@
+"""The host's side: the pool, its sessions and their processes."""

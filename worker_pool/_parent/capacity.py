@@ -1,0 +1,55 @@
+"""Keeps the live sessions within `max_live`, and within the memory that there is."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from worker_pool._core import events
+from worker_pool._core.places import Places
+from worker_pool._core.status import Request
+from worker_pool._errors import StoreError
+from worker_pool._parent.runner import Runner
+from worker_pool._parent.services import Services
+from worker_pool._system import memory
+
+MEMORY_CHECK_S = 2
+
+
+def of_idle(reason: str) -> Request:
+    """For a session that counts as idle, so any background tasks have had their grace."""
+    return Request(reason, defer=False, despite_background=True)
+
+
+class Capacity:
+    def __init__(self, services: Services) -> None:
+        self.places: Places[Runner] = Places(services.limits.max_live)
+        self._services = services
+        self._sharing = False
+
+    def update(self, runner: Runner) -> None:
+        now = time.monotonic()
+        seat = runner.status.seat(now, self._services.limits.background_grace_s)
+        self.places.update(runner, seat, now)
+        if self._sharing:  # Each event below comes back here.
+            return
+        self._sharing = True
+        try:
+            while waiter := self.places.next_to_place():
+                waiter.handle(events.Placed())
+            while idler := self.places.next_to_evict():
+                idler.handle(events.SuspendAsked(of_idle("capacity")))
+        finally:
+            self._sharing = False
+
+    async def watch_memory(self) -> None:
+        """Until cancelled."""
+        limits, pressed = self._services.limits, False
+        while True:
+            await asyncio.sleep(MEMORY_CHECK_S)
+            while pressed or self.places.longest_idle():
+                used = await self._services.off_loop(memory.used_fraction)
+                pressed = used > (limits.memory_low if pressed else limits.memory_high)
+                if not (pressed and (idler := self.places.longest_idle())):
+                    break
+                with suppress(StoreError):
+                    await idler.suspend(of_idle("memory"))

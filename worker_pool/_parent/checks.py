@@ -1,0 +1,62 @@
+"""Checks a caller's arguments, before anything is stored."""
+
+import json
+import os
+import re
+
+from worker_pool._errors import HandleNotFound, InvalidRequest
+
+MAX_NAME_CHARS = 10_000
+MAX_MESSAGE_CHARS = 10_000_000
+MAX_JSON_CHARS = 1_000_000
+HANDLE = re.compile(r"m([1-9][0-9]{0,17})")
+
+
+def name(what: str, value: object, most: int = MAX_NAME_CHARS) -> str:
+    """Any text but the empty one."""
+    if not isinstance(value, str):
+        raise InvalidRequest(f"{what} must be a string, not {type(value).__name__}")
+    if not value:
+        raise InvalidRequest(f"{what} is empty")
+    if len(value) > most:
+        raise InvalidRequest(f"{what} is too long: {len(value):,} characters, of at most {most:,}")
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidRequest(f"{what} has a lone surrogate at {error.start}") from None
+    return value
+
+
+def words(what: str, value: object, most: int = MAX_MESSAGE_CHARS) -> str:
+    """Text that is more than white space."""
+    text = name(what, value, most)
+    if text.isspace():
+        raise InvalidRequest(f"{what} is empty but for white space")
+    return text
+
+
+def path(what: str, value: object) -> str:
+    text = name(what, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    if "\0" in text:
+        raise InvalidRequest(f"{what} has a NUL character")
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def as_json(what: str, value: object) -> str:
+    try:
+        text = json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{what} must be JSON: {error}") from None
+    return name(f"{what}, as JSON,", text, MAX_JSON_CHARS)
+
+
+def limit(value: object) -> int | None:
+    if value is None or (type(value) is int and 0 <= value < 2**63):
+        return value
+    raise InvalidRequest(f"limit must be a whole number of 0 or more, not {value!r}")
+
+
+def handle(value: object) -> int:
+    if match := HANDLE.fullmatch(name("the handle", value)):
+        return int(match[1])
+    raise HandleNotFound(f"{value!r} is no handle: they go m1, m2 and so on")

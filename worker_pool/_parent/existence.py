@@ -1,0 +1,100 @@
+"""How a session comes to be and ceases to: created or adopted, closed, and erased."""
+
+import glob
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from worker_pool._core import events
+from worker_pool._errors import InvalidRequest, StartFailed
+from worker_pool._parent.runner import Runner
+from worker_pool._parent.services import Services
+from worker_pool._results import ErrorCode
+from worker_pool._store import sessions
+from worker_pool._store.sessions import NewSession, SessionRow
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What a handle says of its session."""
+
+    id: str
+    agent: str | None = None
+    cwd: str | None = None
+    route: str | None = None
+    options_json: str = "null"
+
+
+async def ensure(services: Services, runner: Runner, wish: Wish) -> None:
+    if runner.status.active:
+        check_wish(runner.record.row, wish)
+        return
+    cwd = wish.cwd or os.getcwd()
+    if not os.path.isdir(cwd):
+        raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
+    agent = wish.agent or next(iter(services.agents))
+    new = NewSession(wish.id, agent, cwd, wish.route or wish.id, wish.options_json)
+    runner.set_row(await services.store.run(sessions.create, new))
+
+
+def check_wish(row: SessionRow, wish: Wish) -> None:
+    way_out = "close it first, or use another id"
+    if wish.agent not in (None, row.agent):
+        raise InvalidRequest(f"session {row.id!r} has the agent {row.agent!r}: {way_out}")
+    if wish.cwd and wish.cwd != row.cwd and os.path.realpath(wish.cwd) != os.path.realpath(row.cwd):
+        raise InvalidRequest(f"session {row.id!r} has the cwd {row.cwd}: {way_out}")
+
+
+async def adopt(services: Services, runner: Runner, pane: str, route: str) -> None:
+    """Adopting the same pane again, as after a restart, goes on with the session."""
+    earlier, was_active = runner.record.stored, runner.status.active
+    if not was_active:
+        new = NewSession(runner.id, "claude", "", route, "null", pane)
+        runner.set_row(await services.store.run(sessions.create, new))
+    elif runner.record.row.pane != pane:
+        raise InvalidRequest(f"session {runner.id!r} exists: close it first, or use another id")
+    earlier_failure = runner.performer.wake_failure
+    runner.handle(events.Woken())
+    try:
+        await runner.wait_awake(earlier_failure)
+    except StartFailed:
+        if not was_active:
+            await (close if earlier else erase)(services, runner)
+        cause = runner.performer.wake_failure
+        raise InvalidRequest(f"pane {pane} can't be adopted: {cause}") from None
+
+
+async def close(services: Services, runner: Runner) -> None:
+    status = runner.status
+    if not status.active:
+        return
+    if status.transferring:
+        raise InvalidRequest(f"session {runner.id!r} is being transferred: close it after that")
+    runner.handle(events.Closing(ErrorCode.STOPPED, force=True))
+    try:
+        await runner.until(lambda: status.at_rest and runner.caught_up)
+        runner.set_row(await services.store.run(sessions.close, runner.record.row.number))
+    finally:
+        runner.handle(events.Closed())
+
+
+async def erase(services: Services, runner: Runner) -> None:
+    """The files go first, as only the rows say where they are."""
+    await close(services, runner)
+    if row := runner.record.stored:
+        patterns = await services.store.run(sessions.transcript_patterns, row.number)
+        lock = services.folder.session_lock(row.number)
+        await services.off_loop(lambda: _remove_files(patterns, lock))
+        async with runner.courier.paused():
+            await services.store.run(sessions.delete, row.number)
+            runner.set_row(None)
+
+
+def _remove_files(patterns: list[str], lock: Path) -> None:
+    for transcript in (Path(path) for pattern in patterns for path in glob.glob(pattern)):
+        beside = transcript.with_suffix("")  # Its subagents' transcripts, and large tool results.
+        if beside.is_dir():
+            shutil.rmtree(beside)
+        transcript.unlink(missing_ok=True)
+    lock.unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""Writes the job for a session's next worker."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from worker_pool._agents import Agent, Start
+from worker_pool._delivery.bounded import bounded
+from worker_pool._errors import StartFailed
+from worker_pool._ipc.messages import AttendTerminal, Bookmark, HostCli, Job, Recover, Timing
+from worker_pool._parent.live_turn import LiveTurn
+from worker_pool._parent.services import Services
+from worker_pool._store.sessions import SessionRow
+from worker_pool._store.values import from_json
+
+
+async def hosting(services: Services, row: SessionRow, generation: int) -> Job:
+    """Raises `StartFailed` if trying again would not help."""
+    if row.pane is not None:
+        return AttendTerminal(*_common(services, row), row.pane, dict(os.environ))
+    agent = services.agents.get(row.agent)
+    if agent is None:
+        raise StartFailed(f"this pool has no agent {row.agent!r}: add it, or close the session")
+    start = Start(session_id=row.id, generation=generation, options=from_json(row.options_json))
+    args = await _resolve("args", agent.args, start, services.limits.start_timeout_s)
+    env = await _resolve("env", agent.env, start, services.limits.start_timeout_s)
+    whereabouts = {
+        "WORKER_POOL_STATE_DIR": str(services.folder.path),
+        "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold all text.
+    }
+    return HostCli(
+        *_common(services, row),
+        driver=agent._name,
+        command=_command(agent),
+        args=_words("args", args or ()),
+        env=_laid_over(os.environ | whereabouts, env or {}),
+        cwd=row.cwd,
+        data_dir=str(services.folder.agent_data(agent._name)),
+        resumable=agent.resumable,
+    )
+
+
+async def recovery(
+    services: Services, row: SessionRow, turn: LiveTurn | None, delay_s: float
+) -> Job:
+    await asyncio.sleep(delay_s)
+    key, dispatch_time = (turn.key, turn.dispatched_at or 0) if turn else (None, 0)
+    return Recover(*_common(services, row), key, dispatch_time)
+
+
+def _common(services: Services, row: SessionRow) -> tuple[str, Timing, Bookmark | None]:
+    limits = services.limits
+    timing = Timing(
+        limits.flush_budget_s, limits.sigterm_after_s, limits.sigkill_after_s, limits.orphan_grace_s
+    )
+    return str(services.folder.session_lock(row.number)), timing, row.bookmark
+
+
+async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:
+    if not callable(setting):
+        return setting
+    try:
+        value = setting(start)
+        return await bounded(lambda: value, timeout_s) if inspect.isawaitable(value) else value
+    except Exception as error:
+        # Not its text, which may hold the credentials that it was fetching.
+        raise StartFailed(f"the agent's {name} function raised {type(error).__name__}") from None
+
+
+def _command(agent: Agent) -> list[str]:
+    given = agent.command or agent._program
+    program, *rest = _words("command", [given] if isinstance(given, str | os.PathLike) else given)
+    # A relative path means from the host's folder, and the worker will be in the session's.
+    return [os.path.abspath(os.path.expanduser(program)) if "/" in program else program, *rest]
+
+
+def _words(name: str, words: Any) -> list[str]:
+    try:
+        if not isinstance(words, str):
+            return [os.fsdecode(word) for word in words]
+    except TypeError:
+        pass
+    raise StartFailed(f"the agent's {name} must be a list of strings or paths")
+
+
+def _laid_over(base: dict[str, str], env: Any) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise StartFailed("the agent's env must be a mapping of names to strings")
+    for name, value in env.items():
+        if not (isinstance(name, str) and isinstance(value, str | os.PathLike | None)):
+            raise StartFailed(f"{name!r} in the agent's env must be a string, a path or None")
+    return {
+        name: os.fsdecode(value) for name, value in {**base, **env}.items() if value is not None
+    }

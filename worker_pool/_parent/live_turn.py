@@ -1,0 +1,87 @@
+"""A turn that is still open: its text so far, and those who wait for its end."""
+
+from collections import deque
+from collections.abc import AsyncIterator
+from itertools import islice
+
+from worker_pool._errors import PoolError
+from worker_pool._results import Progress, ProgressKind, Reply
+from worker_pool._store.turns import OpenTurn
+from worker_pool._tasks import Changes
+
+MAX_UNREAD = 1000
+"""A reader that is further behind gets a `reset` and the text so far in their place."""
+MAX_STREAMED_CHARS = 16_000_000
+"""Text beyond this comes only with the turn's end."""
+RESET = Progress(kind=ProgressKind.RESET)
+
+
+class LiveTurn:
+    def __init__(self, turn: OpenTurn) -> None:
+        self.number, self.id, self.key = turn.number, turn.id, turn.key
+        self.metadata_json, self.dispatched_at = turn.metadata_json, turn.dispatched_at
+        self.abandoned = False
+        """Its pool closed first, so only a later one can say how it ended."""
+        self._reply: Reply | None = None
+        self._text: list[str] = []
+        self._chars = 0
+        self._recent: deque[Progress] = deque(maxlen=MAX_UNREAD)
+        self._count = 0
+        self._streamed, self._ended = Changes(), Changes()
+
+    def progress(self, kind: ProgressKind, text: str = "") -> None:
+        if kind is ProgressKind.TEXT and self._chars >= MAX_STREAMED_CHARS:
+            return
+        if kind is not ProgressKind.RESET or self._text:
+            self._add(Progress(kind=kind, text=text))
+
+    def end(self, reply: Reply) -> None:
+        """Whatever was streamed, a reader is left with exactly the reply's text."""
+        so_far = "".join(self._text)
+        if reply.text and not reply.text.startswith(so_far):
+            self._add(RESET)
+        if rest := reply.text[self._chars :]:
+            self._add(Progress(kind=ProgressKind.TEXT, text=rest))
+        self._reply = reply
+        self._streamed.notify()
+        self._ended.notify()
+
+    def abandon(self, error: PoolError) -> None:
+        self.abandoned = True
+        self._streamed.fail(error)
+        self._ended.fail(error)
+
+    async def reply(self) -> Reply:
+        await self._ended.until(lambda: self._reply)
+        assert self._reply
+        return self._reply
+
+    async def stream(self) -> AsyncIterator[Progress]:
+        seen, unread = self._count, self._text_so_far()
+        while True:
+            for progress in unread:
+                yield progress
+            await self._wait_for_more_than(seen)
+            behind, seen = self._count - seen, self._count
+            if not behind:
+                return
+            if behind > MAX_UNREAD:
+                unread = [RESET, *self._text_so_far()]
+            else:
+                unread = list(islice(reversed(self._recent), behind))[::-1]
+
+    async def _wait_for_more_than(self, seen: int) -> None:
+        await self._streamed.until(lambda: self._count > seen or self._reply)
+
+    def _text_so_far(self) -> list[Progress]:
+        return [Progress(kind=ProgressKind.TEXT, text="".join(self._text))] if self._chars else []
+
+    def _add(self, progress: Progress) -> None:
+        if progress.kind is ProgressKind.RESET:
+            self._text, self._chars = [], 0
+        elif progress.kind is ProgressKind.TEXT:
+            self._text.append(progress.text)
+            self._chars += len(progress.text)
+        self._recent.append(progress)
+        self._count += 1
+        self._streamed.notify()

@@ -1,0 +1,198 @@
+"""The pool: its opening and closing, and the calls that concern all sessions."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from worker_pool._agents import Agent
+from worker_pool._core.status import Request, Seat, Status
+from worker_pool._core.suspend import decide
+from worker_pool._delivery.sink import Sink
+from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
+from worker_pool._events import Event
+from worker_pool._limits import Limits
+from worker_pool._parent import checks, existence, survey
+from worker_pool._parent.approvals import Approver
+from worker_pool._parent.broadcast import Broadcast
+from worker_pool._parent.capacity import of_idle
+from worker_pool._parent.existence import Wish
+from worker_pool._parent.registry import Registry
+from worker_pool._parent.runner import describe
+from worker_pool._parent.services import Services
+from worker_pool._parent.session import Session
+from worker_pool._parent.shutdown import shut_down
+from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
+from worker_pool._store.folder import Folder
+from worker_pool._tasks import paced
+
+
+class Pool:
+    """Hosts agent sessions while it is open: use it with `async with`, on one event loop.
+
+    `agents` is one agent, or a mapping from names whose first is the default. Leaving gives
+    running turns and sends `shutdown_grace_s`, and then interrupts them. With `on_exit="detach"`
+    busy workers finish alone instead, and the next pool on `state_dir` collects their replies.
+    """
+
+    def __init__(
+        self,
+        agents: Agent | Mapping[str, Agent],
+        *,
+        state_dir: str | os.PathLike[str],
+        sink: Sink | None = None,
+        approver: Approver | None = None,
+        limits: Limits = Limits(),  # noqa: B008 (it is frozen)
+        on_exit: Literal["interrupt", "detach"] = "interrupt",
+    ) -> None:
+        _check_settings(sink, approver, limits, on_exit)
+        self._agents = _by_name(agents)
+        self._state_dir = Path(checks.path("state_dir", state_dir))
+        self._sink, self._approver, self._limits = sink, approver, limits
+        self._detach = on_exit == "detach"
+        self._broadcast = Broadcast()
+        self._open: Registry | None = None
+
+    @property
+    def state_dir(self) -> Path:
+        return self._state_dir
+
+    @property
+    def limits(self) -> Limits:
+        return self._limits
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise PoolLocked("this pool is open already")
+        folder, publish = Folder(self._state_dir), self._broadcast.publish
+        services = Services(self._agents, folder, self._limits, self._sink, self._approver, publish)
+        # Set first, as the sink is offered what an earlier pool left, and may call the pool.
+        self._open = Registry(services)
+        try:
+            await self._open.open()
+        except BaseException:
+            await self._close(detach=True, hurry=True)
+            raise
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        hurry = kind is not None and issubclass(kind, asyncio.CancelledError | KeyboardInterrupt)
+        await self._close(detach=self._detach, hurry=hurry)
+
+    def session(
+        self,
+        id: str,
+        *,
+        agent: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        route: str | None = None,
+        options: Any = None,
+    ) -> Session:
+        """A handle, with no I/O. Its first `submit`, `wake` or `send` creates the session.
+
+        After that the arguments are ignored, but an `agent` or `cwd` that differs is an error.
+        """
+        if agent is not None and checks.name("agent", agent) not in self._agents:
+            raise InvalidRequest(f"unknown agent {agent!r}: use one of {', '.join(self._agents)}")
+        wish = Wish(
+            checks.name("the session id", id),
+            agent,
+            None if cwd is None else checks.path("cwd", cwd),
+            None if route is None else checks.name("route", route),
+            checks.as_json("options", options),
+        )
+        return Session(self._registry, wish)
+
+    async def sessions(self, *, live_only: bool = False, memory: bool = True) -> list[SessionInfo]:
+        """Oldest first. Without `memory` no process is weighed, which is much quicker."""
+        return await survey.describe_all(self._registry(), live_only=live_only, memory=memory)
+
+    async def suspend_all(
+        self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
+    ) -> list[SuspendResult]:
+        """Ask each session to suspend, and wait for those that do so at once."""
+        registry, request = self._registry(), Request(checks.name("reason", reason), bool(force))
+        tasks = registry.services.tasks
+
+        def ask(id: str) -> "asyncio.Future[SuspendResult]":
+            return tasks.spawn(
+                self.session(id).suspend(reason=reason, dry_run=dry_run, force=force)
+            )
+
+        # The live ones first, so that none waits while the store is read for the dormant.
+        live = [runner.id for runner in registry.runners if runner.status.worker]
+        asked = {id: ask(id) async for id in paced(live)}
+        results = []
+        async for row in survey.stored_sessions(registry.services):
+            if row.id in asked or registry.find(row.id):
+                results.append(await tasks.result(asked.get(row.id) or ask(row.id)))
+            else:
+                outcome = decide(describe(Status(), row, self._agents), request)
+                results.append(SuspendResult(session_id=row.id, outcome=outcome))
+        return results
+
+    async def sweep(self) -> list[SuspendResult]:
+        """Suspend every session that is idle now, and leave no claim on any other."""
+        registry, grace_s = self._registry(), self._limits.background_grace_s
+        tasks = registry.services.tasks
+
+        async def if_idle(id: str) -> SuspendResult | None:
+            async with registry.hold(id) as runner:
+                idle = runner.status.seat(time.monotonic(), grace_s) is Seat.IDLE
+                return await runner.suspend(of_idle("sweep")) if idle else None
+
+        asked = [tasks.spawn(if_idle(runner.id)) async for runner in paced(registry.runners)]
+        results = [await tasks.result(task) for task in asked]
+        return [one for one in results if one and one.outcome is SuspendOutcome.SUSPENDED]
+
+    async def adopt(self, id: str, *, tmux_pane: str, route: str | None = None) -> Session:
+        """Make a session of the Claude Code that a person runs in this pane.
+
+        It is never suspended, restarted or killed, and `close` only lets go of it.
+        """
+        session, registry = self.session(id, route=route), self._registry()
+        pane = checks.name("tmux_pane", tmux_pane)
+        adopt = partial(existence.adopt, registry.services, pane=pane, route=route or id)
+        await registry.change(id, adopt)
+        return session
+
+    def events(self) -> AsyncIterator[Event]:
+        """What happens from this call on, until the pool closes."""
+        return self._broadcast.subscribe()
+
+    def _registry(self) -> Registry:
+        if self._open is None:
+            raise PoolClosed("the pool is not open: use it within `async with`")
+        return self._open
+
+    async def _close(self, *, detach: bool, hurry: bool) -> None:
+        try:
+            await shut_down(self._registry(), detach=detach, hurry=hurry)
+        finally:
+            self._open = None
+            self._broadcast.end()
+
+
+def _by_name(agents: object) -> dict[str, Agent]:
+    named = {agents._name: agents} if isinstance(agents, Agent) else agents
+    if not (isinstance(named, Mapping) and named) or not all(
+        isinstance(agent, Agent) for agent in named.values()
+    ):
+        raise InvalidRequest("agents must be an agent, such as Demo(), or map names to agents")
+    return {checks.name("an agent's name", name): agent for name, agent in named.items()}
+
+
+def _check_settings(sink: object, approver: object, limits: object, on_exit: object) -> None:
+    if not (sink is None or isinstance(sink, Sink)):
+        raise InvalidRequest("sink must be an instance of a subclass of Sink")
+    if sink and not (isinstance(sink.max_chars, int) and sink.max_chars > 0):
+        raise InvalidRequest(f"the sink's max_chars must be 1 or more, not {sink.max_chars!r}")
+    if not (approver is None or callable(approver)):
+        raise InvalidRequest("approver must be an async function of an ApprovalRequest")
+    if not isinstance(limits, Limits):
+        raise InvalidRequest(f"limits must be a Limits, not {type(limits).__name__}")
+    if on_exit not in ("interrupt", "detach"):
+        raise InvalidRequest(f'on_exit must be "interrupt" or "detach", not {on_exit!r}')

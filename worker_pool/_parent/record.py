@@ -1,0 +1,111 @@
+"""What the store holds of one session, and its open turns, as kept in memory."""
+
+import time
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from worker_pool._core.effects import Settle
+from worker_pool._delivery.sink import Activity
+from worker_pool._errors import QueueFull, StoreError
+from worker_pool._parent import transactions
+from worker_pool._parent.live_turn import LiveTurn
+from worker_pool._parent.services import Services
+from worker_pool._parent.transactions import Settlement
+from worker_pool._store.sessions import SessionRow
+from worker_pool._store.store import Db
+from worker_pool._store.turns import NewTurn, number_of
+from worker_pool._store.values import from_json
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Record:
+    def __init__(self, services: Services, on_stall: Callable[[], None]) -> None:
+        self.stored: SessionRow | None = None
+        self.turns: dict[str, LiveTurn] = {}
+        """By key, oldest first."""
+        self.stalled: StoreError | None = None
+        """Why something that has happened can't be written yet."""
+        self._services, self._store, self._on_stall = services, services.store, on_stall
+
+    @property
+    def row(self) -> SessionRow:
+        assert self.stored
+        return self.stored
+
+    def open_turn(self, id: str) -> LiveTurn | None:
+        return next((turn for turn in self.turns.values() if turn.id == id), None)
+
+    async def turn_number(self, id: str) -> int | None:
+        if self.stored is None:
+            return None
+        return await self._store.run(number_of, self.stored.number, id)
+
+    def activity(self, key: str | None) -> Activity:
+        turn = self.turns.get(key or "")
+        return Activity(
+            session_id=self.row.id,
+            turn_id=turn.id if turn else None,
+            route=self.row.route,
+            metadata=from_json(turn.metadata_json) if turn else None,
+        )
+
+    async def accept(self, new: NewTurn, refusal: QueueFull | None) -> LiveTurn | None:
+        """None if the turn's id has been seen."""
+        accepted = await self._store.run(transactions.accept, self.row.number, new, refusal)
+        if accepted is None:
+            return None
+        self.stored, turn = accepted
+        self.turns[turn.key] = LiveTurn(turn)
+        return self.turns[turn.key]
+
+    async def dispatch(self, key: str) -> str:
+        turn = self.turns[key]
+        turn.dispatched_at = now = time.time()
+        return await self._insist(transactions.dispatch, turn.number, now)
+
+    async def settle(self, effect: Settle, route: str) -> Settlement:
+        post = self._services.post
+        turn = self.turns[effect.key].number if effect.asked else _unasked(effect.key)
+        settlement = await self._insist(
+            transactions.settle,
+            turn,
+            effect.ending,
+            effect.bookmark,
+            post.split(effect.ending.text, route),
+            has_sink=post.sink is not None,
+        )
+        self.stored = settlement.row
+        if effect.asked and settlement.reply:
+            self.turns.pop(effect.key).end(settlement.reply)
+        return settlement
+
+    async def note(
+        self, query: Callable[Concatenate[Db, int, P], SessionRow], *args: P.args, **kw: P.kwargs
+    ) -> None:
+        """Write what has happened to the session, however long that takes."""
+        self.stored = await self._insist(query, *args, **kw)
+
+    async def change(
+        self, query: Callable[Concatenate[Db, int, P], SessionRow], *args: P.args, **kw: P.kwargs
+    ) -> None:
+        """Write what a caller asks for, or raise."""
+        self.stored = await self._store.run(query, self.row.number, *args, **kw)
+
+    async def _insist(
+        self, query: Callable[Concatenate[Db, int, P], T], *args: P.args, **kw: P.kwargs
+    ) -> T:
+        number = self.row.number
+        try:
+            return await self._store.run(query, number, *args, **kw)
+        except StoreError as error:
+            self.stalled = error
+            self._on_stall()
+            return await self._store.insist(query, number, *args, **kw)
+        finally:
+            self.stalled = None
+
+
+def _unasked(row_id: str) -> NewTurn:
+    return NewTurn(id=row_id, key=row_id, prompt=None, proactive=True)

@@ -1,0 +1,103 @@
+"""The sessions that are in memory: those with something going on, and no others."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from worker_pool._errors import PoolClosed
+from worker_pool._parent import transactions
+from worker_pool._parent.capacity import Capacity
+from worker_pool._parent.runner import Runner
+from worker_pool._parent.services import Services
+from worker_pool._store import sessions
+from worker_pool._tasks import paced
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Entry:
+    runner: Runner
+    loaded: bool = False
+    calls: int = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Registry:
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.closing = False
+        """The pool takes no new work, though a sink may still read and send."""
+        self._capacity = Capacity(services)
+        self._entries: dict[str, _Entry] = {}
+
+    @property
+    def runners(self) -> list[Runner]:
+        return [entry.runner for entry in self._entries.values() if entry.loaded]
+
+    def find(self, id: str) -> Runner | None:
+        entry = self._entries.get(id)
+        return entry.runner if entry and entry.loaded else None
+
+    async def open(self) -> None:
+        await self.services.store.open()
+        self.services.template.start()
+        async for row, turns in paced(await self.services.store.run(transactions.left_unfinished)):
+            entry = self._entry(row.id)
+            entry.loaded = True
+            entry.runner.set_row(row)
+            entry.runner.reopen(turns)
+        self.services.tasks.spawn(self._capacity.watch_memory())
+
+    @asynccontextmanager
+    async def hold(self, id: str, *, alone: bool = False) -> AsyncIterator[Runner]:
+        """Keep the session in memory. Those who hold it `alone` take turns, in order."""
+        entry = self._entry(id)
+        entry.calls += 1
+        try:
+            if alone:
+                async with entry.lock:
+                    yield await self._load(entry)
+            else:
+                yield await self._load(entry)
+        finally:
+            entry.calls -= 1
+            self._drop_if_at_rest(entry.runner)
+
+    async def change(self, id: str, work: Callable[[Runner], Awaitable[T]]) -> T:
+        """Do what alters the session: one at a time, and whole even if the caller is cancelled."""
+
+        async def alone() -> T:
+            async with self.hold(id, alone=True) as runner:
+                if self.closing:
+                    raise PoolClosed("the pool is closing")
+                return await work(runner)
+
+        return await self.services.tasks.finish(alone())
+
+    def _entry(self, id: str) -> _Entry:
+        if id not in self._entries:
+            crowded_since = self._capacity.places.crowded_since
+            runner = Runner(self.services, id, on_change=self._changed, crowded_since=crowded_since)
+            self._entries[id] = _Entry(runner)
+        return self._entries[id]
+
+    async def _load(self, entry: _Entry) -> Runner:
+        if not entry.loaded:
+            row = await self.services.store.run(sessions.find, entry.runner.id)
+            if not entry.loaded:  # Or another call was first, and may have changed it since.
+                entry.loaded = True
+                entry.runner.set_row(row)
+        return entry.runner
+
+    def _changed(self, runner: Runner) -> None:
+        self._capacity.update(runner)
+        self._drop_if_at_rest(runner)
+
+    def _drop_if_at_rest(self, runner: Runner) -> None:
+        entry = self._entries.get(runner.id)
+        unused = entry and entry.runner is runner and not entry.calls
+        if unused and runner.status.at_rest and runner.caught_up and runner.courier.idle:
+            del self._entries[runner.id]

@@ -1,0 +1,55 @@
+"""What all the sessions of an open pool share."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from worker_pool._agents import Agent
+from worker_pool._delivery.post import Post
+from worker_pool._delivery.sink import Sink
+from worker_pool._events import Event
+from worker_pool._limits import Limits
+from worker_pool._parent.approvals import Approver
+from worker_pool._parent.template import Template
+from worker_pool._store.folder import Folder
+from worker_pool._store.store import Store
+from worker_pool._tasks import Tasks
+
+T = TypeVar("T")
+
+RETIREMENTS_AT_ONCE = 16
+"""Hundreds at once compete for the processors, and miss their budgets."""
+
+
+class Services:
+    def __init__(
+        self,
+        agents: Mapping[str, Agent],
+        folder: Folder,
+        limits: Limits,
+        sink: Sink | None,
+        approver: Approver | None,
+        publish: Callable[[Event], None],
+    ) -> None:
+        self.agents, self.folder, self.limits = agents, folder, limits
+        self.approver, self.publish = approver, publish
+        self.tasks = Tasks()
+        self.store = Store(folder)
+        self.post = Post(sink, limits.send_timeout_s, self.store, self.tasks, publish)
+        self.template = Template(folder.template_log, self.tasks)
+        self.retirement_slots = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
+        # Not the loop's own, which the host may be keeping busy.
+        self._executor = ThreadPoolExecutor(1, "worker-pool-system")
+
+    async def off_loop(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._executor, work)
+
+    async def close(self, *, leave_workers: bool) -> None:
+        try:
+            await self.tasks.cancel_all()
+            await self.template.close(leave_workers=leave_workers)
+            await self.off_loop(lambda: None)  # So that the shutdown has nothing to block on.
+        finally:
+            self._executor.shutdown()
+            await self.store.close()

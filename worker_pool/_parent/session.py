@@ -1,0 +1,260 @@
+"""The handle of a session."""
+
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from worker_pool._core import events
+from worker_pool._core.status import Request
+from worker_pool._delivery import ledger
+from worker_pool._delivery.sink import MessageKind
+from worker_pool._errors import HandleNotFound, InvalidRequest, QueueFull, StartFailed
+from worker_pool._parent import checks, existence, survey
+from worker_pool._parent.existence import Wish
+from worker_pool._parent.registry import Registry
+from worker_pool._parent.runner import Runner
+from worker_pool._parent.services import Services
+from worker_pool._parent.turn import Turn
+from worker_pool._results import Delivery, Entry, Reply, Retirement, SessionInfo, SuspendResult
+from worker_pool._store import messages, sessions, turns
+from worker_pool._store.sessions import SessionRow
+from worker_pool._store.turns import NewTurn
+
+
+class Session:
+    """One conversation. It holds no state itself, so make one whenever it is needed."""
+
+    def __init__(self, registry: Callable[[], Registry], wish: Wish) -> None:
+        self.id = wish.id
+        self._registry, self._wish = registry, wish
+
+    def __repr__(self) -> str:
+        return f"<Session {self.id!r}>"
+
+    # Turns.
+
+    async def submit(
+        self,
+        prompt: str,
+        *,
+        turn_id: str | None = None,
+        metadata: Any = None,
+        proactive: bool = False,
+    ) -> Turn:
+        """Queue a prompt, which is on disk when this returns.
+
+        A `turn_id` that this session has seen gives that turn, and runs nothing. `metadata` is
+        JSON that comes back with all that the turn causes. No person wrote a `proactive` prompt.
+        """
+        limits, key = self._services.limits, str(uuid.uuid4())
+        new = NewTurn(
+            id=key if turn_id is None else checks.name("turn_id", turn_id),
+            key=key,
+            prompt=checks.words(
+                "the prompt (see max_prompt_chars)", prompt, limits.max_prompt_chars
+            ),
+            metadata_json=checks.as_json("metadata", metadata),
+            proactive=bool(proactive),
+        )
+        return await self._registry().change(self.id, partial(self._submit, new))
+
+    async def ask(
+        self,
+        prompt: str,
+        *,
+        turn_id: str | None = None,
+        metadata: Any = None,
+        proactive: bool = False,
+    ) -> Reply:
+        """Submit, and wait for the reply."""
+        turn = await self.submit(prompt, turn_id=turn_id, metadata=metadata, proactive=proactive)
+        return await turn
+
+    def turn(self, turn_id: str) -> Turn:
+        """The handle of an earlier turn. Using it raises if there is no such turn."""
+        return Turn(self._registry, self.id, checks.name("turn_id", turn_id), None)
+
+    async def turns(self, *, open_only: bool = False, limit: int | None = None) -> list[Turn]:
+        """The newest `limit` turns, oldest first."""
+        limit = checks.limit(limit)
+        async with self._hold() as runner:
+            row = runner.record.stored
+            if open_only or row is None:
+                ids = [turn.id for turn in runner.record.turns.values()][::-1][:limit][::-1]
+            else:
+                ids = await self._services.store.run(turns.newest_ids, row.number, limit)
+        return [Turn(self._registry, self.id, id, None) for id in ids]
+
+    async def interrupt(self, *, queued: bool = False) -> None:
+        """Stop the running turn, and with `queued` those behind it. The worker stays."""
+        async with self._hold() as runner:
+            runner.handle(events.InterruptAsked(queued))
+            await runner.catch_up()
+
+    # The worker.
+
+    async def wake(self) -> None:
+        """Start the worker ahead of a prompt, and wait until it is ready."""
+
+        async def begin(runner: Runner) -> StartFailed | None:
+            await self._ensure(runner)
+            runner.handle(events.Woken())
+            return runner.performer.wake_failure
+
+        async with self._hold() as runner:
+            await runner.wait_awake(await self._registry().change(self.id, begin))
+
+    async def suspend(
+        self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
+    ) -> SuspendResult:
+        """Retire the worker: now if it is idle, and else when its turn is over."""
+        request = Request(checks.name("reason", reason), bool(force))
+        async with self._hold() as runner:
+            return await runner.suspend(request, dry_run=dry_run)
+
+    async def wait_dormant(self) -> Retirement | None:
+        """How the generation that is now alive went, once it has; with none, the last one."""
+        async with self._hold() as runner:
+            return await runner.wait_dormant()
+
+    async def configure(self, options: Any) -> None:
+        """Replace the options. The next prompt runs on a new generation, with its context."""
+        options_json = checks.as_json("options", options)
+
+        async def store(runner: Runner) -> None:
+            status = runner.status
+            await self._ensure(runner, replace(self._wish, options_json=options_json))
+            if status.adopted or (status.worker and not status.resumable):
+                raise InvalidRequest(f"the CLI of session {self.id!r} can't be started again")
+            await runner.record.change(sessions.set_options, options_json)
+            runner.handle(events.Reconfigured())
+
+        await self._registry().change(self.id, store)
+
+    async def info(self) -> SessionInfo | None:
+        async with self._hold() as runner:
+            if not runner.status.active:
+                return None
+            return await survey.describe(self._registry(), runner.record.row, memory=True)
+
+    # Messages.
+
+    async def history(self, *, limit: int | None = None) -> list[Entry]:
+        """The newest `limit` of the prompts and the messages that were sent, oldest first."""
+        limit = checks.limit(limit)
+        async with self._hold() as runner:
+            row = runner.record.stored
+            return (
+                await self._services.store.run(messages.history, row.number, limit) if row else []
+            )
+
+    async def send(
+        self, text: str, *, interim: bool = False, final: bool = False
+    ) -> list[Delivery]:
+        """Send the host's own message, and wait until it has settled.
+
+        An `interim` one is the agent's, and belongs to its running turn. So does a `final` one,
+        which once sent takes the place of that turn's reply.
+        """
+        text, services = checks.words("the text", text), self._services
+        kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
+        async with self._hold() as runner:
+            if not runner.status.active:
+                await self._registry().change(self.id, self._ensure)
+            row = self._sendable(runner)
+            existence.check_wish(row, self._wish)
+            turn = runner.current_turn if kind is MessageKind.INTERIM else None
+            pieces = services.post.split(text, row.route)
+            posting = services.store.run(
+                ledger.post, row.number, turn.number if turn else None, kind, pieces, bool(final)
+            )
+            runner.courier.kick(row.number)  # Now, so that it goes even if we are cancelled.
+            return await runner.courier.settled(row.number, await posting)
+
+    async def resend(self, handle: str) -> list[Delivery]:
+        """Send again a message that was not sent, under the same handle and key."""
+        number = checks.handle(handle)
+        async with self._hold() as runner:
+            row = self._sendable(runner)
+            posting = self._services.store.run(ledger.post_again, row.number, number)
+            runner.courier.kick(row.number)
+            return await runner.courier.settled(row.number, await posting)
+
+    async def edit(self, handle: str, text: str) -> None:
+        """Change a message that was sent. What the sink raises is raised here."""
+        number, text = checks.handle(handle), checks.words("the text", text)
+        async with self._hold() as runner:
+            await self._services.post.edit(self._stored(runner), number, text)
+
+    async def recall(self, handle: str) -> None:
+        """Take back a message that was sent. What the sink raises is raised here."""
+        number = checks.handle(handle)
+        async with self._hold() as runner:
+            await self._services.post.recall(self._stored(runner), number)
+
+    @asynccontextmanager
+    async def transfer(self, route: str) -> AsyncIterator[None]:
+        """Move to another route. Deliveries wait for the block, and an exception undoes it."""
+        route, tasks = checks.name("route", route), self._services.tasks
+        async with self._hold() as runner:
+            if not runner.status.active or runner.status.closing:
+                raise InvalidRequest(f"there is no open session {self.id!r} to transfer")
+            self._sendable(runner)
+            runner.performer.next_route = route
+            runner.handle(events.Transferring(True))
+            try:
+                async with runner.courier.paused():
+                    yield
+                    await tasks.finish(runner.record.change(sessions.set_route, route))
+            finally:
+                runner.performer.next_route = None
+                runner.handle(events.Transferring(False))
+
+    # The end.
+
+    async def close(self) -> None:
+        """End the conversation: interrupt its turns, end its worker, and finish its sends."""
+        async with self._hold() as runner:
+            await self._registry().change(self.id, partial(existence.close, self._services))
+            await runner.courier.drain()  # Not within the change: a sink may call us meanwhile.
+
+    async def delete(self) -> None:
+        """Close it, and erase all that is stored of it, the CLI's transcript too."""
+        await self.close()
+        await self._registry().change(self.id, partial(existence.erase, self._services))
+        await self._services.store.scrub()
+
+    @property
+    def _services(self) -> Services:
+        return self._registry().services
+
+    def _hold(self) -> AbstractAsyncContextManager[Runner]:
+        return self._registry().hold(self.id)
+
+    async def _ensure(self, runner: Runner, wish: Wish | None = None) -> None:
+        await existence.ensure(self._services, runner, wish or self._wish)
+
+    async def _submit(self, new: NewTurn, runner: Runner) -> Turn:
+        # A repeat of a closed session's prompt must not start the session afresh.
+        if not runner.status.active and await runner.record.turn_number(new.id):
+            return self.turn(new.id)
+        await self._ensure(runner)
+        most = self._services.limits.max_queued
+        full = QueueFull(f"session {self.id!r} has max_queued ({most}) prompts waiting already")
+        live = await runner.record.accept(new, full if len(runner.status.queue) >= most else None)
+        if live:
+            runner.handle(events.Submitted(live.key))
+        return Turn(self._registry, self.id, new.id, live)
+
+    def _stored(self, runner: Runner) -> SessionRow:
+        if runner.record.stored is None:
+            raise HandleNotFound(f"there is no session {self.id!r}, and so no message of it")
+        return runner.record.stored
+
+    def _sendable(self, runner: Runner) -> SessionRow:
+        if runner.status.transferring:
+            raise InvalidRequest(f"session {self.id!r} is being transferred: wait for that to end")
+        return self._stored(runner)

@@ -1,0 +1,88 @@
+"""Describes sessions to a caller."""
+
+import glob
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from worker_pool._parent.registry import Registry
+from worker_pool._parent.runner import Runner
+from worker_pool._parent.services import Services
+from worker_pool._results import SessionInfo, State
+from worker_pool._store import sessions
+from worker_pool._store.sessions import SessionRow
+from worker_pool._store.values import to_datetime
+from worker_pool._system.processes import Process
+from worker_pool._tasks import paced
+
+PAGE_SIZE = 200
+
+
+async def stored_sessions(services: Services) -> AsyncIterator[SessionRow]:
+    """All that are not closed, oldest first."""
+    after = 0
+    while rows := await services.store.run(sessions.page, after, PAGE_SIZE):
+        after = rows[-1].number
+        for row in rows:
+            yield row
+
+
+async def describe_all(registry: Registry, *, live_only: bool, memory: bool) -> list[SessionInfo]:
+    if live_only:
+        live = [runner.record.row for runner in registry.runners if runner.status.worker]
+        rows = paced(sorted(live, key=lambda row: row.number))
+    else:
+        rows = stored_sessions(registry.services)
+    infos = [await describe(registry, row, memory=memory) async for row in rows]
+    return [info for info in infos if not (live_only and info.state is State.DORMANT)]
+
+
+async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> SessionInfo:
+    runner = registry.find(row.id)
+    if not (runner and runner.status.active):
+        return _dormant(row)
+    info, bookmark = _in_memory(runner), runner.record.row.bookmark
+    if not (memory and info.worker_pid):
+        return info
+    pattern = bookmark.pattern if bookmark else None
+    return await registry.services.off_loop(lambda: _measured(info, pattern))
+
+
+def _dormant(row: SessionRow) -> SessionInfo:
+    return SessionInfo(
+        id=row.id,
+        agent=row.agent,
+        cwd=row.cwd,
+        route=row.route,
+        state=State.DORMANT,
+        generation=row.generation,
+        worker_pid=None,
+        cli_pid=None,
+        memory_bytes=None,
+        queued=0,
+        suspend_pending_since=None,
+        last_active=to_datetime(row.last_active),
+        transcript_path=row.bookmark.path if row.bookmark else None,
+    )
+
+
+def _in_memory(runner: Runner) -> SessionInfo:
+    status = runner.status
+    link = runner.performer.link if status.worker else None
+    return replace(
+        _dormant(runner.record.row),
+        state=status.state,
+        generation=status.generation,
+        worker_pid=link.worker_pid if link else None,
+        cli_pid=link.cli_pid if link else None,
+        queued=len(status.queue),
+        suspend_pending_since=runner.claimed_at,
+    )
+
+
+def _measured(info: SessionInfo, pattern: str | None) -> SessionInfo:
+    """With what takes I/O to learn. An adopted CLI is no descendant of its worker."""
+    roots = (Process.find(pid) for pid in (info.worker_pid, info.cli_pid) if pid)
+    tree = {process for root in roots if root for process in root.tree()}
+    path = info.transcript_path or (pattern and next(glob.iglob(pattern), None))
+    memory_bytes = sum(process.memory_bytes() for process in tree)
+    return replace(info, memory_bytes=memory_bytes, transcript_path=path)

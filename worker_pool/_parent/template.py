@@ -1,0 +1,122 @@
+"""Keeps a template process running, and has it fork workers."""
+
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
+from multiprocessing import Pipe
+from pathlib import Path
+
+from worker_pool._tasks import Tasks, poll_until
+
+FORKS_AT_ONCE = 16
+MAX_LOG_BYTES = 1024 * 1024
+EXIT_PATIENCE_S = 2
+
+
+class Template:
+    def __init__(self, log_path: Path, tasks: Tasks) -> None:
+        self._log_path, self._tasks = log_path, tasks
+        self._forks = asyncio.Semaphore(FORKS_AT_ONCE)
+        self._control: socket.socket | None = None
+        self._processes: list[subprocess.Popen[bytes]] = []
+        """The last is the one in use. Any others are dead, and about to be reaped."""
+
+    def start(self) -> socket.socket:
+        if self._control is None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                try:
+                    self._processes.append(_launch(theirs.fileno(), self._log_path))
+                except OSError:
+                    ours.close()
+                    raise
+            ours.setblocking(False)
+            # It never writes, so there is something to read only once it has died.
+            asyncio.get_running_loop().add_reader(ours, self._discard, ours)
+            self._control = ours
+        return self._control
+
+    @asynccontextmanager
+    async def fork(self, timeout_s: float) -> AsyncIterator[socket.socket]:
+        """Gives the pipe to a new worker. Stay in the block until that has said hello."""
+        async with self._forks:
+            control = self.start()
+            try:
+                async with asyncio.timeout(timeout_s):
+                    yield _hand_over_pipe(control)
+            except (TimeoutError, ConnectionError):
+                self._discard(control)
+                raise
+
+    async def close(self, *, leave_workers: bool) -> None:
+        self._hang_up()
+        if not leave_workers:
+            await poll_until(self._all_reaped, EXIT_PATIENCE_S)
+            for process in self._processes:
+                process.kill()
+            await poll_until(self._all_reaped, EXIT_PATIENCE_S)
+        for process in self._processes:  # It stays for its last worker, and must leave no zombie.
+            threading.Thread(target=process.wait, name="worker-pool-reaper", daemon=True).start()
+
+    def _discard(self, control: socket.socket) -> None:
+        """Its workers need it no more, and the next fork starts another."""
+        if control is self._control:
+            self._hang_up()
+            process = self._processes[-1]
+            process.kill()
+            self._tasks.spawn(poll_until(lambda: process.poll() is not None, EXIT_PATIENCE_S))
+            self._all_reaped()
+
+    def _hang_up(self) -> None:
+        if self._control:
+            asyncio.get_running_loop().remove_reader(self._control)
+            hang_up(self._control)
+            self._control = None
+
+    def _all_reaped(self) -> bool:
+        self._processes = [process for process in self._processes if process.poll() is None]
+        return not self._processes
+
+
+def hang_up(end: socket.socket) -> None:
+    """Closing is not enough: a child that the host has forked holds a copy."""
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
+    end.close()
+
+
+def _hand_over_pipe(control: socket.socket) -> socket.socket:
+    ours, theirs = Pipe()
+    with ours, theirs:
+        socket.send_fds(control, [b"f"], [theirs.fileno()])
+        return socket.socket(fileno=os.dup(ours.fileno()))
+
+
+def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
+    # With -P and -S it sees none of the host's packages, such as a `bridge` of its own.
+    module = [sys.executable, "-P", "-S", "-m", "worker_pool._worker.template"]
+    with open(log_path, "ab") as log:
+        if log.tell() > MAX_LOG_BYTES:
+            log.truncate(0)
+        return subprocess.Popen(
+            [*module, str(control_fd), str(os.getpid())],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            pass_fds=[control_fd],
+            cwd="/",
+            env=os.environ | {"PYTHONPATH": _import_path()},
+            start_new_session=True,  # Ctrl-C is for the host, which decides what becomes of us.
+        )
+
+
+def _import_path() -> str:
+    specs = [find_spec(name) for name in ("worker_pool", "msgpack", "psutil")]
+    homes = [Path(spec.origin).absolute().parents[1] for spec in specs if spec and spec.origin]
+    return os.pathsep.join(dict.fromkeys(map(str, homes)))

@@ -1,0 +1,65 @@
+"""The steps of a turn that span several tables. Each runs whole on the store's thread."""
+
+from dataclasses import dataclass, field
+
+from worker_pool._delivery import ledger, rules
+from worker_pool._delivery.ledger import Receipt
+from worker_pool._errors import QueueFull
+from worker_pool._ipc.messages import Bookmark, Ending
+from worker_pool._results import Reply
+from worker_pool._store import notices, sessions, turns
+from worker_pool._store.sessions import SessionRow
+from worker_pool._store.store import Db
+from worker_pool._store.turns import NewTurn, OpenTurn
+
+
+@dataclass(frozen=True)
+class Settlement:
+    row: SessionRow
+    reply: Reply | None = None
+    """None for a turn that nobody asked for, if it was recorded before."""
+    receipts: list[Receipt] = field(default_factory=list)
+
+
+def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
+    return [(row, turns.still_open(db, row.number)) for row in sessions.unfinished(db)]
+
+
+def accept(
+    db: Db, session: int, new: NewTurn, refusal: QueueFull | None
+) -> tuple[SessionRow, OpenTurn] | None:
+    """None if the turn's id has been seen, which even a full queue answers."""
+    if turns.number_of(db, session, new.id) is not None:
+        return None
+    if refusal:
+        raise refusal
+    return sessions.record_progress(db, session, None), turns.add(db, session, new)
+
+
+def dispatch(db: Db, session: int, turn: int, at: float) -> str:
+    """Gives the text for the CLI."""
+    prompt, proactive = turns.mark_dispatched(db, turn, at)
+    return prompt if proactive else rules.with_notices(prompt, notices.read(db, session, turn))
+
+
+def settle(
+    db: Db,
+    session: int,
+    turn: int | NewTurn,
+    ending: Ending,
+    bookmark: Bookmark | None,
+    pieces: list[str],
+    *,
+    has_sink: bool,
+) -> Settlement:
+    """The outcome, the outbox and the cursor, all or none."""
+    row = sessions.record_progress(db, session, bookmark)
+    if isinstance(turn, NewTurn):
+        if turns.number_of(db, session, turn.id) is not None:
+            return Settlement(row)
+        turn = turns.add(db, session, turn).number
+    if turns.end(db, turn, ending):
+        ledger.post_reply(db, session, turn, ending.outcome, pieces)
+    return Settlement(
+        row, turns.reply(db, turn), [] if has_sink else ledger.settle_all(db, session)
+    )

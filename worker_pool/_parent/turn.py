@@ -1,0 +1,66 @@
+"""The handle of a turn."""
+
+from collections.abc import AsyncIterator, Callable, Generator
+from typing import Any
+
+from worker_pool._errors import InvalidRequest
+from worker_pool._parent.live_turn import LiveTurn
+from worker_pool._parent.registry import Registry
+from worker_pool._parent.runner import Runner
+from worker_pool._results import Delivery, Progress, ProgressKind, Reply
+from worker_pool._store import messages, turns
+
+
+class Turn:
+    """Await it for its `Reply`. Cancelling the wait leaves the turn running."""
+
+    def __init__(
+        self, registry: Callable[[], Registry], session_id: str, id: str, live: LiveTurn | None
+    ) -> None:
+        self.id = id
+        self._registry, self._session_id, self._live = registry, session_id, live
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.id!r} of session {self._session_id!r}>"
+
+    def __await__(self) -> Generator[Any, None, Reply]:
+        return self._reply().__await__()
+
+    async def stream(self) -> AsyncIterator[Progress]:
+        """Its progress until it ends, beginning with the text so far."""
+        found = await self._find()
+        if isinstance(found, LiveTurn):
+            async for progress in found.stream():
+                yield progress
+        elif found.text:
+            yield Progress(kind=ProgressKind.TEXT, text=found.text)
+
+    async def deliveries(self) -> list[Delivery]:
+        """What became of each of its messages, once they have all settled."""
+        await self
+        registry = self._registry()
+        async with registry.hold(self._session_id) as runner:
+            turn = await self._number(runner)
+            handles = await registry.services.store.run(messages.handles_of, turn)
+            return await runner.courier.settled(runner.record.row.number, handles)
+
+    async def _reply(self) -> Reply:
+        found = await self._find()
+        return await found.reply() if isinstance(found, LiveTurn) else found
+
+    async def _find(self) -> LiveTurn | Reply:
+        if self._live and not self._live.abandoned:
+            return self._live
+        registry = self._registry()
+        async with registry.hold(self._session_id) as runner:
+            while not (live := runner.record.open_turn(self.id)):
+                number = await self._number(runner)
+                if reply := await registry.services.store.run(turns.reply, number):
+                    return reply
+            return live
+
+    async def _number(self, runner: Runner) -> int:
+        number = await runner.record.turn_number(self.id)
+        if number is None:
+            raise InvalidRequest(f"session {self._session_id!r} has no turn {self.id!r}")
+        return number
