@@ -1,0 +1,94 @@
+"""Fixtures for all tests. Any test that opens a pool also checks that it leaves no process."""
+
+import os
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from tests.support import real_clis
+from tests.support.mock_model import MockModel
+from tests.support.processes import started_for
+from worker_pool import Demo, Limits, Pool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+LEAK_PATIENCE_S = 10
+
+
+@pytest.fixture
+def state_dir(tmp_path, monkeypatch):
+    monkeypatch.setenv("STARTED_FOR_TEST", str(tmp_path))
+    yield tmp_path / "state"
+    deadline = time.monotonic() + LEAK_PATIENCE_S
+    while (left := started_for(tmp_path)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    described = []
+    for process in left:
+        with suppress(psutil.Error):
+            described.append(process.cmdline())
+            process.kill()
+    assert not described, "these processes were left behind"
+
+
+@pytest.fixture
+def cwd(tmp_path, monkeypatch):
+    """An empty folder, which is the current one and so each session's by default."""
+    folder = tmp_path / "work"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def make_pool(state_dir, cwd):
+    """`make_pool(agents, sink=…, max_live=…)`: an unopened pool on the test's state folder."""
+
+    def make(agents=None, *, sink=None, approver=None, on_exit="interrupt", **limits):
+        return Pool(
+            agents or Demo(),
+            state_dir=state_dir,
+            sink=sink,
+            approver=approver,
+            on_exit=on_exit,
+            limits=Limits(**{"shutdown_grace_s": 0} | limits),
+        )
+
+    return make
+
+
+@pytest.fixture
+async def pool(make_pool):
+    async with make_pool() as pool:
+        yield pool
+
+
+@pytest.fixture
+def model():
+    model = MockModel()
+    yield model
+    model.shutdown()
+    model.server_close()
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def make_agent(request, home):
+    """`make_agent(name, env=…, args=…)`: the demo agent, or a real CLI on the `model` fixture."""
+
+    def make(name, **settings):
+        if name == "demo":
+            return Demo(**settings)
+        if not real_clis.is_installed(name):
+            missing = pytest.fail if os.environ.get("CI") else pytest.skip
+            missing(f"{name} is not installed: scripts/test installs it, which needs npm")
+        return real_clis.real_agent(name, request.getfixturevalue("model"), home, **settings)
+
+    return make

@@ -1,0 +1,44 @@
+"""Waits for a condition, never for a fixed time."""
+
+import asyncio
+import inspect
+import time
+
+PATIENCE_S = 30
+
+
+async def until(condition, timeout_s=PATIENCE_S):
+    """The first true value of a plain or async function."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        value = condition()
+        if value := await value if inspect.isawaitable(value) else value:
+            return value
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s: {condition}"
+        await asyncio.sleep(0.005)
+
+
+async def in_state(session, *states):
+    """The session's info, once it is in one of these states."""
+
+    async def reached():
+        info = await session.info()
+        return info if info and info.state in states else None
+
+    return await until(reached)
+
+
+async def speaking(turn):
+    """Returns once the turn has streamed some text, so the CLI certainly has its prompt."""
+    async for progress in turn.stream():
+        if progress.kind == "text":
+            return
+    raise AssertionError(f"the turn ended without a word: {await turn}")
+
+
+async def next_event(events, kind):
+    async with asyncio.timeout(PATIENCE_S):
+        async for event in events:
+            if isinstance(event, kind):
+                return event
+    raise AssertionError(f"the pool closed with no {kind.__name__}")
