@@ -1,8 +1,9 @@
 """Hosts hundreds of AI agent CLI sessions on one machine, and loses no reply.
 
-The names below and `worker_pool.control` are the whole public interface.
+The names in `__all__`, and `worker_pool.control.serve`, are the whole public interface.
 """
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,13 +12,14 @@ else:
 
     def __getattr__(name: str) -> object:
         # Loaded on first use: workers live in this package too, and have no use for asyncio.
-        if name.startswith("_") and name != "__all__":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from worker_pool import _public
-
-        if name != "__all__" and name not in _public.__all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(_public, name)
+        if name == "control":
+            return _import_module("worker_pool.control")
+        if name == "__all__" or (name[:1].isupper() and name in __getattr__("__all__")):
+            return getattr(_import_module("worker_pool._public"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return [*globals(), *__getattr__("__all__")]
+
+
+del TYPE_CHECKING

@@ -35,6 +35,15 @@ def words(what: str, value: object, most: int = MAX_MESSAGE_CHARS) -> str:
     return text
 
 
+def prompt(value: object, max_prompt_chars: int) -> str:
+    if isinstance(value, str) and len(value) > max_prompt_chars:
+        raise InvalidRequest(
+            f"the prompt is too long: it has {len(value):,} characters, "
+            f"and max_prompt_chars is {max_prompt_chars:,}"
+        )
+    return words("the prompt", value, max_prompt_chars)
+
+
 def path(what: str, value: object) -> str:
     text = name(what, os.fspath(value) if isinstance(value, os.PathLike) else value)
     if "\0" in text:

@@ -53,9 +53,7 @@ class Session:
         new = NewTurn(
             id=key if turn_id is None else checks.name("turn_id", turn_id),
             key=key,
-            prompt=checks.words(
-                "the prompt (see max_prompt_chars)", prompt, limits.max_prompt_chars
-            ),
+            prompt=checks.prompt(prompt, limits.max_prompt_chars),
             metadata_json=checks.as_json("metadata", metadata),
             proactive=bool(proactive),
         )
