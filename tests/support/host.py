@@ -1,0 +1,169 @@
+"""A pool in another process, which a test can drive, signal and kill.
+
+    async with hosted(state_dir, sink="blocks") as host:
+        await host.session("chat").submit("hello", turn_id="t1")
+        await until(lambda: host.offered)
+        await host.kill()
+
+Any async method of a `Session` can be called so, and `submit` gives the turn's id.
+"""
+
+import asyncio
+import itertools
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tests.support.waiting import until
+from worker_pool import Demo, Limits, Pool, Sink, Turn
+
+ROOT = Path(__file__).parents[2]
+
+
+@asynccontextmanager
+async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", **limits):
+    """`sink` is None, "records" or "blocks". Approvals wait for ever. Leaving closes the pool."""
+    agent = agent or Demo()
+    if callable(agent.env):  # A real CLI's scratch environment: a function can't be sent.
+        agent = replace(agent, env=agent.env(None))
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tests.support.host", str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            env=os.environ | {"PYTHONPATH": str(ROOT)},
+        )
+    host = Host(process, *await asyncio.open_connection(sock=ours))
+    try:
+        limits = Limits(**{"shutdown_grace_s": 0} | limits)
+        await host.request(agent, sink, {"state_dir": state_dir, "on_exit": on_exit}, limits)
+        yield host
+        await host.close()
+    finally:
+        await host.kill()
+
+
+class Host:
+    def __init__(self, process, reader, writer):
+        self.pid = process.pid
+        self.offered, self.ended = [], []
+        """What its sink was given: each `Message`, and each `Reply` of `turn_ended`."""
+        self._process, self._writer = process, writer
+        self._answers, self._numbers = {}, itertools.count()
+        self._listening = asyncio.create_task(self._listen(reader))
+
+    def session(self, id):
+        return RemoteSession(self, id)
+
+    async def apply(self, function, *args):
+        """Call a function of the standard library on the host's loop."""
+        return await self.request(None, function, args, {})
+
+    async def kill(self, number=signal.SIGKILL):
+        """Its exit code, once the signal has ended it."""
+        self._process.send_signal(number)
+        return await self._exit_code()
+
+    async def close(self):
+        """Have it leave the pool in the usual way, and exit."""
+        if self._process.poll() is None:
+            self._writer.write_eof()
+            assert await self._exit_code() == 0
+
+    async def request(self, *request):
+        number = next(self._numbers)
+        self._answers[number] = answer = asyncio.get_running_loop().create_future()
+        write(self._writer, (number, *request))
+        await asyncio.wait([answer, self._listening], return_when=asyncio.FIRST_COMPLETED)
+        assert answer.done(), "the host ended before it answered"
+        if isinstance(answer.result(), Exception):
+            raise answer.result()
+        return answer.result()
+
+    async def _exit_code(self):
+        await until(lambda: self._process.poll() is not None)
+        await self._listening
+        self._writer.close()
+        return self._process.returncode
+
+    async def _listen(self, reader):
+        async for about, value in frames(reader):
+            if about in self._answers:
+                self._answers.pop(about).set_result(value)
+            else:
+                getattr(self, about).append(value)
+
+
+class RemoteSession:
+    def __init__(self, host, id):
+        self.id, self._host = id, host
+
+    def __getattr__(self, method):
+        return lambda *args, **kwargs: self._host.request(self.id, method, args, kwargs)
+
+
+def write(writer, value):
+    body = pickle.dumps(value)
+    writer.write(len(body).to_bytes(4) + body)
+
+
+async def frames(reader):
+    with suppress(asyncio.IncompleteReadError, ConnectionError):
+        while True:
+            size = int.from_bytes(await reader.readexactly(4))
+            yield pickle.loads(await reader.readexactly(size))
+
+
+# The rest runs in the host.
+
+
+class Reporter(Sink):
+    def __init__(self, tell, blocks):
+        self._tell, self._blocks = tell, blocks
+
+    async def send(self, message):
+        self._tell(("offered", message))
+        if self._blocks:
+            await asyncio.Event().wait()
+        return f"p-{message.handle}"
+
+    async def turn_ended(self, reply, route):
+        self._tell(("ended", reply))
+
+
+async def undecided(request):
+    await asyncio.Event().wait()
+
+
+async def perform(pool, tell, number, session_id, what, args, kwargs):
+    try:
+        if session_id is None:
+            result = what(*args)
+        else:
+            result = await getattr(pool.session(session_id), what)(*args, **kwargs)
+    except Exception as error:
+        result = error
+    tell((number, result.id if isinstance(result, Turn) else result))
+
+
+async def serve(fd):
+    reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=fd))
+    tell, requests, calls = partial(write, writer), frames(reader), []
+    number, agent, sink, settings, limits = await anext(requests)
+    sink = sink and Reporter(tell, blocks=sink == "blocks")
+    async with Pool(agent, sink=sink, approver=undecided, limits=limits, **settings) as pool:
+        tell((number, None))
+        async for request in requests:
+            calls.append(asyncio.create_task(perform(pool, tell, *request)))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has it ignored.
+    asyncio.run(serve(int(sys.argv[1])))
