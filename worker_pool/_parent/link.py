@@ -146,11 +146,19 @@ class Link:
             await asyncio.wait([self._starting])
             if self.process and self._early is None:
                 await self._wait_for_end(self.process)
-            elif not self._recovers:
-                self._hear(self._unstarted)
+            else:
+                await self._dismiss()
         finally:
             self._close()
         self._hear(Gone())
+
+    async def _dismiss(self) -> None:
+        """End a start that never got as far as sending the job."""
+        if process := self.process:
+            process.signal(signal.SIGKILL)
+            await poll_until(lambda: not process.exists(), REAP_PATIENCE_S)
+        if not self._recovers:
+            self._hear(self._unstarted)
 
     async def _wait_for_end(self, process: Process) -> None:
         while not self._leaving:

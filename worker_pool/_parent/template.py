@@ -105,11 +105,10 @@ def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
         if log.tell() > MAX_LOG_BYTES:
             log.truncate(0)
         return subprocess.Popen(
-            [*module, str(control_fd), str(os.getpid())],
-            stdin=subprocess.DEVNULL,
+            [*module, str(os.getpid())],
+            stdin=control_fd,  # Under its own number, it could be too high for `select`.
             stdout=subprocess.DEVNULL,
             stderr=log,
-            pass_fds=[control_fd],
             cwd="/",
             env=os.environ | {"PYTHONPATH": _import_path()},
             start_new_session=True,  # Ctrl-C is for the host, which decides what becomes of us.

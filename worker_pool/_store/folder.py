@@ -11,6 +11,9 @@ LOCK_TRIES = 5
 """The command line holds the lock for an instant, to learn whether a pool is running."""
 
 
+_held: set["Folder"] = set()
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,6 +42,7 @@ class Folder:
                 time.sleep(0.01)
             else:
                 self._lock_fd = fd
+                _held.add(self)
                 return
         os.close(fd)
         raise PoolLocked(f"another pool has {self.path} open: close it, or use another state_dir")
@@ -46,8 +50,13 @@ class Folder:
     def unlock(self) -> None:
         if self._lock_fd is not None:
             fcntl.flock(self._lock_fd, fcntl.LOCK_UN)  # The host's own children may share it.
-            os.close(self._lock_fd)
-            self._lock_fd = None
+            self.close_lock()
+
+    def close_lock(self) -> None:
+        _held.discard(self)
+        fd, self._lock_fd = self._lock_fd, None
+        if fd is not None:
+            os.close(fd)
 
     def seal(self) -> None:
         """Note the cleanly closed store's size and time, so that the next open can trust it."""
@@ -66,3 +75,12 @@ class Folder:
     def _stamp(self) -> bytes:
         stat = self.store.stat()
         return f"{stat.st_size:20} {stat.st_ctime_ns:20}\n".encode()
+
+
+def _leave_locks_to_parent() -> None:
+    """Or a child that the host forks, should it outlive the host, would keep the next pool out."""
+    for folder in list(_held):
+        folder.close_lock()
+
+
+os.register_at_fork(after_in_child=_leave_locks_to_parent)

@@ -93,7 +93,7 @@ def boot_id() -> str:
 
 
 def children(pid: int) -> list[Process]:
-    if _lists_children():
+    if LINUX and _lists_children():
         try:
             tasks = os.listdir(f"/proc/{pid}/task")
         except OSError:
@@ -176,7 +176,7 @@ def _read_proc(path: str) -> bytes:
 
 @cache
 def _lists_children() -> bool:
-    return LINUX and os.path.exists("/proc/thread-self/children")
+    return os.path.exists("/proc/thread-self/children")
 
 
 @cache

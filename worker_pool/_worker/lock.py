@@ -37,7 +37,7 @@ class Notes:
 class SessionLock:
     def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self.tree_mark = hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+        self.tree_mark = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:24]
         self.notes = Notes()
 
     def try_take(self) -> bool:
@@ -59,8 +59,8 @@ class SessionLock:
     def take_over(self, notes: Notes) -> None:
         """With the lock taken, end what the last holder left, and go on with these notes."""
         left = self.read()
-        if left and left.tree_alive:
-            cli = [Process(*left.cli)] if left.cli else []
+        if left.tree_alive if left else os.fstat(self._fd).st_size:  # The mark needs no notes.
+            cli = [Process(*left.cli)] if left and left.cli else []
             if not processes.kill_all(lambda: cli + self.marked()):
                 raise ChildProcessError("a process of the session's last CLI can't be ended")
         self.notes = notes

@@ -1,6 +1,6 @@
 """The small, preloaded process that forks a worker for each pipe end that the host hands it.
 
-Run as `python -m worker_pool._worker.template CONTROL_FD HOST_PID`.
+Run as `python -m worker_pool._worker.template HOST_PID`, with the host's socket as standard input.
 """
 
 import gc
@@ -15,6 +15,7 @@ from typing import NoReturn
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
 from worker_pool._worker import jobs
+from worker_pool._worker.parent import HOST_POLL_S
 from worker_pool._worker.signals import Signals
 
 
@@ -32,10 +33,11 @@ class Template:
         while self._serving or self._workers:
             watched = [self._control.fileno(), self._host_watch] if self._serving else []
             readers = [fd for fd in (self._signals.fd, *watched) if fd is not None]
-            ready, _, _ = select.select(readers, [], [])
+            polls = self._serving and self._host_watch is None
+            ready, _, _ = select.select(readers, [], [], HOST_POLL_S if polls else None)
             if self._signals.take():
                 self._reap()
-            if self._host_watch in ready:
+            if self._host_watch in ready or (polls and not self._host.is_running()):
                 self._serving = False
             elif self._control.fileno() in ready:
                 self._serve()
@@ -69,11 +71,11 @@ class Template:
             os._exit(code)
 
     def _reap(self) -> None:
-        ended = processes.reap()
-        self._workers -= ended.keys()
-        if any(ended.values()):  # A worker that exits by itself leaves nothing behind.
-            processes.kill_all(self._strays)
-            self._workers -= processes.reap().keys()
+        while ended := processes.reap():  # Another worker may die during a sweep.
+            crashed = any(code for pid, code in ended.items() if pid in self._workers)
+            self._workers -= ended.keys()
+            if crashed:  # A worker that exits by itself leaves nothing behind.
+                processes.kill_all(self._strays)
 
     def _strays(self) -> list[Process]:
         children = processes.children(os.getpid())
@@ -81,8 +83,9 @@ class Template:
 
 
 def main() -> None:
-    control = socket.socket(fileno=int(sys.argv[1]))
-    if host := Process.find(int(sys.argv[2])):
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(1, 0)  # The null device, so that no worker holds the socket.
+    if host := Process.find(int(sys.argv[1])):
         # The thread that started us may have had signals blocked, and a mask is inherited.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         processes.become_subreaper()
