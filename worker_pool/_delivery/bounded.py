@@ -25,6 +25,9 @@ async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float) -> T:
         unfinished = task.cancel()
     if unfinished or task.cancelled():
         raise NoAnswer(f"the host's code gave no answer within {timeout_s} s")
+    if not isinstance(error := task.exception(), Exception | None):
+        # Such as a group of cancellations, which would end the caller's task as well.
+        raise NoAnswer(f"the host's code was ended by {type(error).__name__}")
     return task.result()
 
 

@@ -10,28 +10,34 @@ from worker_pool._delivery import ledger, rules
 from worker_pool._delivery.bounded import NoAnswer, bounded
 from worker_pool._delivery.ledger import Parcel, Receipt
 from worker_pool._delivery.post import Post, to_message
-from worker_pool._delivery.sink import RetryLater
 from worker_pool._errors import PoolClosed
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import messages, outbox
 from worker_pool._store.messages import MessageRow
+from worker_pool._store.values import handle_name
 from worker_pool._tasks import Changes
 
 log = logging.getLogger("worker_pool")
 
-_in_turn_ended: ContextVar["asyncio.Task[None] | None"] = ContextVar("in_turn_ended", default=None)
+_called_for: ContextVar[Parcel | None] = ContextVar("called_for", default=None)
+"""In the sink's code, and in the tasks that it starts: what it was called for."""
 
 
 class Courier:
-    """Later messages wait for a `turn_ended`, unless somebody waits for them: that may be the
-    `turn_ended` itself, telling its user something with `send`."""
+    """The sink may call its own session, and must never be left waiting for itself.
+
+    So later messages wait for a `turn_ended` only while nobody waits for them, as that may be the
+    `turn_ended`, telling its user something. And within `send` nothing waits for the outbox.
+    """
 
     def __init__(self, post: Post, session_id: str, on_idle: Callable[[], None]) -> None:
-        self._post, self._session_id, self._on_idle = post, session_id, on_idle
+        self._post, self._id, self._on_idle = post, session_id, on_idle
         self._session = 0
         self._carrying: asyncio.Task[None] | None = None
         self._turn_ended: asyncio.Task[None] | None = None
+        self._with_sink: dict[int, Parcel] = {}
+        """By their numbers in the outbox: at most a message and a turn's end."""
         self._has_work = self._paused = False
         self._waiters = 0
         self._settled = 0
@@ -40,6 +46,17 @@ class Courier:
     @property
     def idle(self) -> bool:
         return not (self._carrying or self._turn_ended or self._has_work)
+
+    @property
+    def within_sink(self) -> bool:
+        """Whether the caller is the sink's `send` or `turn_ended` for this session."""
+        parcel = _called_for.get()
+        return parcel is not None and self._with_sink.get(parcel.owed.number) is parcel
+
+    @property
+    def _within_send(self) -> bool:
+        parcel = _called_for.get()
+        return parcel is not None and self.within_sink and isinstance(parcel.content, MessageRow)
 
     def kick(self, session: int) -> None:
         """Look at the outbox of the session with this number."""
@@ -50,28 +67,30 @@ class Courier:
         for receipt in receipts:
             self._post.publish(
                 DeliverySettled(
-                    session_id=self._session_id, turn_id=receipt.turn_id, delivery=receipt.delivery
+                    session_id=self._id, turn_id=receipt.turn_id, delivery=receipt.delivery
                 )
             )
         self._settled += len(receipts)
         self._changes.notify()
 
     async def settled(self, session: int, handles: list[int]) -> list[Delivery]:
+        """Wait for these messages. Within `send`, it gives those that have settled so far."""
         self._waiters += 1
         try:
             while True:
                 before = self._settled
                 waiting = await self._post.store.run(outbox.waiting_handles, session)
-                if not (mine := waiting.intersection(handles)):
-                    return await self._post.store.run(messages.deliveries, session, handles)
+                if not (mine := waiting.intersection(handles)) or self._within_send:
+                    done = [handle for handle in handles if handle not in mine]
+                    return await self._post.store.run(messages.deliveries, session, done)
                 self.kick(session)
                 await self._wait_for_count(before + len(mine))
         finally:
             self._waiters -= 1
 
     async def drain(self) -> None:
-        """Wait until the sink is owed nothing; from within `turn_ended`, no message."""
-        if self._turn_ended and _in_turn_ended.get() is self._turn_ended:
+        """Wait until the sink is owed nothing. The sink itself waits for what it can."""
+        if self.within_sink:
             waiting = await self._post.store.run(outbox.waiting_handles, self._session)
             await self.settled(self._session, list(waiting))
             return
@@ -80,11 +99,11 @@ class Courier:
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Begins once the send under way has settled."""
+        """Begins once the send under way has settled, unless that send is the caller."""
         self._paused = True
         self._changes.notify()
         try:
-            await self._changes.until(lambda: not self._carrying)
+            await self._changes.until(lambda: not self._carrying or self._within_send)
             yield
         finally:
             self._paused = False
@@ -127,45 +146,49 @@ class Courier:
 
     async def _hand_over(self, parcel: Parcel) -> None:
         if isinstance(parcel.content, Reply):
-            self._turn_ended = self._post.tasks.spawn(self._end_turn(parcel, parcel.content))
+            self._turn_ended = self._post.tasks.spawn(self._offer(parcel))
             self._turn_ended.add_done_callback(self._task_done)
         elif parcel.suppressed:
             await self._settle(parcel, DeliveryStatus.SUPPRESSED)
         else:
-            await self._send(parcel, parcel.content)
+            await self._offer(parcel)
 
-    async def _send(self, parcel: Parcel, row: MessageRow) -> None:
-        sink, owed = self._post.sink, parcel.owed
-        assert sink
-        message = to_message(self._session_id, row, owed.route, redelivered=bool(owed.offered))
+    async def _offer(self, parcel: Parcel) -> None:
         try:
-            platform_id = await bounded(lambda: sink.send(message), self._post.timeout_s)
-        except NoAnswer:
+            returned = await self._call_sink(parcel)
+        except NoAnswer as error:
+            self._log(parcel, error)
             await self._settle(parcel, DeliveryStatus.UNCONFIRMED)
         except Exception as error:
-            asked_s = error.after_s if isinstance(error, RetryLater) else None
-            delay_s = None if asked_s is None else rules.retry_delay_s(owed.tries + 1, asked_s)
+            tries = parcel.owed.tries + 1
+            delay_s = rules.retry_delay_s(tries, error)
             if delay_s is None:
-                self._log(f"sending {message.handle}", error)
+                self._log(parcel, error)
                 await self._settle(parcel, DeliveryStatus.FAILED)
-            else:
-                await self._post.store.insist(outbox.put_back, owed)
+            elif await self._post.store.insist(outbox.put_back, parcel.owed):
                 with suppress(TimeoutError):  # A transfer ends the wait, as the route changes.
                     async with asyncio.timeout(delay_s):
                         await self._changes.until(lambda: self._paused)
         else:
-            known_id = None if platform_id is None else str(platform_id)
-            await self._settle(parcel, DeliveryStatus.SENT, known_id)
+            await self._settle(parcel, DeliveryStatus.SENT, rules.platform_id(returned))
 
-    async def _end_turn(self, parcel: Parcel, reply: Reply) -> None:
-        sink = self._post.sink
+    async def _call_sink(self, parcel: Parcel) -> object:
+        sink, owed, content = self._post.sink, parcel.owed, parcel.content
         assert sink
-        _in_turn_ended.set(self._turn_ended)
+
+        async def call() -> object:
+            _called_for.set(parcel)
+            if isinstance(content, Reply):
+                await sink.turn_ended(content, owed.route)
+                return None
+            again = bool(owed.offered)
+            return await sink.send(to_message(self._id, content, owed.route, redelivered=again))
+
+        self._with_sink[owed.number] = parcel
         try:
-            await bounded(lambda: sink.turn_ended(reply, parcel.owed.route), self._post.timeout_s)
-        except Exception as error:
-            self._log("turn_ended", error)
-        await self._settle(parcel, DeliveryStatus.SENT)
+            return await bounded(call, self._post.timeout_s)
+        finally:
+            del self._with_sink[owed.number]
 
     async def _settle(
         self, parcel: Parcel, status: DeliveryStatus, platform_id: str | None = None
@@ -173,6 +196,8 @@ class Courier:
         store = self._post.store
         self.announce(await store.insist(ledger.settle, self._session, parcel, status, platform_id))
 
-    def _log(self, what: str, error: Exception) -> None:
+    def _log(self, parcel: Parcel, error: Exception) -> None:
+        handle = parcel.owed.handle
+        what = "turn_ended" if handle is None else f"sending {handle_name(handle)}"
         # Not the exception's text, which may hold secrets.
-        log.warning("session %r: %s failed with %s", self._session_id, what, type(error).__name__)
+        log.warning("session %r: %s failed with %s", self._id, what, type(error).__name__)

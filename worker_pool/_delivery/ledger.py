@@ -42,8 +42,7 @@ def post(
 
 
 def post_reply(db: Db, session: int, turn: int, outcome: str, pieces: list[str]) -> None:
-    if pieces:
-        outbox.add_messages(db, session, messages.add(db, session, turn, MessageKind.REPLY, pieces))
+    outbox.add_messages(db, session, messages.add(db, session, turn, MessageKind.REPLY, pieces))
     outbox.add_turn_end(db, session, turn)
     if rules.clears_notices(outcome):
         notices.clear_read_by(db, session, turn)
@@ -72,7 +71,7 @@ def take(db: Db, session: int, *, messages_only: bool = False) -> Parcel | None:
     if owed is None:
         return None
     if owed.handle is None:
-        reply = turns.reply(db, owed.turn or 0)
+        reply = owed.turn and turns.reply(db, owed.turn)
         assert reply
         return Parcel(owed, reply)
     message = messages.find(db, session, owed.handle)
@@ -89,8 +88,8 @@ def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
         first = messages.find(db, session, message.handle - message.part + 1)
         return first is not None and first.status == DeliveryStatus.SUPPRESSED
     said = messages.said_during(db, message.turn)
-    reply = turns.reply(db, message.turn) if said else None
-    return reply is not None and rules.is_suppressed(reply.text, said)
+    # As it was split, like what was said: a sink's own split may change the text.
+    return bool(said) and rules.is_suppressed(messages.reply_text(db, message.turn), said)
 
 
 def settle(

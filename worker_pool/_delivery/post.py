@@ -28,13 +28,16 @@ class Post:
     publish: Callable[[Event], None]
 
     def split(self, text: str, route: str) -> list[str]:
-        if self.sink is None or not text:
-            return [text] if text else []
+        if not text or text.isspace():
+            return []
+        if self.sink is None:
+            return [text]
         try:
             pieces = self.sink.split(text, route)
             if isinstance(pieces, str):
                 raise TypeError("not a list")
-            pieces = [piece for piece in pieces if piece.encode().strip()]
+            # Encoding refuses what is no text, or none that the store would take.
+            pieces = [piece for piece in pieces if piece.encode() and not piece.isspace()]
             if pieces:
                 return pieces
             raise ValueError("no pieces")

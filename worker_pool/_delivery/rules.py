@@ -1,7 +1,9 @@
 """The decisions of delivery: when to try again, what to suppress, and what to tell the model."""
 
 import json
+from uuid import UUID
 
+from worker_pool._delivery.sink import RetryLater
 from worker_pool._results import DeliveryStatus, Outcome
 from worker_pool._store.messages import Said
 from worker_pool._store.notices import Notice
@@ -12,11 +14,21 @@ MAX_RETRY_DELAY_S = 3600
 QUOTED_CHARS = 80
 
 
-def retry_delay_s(tries: int, after_s: float) -> float | None:
-    """How long to wait after this many tries, the last of which asked for `after_s`; or None."""
-    if tries >= MAX_TRIES:
+def retry_delay_s(tries: int, error: Exception) -> float | None:
+    """How long to wait after this many tries, the last of which raised this; None to give up."""
+    if tries >= MAX_TRIES or not isinstance(error, RetryLater):
         return None
-    return min(after_s, MAX_RETRY_DELAY_S) if after_s > 0 else 0
+    return min(error.after_s, MAX_RETRY_DELAY_S) if error.after_s > 0 else 0
+
+
+def platform_id(returned: object) -> str | None:
+    """What to keep of all that `send` may return. The message was sent, whatever it is."""
+    if isinstance(returned, bool) or not isinstance(returned, str | int | UUID):
+        return None
+    try:
+        return str(returned).encode().decode()
+    except ValueError:  # The store takes no lone surrogate.
+        return None
 
 
 def is_suppressed(reply: str, said: list[Said]) -> bool:
@@ -30,9 +42,7 @@ def clears_notices(outcome: str) -> bool:
 
 
 def with_notices(prompt: str, notices: list[Notice]) -> str:
-    return "".join(f"{_notice_line(notice)}\n" for notice in notices) + (
-        f"\n{prompt}" if notices else prompt
-    )
+    return "\n".join([*map(_notice_line, notices), "", prompt]) if notices else prompt
 
 
 def _notice_line(notice: Notice) -> str:

@@ -44,7 +44,7 @@ class Activity:
 
 
 class RetryLater(Exception):
-    """Raised by `Sink.send` when the platform did not post the message, but may later."""
+    """Raised by `send` or `turn_ended` when the platform posted nothing, but may later."""
 
     def __init__(self, after_s: float) -> None:
         super().__init__(after_s)

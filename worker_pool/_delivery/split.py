@@ -3,21 +3,30 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 
 # Where a piece may end, best first: after a paragraph, a line, a word, a sentence with no spaces.
 ENDS = [re.compile(end) for end in (r"\n[ \t\r]*\n", r"\n", r"[ \t\u3000]", r"[。！？；，、]")]
+MAX_ENDS_TRIED = 100
+"""No real character is made of as many code points, and a hostile one is not worth the time."""
 NOT_BLANK = re.compile(r"\S")
-JOINER = "\u200d"
 FLAG_LETTERS = "".join(map(chr, range(0x1F1E6, 0x1F200)))
-# Skin tones, the tags of a subdivision's flag, and Hangul's vowels and finals.
-ATTACHED = re.compile("[\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f\u1160-\u11ff\u200c\u200d]")
+VIRAMA = 9
+"""The combining class of the signs that join an Indic consonant to the next."""
+# What belongs to the character before it, besides marks: skin tones, the tags of a subdivision's
+# flag, joiners, Hangul's vowels and finals, the Thai and Lao AM, and half-width voicing signs.
+TRAILS = re.compile(
+    "[\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f\u200c\u200d"
+    "\u1160-\u11ff\ud7b0-\ud7fb\u0e33\u0eb3\uff9e\uff9f]"
+)
+# What belongs to the character after it: the joiner, Hangul's initials, and Arabic number signs.
+LEADS = re.compile("[\u200d\u1100-\u115f\ua960-\ua97c\u0600-\u0605\u06dd]")
 
 
 def split_text(text: str, max_chars: int) -> list[str]:
     """Pieces of at most `max_chars` that join to exactly the text, none of them blank.
 
-    Only a run of white space too long to share pieces with its neighbours loses some of itself.
+    Where the two clash, a run of white space that is half a piece long loses some of itself.
     """
     if max_chars < 1:
         raise ValueError(f"max_chars must be at least 1, not {max_chars}")
@@ -34,11 +43,17 @@ def _piece_end(text: str, start: int, least: int, max_chars: int) -> int:
     most = start + max_chars
     if len(text) <= most:
         return len(text)
-    usable = most
-    if not NOT_BLANK.search(text, most, most + max_chars):
+    last = start + len(text[start:most].rstrip()) - 1
+    following = NOT_BLANK.search(text, most, most + max_chars)
+    if following:
+        # White space that is left over must fit into the next piece, with a word.
+        leaves_room = max(least, following.end() - max_chars)
+        preferred = _ends(text, start, leaves_room, most)
+    else:
         # Only white space follows, so the last word goes with it, or it would be a blank piece.
-        usable = start + len(text[start:most].rstrip()) - 1
-    ends = chain(_ends(text, start, least, usable), range(most, max(usable, least - 1), -1))
+        leaves_room = max(least, min(len(text) - max_chars, last))
+        preferred = _ends(text, start, leaves_room, last)
+    ends = islice(chain(preferred, range(most, least - 1, -1)), MAX_ENDS_TRIED)
     return next((end for end in ends if _is_boundary(text, start, end)), most)
 
 
@@ -52,9 +67,11 @@ def _ends(text: str, start: int, least: int, most: int) -> Iterator[int]:
 def _is_boundary(text: str, start: int, at: int) -> bool:
     """Whether a reader sees two characters, not one, on the two sides of `at`."""
     before, after = text[at - 1], text[at]
-    if before == JOINER or before + after == "\r\n":
+    if LEADS.match(before) or before + after == "\r\n":
         return False
-    if ATTACHED.match(after) or unicodedata.category(after).startswith("M"):
+    if unicodedata.combining(before) == VIRAMA and after.isalpha():
+        return False
+    if TRAILS.match(after) or unicodedata.category(after).startswith("M"):
         return False
     if after in FLAG_LETTERS:
         return (at - start - len(text[start:at].rstrip(FLAG_LETTERS))) % 2 == 0

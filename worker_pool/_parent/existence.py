@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._core import events
-from worker_pool._errors import InvalidRequest, StartFailed
+from worker_pool._errors import InvalidRequest, StartFailed, StoreError
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
 from worker_pool._results import ErrorCode
@@ -85,10 +85,15 @@ async def erase(services: Services, runner: Runner) -> None:
     if row := runner.record.stored:
         patterns = await services.store.run(sessions.transcript_patterns, row.number)
         lock = services.folder.session_lock(row.number)
-        await services.off_loop(lambda: _remove_files(patterns, lock))
-        async with runner.courier.paused():
-            await services.store.run(sessions.delete, row.number)
-            runner.set_row(None)
+        try:
+            await services.off_loop(lambda: _remove_files(patterns, lock))
+        except OSError as error:
+            way_out = "mend that, and delete it again"
+            raise StoreError(
+                f"session {runner.id!r} can't be erased ({error}): {way_out}"
+            ) from None
+        await services.store.run(sessions.delete, row.number)
+        runner.set_row(None)
 
 
 def _remove_files(patterns: list[str], lock: Path) -> None:

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass
 from itertools import groupby
 
+from worker_pool._errors import InvalidRequest
 from worker_pool._results import Delivery, DeliveryStatus, Entry, Role
 from worker_pool._store.store import Db
 from worker_pool._store.values import handle_name, to_datetime
@@ -40,33 +41,25 @@ def add(
     db: Db, session: int, turn: int | None, kind: str, pieces: list[str], *, final: bool = False
 ) -> list[int]:
     """Gives their handles."""
-    query = (
-        "UPDATE sessions SET last_handle = last_handle + ? WHERE number = ? RETURNING last_handle"
-    )
-    ((last,),) = db.execute(query, (len(pieces), session))
-    handles = list(range(last - len(pieces) + 1, last + 1))
-    follows = turn or _current_turn(db, session)
+    count = len(pieces)
+    numbered = db.execute(
+        "UPDATE sessions SET last_handle = last_handle + ? WHERE number = ? RETURNING last_handle",
+        (count, session),
+    ).fetchall()
+    if not numbered:
+        raise InvalidRequest("the session was deleted meanwhile")
+    before = numbered[0]["last_handle"] - count
+    shared = (session, turn, turn or _current_turn(db, session), kind, final, count)
     db.executemany(
         """INSERT INTO messages
-            (session, handle, turn, follows, kind, final, part, parts, key, text)
+            (session, turn, follows, kind, final, parts, part, handle, key, text)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         (
-            (
-                session,
-                handle,
-                turn,
-                follows,
-                kind,
-                final,
-                part,
-                len(pieces),
-                str(uuid.uuid4()),
-                text,
-            )
-            for part, (handle, text) in enumerate(zip(handles, pieces, strict=True), start=1)
+            (*shared, part, before + part, str(uuid.uuid4()), text)
+            for part, text in enumerate(pieces, start=1)
         ),
     )
-    return handles
+    return list(range(before + 1, before + count + 1))
 
 
 def find(db: Db, session: int, handle: int) -> MessageRow | None:
@@ -112,6 +105,11 @@ def deliveries(db: Db, session: int, handles: list[int]) -> list[Delivery]:
         for wanted in handles
         for handle, status, id in db.execute(query, (session, wanted))
     ]
+
+
+def reply_text(db: Db, turn: int) -> str:
+    query = "SELECT text FROM messages WHERE turn = ? AND kind = 'reply' ORDER BY handle"
+    return "".join(text for (text,) in db.execute(query, (turn,)))
 
 
 def said_during(db: Db, turn: int) -> list[Said]:

@@ -17,8 +17,12 @@ class Owed:
 
 
 def add_messages(db: Db, session: int, handles: list[int]) -> None:
-    query = "INSERT INTO outbox (session, handle) VALUES (?, ?)"
-    db.executemany(query, ((session, handle) for handle in handles))
+    """A closed session's keep their route, since its id may start afresh with another."""
+    db.executemany(
+        """INSERT INTO outbox (session, handle, route)
+        SELECT number, ?, CASE WHEN closed THEN route END FROM sessions WHERE number = ?""",
+        ((handle, session) for handle in handles),
+    )
 
 
 def add_turn_end(db: Db, session: int, turn: int) -> None:
@@ -45,10 +49,10 @@ def mark_offered(db: Db, number: int) -> None:
     db.execute("UPDATE outbox SET offered = 1 WHERE number = ?", (number,))
 
 
-def put_back(db: Db, owed: Owed) -> None:
-    """The sink has said that it did not post the message this time."""
+def put_back(db: Db, owed: Owed) -> bool:
+    """The sink has said that it posted nothing this time. False if the session is deleted."""
     query = "UPDATE outbox SET offered = ?, tries = ? WHERE number = ?"
-    db.execute(query, (owed.offered, owed.tries + 1, owed.number))
+    return db.execute(query, (owed.offered, owed.tries + 1, owed.number)).rowcount > 0
 
 
 def remove(db: Db, number: int) -> bool:
