@@ -29,6 +29,8 @@ from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
 from worker_pool._store.folder import Folder
 from worker_pool._tasks import paced
 
+OnExit = Literal["interrupt", "detach"]
+
 
 class Pool:
     """Hosts agent sessions while it is open: use it with `async with`, on one event loop.
@@ -46,13 +48,13 @@ class Pool:
         sink: Sink | None = None,
         approver: Approver | None = None,
         limits: Limits = Limits(),  # noqa: B008 (it is frozen)
-        on_exit: Literal["interrupt", "detach"] = "interrupt",
+        on_exit: OnExit = "interrupt",
     ) -> None:
-        _check_settings(sink, approver, limits, on_exit)
+        _check_settings(sink, approver, limits)
         self._agents = _by_name(agents)
         self._state_dir = Path(checks.path("state_dir", state_dir))
         self._sink, self._approver, self._limits = sink, approver, limits
-        self._detach = on_exit == "detach"
+        self.on_exit = on_exit
         self._broadcast = Broadcast()
         self._open: Registry | None = None
 
@@ -63,6 +65,17 @@ class Pool:
     @property
     def limits(self) -> Limits:
         return self._limits
+
+    @property
+    def on_exit(self) -> OnExit:
+        """What leaving does. It may be set once the reason for leaving is known."""
+        return self._on_exit
+
+    @on_exit.setter
+    def on_exit(self, value: OnExit) -> None:
+        if value not in ("interrupt", "detach"):
+            raise InvalidRequest(f'on_exit must be "interrupt" or "detach", not {value!r}')
+        self._on_exit = value
 
     async def __aenter__(self) -> Self:
         if self._open:
@@ -80,7 +93,7 @@ class Pool:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         hurry = kind is not None and issubclass(kind, asyncio.CancelledError | KeyboardInterrupt)
-        await self._close(detach=self._detach, hurry=hurry)
+        await self._close(detach=self._on_exit == "detach", hurry=hurry)
 
     def session(
         self,
@@ -185,7 +198,7 @@ def _by_name(agents: object) -> dict[str, Agent]:
     return {checks.name("an agent's name", name): agent for name, agent in named.items()}
 
 
-def _check_settings(sink: object, approver: object, limits: object, on_exit: object) -> None:
+def _check_settings(sink: object, approver: object, limits: object) -> None:
     if not (sink is None or isinstance(sink, Sink)):
         raise InvalidRequest("sink must be an instance of a subclass of Sink")
     if sink and not (isinstance(sink.max_chars, int) and sink.max_chars > 0):
@@ -194,5 +207,3 @@ def _check_settings(sink: object, approver: object, limits: object, on_exit: obj
         raise InvalidRequest("approver must be an async function of an ApprovalRequest")
     if not isinstance(limits, Limits):
         raise InvalidRequest(f"limits must be a Limits, not {type(limits).__name__}")
-    if on_exit not in ("interrupt", "detach"):
-        raise InvalidRequest(f'on_exit must be "interrupt" or "detach", not {on_exit!r}')

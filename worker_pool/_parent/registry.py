@@ -44,7 +44,9 @@ class Registry:
     async def open(self) -> None:
         await self.services.store.open()
         self.services.template.start()
-        async for row, turns in paced(await self.services.store.run(transactions.left_unfinished)):
+        unfinished = await self.services.store.run(transactions.left_unfinished)
+        # The live ones first: an earlier host's workers hold places that no waiter may be given.
+        async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):
             entry = self._entry(row.id)
             entry.loaded = True
             entry.runner.set_row(row)

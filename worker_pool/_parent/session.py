@@ -160,7 +160,8 @@ class Session:
         text, services = checks.words("the text", text), self._services
         kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
         async with self._hold() as runner:
-            if not runner.status.active:
+            # What a sink says of a closed session's last turn must not start the session afresh.
+            if not (runner.status.active or (runner.courier.within_sink and runner.record.stored)):
                 await self._registry().change(self.id, self._ensure)
             row = self._sendable(runner)
             existence.check_wish(row, self._wish)
