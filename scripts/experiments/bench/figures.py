@@ -1,0 +1,40 @@
+"""A measured figure, and its verdict."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    row: str
+    label: str
+    value: float
+    unit: str
+    at_most: float
+    """The target: for the ratio if there is a baseline, and else for the value."""
+    baseline: float | None = None
+    baseline_name: str = ""
+    noise: float = 0
+    """How far above the true value this one may lie, for a target that asks for a tie."""
+    samples: int = 1
+    details: dict[str, float | str] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.value / self.baseline if self.baseline else None
+
+    @property
+    def met(self) -> bool:
+        scale = 1 if self.baseline is None else self.baseline
+        return self.value - self.noise <= self.at_most * scale
+
+    @property
+    def target(self) -> str:
+        if self.baseline is None:
+            return f"≤ {amount(self.at_most, self.unit)}"
+        return f"≤ {self.at_most:g} ×" + (" + noise" if self.noise else "")
+
+
+def amount(value: float | str, unit: str = "") -> str:
+    if not isinstance(value, str):
+        value = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value} {unit}".rstrip()

@@ -1,0 +1,16 @@
+"""Runs one measure, in a process that has only the scratch environment."""
+
+import asyncio
+import os
+from dataclasses import asdict
+from importlib import import_module
+
+from scripts.experiments.bench.plan import FULL, QUICK
+from scripts.experiments.common.child import report, request
+
+asked = request()
+module, function = asked["measure"].split(":")
+measure = getattr(import_module(f"{__package__}.{module}"), function)
+os.chdir(asked["folder"])
+figures = asyncio.run(measure(QUICK if asked["quick"] else FULL))
+report(done=1, figures=[asdict(figure) for figure in figures])

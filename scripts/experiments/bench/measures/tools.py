@@ -1,0 +1,78 @@
+"""What the measures share: a pool, checked turns, and a fair order of sampling."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import TypeVar
+
+from scripts.experiments.common.child import report
+from worker_pool import Agent, Demo, Limits, Message, Pool, Session, Sink
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+AT_ONCE = 16
+PAUSE_S = 0.03
+"""Before each sample, for what the last contender does after its reply."""
+
+_order = random.Random(0)
+
+
+class NullSink(Sink):
+    """So that replies go through the outbox, as they do in a bot."""
+
+    async def send(self, message: Message) -> str:
+        return message.handle
+
+
+def make_pool(agent: Agent | None = None, state_dir: str = "state") -> Pool:
+    """As it comes, durability included, but for a cap that no measure reaches."""
+    return Pool(agent or Demo(), state_dir=state_dir, sink=NullSink(), limits=Limits(max_live=1000))
+
+
+def check_echo(prompt: str, answer: object) -> None:
+    """A contender that fails quickly must not pass for a fast one."""
+    if not str(answer).endswith(f"echo: {prompt}"):
+        raise RuntimeError(f"{prompt!r} was answered with {answer!r:.300}")
+
+
+async def echo(session: Session, prompt: str = "hello") -> None:
+    reply = await session.ask(prompt)
+    check_echo(prompt, reply.error or reply.text)
+
+
+async def make_live(pool: Pool, count: int) -> None:
+    """That many sessions, each of which has had a turn."""
+    numbers = iter(range(count))
+
+    async def lane() -> None:
+        for number in numbers:
+            await echo(pool.session(f"chat-{number}"))
+
+    await asyncio.gather(*(lane() for _ in range(AT_ONCE)))
+
+
+async def timed_ms(work: Awaitable[object]) -> float:
+    began = time.perf_counter()
+    await work
+    return (time.perf_counter() - began) * 1000
+
+
+def steps(count: int, part: int = 0, parts: int = 1) -> Iterator[int]:
+    """Counts, and moves the progress bar through that part of its length."""
+    for step in range(count):
+        yield step
+        report(done=(part + (step + 1) / count) / parts)
+
+
+async def interleave(
+    contenders: Mapping[K, Callable[[], Awaitable[T]]], rounds: Iterator[int]
+) -> dict[K, list[T]]:
+    """A sample of each in every round, in an order that is shuffled each time."""
+    samples: dict[K, list[T]] = {name: [] for name in contenders}
+    for _ in rounds:
+        for name in _order.sample(list(contenders), len(contenders)):
+            await asyncio.sleep(PAUSE_S)
+            samples[name].append(await contenders[name]())
+    return samples

@@ -1,0 +1,60 @@
+"""The rows, the measure that gives each, and the two sizes that they run at."""
+
+from dataclasses import dataclass
+
+ROWS = {
+    "warm": "claude:warm",
+    "cold": "claude:resume",
+    "woken": "claude:resume",
+    "start": "workers:start",
+    "pss": "workers:idle",
+    "idle": "workers:idle",
+    "suspend": "crowd:suspend",
+    "loop": "crowd:suspend",
+    "dormant": "dormant:opening",
+    "transcript": "transcript:resume",
+    "scaling": "growth:tenfold",
+    "endurance": "growth:endurance",
+}
+"""To `module:function` in `measures`. Rows that share a measure come from one run of it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    conversations: int = 5
+    warm_turns: int = 30
+    """In each of those conversations."""
+    resumes: int = 24
+    starts: int = 60
+    live: int = 200
+    idle_s: float = 10
+    crowds: tuple[int, ...] = (200, 500)
+    dormant: int = 100_000
+    opens: int = 15
+    transcript_mb: int = 500
+    repeats: int = 3
+    """Of each tenfold comparison, whose smaller sizes follow."""
+    sessions: int = 20
+    turns: int = 200
+    reply_kb: int = 500
+    endurance_turns: int = 50_000
+
+
+FULL = Size()
+QUICK = Size(
+    conversations=1,
+    warm_turns=12,
+    resumes=3,
+    starts=8,
+    live=20,
+    idle_s=2,
+    crowds=(20, 50),
+    dormant=5_000,
+    opens=3,
+    transcript_mb=20,
+    repeats=1,
+    sessions=3,
+    turns=20,
+    reply_kb=50,
+    endurance_turns=1_600,
+)

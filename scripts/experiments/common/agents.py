@@ -1,0 +1,23 @@
+"""The agents that experiments run on. A real one needs a process with a scratch environment."""
+
+from pathlib import Path
+
+from tests.support.real_clis import BIN
+from worker_pool import Agent, ClaudeCode, Codex, Demo, Pi
+
+REAL = {"claude": ClaudeCode, "codex": Codex, "pi": Pi}
+
+
+def program(name: str) -> Path:
+    """The pinned version, which the tests use too."""
+    return BIN / name
+
+
+def agent(name: str) -> Agent:
+    return Demo() if name == "demo" else REAL[name](command=program(name))
+
+
+def why_missing(name: str) -> str | None:
+    if name == "demo" or program(name).exists():
+        return None
+    return f"{program(name)} is missing: install npm, and this command will install it"

@@ -1,0 +1,56 @@
+"""What the machine is and has, and what processes take of it."""
+
+import os
+import platform
+import resource
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MB = 1_000_000
+DESCRIPTORS = 8192
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def describe() -> str:
+    """With the scratch folder's file system, which decides what a durable write costs."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    mounts = [one for one in psutil.disk_partitions(True) if folder.is_relative_to(one.mountpoint)]
+    deepest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    return (
+        f"{os.cpu_count()} cores ({platform.machine()}), "
+        f"{psutil.virtual_memory().total / 1e9:.0f} GB, {platform.system()}, "
+        f"Python {platform.python_version()}, state on {deepest.fstype if deepest else 'a disk'}"
+    )
+
+
+def raise_descriptor_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def available_mb() -> float:
+    """The machine's, or a container's limit if that is less."""
+    amounts = [psutil.virtual_memory().available]
+    for path in CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # No such cgroup, or a limit of "max".
+            amounts.append(int(Path(path).read_text()))
+    return min(amounts) / MB
+
+
+def pss_mb(pids: Iterable[int]) -> float:
+    """Their memory, with each shared page split among its users; off Linux, their RSS."""
+    total = 0
+    for pid in pids:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            process = psutil.Process(pid)
+            total += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+    return total / MB
+
+
+def tree_mb(pid: int) -> float:
+    return pss_mb([pid, *(one.pid for one in psutil.Process(pid).children(recursive=True))])

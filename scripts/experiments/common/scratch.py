@@ -1,0 +1,43 @@
+"""A throwaway folder and environment, with the mock model in a process of its own."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from scripts.experiments.common.child import child, report, request, wait_for_release
+from tests.support.mock_model import Answer, MockModel, Request, answer
+
+
+@contextmanager
+def scratch(*, with_model: bool) -> Iterator[tuple[Path, dict[str, str]]]:
+    """The folder, and an environment that holds nothing of this one."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="worker-pool-")))
+        env = {"HOME": str(folder / "home"), "PATH": os.defpath}
+        if with_model:
+            model = stack.enter_context(child("common.scratch", {"home": env["HOME"]}, env))
+            env = next(model.reports) | {"PATH": _path_with_node()}
+        yield folder, env
+
+
+def _path_with_node() -> str:
+    node = shutil.which("node")
+    return os.pathsep.join([*([str(Path(node).resolve().parent)] if node else []), os.defpath])
+
+
+def _serve_model(home: Path) -> None:
+    class ForgetfulModel(MockModel):
+        """Keeps no requests, so that the last is answered as quickly as the first."""
+
+        def respond(self, request: Request) -> Answer:
+            return answer(request, attempt=1)
+
+    report(**ForgetfulModel().configure(home))
+    wait_for_release()
+
+
+if __name__ == "__main__":
+    _serve_model(Path(request()["home"]))
