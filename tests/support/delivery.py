@@ -1,0 +1,48 @@
+"""What the tests of delivery share: platforms that misbehave, and short ways to look."""
+
+import asyncio
+
+from tests.support.sinks import Recorder
+
+
+def failing(*words, error=None):
+    """A sink that fails each message that has one of its `words`, which a test may change."""
+
+    async def on_send(message):
+        if any(word in message.text for word in sink.words):
+            raise error or ConnectionError("muted")
+
+    sink = Recorder(on_send)
+    sink.words = list(words)
+    return sink
+
+
+def gated():
+    """A sink whose sends wait until its `gate` is set."""
+    gate = asyncio.Event()
+    sink = Recorder(lambda _: gate.wait())
+    sink.gate = gate
+    return sink
+
+
+async def hang(*_):
+    await asyncio.Event().wait()
+
+
+async def delivered(session, prompt, **settings):
+    """Run a turn, and give the statuses of its messages."""
+    turn = await session.submit(prompt, **settings)
+    return statuses(await turn.deliveries())
+
+
+def statuses(deliveries):
+    return [delivery.status for delivery in deliveries]
+
+
+async def lines(session, **settings):
+    return [(entry.role, entry.text) for entry in await session.history(**settings)]
+
+
+def files_with(text, folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return [path.name for path in found if text.encode() in path.read_bytes()]
