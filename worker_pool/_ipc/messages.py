@@ -1,6 +1,6 @@
 """Every message between the parent and a worker. Times named `_at` are monotonic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class Bookmark:
     path: str | None = None
     offset: int = 0
     check: int = 0
+    tasks: list[str] = field(default_factory=list)
+    """In an adopted terminal, the tool calls whose background tasks report to the chat."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Timing:
     orphan_grace_s: float
 
 
-# From the parent. The first message is one of the three jobs, and says what the worker is for.
+# From the parent. The first message is one of the jobs, and says what the worker is for.
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ class HostCli(Job):
 class AttendTerminal(Job):
     pane: str
     env: dict[str, str]
+    patience_s: float = 90
+    """How long a dialog or half-typed text may keep a prompt out."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,13 @@ class Recover(Job):
     key: str | None
     """Of the turn that was dispatched and has no outcome yet."""
     dispatch_time: float
+
+
+@dataclass(frozen=True)
+class RecoverTerminal(Recover):
+    """An adopted CLI outlives its worker, so its turn may still be running, and is followed."""
+
+    terminal: AttendTerminal
 
 
 @dataclass(frozen=True)

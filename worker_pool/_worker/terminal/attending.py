@@ -1,0 +1,204 @@
+"""The life of a worker at an adopted terminal, which it only ever lets go of."""
+
+import os
+import time
+from dataclasses import replace
+
+from worker_pool._ipc.messages import (
+    AttendTerminal,
+    Bookmark,
+    Doing,
+    Ending,
+    Farewell,
+    Interrupt,
+    Orphan,
+    Prompt,
+    Ready,
+    RecoverTerminal,
+    Suspend,
+)
+from worker_pool._worker.hosting import pass_barrier
+from worker_pool._worker.lock import Notes, SessionLock
+from worker_pool._worker.parent import Parent
+from worker_pool._worker.terminal.claude import Claude
+from worker_pool._worker.terminal.errand import Errand, Pasted, failure
+from worker_pool._worker.terminal.reader import Reader, at_end
+from worker_pool._worker.terminal.text import Likeness
+from worker_pool._worker.terminal.tmux import TerminalError
+
+PASTED_POLL_S = 0.02
+TURN_POLL_S = 0.1
+IDLE_POLL_S = 0.5
+QUIET_S = 1
+"""An API error or an early Escape leaves no end row, and rows lag behind the status."""
+UNEXPLAINED_QUIET_S = 5
+"""The same, for a turn that has no outcome in its rows and that we did not interrupt."""
+GONE = "the pane has closed, or its Claude Code has exited"
+
+
+def attend(parent: Parent, lock: SessionLock, job: AttendTerminal) -> Farewell:
+    try:
+        claude = Claude(job.pane, job.env)
+    except TerminalError as error:
+        return Farewell(unwritten=True, problem=str(error), hopeless=True)
+    stored, now = job.bookmark, claude.conversation
+    same = bool(stored and stored.conversation == now.conversation)
+    # Unless a task may have reported back meanwhile, nothing written since is the chat's.
+    bookmark = stored if stored and same and stored.tasks else at_end(now)
+    lost = bool(stored and stored.offset and not same)
+    parent.send(Ready(claude.process.pid, bookmark, lost, claude.cwd))
+    return Attending(parent, lock, job, claude, Reader(bookmark, parent.send)).serve()
+
+
+def recover_terminal(parent: Parent, lock: SessionLock, job: RecoverTerminal) -> Farewell:
+    # With no notes to say otherwise, a prompt that was dispatched may have been run.
+    notes = lock.read() or Notes(written=job.key)
+    lock.take_over(notes)
+    unwritten = job.key is None or notes.written != job.key
+    pasted = Pasted.from_notes(notes.pasted) if notes.pasted else None
+    if pasted is None or pasted.sought.key != job.key:
+        return Farewell(job.bookmark, unwritten)
+    same = job.bookmark and job.bookmark.conversation == pasted.bookmark.conversation
+    reader = Reader(job.bookmark if job.bookmark and same else pasted.bookmark, parent.send)
+    reader.sought = None if unwritten else pasted.sought
+    try:
+        claude = Claude(job.terminal.pane, job.terminal.env)
+    except TerminalError:
+        _read_last(reader)
+        return Farewell(reader.bookmark, unwritten, GONE)
+    parent.send(Orphan(os.getpid(), claude.process.pid))
+    return Attending(parent, lock, job.terminal, claude, reader).take_up(pasted)
+
+
+def _read_last(reader: Reader) -> None:
+    """With no more rows to come, the chat's open turn counts if it has an outcome."""
+    reader.read(final=True)
+    if reader.open_turn and reader.open_turn.outcome:
+        reader.end_turn()
+
+
+class Attending:
+    def __init__(
+        self, parent: Parent, lock: SessionLock, job: AttendTerminal, claude: Claude, reader: Reader
+    ) -> None:
+        self._parent, self._lock, self._job = parent, lock, job
+        self._claude, self._reader = claude, reader
+        self._errand: Errand | None = None
+        self._leftover: Likeness | None = None
+        """Text of ours that may be in the input box, where it would pass for the person's."""
+        self._suspend: Suspend | None = None
+        self._doing = Doing()
+        self._unready_at = time.monotonic()
+
+    def serve(self) -> Farewell:
+        while self._step():
+            self._pause()
+        return self._let_go()
+
+    def take_up(self, pasted: Pasted) -> Farewell:
+        """See the last worker's prompt to its end, or take it back if it was never entered."""
+        if self._reader.sought:
+            self._errand = Errand(self._claude, self._lock, self._job.patience_s, pasted.sought)
+        else:
+            self._leftover = pasted.sought.likeness
+        deadline = time.monotonic() + self._job.timing.orphan_grace_s
+        while self._step() and self._errand:
+            if time.monotonic() >= deadline:
+                grace_s = self._job.timing.orphan_grace_s
+                message = f"with its worker gone, the turn passed orphan_grace_s ({grace_s} s)"
+                self._give_up(Ending("interrupted", error_code="timeout", error_message=message))
+                break
+            self._pause()
+        return self._let_go()
+
+    def _step(self) -> bool:
+        """False when it is time to go. A turn needs no worker: the next one finds its reply."""
+        while not self._suspend and (order := self._parent.next_order()):
+            match order:
+                case Prompt():
+                    self._errand = Errand(self._claude, self._lock, self._job.patience_s, order)
+                case Interrupt() if self._errand:
+                    self._errand.interrupting = True
+                case Suspend():
+                    self._suspend = order
+        if self._suspend or self._parent.gone or not self._claude.process.is_running():
+            return False
+        self._claude.refresh()
+        self._read()
+        self._tidy()
+        if self._errand and (ending := self._errand.advance(self._reader)):
+            self._give_up(ending)
+        if self._errand and self._errand.sought:
+            self._leftover = None
+        if (doing := Doing(background=self._claude.state == "shell")) != self._doing:
+            self._doing = doing
+            self._parent.send(doing)
+        return True
+
+    def _pause(self) -> None:
+        errand, pause_s = self._errand, IDLE_POLL_S
+        if errand and errand.sought and not errand.entered:
+            pause_s = PASTED_POLL_S
+        elif errand or self._reader.open_turn:
+            pause_s = TURN_POLL_S
+        self._parent.wait(time.monotonic() + pause_s)
+
+    def _read(self) -> None:
+        self._reader.read()
+        if (now := self._claude.conversation).conversation != self._reader.bookmark.conversation:
+            self._move_to(now)
+        if not self._claude.ready:
+            self._unready_at = time.monotonic()
+        errand = self._errand
+        if turn := self._reader.open_turn:
+            interrupted = errand and errand.interrupting
+            quiet_s = time.monotonic() - max(self._unready_at, self._reader.last_row_at)
+            if quiet_s >= (QUIET_S if turn.outcome or interrupted else UNEXPLAINED_QUIET_S):
+                if errand and errand.sought and interrupted:
+                    self._leftover = errand.sought.likeness  # An early Escape puts it back.
+                    self._tidy()
+                self._reader.end_turn()
+        if errand and errand.entered and not self._reader.sought:
+            self._errand = None
+
+    def _move_to(self, conversation: Bookmark) -> None:
+        """Follow `/clear` or `/resume`."""
+        self._reader.end_turn()
+        sought, left = self._reader.sought, self._reader.bookmark
+        # A prompt that crossed the change is in the new transcript already.
+        bookmark = replace(conversation if sought else at_end(conversation), tasks=left.tasks)
+        self._reader = Reader(bookmark, self._parent.send)
+        self._reader.sought = sought
+        if self._errand and self._errand.sought:
+            Pasted(self._errand.sought, bookmark).note(self._lock)
+        self._parent.send(Ready(self._claude.process.pid, bookmark, False, self._claude.cwd))
+        self._reader.read()
+
+    def _give_up(self, ending: Ending) -> None:
+        assert self._errand
+        errand, self._errand = self._errand, None
+        if errand.sought:
+            self._leftover = errand.sought.likeness
+            self._tidy()
+        self._reader.conclude(errand.key, ending)
+
+    def _tidy(self) -> None:
+        """Erase our own text, and never a box that the person has added to."""
+        if self._leftover and self._leftover.fills(self._claude.box() or ""):
+            self._claude.erase()
+            self._leftover = None
+
+    def _let_go(self) -> Farewell:
+        errand, alive = self._errand, self._claude.process.is_running()
+        if self._suspend:
+            deadline = self._suspend.sent_at + self._job.timing.flush_budget_s
+            pass_barrier(self._parent, deadline, lambda: _read_last(self._reader))
+        elif not alive:
+            _read_last(self._reader)
+            if sought := self._reader.sought:
+                self._reader.conclude(sought.key, failure("crashed", GONE))
+        if errand and errand.sought and not errand.entered:
+            self._leftover = errand.sought.likeness
+        self._tidy()
+        unwritten = not (errand and errand.entered)
+        return Farewell(self._reader.bookmark, unwritten, None if alive else GONE)

@@ -1,0 +1,111 @@
+"""The Claude Code in a pane: what it says of itself, and the few things we type into it."""
+
+import fcntl
+import os
+import time
+from contextlib import suppress
+
+from bridge.tail import Row, parse_row
+from worker_pool._ipc.messages import Bookmark
+from worker_pool._system.processes import LINUX, Process
+from worker_pool._worker.drivers.claude import config_dir, transcript_pattern
+from worker_pool._worker.terminal.screen import input_box
+from worker_pool._worker.terminal.tmux import Pane, TerminalError
+
+CLAIM_PATIENCE_S = 0.5
+"""A worker that is exiting may give up its session a moment before its pane."""
+READY_STATES = ("idle", "shell")
+"""With `shell`, the turn is over and a command still runs in the background."""
+ERASE_LINE = "\x15\x7f"
+"""Ctrl-U and Backspace. Ctrl-C would be shorter, but a second one quits."""
+MOST_LINES = 30
+
+
+class Claude:
+    """Claims the pane for as long as this worker lives."""
+
+    def __init__(self, pane_name: str, env: dict[str, str]) -> None:
+        self._pane = Pane(pane_name, env)
+        self.process, self._config, self._status = _find(self._pane)
+        _claim(self._pane)
+
+    @property
+    def cwd(self) -> str | None:
+        return self._status.get("cwd")
+
+    @property
+    def state(self) -> str | None:
+        return self._status.get("status")
+
+    @property
+    def ready(self) -> bool:
+        return self.state in READY_STATES
+
+    @property
+    def conversation(self) -> Bookmark:
+        id = self._status["sessionId"]
+        return Bookmark("claude", id, transcript_pattern(self._config, id))
+
+    def refresh(self) -> None:
+        """A file that is being rewritten, or is gone, leaves the last status standing."""
+        self._status = _read_status(self._config, self.process) or self._status
+
+    def box(self) -> str | None:
+        """The text that Enter would submit now; None if Enter might do anything else."""
+        with suppress(TerminalError):
+            text = input_box(*self._pane.screen())
+            self.refresh()
+            return text if self.ready and self.process.is_running() else None
+        return None
+
+    def paste(self, text: str) -> None:
+        self._type(f"\x1b[200~{text}\x1b[201~")
+
+    def press_enter(self) -> None:
+        self._type("\r")
+
+    def press_escape(self) -> None:
+        self._type("\x1b")
+
+    def erase(self) -> None:
+        self._type(ERASE_LINE * MOST_LINES)
+
+    def _type(self, keys: str) -> None:
+        # Keys may arrive despite an error, or be lost without one: only their effect is trusted.
+        with suppress(TerminalError):
+            self._pane.write(keys)
+
+
+def _find(pane: Pane) -> tuple[Process, str, Row]:
+    """Nearest the pane's own process first, since a tool may run a Claude Code of its own."""
+    import psutil
+
+    root = Process.find(pane.pid)
+    for process in root.tree() if root else ():
+        with suppress(psutil.Error):
+            config = config_dir(psutil.Process(process.pid).environ())
+            if process.is_running() and (status := _read_status(config, process)):
+                return process, config, status
+    raise TerminalError("no Claude Code is running in it: start one, and wait for its input box")
+
+
+def _read_status(config: str, process: Process) -> Row | None:
+    try:
+        with open(f"{config}/sessions/{process.pid}.json", "rb") as file:
+            status = parse_row(file.read()) or {}
+    except OSError:
+        return None
+    # A Claude Code that was killed leaves its file for the next process with that pid.
+    its_own = not LINUX or status.get("procStart") == str(process.started)
+    return status if its_own and status.get("kind") == "interactive" else None
+
+
+def _claim(pane: Pane) -> None:
+    """The lock is on the pane's device, which is the same under each of its names."""
+    device = os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+    deadline = time.monotonic() + CLAIM_PATIENCE_S
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+    raise TerminalError("another session has adopted it: close that one first")

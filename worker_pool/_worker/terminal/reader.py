@@ -1,0 +1,133 @@
+"""Picks the chat's turns out of a transcript that it shares with a person."""
+
+import os
+import re
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from bridge.queue import text_of
+from bridge.tail import CHECKED_BYTES, Cursor, Row
+from bridge.transcript import Transcript
+from bridge.turns import Draft, Outcome
+from worker_pool._ipc.messages import Bookmark, Ending, Report, TurnOver
+from worker_pool._worker.replies import ending_of, locate
+from worker_pool._worker.terminal.text import Likeness
+
+MOST_TASKS = 20
+TASK_FIELDS = ("backgroundTaskId", "taskId", "isAsync")
+"""A tool's result has one of these if the tool goes on in the background."""
+TASK_CALL = r"<tool-use-id>(.*?)</tool-use-id>"
+
+
+@dataclass
+class Sought:
+    """A prompt of ours. The UI gives its row an id of its own, so it is known by text and time."""
+
+    key: str
+    likeness: Likeness
+    paste_time: float
+    turn: Draft | None = None
+    """Set once the transcript confirms it."""
+
+
+def at_end(bookmark: Bookmark) -> Bookmark:
+    """Past all old turns, without reading them."""
+    if path := locate(bookmark):
+        with suppress(OSError), open(path, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - CHECKED_BYTES))
+            check = zlib.crc32(file.read(min(size, CHECKED_BYTES)))
+            return replace(bookmark, path=path, offset=size, check=check)
+    return bookmark
+
+
+class Reader:
+    """Reports the sought turn, and those in which a task that the chat began reports back."""
+
+    def __init__(self, bookmark: Bookmark, report: Callable[[Report], None]) -> None:
+        self.sought: Sought | None = None
+        self.last_row_at = time.monotonic()
+        self._start, self._report = bookmark, report
+        self._tasks = list(bookmark.tasks)
+        self._transcript: Transcript | None = None
+        self._ours: Draft | None = None
+
+    @property
+    def bookmark(self) -> Bookmark:
+        bookmark = replace(self._start, tasks=list(self._tasks))
+        if self._transcript is None:
+            return bookmark
+        path, cursor = self._transcript.tail.path, self._transcript.cursor
+        return replace(bookmark, path=path, offset=cursor.offset, check=cursor.check)
+
+    @property
+    def open_turn(self) -> Draft | None:
+        """The chat's, if it has one."""
+        return self._ours
+
+    def read(self, *, final: bool = False) -> None:
+        if self._transcript is None and (path := locate(self._start)):
+            cursor = Cursor(self._start.offset, self._start.check)
+            self._transcript = Transcript(path, "claude", cursor)
+        if self._transcript:
+            with suppress(OSError):  # A prompt then fails as unconfirmed.
+                for row in self._transcript.tail.rows(final=final):
+                    self._take(self._transcript, row)
+
+    def end_turn(self) -> None:
+        """The chat's turn is over, though no row says so."""
+        if self._transcript and self._ours:
+            for turn in self._transcript.end():
+                self._pass_on(turn)
+        self._ours = None
+
+    def _take(self, transcript: Transcript, row: Row) -> None:
+        self.last_row_at = time.monotonic()
+        for turn in transcript.take(row):
+            if turn.outcome is Outcome.SILENT and row.get("type") == "user":
+                turn.outcome = Outcome.INTERRUPTED  # An Escape before the first word leaves no row.
+            self._pass_on(turn)
+        if turn_now := transcript.queue.open:
+            with suppress(AttributeError, LookupError, TypeError, ValueError):
+                self._recognise(turn_now, row)
+
+    def _recognise(self, turn: Draft, row: Row) -> None:
+        sought = self.sought
+        if sought and sought.turn is None and _confirms(row, sought):
+            sought.turn = self._ours = turn
+        elif turn.prompt is None and row.get("uuid") == turn.id:
+            if set(re.findall(TASK_CALL, text_of(row["message"]["content"]))) & set(self._tasks):
+                self._ours = turn
+        elif turn is self._ours and any(map(row["toolUseResult"].get, TASK_FIELDS)):
+            calls = [block["tool_use_id"] for block in row["message"]["content"]]
+            self._tasks = [*self._tasks, *calls][-MOST_TASKS:]
+
+    def _pass_on(self, turn: Draft) -> None:
+        if turn is not self._ours:
+            return
+        self._ours = None
+        if self.sought and self.sought.turn is turn:
+            self.conclude(self.sought.key, ending_of(turn))
+        elif turn.prompt is None and (turn.outcome is Outcome.REPLIED or turn.failure):
+            self._report(TurnOver(turn.id, False, ending_of(turn), self.bookmark))
+
+    def conclude(self, key: str, ending: Ending) -> None:
+        self.sought = None
+        self._report(TurnOver(key, True, ending, self.bookmark))
+
+
+def _confirms(row: Row, sought: Sought) -> bool:
+    """Its own row; or, if a turn began just before the Enter, the one that merges it into that."""
+    match row:
+        case {"type": "user", "promptSource": _, "message": {"content": content}}:
+            pass
+        case {"attachment": {"type": "queued_command", "prompt": content}}:
+            pass
+        case _:
+            return False
+    is_new = datetime.fromisoformat(row["timestamp"]).timestamp() >= sought.paste_time
+    return is_new and sought.likeness.is_prompt(text_of(content))
