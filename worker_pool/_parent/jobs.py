@@ -10,7 +10,15 @@ from urllib.parse import quote
 from worker_pool._agents import Agent, Start
 from worker_pool._delivery.bounded import bounded
 from worker_pool._errors import StartFailed
-from worker_pool._ipc.messages import AttendTerminal, Bookmark, HostCli, Job, Recover, Timing
+from worker_pool._ipc.messages import (
+    AttendTerminal,
+    Bookmark,
+    HostCli,
+    Job,
+    Recover,
+    RecoverTerminal,
+    Timing,
+)
 from worker_pool._parent.live_turn import LiveTurn
 from worker_pool._parent.services import Services
 from worker_pool._store.sessions import SessionRow
@@ -20,7 +28,7 @@ from worker_pool._store.values import from_json
 async def hosting(services: Services, row: SessionRow, generation: int) -> Job:
     """Raises `StartFailed` if trying again would not help."""
     if row.pane is not None:
-        return AttendTerminal(*_common(services, row), row.pane, dict(os.environ))
+        return _attending(services, row, row.pane)
     agent = services.agents.get(row.agent)
     if agent is None:
         raise StartFailed(f"this pool has no agent {row.agent!r}: add it, or close the session")
@@ -48,7 +56,15 @@ async def recovery(
 ) -> Job:
     await asyncio.sleep(delay_s)
     key, dispatch_time = (turn.key, turn.dispatched_at or 0) if turn else (None, 0)
+    if row.pane is not None:
+        terminal = _attending(services, row, row.pane)
+        return RecoverTerminal(*_common(services, row), key, dispatch_time, terminal)
     return Recover(*_common(services, row), key, dispatch_time)
+
+
+def _attending(services: Services, row: SessionRow, pane: str) -> AttendTerminal:
+    patience_s = services.limits.start_timeout_s
+    return AttendTerminal(*_common(services, row), pane, dict(os.environ), patience_s)
 
 
 def _common(services: Services, row: SessionRow) -> tuple[str, Timing, Bookmark | None]:
