@@ -70,9 +70,9 @@ def test_the_seed_alone_picks_the_arrivals():
 
 
 def test_only_the_sessions_that_a_policy_keeps_live_must_fit_in_memory():
-    assert why_too_big(DAY, "defer", 200, 10_000) is None
-    assert "lower --sessions to 35," in why_too_big(DAY, "never", 200, 10_000)
-    assert "lower --max-live to 17," in why_too_big(DAY, "defer", 200, 5_000)
+    assert why_too_big(DAY, "defer", 200, 12_000) is None
+    assert "lower --sessions to 25," in why_too_big(DAY, "never", 200, 10_000)
+    assert "lower --max-live to 12," in why_too_big(DAY, "defer", 200, 5_000)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import psutil
 
@@ -42,15 +43,16 @@ def available_mb() -> float:
     return min(amounts) / MB
 
 
-def pss_mb(pids: Iterable[int]) -> float:
-    """Their memory, with each shared page split among its users; off Linux, their RSS."""
+def memory_mb(pids: Iterable[int], kind: Literal["pss", "uss"] = "pss") -> float:
+    """PSS splits each shared page among its users, and USS leaves it out. Off Linux, it is RSS."""
     total = 0
     for pid in pids:
         with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            process = psutil.Process(pid)
-            total += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+            one = psutil.Process(pid)
+            info = one.memory_full_info() if psutil.LINUX else one.memory_info()
+            total += getattr(info, kind, info.rss)
     return total / MB
 
 
-def tree_mb(pid: int) -> float:
-    return pss_mb([pid, *(one.pid for one in psutil.Process(pid).children(recursive=True))])
+def tree(pid: int) -> list[int]:
+    return [pid, *(one.pid for one in psutil.Process(pid).children(recursive=True))]

@@ -8,7 +8,7 @@ RECENT = 15
 """A prompt that opens no conversation goes on with one of the last so many."""
 SWELL = 0.6
 """The morning's and the afternoon's peaks lie this far above the mean rate."""
-USABLE_MEMORY = 0.7
+USABLE_MEMORY = 0.5
 """Of what is available, as a CLI grows with its conversation."""
 
 POLICIES = {"never": "Never suspend", "kill": "Kill at once", "defer": "Defer (this pool)"}

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from scripts.experiments.common.agents import agent
 from scripts.experiments.common.child import report, request, wait_for_release
-from scripts.experiments.common.machine import tree_mb
+from scripts.experiments.common.machine import memory_mb, tree
 from scripts.experiments.load.day import Arrival, Day, arrivals
 from scripts.experiments.load.results import fate
 from worker_pool import Limits, Message, Pool, Sink
@@ -92,14 +92,13 @@ class Bot:
 
 
 async def weigh_session(name: str) -> None:
-    """What a second live session adds, since the first also brings what they all share."""
-    weights = []
+    """What the heavier of two live sessions does not share with the other."""
     async with Pool(agent(name), state_dir="state") as pool:
         for id in ("first", "second"):
             if error := (await pool.session(id).ask("hello")).error:
                 sys.exit(f"{name} does not answer: {error.message}")
-            weights.append(tree_mb(os.getpid()))
-    report(session_mb=max(1, weights[1] - weights[0]))
+        workers = [info.worker_pid for info in await pool.sessions(memory=False)]
+        report(session_mb=max(memory_mb(tree(pid), "uss") for pid in workers if pid))
 
 
 if __name__ == "__main__":

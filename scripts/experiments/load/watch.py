@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 from scripts.experiments.common.child import Child, child
-from scripts.experiments.common.machine import tree_mb
+from scripts.experiments.common.machine import memory_mb, tree
 from scripts.experiments.common.scratch import scratch
 from scripts.experiments.load.day import Day
 from scripts.experiments.load.results import Result, Sample, add_up
@@ -31,7 +31,7 @@ def play(day: Day, policy: str, on_progress: Callable[[int], None]) -> Result:
             now, cpu_s = time.monotonic(), time.process_time()
             is_last = "turns" in report
             if is_last or rested_at <= now < report["clock"] + STALE_S:
-                samples.append(Sample(report["at_s"], report["live"], tree_mb(host.pid)))
+                samples.append(Sample(report["at_s"], report["live"], memory_mb(tree(host.pid))))
                 rested_at = now + (time.process_time() - cpu_s) / WEIGHING_SHARE
             if is_last:
                 host.release()

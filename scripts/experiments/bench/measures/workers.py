@@ -14,7 +14,7 @@ from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures import spawned
 from scripts.experiments.bench.measures.tools import interleave, make_live, make_pool, steps
 from scripts.experiments.bench.plan import Size
-from scripts.experiments.common.machine import pss_mb
+from scripts.experiments.common.machine import memory_mb
 from worker_pool import Demo
 
 SPAWN = multiprocessing.get_context("spawn")
@@ -87,7 +87,7 @@ async def idle(size: Size) -> list[Figure]:
         await asyncio.sleep(size.idle_s)
         percent = (_cpu_s([os.getpid(), *ours]) - before_s) / (time.perf_counter() - began) * 100
         with _spawned(size.live) as theirs:
-            worker_mb, spawn_mb = pss_mb(ours) / size.live, pss_mb(theirs) / size.live
+            worker_mb, spawn_mb = memory_mb(ours) / size.live, memory_mb(theirs) / size.live
     label = f"A worker's PSS, with {size.live} live"
     return [
         Figure(row="pss", label=label, value=worker_mb, unit="MB", at_most=3, samples=size.live),
