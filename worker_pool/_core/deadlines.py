@@ -49,7 +49,7 @@ def deadlines(status: Status, limits: Limits) -> dict[Due, float]:
             if not (worker.signalled or worker.farewell):
                 due[Due.SIGTERM] = worker.since + limits.sigterm_after_s
             return due
-        case Phase.RECOVERING if worker.signalled is None:
+        case Phase.RECOVERING:
             patience_s = limits.start_timeout_s + (limits.orphan_grace_s if worker.orphan else 0)
             due = _of_turn(status, worker, limits) if worker.orphan and not worker.request else {}
             return due | {Due.SIGKILL: worker.since + patience_s + limits.sigkill_after_s}

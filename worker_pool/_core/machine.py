@@ -73,22 +73,24 @@ class Machine:
 
     def _ask(self, request: Request) -> None:
         outcome, worker = decide(self.status, request), self.status.worker
-        if worker and outcome is SuspendOutcome.SUSPENDED:
-            self._retire(worker, request)
-        elif worker and outcome is SuspendOutcome.DEFERRED:
-            self._claim(worker, request)
-
-    def _claim(self, worker: Generation, request: Request) -> None:
+        if not (worker and outcome in (SuspendOutcome.SUSPENDED, SuspendOutcome.DEFERRED)):
+            return
+        # Also when it retires at once, as the worker may turn out to be busy.
         if request.defer and not worker.claim:
             starting = worker.phase is Phase.STARTING and self.status.queue
             spares = self.status.queue[0] if starting else None
             worker.claim = Claim(request.reason, self._now, spares)
+        if outcome is SuspendOutcome.SUSPENDED:
+            # Tasks that the parent has not yet heard of have had no grace.
+            despite = request.despite_background and worker.doing.background
+            self._retire(worker, replace(request, despite_background=despite))
 
     def _give_way(self, crowded_since: float | None) -> None:
         """Between two turns, leave the place to a session that has been waiting for one."""
-        if crowded_since is not None:
+        if crowded_since is not None and (worker := self.status.worker):
             overdue = self._now >= crowded_since + self._limits.background_grace_s
-            self._ask(Request("capacity", defer=False, despite_background=overdue))
+            reason = worker.claim.reason if worker.claim else "capacity"
+            self._ask(Request(reason, defer=False, despite_background=overdue))
 
     def _interrupt(self, queued: bool) -> None:
         status = self.status
@@ -119,7 +121,7 @@ class Machine:
 
     def _closing_request(self, *, force: bool) -> Request:
         reason = "shutdown" if self.status.closing is ErrorCode.SHUTDOWN else "close"
-        return Request(reason, force, defer=False, despite_background=True)
+        return Request(reason, force, despite_background=True)
 
     def _reopen(self, event: events.Reopened) -> None:
         status = self.status
@@ -141,7 +143,7 @@ class Machine:
                 self._effects.append(do.RecordReady(worker.number, what))
                 worker.was_ready, worker.last_turn_at = True, self._now
                 if worker.phase is Phase.STARTING:
-                    worker.phase, self.status.woken = Phase.LIVE, False
+                    self._go_live(worker)
             case messages.Doing():
                 if what.unasked_turn != worker.doing.unasked_turn:
                     worker.last_turn_at = self._now
@@ -153,15 +155,22 @@ class Machine:
             case messages.SuspendReady() if worker.suspend_sent_at is not None:
                 worker.barrier_seconds = self._now - worker.suspend_sent_at
             case messages.Busy() if worker.request and not worker.request.force:
-                self._back_to_work(worker, worker.request)
+                self._back_to_work(worker)
             case messages.Orphan() if worker.phase is Phase.RECOVERING:
                 worker.orphan = True
+                if not worker.request:
+                    self._effects.append(do.SuspendRefused(worker.number))
             case messages.Farewell():
                 worker.farewell, worker.problem = what, worker.problem or what.problem
                 if worker.phase in (Phase.STARTING, Phase.LIVE):
                     worker.phase, worker.since = Phase.RETIRING, self._now
             case events.Gone():
                 self._gone(worker)
+
+    def _go_live(self, worker: Generation) -> None:
+        worker.phase, worker.since, self.status.woken = Phase.LIVE, self._now, False
+        if not self.status.queue:  # Or it may yet die before it takes its prompt, each time.
+            self.status.failures = 0
 
     def _turn_over(self, worker: Generation, over: messages.TurnOver) -> None:
         status = self.status
@@ -173,9 +182,11 @@ class Machine:
         usual_cause = ErrorCode.CRASHED if died else ErrorCode.STOPPED
         ending = endings.with_cause(over.ending, worker.stop.cause if worker.stop else usual_cause)
         worker.limited, worker.last_turn_at = ending.outcome == Outcome.LIMITED, self._now
+        if worker.phase is Phase.LIVE and not (over.asked or status.running):
+            worker.stop = None  # It has obeyed, even if another such turn follows with no pause.
         self._settle(over.key, ending, over.bookmark, asked=over.asked)
 
-    def _back_to_work(self, worker: Generation, request: Request) -> None:
+    def _back_to_work(self, worker: Generation) -> None:
         """The worker knows best. The race goes:
 
         1. A background task ends, and the CLI begins a turn by itself.
@@ -183,9 +194,8 @@ class Machine:
         3. The worker sends `Doing`, and then `Busy`: the backstop is disarmed here.
         """
         if worker.signalled is None:
-            worker.phase, worker.since = Phase.LIVE, self._now
+            self._go_live(worker)
             worker.request = worker.suspend_sent_at = None
-            self._claim(worker, request)
             self._effects.append(do.SuspendRefused(worker.number))
 
     def _gone(self, worker: Generation) -> None:
@@ -269,12 +279,7 @@ class Machine:
         if not status.in_turn:
             worker.stop = None
         if Due.SIGKILL in due or Due.SIGTERM in due:
-            # A host that was held up past both still gives the worker its time between them.
-            kill = Due.SIGTERM not in due
-            if not kill:
-                worker.since = self._now - self._limits.sigterm_after_s
-            worker.signalled = Exit.KILLED if kill else Exit.TERMINATED
-            self._effects.append(do.Signal(kill))
+            self._signal(worker, kill=Due.SIGTERM not in due)
         elif Due.START_TIMEOUT in due:
             self._retire(worker, START_TIMED_OUT)
         elif Due.STOP_IGNORED in due:
@@ -283,6 +288,14 @@ class Machine:
             self._stop_turn(worker, ErrorCode.TIMEOUT)
         elif worker.phase is Phase.LIVE and not (status.in_turn or status.unsettled):
             self._between_turns(worker, due)
+
+    def _signal(self, worker: Generation, *, kill: bool) -> None:
+        if worker.phase is Phase.RECOVERING:
+            worker.since = self._now  # It may not have been forked yet, and must still be timed.
+        elif not kill:  # A host that was held up past both still leaves the time between them.
+            worker.since = self._now - self._limits.sigterm_after_s
+        worker.signalled = Exit.KILLED if kill else Exit.TERMINATED
+        self._effects.append(do.Signal(kill))
 
     def _between_turns(self, worker: Generation, due: set[Due]) -> None:
         status, claim = self.status, worker.claim
@@ -296,7 +309,7 @@ class Machine:
         if worker.phase is not Phase.LIVE:
             return
         if worker.stale and (next_turn or not worker.doing.background):
-            self._retire(worker, Request("configure", defer=False, despite_background=True))
+            self._retire(worker, Request("configure", despite_background=bool(next_turn)))
         elif next_turn:
             status.running = Running(status.queue.popleft(), self._now)
             self._effects.append(do.Dispatch(next_turn))
@@ -315,7 +328,6 @@ class Machine:
         if request.force and self.status.in_turn and not worker.stop:
             worker.stop = Stop(cause, self._now)
         if earlier and (earlier.force or not request.force):
-            worker.request = earlier if earlier.force else _joined(earlier, request)
             return
         if worker.phase in (Phase.STARTING, Phase.LIVE):
             worker.phase, worker.since = Phase.RETIRING, None
@@ -346,8 +358,3 @@ class Machine:
         if state is not previous:
             self._effects.append(do.Announce(state, previous, self.status.generation))
         return state
-
-
-def _joined(earlier: Request, later: Request) -> Request:
-    """If the worker turns out to be busy, a request that joined must still leave its claim."""
-    return later if later.defer and not earlier.defer else earlier

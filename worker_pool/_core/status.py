@@ -39,7 +39,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Claim:
-    """A deferred request. It belongs to one generation, and goes when that does."""
+    """A caller's request, not yet met. It belongs to one generation, and goes when that does."""
 
     reason: str
     since: float

@@ -109,7 +109,8 @@ class Performer:
             case do.SendSuspend(generation, request) if self.link:
                 await self.link.suspend(request)
                 self._hear(generation, events.SuspendSent())
-                self.approvals.deny_all()
+                if request.force:  # Otherwise a turn that is asking goes on, and refuses us.
+                    self.approvals.deny_all()
             case do.RecordRetirement():
                 await self._record_retirement(effect)
             case do.Announce():

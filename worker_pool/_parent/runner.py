@@ -96,8 +96,8 @@ class Runner:
         if self._abandoned:
             return
         self.performer.take(self._machine.handle(event, time.monotonic()))
-        worker = self.status.worker
-        self.claimed_at = self.claimed_at or datetime.now(UTC) if worker and worker.claim else None
+        claimed = self.status.worker and self.status.worker.claim
+        self.claimed_at = (self.claimed_at or datetime.now(UTC)) if claimed else None
         self._set_timer(self._machine.next_tick_at())
         self._show_typing()
         self._changed()
