@@ -1,6 +1,7 @@
 """Keeps the live sessions within `max_live`, and within the memory that there is."""
 
 import asyncio
+import logging
 import time
 from contextlib import suppress
 
@@ -11,6 +12,8 @@ from worker_pool._errors import StoreError
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
 from worker_pool._system import memory
+
+log = logging.getLogger("worker_pool")
 
 MEMORY_CHECK_S = 2
 
@@ -47,7 +50,11 @@ class Capacity:
         while True:
             await asyncio.sleep(MEMORY_CHECK_S)
             while pressed or self.places.longest_idle():
-                used = await self._services.off_loop(memory.used_fraction)
+                try:
+                    used = await self._services.off_loop(memory.used_fraction)
+                except OSError as error:
+                    log.warning("the use of memory could not be read: %s", error)
+                    break
                 pressed = used > (limits.memory_low if pressed else limits.memory_high)
                 if not (pressed and (idler := self.places.longest_idle())):
                     break

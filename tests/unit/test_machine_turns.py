@@ -1,0 +1,234 @@
+"""Turns, starts, crashes, closing and reopening, as the machine decides them."""
+
+import pytest
+
+from tests.support.scenario import (
+    ABORTED,
+    MARK,
+    READY,
+    REPLIED,
+    Scenario,
+    error_of,
+    only,
+    request_of,
+    retirement_of,
+)
+from worker_pool import ErrorCode
+from worker_pool._core import effects as do
+from worker_pool._core import events
+from worker_pool._core.deadlines import backoff_s
+from worker_pool._core.machine import RECOVERY_TRIES
+from worker_pool._ipc import messages as m
+
+GONE = events.Gone()
+NO_START = m.Farewell(unwritten=True, problem="exited with code 1")
+
+
+def aborted(key):
+    return m.TurnOver(key, True, ABORTED, MARK)
+
+
+def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
+    s = Scenario()
+    assert s.send(events.Submitted("a")) == s.send(events.Submitted("b")) == []
+    assert s.send(events.Placed()) == [do.StartWorker(1)]
+    assert s.hear(READY) == [do.RecordReady(1, READY), do.Dispatch("a")]
+    assert s.finish("a") == [do.Dispatch("b")]
+    assert s.hear(m.TurnOver("a", True, REPLIED, MARK)) == s.finish("b") == []
+    assert s.states == ["starting", "working", "idle"]
+
+
+def test_an_interrupt_is_sent_once_and_a_cli_that_ignores_it_is_retired():
+    s = Scenario.live("a")
+    assert s.send(events.InterruptAsked(queued=False)) == [do.SendInterrupt()]
+    assert s.send(events.InterruptAsked(queued=False)) == s.wait(4) == []
+    request = request_of(s.wait(1))
+    assert (request.reason, request.force) == ("unresponsive", True)
+    assert error_of(s.leave()) == ("a", "interrupted", "stopped")
+
+
+def test_an_interrupt_during_a_start_stops_the_turn_that_it_is_for():
+    s = Scenario.starting("a", "b")
+    assert error_of(s.send(events.InterruptAsked(queued=False))) == ("a", "interrupted", "stopped")
+    assert list(s.status.queue) == ["b"]
+
+
+def test_an_interrupt_that_one_unasked_turn_obeyed_does_not_cut_the_next():
+    s = Scenario.live()
+    s.hear(m.Doing(unasked_turn=True))
+    s.send(events.InterruptAsked(queued=False))
+    s.hear(m.TurnOver("row", False, ABORTED, MARK))
+    assert s.wait(100) == []
+
+
+def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
+    s = Scenario.live("a", turn_timeout_s=10)
+    assert s.wait(9) == []
+    assert s.wait(1) == [do.SendInterrupt()]
+    effects = s.hear(m.TurnOver("a", True, m.Ending("interrupted", usage={"cost_usd": 1}), MARK))
+    assert error_of(effects) == ("a", "interrupted", "timeout")
+    assert effects[0].ending.usage == {"cost_usd": 1}
+    assert "turn_timeout_s" in effects[0].ending.error_message
+
+
+def test_an_unasked_turn_is_timed_from_its_own_beginning():
+    s = Scenario.live(turn_timeout_s=10)
+    s.wait(100)
+    s.hear(m.Doing(unasked_turn=True))
+    assert s.machine.next_tick_at() == s.now + 10
+
+
+def test_a_cli_that_keeps_dying_is_tried_three_times_with_a_backoff():
+    s = Scenario.starting("a")
+    for delay_s in (0.1, 0.2):
+        went = retirement_of(s.hear(NO_START, GONE))
+        assert (went.reason, went.exit, went.seconds) == ("crashed", "crashed", 0)
+        assert (s.state, s.status.wants_worker) == ("dormant", False)
+        assert s.machine.next_tick_at() == s.now + delay_s
+        s.wait(delay_s)
+        only(s.send(events.Placed()), do.StartWorker)
+    effects = s.hear(NO_START, GONE)
+    assert error_of(effects) == ("a", "failed", "start_failed")
+    assert only(effects, do.Settle).ending.error_message == "exited with code 1"
+
+
+def test_the_backoff_doubles_up_to_a_bound():
+    assert [backoff_s(n) for n in (0, 1, 2, 3, 7, 10_000)] == [0, 0.1, 0.2, 0.4, 5, 5]
+
+
+def test_a_hopeless_start_fails_a_wake_at_once():
+    effects = Scenario.starting().hear(m.Farewell(problem="not found", hopeless=True), GONE)
+    assert only(effects, do.FailWake).message == "not found"
+
+
+def test_a_start_that_works_forgets_earlier_failures():
+    s = Scenario.starting()
+    s.hear(NO_START, GONE)
+    s.wait(1)
+    s.send(events.Placed())
+    s.hear(READY)
+    assert s.status.failures == 0
+
+
+def test_a_start_that_hangs_fails_its_turn_with_no_second_try():
+    s = Scenario.starting("a")
+    assert s.wait(89) == []
+    assert request_of(s.wait(1)).force
+    effects = s.hear(events.SuspendSent(), NO_START, GONE)
+    assert (retirement_of(effects).reason, retirement_of(effects).exit) == (
+        "start_timeout",
+        "clean",
+    )
+    message = only(effects, do.Settle).ending.error_message
+    assert message == "start_timeout_s (90 s) passed: exited with code 1"
+
+
+def test_a_dead_workers_reply_is_recovered():
+    s = Scenario.live("a")
+    assert s.hear(GONE) == [do.StartRecovery(1, "a", 0)]
+    assert s.state == "working"
+    s.finish("a")
+    assert retirement_of(s.hear(m.Farewell(MARK), GONE)).exit == "crashed"
+
+
+def test_a_prompt_that_may_have_reached_a_dead_cli_is_not_run_again():
+    s = Scenario.live("a")
+    s.hear(m.Farewell(MARK, problem="signal 9"))
+    assert s.state == "retiring"
+    effects = s.hear(GONE)
+    assert error_of(effects) == ("a", "interrupted", "crashed")
+    assert only(effects, do.Settle).ending.error_message == "signal 9"
+
+
+def test_a_prompt_that_was_never_written_goes_back_to_the_front():
+    s = Scenario.live("a", "b")
+    s.hear(m.Farewell(MARK, unwritten=True), GONE)
+    assert list(s.status.queue) == ["a", "b"]
+
+
+def test_an_abort_that_recovery_finds_is_put_down_to_the_crash():
+    assert error_of(Scenario.live("a").hear(GONE, aborted("a"))) == ("a", "interrupted", "crashed")
+
+
+def test_a_recovery_that_hangs_is_killed_and_one_that_keeps_failing_is_given_up():
+    s = Scenario.live("a")
+    s.hear(GONE)
+    for _ in range(2):
+        assert s.wait(94) == []
+        assert s.wait(1) == [do.Signal(kill=True)]
+    for tries in range(1, RECOVERY_TRIES):
+        assert s.hear(GONE) == [do.StartRecovery(1, "a", backoff_s(tries))]
+        assert s.machine.next_tick_at() == pytest.approx(s.now + backoff_s(tries) + 95)
+    assert error_of(s.hear(GONE)) == ("a", "interrupted", "crashed")
+
+
+def test_an_earlier_hosts_worker_is_working_for_as_long_as_its_grace():
+    s = Scenario()
+    assert s.send(events.Reopened(["b"], "a", True)) == [do.StartRecovery(0, "a", 0)]
+    s.hear(m.Orphan(1, 2))
+    assert s.machine.next_tick_at() == s.now + 695
+    assert s.finish("a") == []
+    went = retirement_of(s.hear(m.Farewell(MARK), GONE))
+    assert (went.reason, went.exit, list(s.status.queue)) == ("host_gone", "clean", ["b"])
+
+
+def test_a_suspend_that_comes_before_an_orphan_is_found_is_deferred():
+    s = Scenario()
+    s.send(events.Reopened([], None, True))
+    assert s.suspend() == []
+    assert s.hear(m.Orphan(1, 2)) == [do.SuspendRefused(0)]
+    assert s.state == "working"
+
+
+def test_force_reaches_an_orphan_even_if_the_recovery_dies():
+    s = Scenario()
+    s.send(events.Reopened([], "a", True))
+    s.hear(m.Orphan(1, 2))
+    assert request_of(s.suspend(force=True)).force
+    assert only(s.hear(GONE), do.SendSuspend).generation == 0
+
+
+def test_closing_a_session_ends_all_its_turns_and_then_it_may_start_afresh():
+    s = Scenario.live("a", "b")
+    effects = s.send(events.Closing(ErrorCode.STOPPED, force=True))
+    assert (error_of(effects), request_of(effects).reason) == (
+        ("b", "interrupted", "stopped"),
+        "close",
+    )
+    assert error_of(s.leave()) == ("a", "interrupted", "stopped")
+    s.send(events.Closed())
+    s.send(events.Submitted("c"))
+    assert s.status.wants_worker
+
+
+def test_a_shutdown_lets_the_turn_finish_ends_tasks_and_keeps_the_queue():
+    s = Scenario.live("a", "b")
+    s.hear(m.Doing(background=True))
+    assert s.send(events.Closing(ErrorCode.SHUTDOWN, force=False)) == []
+    request = request_of(s.finish("a"))
+    assert (request.reason, request.force, request.despite_background) == ("shutdown", False, True)
+    s.leave()
+    s.send(events.Closed())
+    assert (list(s.status.queue), s.status.wants_worker) == (["b"], False)
+
+
+def test_a_shutdown_whose_grace_is_over_gives_its_cause_to_the_turn():
+    s = Scenario.live("a")
+    s.send(events.Closing(ErrorCode.SHUTDOWN, force=True))
+    assert error_of(s.hear(aborted("a"))) == ("a", "interrupted", "shutdown")
+
+
+def test_a_shutdown_does_not_wait_for_a_start():
+    effects = Scenario.starting().send(events.Closing(ErrorCode.SHUTDOWN, force=False))
+    assert request_of(effects).force
+    assert "closed" in only(effects, do.FailWake).message
+
+
+@pytest.mark.parametrize(("fact", "value"), [("resumable", False), ("adopted", True)])
+def test_a_session_that_cannot_be_suspended_needs_no_place_and_never_idles_out(fact, value):
+    s = Scenario()
+    setattr(s.status, fact, value)
+    assert s.send(events.Woken()) == [do.StartWorker(1)]
+    s.hear(READY)
+    assert s.wait(10_000) == []
+    assert s.machine.next_tick_at() is None
