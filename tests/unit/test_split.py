@@ -36,6 +36,8 @@ CHARACTERS = [
         (6, ["a\n\n   ", "     b"]),
         (6, ["a b   ", "c    "]),
         (6, ["a\nb ", "cd    "]),
+        (4, ["a", "b   ", "   c"]),
+        (4, ["ab  ", "   c"]),
         (4, ["a \u0301b", "c"]),
         (3, ["a", "b\r\n"]),
         (4, ["abc", "\r\nd"]),
@@ -62,12 +64,21 @@ def test_a_character_that_would_be_cut_goes_to_the_next_piece(character):
         ("", []),
         (" \n\u3000" * 9, []),
         ("a" + " " * 50 + "b", ["a   ", "   b"]),
-        ("a" + " " * 50, ["a   "]),
+        ("ab" + " " * 50, ["ab  "]),
+        ("ab" + " " * 7 + "c", ["ab  ", "   c"]),
+        ("abc\r\n" + " " * 50, ["abc"]),
+        ("a   \u0301" + " " * 50, ["a  ", " \u0301  "]),
+        ("   a\r\n" + " " * 50, ["   a"]),
+        ("  a\r\n" + " " * 50, ["  a"]),
         ("e" + "\u0301" * 5, ["e\u0301\u0301\u0301", "\u0301\u0301"]),
     ],
 )
 def test_what_cannot_fit_costs_only_white_space_or_a_cut(text, pieces):
     assert split_text(text, 4) == pieces
+
+
+def test_an_endless_character_is_not_searched_to_its_start():
+    assert split_text("ae" + "\u0301" * 300, 200)[0] == "ae" + "\u0301" * 198
 
 
 def test_a_limit_below_one_is_refused():

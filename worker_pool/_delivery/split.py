@@ -43,18 +43,21 @@ def _piece_end(text: str, start: int, least: int, max_chars: int) -> int:
     most = start + max_chars
     if len(text) <= most:
         return len(text)
-    last = start + len(text[start:most].rstrip()) - 1
-    following = NOT_BLANK.search(text, most, most + max_chars)
-    if following:
-        # White space that is left over must fit into the next piece, with a word.
-        leaves_room = max(least, following.end() - max_chars)
-        preferred = _ends(text, start, leaves_room, most)
-    else:
-        # Only white space follows, so the last word goes with it, or it would be a blank piece.
-        leaves_room = max(least, min(len(text) - max_chars, last))
-        preferred = _ends(text, start, leaves_room, last)
-    ends = islice(chain(preferred, range(most, least - 1, -1)), MAX_ENDS_TRIED)
-    return next((end for end in ends if _is_boundary(text, start, end)), most)
+    low, high = _lossless_ends(text, start, max_chars)
+    ends = chain(_ends(text, start, max(least, low), high), range(most, least - 1, -1))
+    tried = islice(ends, MAX_ENDS_TRIED)
+    return next((end for end in tried if _is_boundary(text, start, end)), most)
+
+
+def _lossless_ends(text: str, start: int, max_chars: int) -> tuple[int, int]:
+    """The first and the last end that leave no white space over, which would be a blank piece."""
+    most = start + max_chars
+    following = NOT_BLANK.search(text, most)
+    if following and following.end() <= most + max_chars:
+        return following.end() - max_chars, most
+    # The next piece needs a word of this one, and must reach as far as the piece after it.
+    reach = following.end() - max_chars if following else len(text)
+    return reach - max_chars, start + len(text[start:most].rstrip()) - 1
 
 
 def _ends(text: str, start: int, least: int, most: int) -> Iterator[int]:
