@@ -1,35 +1,83 @@
-"""A person at a terminal: the real Claude Code, in a tmux server that only one test knows of."""
+"""A person at a terminal: the real Claude Code, in a tmux server that only the tests know of."""
 
+import asyncio
+import fcntl
 import json
+import os
+import shutil
 import subprocess
+import sys
+import tempfile
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
 
 from tests.support import real_clis
+from tests.support.mock_model import MockModel
+from tests.support.processes import is_alive, started_for
 from tests.support.waiting import until
+
+PROMPT_SIGN = "❯\N{NO-BREAK SPACE}"
 
 
 class Terminal:
-    """`sockets` is the server's TMUX_TMPDIR. All in it sees only the mock model."""
+    """All that runs in it sees only the mock model, and writes only under `folder`."""
 
-    def __init__(self, model, home, cwd, sockets):
-        self.home, self.cwd = home, cwd
-        self.env = real_clis.scratch_env(model, home)
-        self.env |= {"TMUX_TMPDIR": str(sockets), "LANG": "C.UTF-8", "SHELL": "/bin/sh"}
+    def __init__(self):
+        if not (shutil.which("tmux") and real_clis.is_installed("claude")):
+            missing = pytest.fail if os.environ.get("CI") else pytest.skip
+            missing("adopting needs tmux on PATH, and the claude that scripts/test installs")
+        # Not pytest's folder, whose path can be too long for a socket.
+        self.folder = Path(tempfile.mkdtemp(prefix="tmux")).resolve()
+        self.home, self.cwd = self.folder / "home", self.folder / "work"
+        self.cwd.mkdir()
+        self.model = MockModel()
+        self.env = real_clis.scratch_env(self.model, self.home) | {"LANG": "C.UTF-8"}
+        self.env |= dict.fromkeys(("TMUX_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"), str(self.folder))
         settings = {
             "hasCompletedOnboarding": True,
             "customApiKeyResponses": {"approved": [self.env["ANTHROPIC_API_KEY"]]},
-            "projects": {str(cwd.resolve()): {"hasTrustDialogAccepted": True}},
+            "projects": {str(self.cwd): {"hasTrustDialogAccepted": True}},
         }
-        (home / ".claude.json").write_text(json.dumps(settings))
-        self.pane = self.tmux("new-session", "-dP", "-F#{pane_id}", "-swork", "-x100", "sh").strip()
-
-    def tmux(self, *words, check=True):
-        command = ["tmux", "-f", "/dev/null", *words]
-        done = subprocess.run(command, env=self.env, cwd=self.cwd, capture_output=True, text=True)
-        assert not (check and done.returncode), done.stderr
-        return done.stdout
+        (self.home / ".claude.json").write_text(json.dumps(settings))
+        self.pane = self.pid = None
+        self.tmux("new-session", "-d", "-s", "shell", "sh")
 
     def close(self):
-        self.tmux("kill-server", check=False)
+        self.tmux("kill-server")
+        for process in started_for(self.folder):
+            with suppress(psutil.Error):
+                process.kill()
+        self.model.shutdown()
+        self.model.server_close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def tmux(self, *words):
+        command = [shutil.which("tmux"), "-f", "/dev/null", *words]
+        return subprocess.check_output(command, env=self.env, cwd=self.cwd, text=True)
+
+    async def start_claude(self, *arguments, **env):
+        """In place of the last one, and beneath a shell, as a person would run it."""
+        if self.is_running:
+            await self.close_pane()
+        claude = [f"{real_clis.BIN}/claude", "--permission-mode", "default", *arguments]
+        command = ["env", *(f"{name}={value}" for name, value in env.items()), *claude]
+        new = ("new-session", "-dP", "-F#{pane_id} #{pane_pid}", "-swork", "-x100", "-y24")
+        self.pane, shell = self.tmux(*new, "sh", "-c", '"$@"; true', "sh", *command).split()
+        await self.shows(PROMPT_SIGN)
+        self.pid = psutil.Process(int(shell)).children()[0].pid
+        await self.is_in("idle")
+
+    async def close_pane(self):
+        self.tmux("kill-pane", "-t", self.pane)
+        await until(lambda: not self.is_running)
+
+    @property
+    def is_running(self):
+        return bool(self.pid and is_alive(self.pid))
 
     @property
     def screen(self):
@@ -38,29 +86,73 @@ class Terminal:
     @property
     def status(self):
         """What Claude Code says of itself."""
-        for path in self.home.glob(".claude/sessions/*.json"):
-            return json.loads(path.read_text() or "{}")
+        with suppress(OSError, ValueError):
+            return json.loads((self.home / f".claude/sessions/{self.pid}.json").read_text())
         return {}
 
     @property
     def transcript(self):
         return next(self.home.glob(f".claude/projects/*/{self.status['sessionId']}.jsonl"))
 
+    @property
+    def unread_bytes(self):
+        """Of what was typed or pasted."""
+        path = self.tmux("display-message", "-p", "-t", self.pane, "#{pane_tty}").strip()
+        tty = os.open(path, os.O_RDONLY | os.O_NOCTTY)
+        held = fcntl.ioctl(tty, termios.FIONREAD, bytes(4))
+        os.close(tty)
+        return int.from_bytes(held, sys.byteorder)
+
+    def times_asked(self, text):
+        """How often the model got a prompt with this text, as the newest."""
+        firsts = [request for request in self.model.requests if not request.continues_turn]
+        return sum(text in request.prompts[-1] for request in firsts)
+
+    async def is_in(self, state):
+        await until(lambda: self.status.get("status") == state)
+
+    async def shows(self, text):
+        await until(lambda: text in self.screen or asyncio.sleep(0.05))
+
     def press(self, *keys):
         self.tmux("send-keys", "-t", self.pane, *keys)
 
-    async def shows(self, text):
-        await until(lambda: text in self.screen or None)
-
-    async def start_claude(self, arguments=""):
-        self.press(f"clear; {real_clis.BIN}/claude --permission-mode default {arguments}", "Enter")
-        await self.shows("❯\N{NO-BREAK SPACE}")
-        await until(lambda: self.status.get("status") == "idle")
-
     async def type(self, text):
         self.press("-l", text)
-        await self.shows(f"❯\N{NO-BREAK SPACE}{text}")
+        await self.shows(PROMPT_SIGN + text[:20])
+        await self.shows(text[-10:])
 
     async def enter(self, text):
         await self.type(text)
         self.press("Enter")
+
+    def gate(self):
+        """A shell command, and the function that lets it finish."""
+        path = Path(tempfile.mkdtemp(dir=self.cwd), "open")
+        (script := path.with_name("wait")).write_text(f"until [ -e {path} ]; do sleep .05; done")
+        return f"sh {script}", path.touch
+
+
+@pytest.fixture(scope="module")
+def server():
+    terminal = Terminal()
+    yield terminal
+    terminal.close()
+
+
+@pytest.fixture
+def no_claude(server, monkeypatch):
+    """The server, as the one that this host's pools find."""
+    monkeypatch.setenv("TMUX_TMPDIR", str(server.folder))
+    monkeypatch.delenv("TMUX", raising=False)
+    monkeypatch.delenv("TMUX_PANE", raising=False)
+    server.model.requests.clear()
+    return server
+
+
+@pytest.fixture
+async def terminal(no_claude):
+    """With an idle Claude Code, which a module's tests share since it is slow to start."""
+    if not (no_claude.is_running and no_claude.status.get("status") == "idle"):
+        await no_claude.start_claude("--allowedTools", "Bash(sh:*)")
+    return no_claude

@@ -171,7 +171,8 @@ class Attending:
         self._reader.sought = sought
         if self._errand and self._errand.sought:
             Pasted(self._errand.sought, bookmark).note(self._lock)
-        self._parent.send(Ready(self._claude.process.pid, bookmark, False, self._claude.cwd))
+        lost = bool(left.offset)
+        self._parent.send(Ready(self._claude.process.pid, bookmark, lost, self._claude.cwd))
         self._reader.read()
 
     def _give_up(self, ending: Ending) -> None:
