@@ -200,12 +200,12 @@ async def test_a_background_task_reports_to_whoever_began_it(terminal, session, 
     await session.ask(f"begun {{{{background:{ours}}}}}")
     await in_state(session, "background")
     release_theirs()
-    await until(lambda: terminal.times_asked("task-notification"))
+    await until(lambda: "<task-notification>" in terminal.transcript.read_text())
     await session.ask("between")
     release_ours()
     await until(lambda: len(sink.texts) >= 3)
-    assert sink.texts[:2] == ["echo: begun", "echo: between"]
-    assert "task-notification" in sink.texts[2]
+    # The mock answers a task's report by repeating its last echo.
+    assert sink.texts == ["echo: begun", "echo: between", "echo: between"]
 
 
 async def test_clear_is_followed(terminal, session, sink):
