@@ -151,8 +151,12 @@ def no_claude(server, monkeypatch):
 
 
 @pytest.fixture
-async def terminal(no_claude):
+async def terminal(no_claude, request):
     """With an idle Claude Code, which a module's tests share since it is slow to start."""
     if not (no_claude.is_running and no_claude.status.get("status") == "idle"):
         await no_claude.start_claude("--allowedTools", "Bash(sh:*)")
-    return no_claude
+    failures = request.session.testsfailed
+    yield no_claude
+    if request.session.testsfailed > failures and no_claude.is_running:
+        print(no_claude.screen)
+        await no_claude.close_pane()

@@ -21,14 +21,10 @@ from worker_pool._worker.hosting import pass_barrier
 from worker_pool._worker.lock import Notes, SessionLock
 from worker_pool._worker.parent import Parent
 from worker_pool._worker.terminal.claude import Claude
-from worker_pool._worker.terminal.errand import Errand, Pasted, failure
+from worker_pool._worker.terminal.errand import SLOW_POLL_S, TURN_POLL_S, Errand, Pasted, failure
 from worker_pool._worker.terminal.reader import Reader, at_end
-from worker_pool._worker.terminal.text import Likeness
 from worker_pool._worker.terminal.tmux import TerminalError
 
-PASTED_POLL_S = 0.02
-TURN_POLL_S = 0.1
-IDLE_POLL_S = 0.5
 QUIET_S = 1
 """An API error or an early Escape leaves no end row, and rows lag behind the status."""
 UNEXPLAINED_QUIET_S = 5
@@ -84,8 +80,6 @@ class Attending:
         self._parent, self._lock, self._job = parent, lock, job
         self._claude, self._reader = claude, reader
         self._errand: Errand | None = None
-        self._leftover: Likeness | None = None
-        """Text of ours that may be in the input box, where it would pass for the person's."""
         self._suspend: Suspend | None = None
         self._doing = Doing()
         self._unready_at = time.monotonic()
@@ -100,15 +94,16 @@ class Attending:
         if self._reader.sought:
             self._errand = Errand(self._claude, self._lock, self._job.patience_s, pasted.sought)
         else:
-            self._leftover = pasted.sought.likeness
-        deadline = time.monotonic() + self._job.timing.orphan_grace_s
-        while self._step() and self._errand:
-            if time.monotonic() >= deadline:
-                grace_s = self._job.timing.orphan_grace_s
-                message = f"with its worker gone, the turn passed orphan_grace_s ({grace_s} s)"
-                self._give_up(Ending("interrupted", error_code="timeout", error_message=message))
-                break
-            self._pause()
+            self._claude.take_back(pasted.sought.likeness)
+        grace_s = self._job.timing.orphan_grace_s
+        deadline = time.monotonic() + grace_s
+        while self._step() and (self._errand or self._claude.leftover):
+            if time.monotonic() < deadline:
+                self._pause()
+                continue
+            message = f"with its worker gone, the turn passed orphan_grace_s ({grace_s} s)"
+            self._give_up(Ending("interrupted", error_code="timeout", error_message=message))
+            break
         return self._let_go()
 
     def _step(self) -> bool:
@@ -125,23 +120,17 @@ class Attending:
             return False
         self._claude.refresh()
         self._read()
-        self._tidy()
+        self._claude.tidy()
         if self._errand and (ending := self._errand.advance(self._reader)):
             self._give_up(ending)
-        if self._errand and self._errand.sought:
-            self._leftover = None
         if (doing := Doing(background=self._claude.state == "shell")) != self._doing:
             self._doing = doing
             self._parent.send(doing)
         return True
 
     def _pause(self) -> None:
-        errand, pause_s = self._errand, IDLE_POLL_S
-        if errand and errand.sought and not errand.entered:
-            pause_s = PASTED_POLL_S
-        elif errand or self._reader.open_turn:
-            pause_s = TURN_POLL_S
-        self._parent.wait(time.monotonic() + pause_s)
+        pause_s = TURN_POLL_S if self._reader.open_turn or self._claude.leftover else SLOW_POLL_S
+        self._parent.wait(time.monotonic() + (self._errand.pause_s if self._errand else pause_s))
 
     def _read(self) -> None:
         self._reader.read()
@@ -155,8 +144,7 @@ class Attending:
             quiet_s = time.monotonic() - max(self._unready_at, self._reader.last_row_at)
             if quiet_s >= (QUIET_S if turn.outcome or interrupted else UNEXPLAINED_QUIET_S):
                 if errand and errand.sought and interrupted:
-                    self._leftover = errand.sought.likeness  # An early Escape puts it back.
-                    self._tidy()
+                    self._claude.take_back(errand.sought.likeness)  # An early Escape restores it.
                 self._reader.end_turn()
         if errand and errand.entered and not self._reader.sought:
             self._errand = None
@@ -176,18 +164,11 @@ class Attending:
         self._reader.read()
 
     def _give_up(self, ending: Ending) -> None:
-        assert self._errand
         errand, self._errand = self._errand, None
-        if errand.sought:
-            self._leftover = errand.sought.likeness
-            self._tidy()
-        self._reader.conclude(errand.key, ending)
-
-    def _tidy(self) -> None:
-        """Erase our own text, and never a box that the person has added to."""
-        if self._leftover and self._leftover.fills(self._claude.box() or ""):
-            self._claude.erase()
-            self._leftover = None
+        if errand and errand.sought:
+            self._claude.take_back(errand.sought.likeness)
+        if errand:
+            self._reader.conclude(errand.key, ending)
 
     def _let_go(self) -> Farewell:
         errand, alive = self._errand, self._claude.process.is_running()
@@ -199,7 +180,10 @@ class Attending:
             if sought := self._reader.sought:
                 self._reader.conclude(sought.key, failure("crashed", GONE))
         if errand and errand.sought and not errand.entered:
-            self._leftover = errand.sought.likeness
-        self._tidy()
+            self._claude.take_back(errand.sought.likeness)
+        deadline = time.monotonic() + self._job.timing.sigterm_after_s / 2
+        while alive and self._claude.leftover and time.monotonic() < deadline:
+            self._parent.wait(time.monotonic() + TURN_POLL_S)
+            self._claude.tidy()
         unwritten = not (errand and errand.entered)
         return Farewell(self._reader.bookmark, unwritten, None if alive else GONE)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import termios
 import time
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from worker_pool._ipc.messages import Bookmark
 from worker_pool._system.processes import LINUX, Process
 from worker_pool._worker.drivers.claude import config_dir, transcript_pattern
 from worker_pool._worker.terminal.screen import input_box
+from worker_pool._worker.terminal.text import Likeness
 from worker_pool._worker.terminal.tmux import Pane, TerminalError
 
 CLAIM_PATIENCE_S = 0.5
@@ -19,6 +21,8 @@ READY_STATES = ("idle", "shell")
 ERASE_LINE = "\x15\x7f"
 """Ctrl-U and Backspace. Ctrl-C would be shorter, but a second one quits."""
 MOST_LINES = 30
+DRAW_PATIENCE_S = 2
+"""For keys that the UI has read to show on its screen."""
 
 
 class Claude:
@@ -27,7 +31,10 @@ class Claude:
     def __init__(self, pane_name: str, env: dict[str, str]) -> None:
         self._pane = Pane(pane_name, env)
         self.process, self._config, self._status = _find(self._pane)
-        _claim(self._pane)
+        self._device = _claim(self._pane)
+        self.leftover: Likeness | None = None
+        """Text of ours that may be in the input box or on its way there, and is to be erased."""
+        self._leftover_until = 0.0
 
     @property
     def cwd(self) -> str | None:
@@ -52,11 +59,7 @@ class Claude:
 
     def box(self) -> str | None:
         """The text that Enter would submit now; None if Enter might do anything else."""
-        with suppress(TerminalError):
-            text = input_box(*self._pane.screen())
-            self.refresh()
-            return text if self.ready and self.process.is_running() else None
-        return None
+        return None if self.leftover else self._box()
 
     def paste(self, text: str) -> None:
         self._type(f"\x1b[200~{text}\x1b[201~")
@@ -67,8 +70,34 @@ class Claude:
     def press_escape(self) -> None:
         self._type("\x1b")
 
-    def erase(self) -> None:
-        self._type(ERASE_LINE * MOST_LINES)
+    def take_back(self, pasted: Likeness) -> None:
+        """Or it would pass for the person's, and keep every later prompt out."""
+        self.leftover, self._leftover_until = pasted, time.monotonic() + DRAW_PATIENCE_S
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Erase the leftover once it shows, unless the person has added to it."""
+        if self.leftover is None:
+            return
+        if self._has_unread_keys():
+            self._leftover_until = time.monotonic() + DRAW_PATIENCE_S
+        elif self.leftover.fills(self._box() or ""):
+            self._type(ERASE_LINE * MOST_LINES)
+            self.leftover = None
+        elif time.monotonic() >= self._leftover_until:
+            self.leftover = None
+
+    def _box(self) -> str | None:
+        with suppress(TerminalError):
+            text = input_box(*self._pane.screen())
+            self.refresh()
+            return text if self.ready and self.process.is_running() else None
+        return None
+
+    def _has_unread_keys(self) -> bool:
+        with suppress(OSError):
+            return any(fcntl.ioctl(self._device, termios.FIONREAD, bytes(4)))
+        return False
 
     def _type(self, keys: str) -> None:
         # Keys may arrive despite an error, or be lost without one: only their effect is trusted.
@@ -100,12 +129,13 @@ def _read_status(config: str, process: Process) -> Row | None:
     return status if its_own and status.get("kind") == "interactive" else None
 
 
-def _claim(pane: Pane) -> None:
+def _claim(pane: Pane) -> int:
     """The lock is on the pane's device, which is the same under each of its names."""
     device = os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
     deadline = time.monotonic() + CLAIM_PATIENCE_S
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
-            return fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return device
         time.sleep(0.02)
     raise TerminalError("another session has adopted it: close that one first")

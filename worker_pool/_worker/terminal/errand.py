@@ -14,6 +14,7 @@ EFFECT_PATIENCE_S = 15
 """For a paste to show on the screen, and then for its row to show in the transcript."""
 ESCAPE_EVERY_S = 2
 """One may only close a menu, and two in quick succession open one."""
+FAST_POLL_S, TURN_POLL_S, SLOW_POLL_S = 0.02, 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,22 @@ class Errand:
         self._since = time.monotonic()
         self._escape_at = 0.0
 
+    @property
+    def pause_s(self) -> float:
+        """Each look at the screen runs tmux, so the longer the wait, the fewer of them."""
+        if self.entered or not self._claude.ready:
+            return TURN_POLL_S
+        return min(FAST_POLL_S + (time.monotonic() - self._since) / 4, SLOW_POLL_S)
+
     def advance(self, reader: Reader) -> Ending | None:
         """Take the next step, if it is safe. Gives an ending that the transcript never will."""
         if self._claude.state == "busy":  # Waiting behind a turn, or for a hook, is no fault.
             self._since = time.monotonic()
         if self.entered:
             return self._follow()
-        if self.sought:
-            return self._enter(self.sought, reader)
-        return Ending("interrupted") if self.interrupting else self._paste(reader)
+        if self.interrupting:
+            return Ending("interrupted")
+        return self._enter(self.sought, reader) if self.sought else self._paste(reader)
 
     def _paste(self, reader: Reader) -> Ending | None:
         if not self._text:
@@ -72,19 +80,16 @@ class Errand:
             self._claude.paste(self._text)
             self._since = time.monotonic()
         elif self._waited(self._patience_s):
-            obstacle = "half-typed text in its input box" if box else "a dialog, or no input box"
+            obstacle = "held half-typed text" if box else "showed a dialog, or took no keys,"
             return failure(
                 "start_failed",
-                f"the prompt was not pasted: the terminal still showed {obstacle}"
+                f"the prompt was not pasted: the terminal still {obstacle}"
                 f" after start_timeout_s ({self._patience_s} s)",
             )
         return None
 
     def _enter(self, sought: Sought, reader: Reader) -> Ending | None:
-        shows = sought.likeness.fills(self._claude.box() or "")
-        if self.interrupting and (shows or self._waited(ESCAPE_EVERY_S)):
-            return Ending("interrupted")
-        if shows:
+        if sought.likeness.fills(self._claude.box() or ""):
             self._lock.note(written=self.key)
             self.entered, reader.sought = True, sought
             self._claude.press_enter()
