@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import sys
 import uuid
@@ -27,6 +28,11 @@ async def main(state_dir, pane, prompt):
         await (await pool.adopt("desk", tmux_pane=pane)).ask(prompt, turn_id="t")
 
 asyncio.run(main(*sys.argv[1:]))
+"""
+TMUX_THAT_LOSES_AN_ENTER = """#!/bin/sh
+keys=$(cat)
+[ "$keys" = "$(printf '\\r')" ] && mkdir "$0.lost" 2>/dev/null && exit
+printf %s "$keys" | {tmux} "$@"
 """
 
 
@@ -157,12 +163,16 @@ async def test_a_paste_that_does_not_show_is_not_entered_and_is_taken_back(termi
     assert terminal.times_asked("into the void") == 0
 
 
-async def test_a_swallowed_enter_fails_the_turn_and_is_not_pressed_again(terminal, impatient):
-    # A joiner that joins nothing makes the UI ask for a review.
-    reply = await impatient.ask("中\u200d\u200d文")
-    assert (reply.outcome, reply.error.code) == ("failed", "timeout")
-    assert (await impatient.ask("next")).text == "echo: next"
-    assert terminal.times_asked("文") == 0
+async def test_a_lost_enter_is_not_pressed_again(terminal, make_pool, cwd, monkeypatch):
+    (cwd / "tmux").write_text(TMUX_THAT_LOSES_AN_ENTER.format(tmux=shutil.which("tmux")))
+    (cwd / "tmux").chmod(0o755)
+    monkeypatch.setenv("PATH", str(cwd), prepend=os.pathsep)
+    async with make_pool(start_timeout_s=PATIENCE_S) as pool:
+        session = await pool.adopt("desk", tmux_pane=terminal.pane)
+        reply = await session.ask("swallowed")
+        assert (reply.outcome, reply.error.code) == ("failed", "timeout")
+        assert (await session.ask("next")).text == "echo: next"
+    assert terminal.times_asked("swallowed") == 0
 
 
 async def test_an_api_error_ends_the_turn_and_its_hint_is_no_typed_text(session):
@@ -307,7 +317,7 @@ async def test_a_pane_has_one_session_under_any_name(terminal, pool, session):
         ("shell;", "can't find"),
         ("shell ; kill-server", "can't find"),
         ("#(touch ran)", "can't find"),
-        ("-a", "can't find"),
+        ("-a", "relative"),
         ("a\0b", "NUL"),
     ],
 )

@@ -20,6 +20,7 @@ from tests.support.mock_model import MockModel
 from tests.support.processes import is_alive, started_for
 from tests.support.waiting import until
 
+TMUX = shutil.which("tmux")
 PROMPT_SIGN = "❯\N{NO-BREAK SPACE}"
 
 
@@ -27,7 +28,7 @@ class Terminal:
     """All that runs in it sees only the mock model, and writes only under `folder`."""
 
     def __init__(self):
-        if not (shutil.which("tmux") and real_clis.is_installed("claude")):
+        if not (TMUX and real_clis.is_installed("claude")):
             missing = pytest.fail if os.environ.get("CI") else pytest.skip
             missing("adopting needs tmux on PATH, and the claude that scripts/test installs")
         # Not pytest's folder, whose path can be too long for a socket.
@@ -56,7 +57,7 @@ class Terminal:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def tmux(self, *words):
-        command = [shutil.which("tmux"), "-f", "/dev/null", *words]
+        command = [TMUX, "-f", "/dev/null", *words]
         return subprocess.check_output(command, env=self.env, cwd=self.cwd, text=True)
 
     async def start_claude(self, *arguments, **env):

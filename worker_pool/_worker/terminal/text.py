@@ -29,7 +29,7 @@ def harmless(prompt: str) -> str:
     """The prompt, changed so that the UI takes all of it as text. Empty if none of it shows."""
     text = re.sub(LINE_BREAK, "\n", prompt)
     text = re.sub(CONTROL, lambda found: chr(ord("␀") + ord(found[0])), text)
-    # The UI would remove these itself, and swallow the Enter to have that reviewed.
+    # The UI removes these itself, which can uncover a command or cost the Enter.
     text = re.sub(STRAY_JOINERS, "", re.sub(UNSEEN, "", text)).rstrip()
     text = re.sub(MENTION, r"\\@", text)
     text = "".join(map(_not_an_image, re.split(PATH_BREAK, text)))

@@ -2,18 +2,21 @@
 
 import os
 
+TMUX_PATIENCE_S = 5
+RELATIVE = tuple("+-!~{.:")
+"""To tmux, a name that begins so means a pane near whichever was last used."""
+
 
 class TerminalError(Exception):
     """Says why the pane can't be used."""
-
-
-TMUX_PATIENCE_S = 5
 
 
 class Pane:
     """`env` picks the server, as it does for the `tmux` command."""
 
     def __init__(self, name: str, env: dict[str, str]) -> None:
+        if name.startswith(RELATIVE):
+            raise TerminalError("that name is relative: give the pane's id, such as %3")
         self._env = env
         # Even with no shell, tmux takes a word that ends in a semicolon as the end of a command.
         self._target = name[:-1] + r"\;" if name.endswith(";") else name
