@@ -25,11 +25,15 @@ class Turn:
 def read_turns(path: str | os.PathLike[str], format: str) -> Iterator[Turn]:
     """Yield each turn of a "claude", "codex" or "pi" transcript, holding one at a time.
 
-    A last turn that is still running is given as `interrupted`.
+    A last turn that is still running is given as `interrupted`. A missing file or a wrong format
+    raises at once, before any turn is asked for.
     """
     path = os.fspath(path)
     _check_format(path, format)
-    transcript = Transcript(path, format, Cursor())
+    return _turns(Transcript(path, format, Cursor()))
+
+
+def _turns(transcript: Transcript) -> Iterator[Turn]:
     yield from map(_publish, transcript.read(final=True))
     yield from map(_publish, transcript.end())
 
@@ -46,7 +50,7 @@ def _check_format(path: str, format: str) -> None:
                 if name == format:
                     return
                 raise FormatError(f"{path} is a {name} transcript, not a {format} one")
-    if has_rows or tail.skipped:
+    if has_rows or tail.skipped or tail.cursor.offset < os.path.getsize(path):
         raise FormatError(f"{path} is not a {format} transcript: no line is a UTF-8 row of one")
 
 

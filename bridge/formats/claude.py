@@ -73,8 +73,10 @@ class ClaudeTurns(TurnQueue):
             self._begin(Draft(row["uuid"], text, [row["uuid"]], tentative=tentative), row)
 
     def _begin(self, turn: Draft, row: Row) -> None:
-        # An empty answer leaves no row, whereas a turn that was cut off is marked on resuming.
-        self.finish()
+        # An empty answer leaves no row, but does leave the CLI's nudge for another try.
+        is_narration = self.open and self.open.pieces and self._stop in ("tool_use", "max_tokens")
+        if not (self._only_prompted or is_narration):
+            self.finish()
         turn.began_at = row.get("timestamp", "")
         self.begin(turn)
         self._forget_messages()

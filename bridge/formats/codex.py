@@ -54,7 +54,7 @@ class CodexTurns(TurnQueue):
     def _failure(self, error: Row) -> Failure:
         info, message = error.get("codex_error_info"), error.get("message", "")
         if isinstance(info, dict):
-            (details,) = info.values()
+            details = next(iter(info.values()), None) or {}
             return Failure.from_status(details.get("http_status_code"), message)
         code = ERROR_CODES.get(info or "", "api")
         return Failure(code, message, self._limit_resets_at if code == "usage_limit" else None)

@@ -5,6 +5,10 @@ It is run as a script and imports little, so that it starts quickly. A prompt is
 
     slow:SECONDS        the echo, streamed over that time
     big:KB              that much filler, then the echo
+    say:TEXT            TEXT, with JSON escapes such as \\n decoded
+    think               thinking, then the echo
+    cutoff              "first half, " stopped at max_tokens, then the echo
+    flaky:CODE          a false start, as when a request is retried, then the echo
     empty               no answer
     status:CODE         that HTTP error
     tool:TEXT           narration and an approval, then the echo; nothing is run
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
 DIRECTIVE = re.compile(r"\{\{(\w+)(?::(.*?))?\}\}", re.DOTALL)
 USAGE = {"input_tokens": 10, "output_tokens": 5}
 SLOW_PIECES = 10
+LONGEST_S = 1_000_000
 
 
 class Interrupted(Exception):
@@ -36,6 +41,12 @@ class Interrupted(Exception):
 
 def new_id() -> str:
     return os.urandom(16).hex()
+
+
+def duration(argument: str) -> float:
+    if not 0 <= (seconds := float(argument)) <= LONGEST_S:
+        raise ValueError(argument)
+    return seconds
 
 
 def emit(kind: str, **fields: object) -> None:
@@ -92,6 +103,9 @@ class Transcript:
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write(b"\n" * torn + line.encode() + b"\n")
 
+    def is_empty(self) -> bool:
+        return not (os.path.exists(self._path) and os.path.getsize(self._path))
+
     def prompts(self) -> list[str]:
         with open(self._path, "rb") as file:
             rows = [json.loads(line) for line in file if line.endswith(b'"promptSource": "sdk"}\n')]
@@ -103,6 +117,7 @@ class Agent:
         self._inbox = Inbox()
         self._transcript = Transcript(conversation)
         self._tasks_end_at: list[float] = []
+        self._model_calls = 0
 
     def run(self) -> None:
         while not self._inbox.ended or self._inbox.prompts:
@@ -118,7 +133,7 @@ class Agent:
                 self._inbox.wait(None if due is None else max(0, due - time.monotonic()))
 
     def _turn(self, prompt: str, key: str | None) -> None:
-        self._inbox.interrupted = False
+        self._inbox.interrupted, self._model_calls = False, 0
         emit("system", subtype="init")
         if key:
             self._transcript.write("user", prompt, uuid=key, promptSource="sdk")
@@ -130,8 +145,9 @@ class Agent:
             self._transcript.write("user", "[Request interrupted by user]")
             result = {"is_error": True, "terminal_reason": "aborted_streaming"}
         except (ValueError, OverflowError):
-            result = self._error(400, "a directive's argument must be a number")
-        emit("result", user_message_uuids=[key] if key else [], usage=USAGE, **result)
+            result = self._error(400, "the directive's argument is not valid")
+        usage = {name: tokens * self._model_calls for name, tokens in USAGE.items()}
+        emit("result", user_message_uuids=[key] if key else [], usage=usage, **result)
 
     def _answer(self, prompt: str) -> "Row":
         verb, argument = (DIRECTIVE.findall(prompt) or [("", "")])[-1]
@@ -140,26 +156,41 @@ class Agent:
             case "status":
                 return self._error(int(argument), "demo error")
             case "empty":
+                self._transcript.write("user", "Please answer.", isMeta=True)
                 return {"result": ""}
             case "big":
                 text = "0123456789abcde\n" * 64 * int(argument) + text
+            case "say":
+                text = json.loads(f'"{argument}"')
+            case "think":
+                thought = [{"type": "thinking", "thinking": "pondering"}]
+                self._transcript.write("assistant", thought, message={"stop_reason": "end_turn"})
+            case "cutoff":
+                self._say("first half, ", "max_tokens")
+            case "flaky":
+                self._stream("a false start", 0)
             case "recall":
                 text = "\n".join(self._transcript.prompts()[:-1]) or "(nothing)"
             case "tool":
                 self._use_tool(argument)
             case "background":
-                self._tasks_end_at.append(time.monotonic() + float(argument))
+                self._tasks_end_at.append(time.monotonic() + duration(argument))
                 self._announce_tasks()
-        self._say(text, "end_turn", float(argument) if verb == "slow" else 0)
+        self._say(text, "end_turn", duration(argument) if verb == "slow" else 0)
         return {"result": text}
 
-    def _say(self, text: str, stop_reason: str, seconds: float = 0) -> None:
+    def _stream(self, text: str, seconds: float) -> None:
         emit("stream_event", event={"type": "message_start"})
         count = SLOW_PIECES if seconds else 1
         for index in range(count):
             self._inbox.sleep(seconds / count)
             piece = text[len(text) * index // count : len(text) * (index + 1) // count]
             emit("stream_event", event={"delta": {"type": "text_delta", "text": piece}})
+
+    def _say(self, text: str, stop_reason: str, seconds: float = 0) -> None:
+        self._stream(text, seconds)
+        self._model_calls += 1
+        emit("stream_event", event={"type": "message_delta", "delta": {"stop_reason": stop_reason}})
         message = {"id": new_id(), "stop_reason": stop_reason, "usage": USAGE}
         self._transcript.write("assistant", [{"type": "text", "text": text}], message=message)
 
@@ -188,4 +219,8 @@ class Agent:
 
 
 if __name__ == "__main__":
-    Agent(conversation=sys.argv[-1]).run()
+    how, conversation = sys.argv[-2:]
+    if how == "--resume" and Transcript(conversation).is_empty():
+        emit("result", is_error=True, errors=["No conversation found"])
+        sys.exit(1)
+    Agent(conversation).run()

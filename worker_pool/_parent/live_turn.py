@@ -36,7 +36,7 @@ class LiveTurn:
             self._add(Progress(kind=kind, text=text))
 
     def end(self, reply: Reply) -> None:
-        """Whatever was streamed, a reader is left with exactly the reply's text."""
+        """Whatever was streamed, a reader is left with exactly the reply's text, if it has any."""
         so_far = "".join(self._text)
         if reply.text and not reply.text.startswith(so_far):
             self._add(RESET)

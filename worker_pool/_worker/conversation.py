@@ -85,7 +85,9 @@ class Conversation:
             ending = ending_of(Draft(self._held.key, outcome=Outcome.INTERRUPTED))
             self._parent.send(TurnOver(self._held.key, True, ending, None))
             self._held = None
-        self._interrupting = self.busy
+        # A turn that has ended and waits only for its last row must not pass this on to the next.
+        has_ended = any(end.key for end, _ in self._ends)
+        self._interrupting = self._in_turn or (bool(self._expected) and not has_ended)
         if self._in_turn:
             self._driver.interrupt()
             self._write()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from bridge.tail import Row
-from bridge.turns import well_formed
 from worker_pool._ipc.messages import (
     ApprovalAsked,
     ApprovalWithdrawn,
@@ -79,9 +78,11 @@ class Driver(ABC):
         """Allow or deny what an `ApprovalAsked` asked."""
 
 
-def approval(id: str, tool: str, arguments: Row) -> ApprovalAsked:
-    gist = arguments.get("command") or arguments.get("file_path") or json.dumps(arguments)
-    summary = " ".join(well_formed(f"{tool}: {gist}").split())
+def approval(id: str, tool: str, arguments: Row, *, gist: object) -> ApprovalAsked:
+    """The summary is one line, with nothing in it that could hide or reorder what is shown."""
+    words = f"{tool}: {gist or json.dumps(arguments, ensure_ascii=False)}".split()
+    line = " ".join(words)[: SUMMARY_CHARS + 1]
+    summary = "".join(char if char.isprintable() else "\ufffd" for char in line)
     if len(summary) > SUMMARY_CHARS:
         summary = summary[: SUMMARY_CHARS - 1] + "…"
     return ApprovalAsked(id, tool, json.dumps(arguments), summary)

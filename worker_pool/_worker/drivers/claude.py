@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from bridge.formats.claude import read_usage
 from bridge.tail import Row
 from bridge.turns import Failure, Outcome
-from worker_pool._ipc.messages import ApprovalWithdrawn, Bookmark, HostCli, Streamed
+from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Bookmark, HostCli, Streamed
 from worker_pool._worker.drivers.base import (
     Began,
     Driver,
@@ -104,13 +104,17 @@ class ClaudeDriver(Driver):
                 pattern = transcript_pattern(config_dir(self._env), self._conversation)
                 yield Opened(self._conversation, pattern)
             case {"type": "control_request", "request": {"subtype": "can_use_tool"} as request}:
-                self._asked_inputs[event["request_id"]] = request["input"]
-                yield approval(event["request_id"], request["tool_name"], request["input"])
+                yield self._approval(event["request_id"], request["tool_name"], request["input"])
             case {"type": "control_request"}:
                 self._respond(event["request_id"], subtype="error", error="Not supported.")
             case {"type": "control_cancel_request"}:
                 self._asked_inputs.pop(event["request_id"], None)
                 yield ApprovalWithdrawn(event["request_id"])
+
+    def _approval(self, id: str, tool: str, arguments: Row) -> ApprovalAsked:
+        self._asked_inputs[id] = arguments
+        gist = arguments.get("command") or arguments.get("file_path")
+        return approval(id, tool, arguments, gist=gist)
 
     def _stream(self, event: Row) -> Iterator[News]:
         match event:
@@ -118,9 +122,9 @@ class ClaudeDriver(Driver):
                 yield Streamed("reset")
             case {"type": "message_delta"}:
                 self._continues_text = event["delta"].get("stop_reason") == "max_tokens"
-            case {"delta": {"type": "text_delta", "text": text}}:
+            case {"delta": {"type": "text_delta", "text": str(text)}}:
                 yield Streamed("text", text)
-            case {"content_block": {"type": "tool_use", "name": name}}:
+            case {"content_block": {"type": "tool_use", "name": str(name)}}:
                 yield Streamed("tool", name)
 
     def _finished(self, result: Row) -> Finished:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bridge.tail import Row
 from bridge.turns import Failure, Outcome
-from worker_pool._ipc.messages import ApprovalWithdrawn, Bookmark, HostCli, Streamed
+from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Bookmark, HostCli, Streamed
 from worker_pool._worker.drivers.base import Began, Driver, News, Opened, Refused, approval
 from worker_pool._worker.replies import Finished
 
@@ -41,6 +41,8 @@ class CodexDriver(Driver):
         self._turn_id: str | None = None
         self._key: str | None = None
         self._asked_ids: dict[str, object] = {}
+        self._changes: dict[str, list[Row]] = {}
+        """Of the patches under way, by item: a request to approve one doesn't say what it does."""
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         self._call("initialize", clientInfo={"name": "agent-worker-pool", "version": "1"})
@@ -64,12 +66,18 @@ class CodexDriver(Driver):
             yield from self._response(str(event["id"]).partition("#")[0], event)
         elif method in APPROVALS:
             self._asked_ids[str(event["id"])] = event["id"]
-            yield approval(str(event["id"]), APPROVALS[method], params)
+            yield self._approval(str(event["id"]), APPROVALS[method], params)
         elif "id" in event:
             error = {"code": METHOD_NOT_FOUND, "message": "Not supported."}
             self.outgoing.append({"id": event["id"], "error": error})
         elif params.get("threadId") == self._thread_id:  # A subagent has a thread of its own.
             yield from self._notification(method, params)
+
+    def _approval(self, id: str, tool: str, params: Row) -> ApprovalAsked:
+        if changes := self._changes.get(params.get("itemId", "")):
+            paths = ", ".join(change["path"] for change in changes)
+            return approval(id, tool, params | {"changes": changes}, gist=paths)
+        return approval(id, tool, params, gist=params.get("command"))
 
     def _response(self, method: str, response: Row) -> Iterator[News]:
         match method, response:
@@ -101,9 +109,13 @@ class CodexDriver(Driver):
             case "item/started", {"item": {"type": "agentMessage"}}:
                 yield Streamed("reset")
             case "item/started", {"item": {"type": kind}} if kind in TOOLS:
+                if kind == "fileChange":
+                    self._changes[params["item"]["id"]] = params["item"]["changes"]
                 yield Streamed("tool", params["item"].get("tool") or kind)
-            case "item/agentMessage/delta", _:
-                yield Streamed("text", params["delta"])
+            case "item/completed", {"item": {"type": "fileChange", "id": item_id}}:
+                self._changes.pop(item_id, None)
+            case "item/agentMessage/delta", {"delta": str(text)}:
+                yield Streamed("text", text)
             case "serverRequest/resolved", _:
                 yield ApprovalWithdrawn(str(params["requestId"]))
             case "turn/completed", _:

@@ -31,6 +31,7 @@ class PiDriver(Driver):
         self._path = os.path.join(job.data_dir, f"{self._conversation}.jsonl")
         self._key: str | None = None
         self._last_message: Row | None = None
+        self._answers_in_a_row = 0
         self._aborted = False
         self._goes_on = False
 
@@ -53,25 +54,28 @@ class PiDriver(Driver):
 
     def hear(self, event: Row) -> Iterator[News]:
         match event:
-            case {"type": "message_update", "assistantMessageEvent": update}:
-                if update["type"] == "text_delta":
-                    yield Streamed("text", update["delta"])
+            case {"assistantMessageEvent": {"type": "text_delta", "delta": str(text)}}:
+                yield Streamed("text", text)
             case {"type": "message_start", "message": {"role": "assistant"}}:
                 yield Streamed("reset")
             case {"type": "message_end", "message": {"role": "assistant"}}:
                 self._last_message = event["message"]
-            case {"type": "tool_execution_start"}:
-                yield Streamed("tool", event["toolName"])
+                self._answers_in_a_row += 1
+            case {"type": "message_end"}:
+                self._answers_in_a_row = 0
+            case {"type": "tool_execution_start", "toolName": str(name)}:
+                yield Streamed("tool", name)
             case {"type": "agent_start"}:
                 self._goes_on = True
                 yield Began()
             case {"type": "auto_retry_start" | "compaction_start"}:
                 self._goes_on = True
-            case (
-                {"type": "agent_end"}
-                | {"type": "auto_retry_end", "success": False}
-                | {"type": "compaction_end", "willRetry": False}
-            ):
+            case {"type": "compaction_end", "willRetry": True} if self._can_retry():
+                pass
+            case {"type": "agent_end" | "compaction_end"} | {
+                "type": "auto_retry_end",
+                "success": False,
+            }:
                 self._goes_on = False
                 self.outgoing.append({"type": "get_state", "id": "over"})
             case {"type": "extension_ui_request", "method": method} if method in DIALOGS:
@@ -79,6 +83,14 @@ class PiDriver(Driver):
                 self.outgoing.append(refusal)
             case {"type": "response"}:
                 yield from self._response(event)
+
+    def _can_retry(self) -> bool:
+        """After an overflow pi always says that it will retry, and then says no more if it can't.
+
+        It can only if dropping one failed answer leaves a message that is not the assistant's.
+        """
+        failed = self._last_message is not None and self._last_message["stopReason"] == "error"
+        return failed and self._answers_in_a_row == 1
 
     def _response(self, response: Row) -> Iterator[News]:
         match response:
