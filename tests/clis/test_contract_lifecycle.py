@@ -1,0 +1,121 @@
+"""The contract across generations, which every agent keeps."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import bridge
+from tests.support.contract import AGENTS, said
+from tests.support.processes import freeze, frozen, is_alive
+from tests.support.waiting import in_state, speaking, until
+
+SETTINGS = (".claude/settings.json", ".codex/config.toml", ".pi/agent/settings.json")
+
+
+@pytest.fixture(params=AGENTS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+async def chat(name, make_agent, make_pool):
+    async with make_pool(make_agent(name)) as pool:
+        yield pool.session("chat")
+
+
+def answers_on_disk(path, name):
+    return [turn.text for turn in bridge.read_turns(path, "claude" if name == "demo" else name)]
+
+
+async def test_a_2_mb_answer_is_whole(chat):
+    reply = await chat.ask("end {{big:2048}}")
+    assert reply.outcome == "replied"
+    is_whole = reply.text == "0123456789abcde\n" * 64 * 2048 + "echo: end"
+    assert is_whole
+
+
+async def test_a_suspend_waits_for_the_turn_and_the_resume_has_its_context(chat):
+    await chat.wake()
+    info = await chat.info()
+    with frozen(info.cli_pid):
+        turn = await chat.submit("remember me")
+        assert (await chat.suspend()).outcome == "deferred"
+    assert said(await turn) == ("replied", "echo: remember me")
+    retirement = await chat.wait_dormant()
+    assert (retirement.exit, is_alive(info.cli_pid)) == ("clean", False)
+
+    reply = await chat.ask("{{recall}}")
+    assert (reply.text, reply.context_lost) == ("remember me", False)
+    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (10, 5)
+    assert (await chat.info()).generation == 2
+
+
+async def test_a_suspend_before_any_prompt_loses_nothing(chat):
+    await chat.wake()
+    assert (await chat.suspend()).outcome == "suspended"
+    reply = await chat.ask("first")
+    assert (reply.text, reply.context_lost) == ("echo: first", False)
+
+
+@pytest.mark.parametrize("victim", ["cli_pid", "worker_pid"])
+async def test_a_kill_in_mid_turn_interrupts_it_and_it_is_not_run_again(chat, model, victim):
+    await chat.ask("remember me")
+    turn = await chat.submit("cut short {{slow:10}}")
+    await speaking(turn)
+    info = await chat.info()
+    os.kill(getattr(info, victim), signal.SIGKILL)
+    assert said(await turn) == ("interrupted", "crashed")
+    assert not is_alive(info.cli_pid)
+
+    reply = await chat.ask("{{recall}}")
+    assert (reply.text.splitlines()[0], reply.context_lost) == ("remember me", False)
+    assert sum("cut short" in request.prompts[-1] for request in model.requests) <= 1
+    assert len(await chat.turns()) == 3
+
+
+async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
+    await chat.ask("before")
+    turn = await chat.submit("finished unseen {{slow:1}}")
+    info = await chat.info()
+    await speaking(turn)
+    freeze(info.worker_pid)
+    await until(lambda: "echo: finished unseen" in answers_on_disk(info.transcript_path, name))
+    os.kill(info.worker_pid, signal.SIGKILL)
+    reply = await turn
+    assert said(reply) == ("replied", "echo: finished unseen")
+    assert reply.usage.output_tokens == 5
+    await in_state(chat, "dormant")
+    texts = [entry.text for entry in await chat.history() if entry.role == "agent"]
+    assert texts == ["echo: before", "echo: finished unseen"]
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")], ids=["rm", "0"])
+async def test_a_lost_transcript_gives_one_fresh_start(chat, damage):
+    await chat.ask("forget me")
+    await chat.suspend()
+    damage(Path((await chat.info()).transcript_path))
+    reply = await chat.ask("{{recall}}")
+    assert (reply.text, reply.context_lost) == ("(nothing)", True)
+    reply = await chat.ask("{{recall}}")
+    assert (reply.text, reply.context_lost) == ("{{recall}}", False)
+
+
+async def test_a_torn_last_line_costs_no_context_and_the_settings_stay(chat, home):
+    (home / ".claude").mkdir(parents=True, exist_ok=True)
+    (home / SETTINGS[0]).write_text('{"includeCoAuthoredBy":   false}')
+
+    def settings():
+        return {file: (home / file).read_bytes() for file in SETTINGS if (home / file).exists()}
+
+    before = settings()
+    await chat.ask("one")
+    await chat.suspend()
+    with open((await chat.info()).transcript_path, "a") as file:
+        file.write('{"type":"message","id":"to')
+    assert said(await chat.ask("two")) == ("replied", "echo: two")
+    await chat.suspend()
+    assert said(await chat.ask("{{recall}}")) == ("replied", "one\ntwo")
+    await chat.close()
+    assert settings() == before

@@ -1,0 +1,148 @@
+"""The contract for one turn, which every agent keeps. An agent's cases share one live session."""
+
+import pytest
+import pytest_asyncio
+
+from tests.support.contract import AGENTS, live_session, said, shown
+from tests.support.waiting import in_state, speaking
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+COMPACTED = ('"subtype":"compact_boundary"', '"type":"compacted"', '"type":"compaction"')
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module", params=AGENTS)
+async def shared(request, tmp_path_factory):
+    async with live_session(request.param, tmp_path_factory.mktemp("contract")) as live:
+        await live.chat.wake()
+        yield live
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def live(shared):
+    """After each case, the same CLI must answer the next prompt with that prompt's own reply."""
+    before = await shared.chat.info()
+    shared.model.requests.clear()
+    yield shared
+    assert said(await shared.chat.ask("and now")) == ("replied", "echo: and now")
+    assert (await shared.chat.info()).cli_pid == before.cli_pid
+
+
+async def test_a_prompt_gets_its_answer(live):
+    reply = await live.chat.ask("hello")
+    assert (reply.outcome, reply.text, reply.error) == ("replied", "echo: hello", None)
+    assert not reply.context_lost
+
+
+async def test_the_narration_of_a_tool_call_is_streamed_but_is_not_the_reply(live):
+    turn = await live.chat.submit("look {{tool:echo hi}}")
+    progress = [step async for step in turn.stream()]
+    call = [step.kind for step in progress].index("tool")
+    assert shown(progress[:call]) == "Let me check."
+    assert shown(progress) == (await turn).text == "echo: look"
+
+
+async def test_thinking_is_neither_streamed_nor_in_the_reply(live):
+    turn = await live.chat.submit("hard one {{think}}")
+    assert "".join([step.text async for step in turn.stream()]) == "echo: hard one"
+    assert said(await turn) == ("replied", "echo: hard one")
+
+
+async def test_text_is_streamed_in_pieces_that_add_up_to_the_reply(live):
+    turn = await live.chat.submit("one piece at a time {{slow:0.5}}")
+    progress = [step async for step in turn.stream()]
+    assert len(progress) > 1
+    assert "".join(step.text for step in progress) == "echo: one piece at a time"
+
+
+async def test_an_empty_answer_is_silent(live):
+    assert said(await live.chat.ask("{{empty}}")) == ("silent", "")
+
+
+@pytest.mark.parametrize("text", ["你好，世界 👩‍👩‍👧 🎉", 'a\u2028b\u2029c\x85d\r\ne \\n "f"'])
+async def test_any_text_goes_there_and_back_exactly(live, text):
+    assert said(await live.chat.ask(text)) == ("replied", f"echo: {text}")
+
+
+async def test_a_lone_surrogate_is_replaced(live):
+    reply = await live.chat.ask(r"{{say:half \ud83d, whole \ud83d\ude00}}")
+    if live.name == "codex":  # It can't decode the model's response.
+        assert said(reply) == ("failed", "api")
+    else:
+        assert said(reply) == ("replied", "half \ufffd, whole 😀")
+
+
+async def test_an_answer_that_stops_at_max_tokens_is_joined_to_its_continuation(live):
+    reply = await live.chat.ask("the rest {{cutoff}}")
+    # Only Claude Code asks for the rest as a continuation.
+    theirs = {"codex": ("failed", "api"), "pi": ("replied", "first half, ")}
+    assert said(reply) == theirs.get(live.name, ("replied", "first half, echo: the rest"))
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome", "code"),
+    [(401, "failed", "auth"), (429, "limited", "rate_limit"), (500, "failed", "api")],
+)
+async def test_an_api_error_has_its_own_outcome(live, status, outcome, code):
+    reply = await live.chat.ask(f"{{{{status:{status}}}}}")
+    assert (*said(reply), reply.text) == (outcome, code, "")
+    assert reply.error.message
+    await in_state(live.chat, "limited" if outcome == "limited" else "idle")
+
+
+async def test_a_500_that_is_retried_gives_only_the_answer(live):
+    assert said(await live.chat.ask("again {{flaky:500}}")) == ("replied", "echo: again")
+    assert len(live.model.requests) == (0 if live.name == "demo" else 2)
+
+
+@pytest.mark.parametrize(
+    "prompt", ["/clear", "/compact now", "!touch ran", "@secret.txt", "see @secret.txt", "exit"]
+)
+async def test_a_prompt_is_text_and_does_nothing_else(live, prompt):
+    (live.cwd / "secret.txt").write_text("the file's contents")
+    assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt}")
+    assert not (live.cwd / "ran").exists()
+    assert not any("the file's contents" in request.body for request in live.model.requests)
+
+
+async def test_usage_is_each_turns_own(live):
+    prompts = ["one", "two {{tool:echo hi}}", "three"]
+    usages = [(await live.chat.ask(prompt)).usage for prompt in prompts]
+    assert [(u.input_tokens, u.output_tokens) for u in usages] == [(10, 5), (20, 10), (10, 5)]
+    assert usages[2].cost_usd == pytest.approx(usages[0].cost_usd)
+    assert bool(usages[0].cost_usd) == (live.name == "claude")
+
+
+async def test_cached_tokens_are_counted_apart(live):
+    usage = (await live.chat.ask("{{cached}}")).usage
+    assert (usage.input_tokens, usage.cached_tokens) == (10, 0 if live.name == "demo" else 7)
+
+
+async def test_a_compaction_is_no_reply_and_no_turn(live):
+    before = len(await live.chat.turns())
+    for prompt in ("at the brim {{full}}", "after it"):
+        assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt[:11]}")
+    assert len(await live.chat.turns()) == before + 2
+    with open((await live.chat.info()).transcript_path) as rows:
+        assert live.name == "demo" or any(mark in row for row in rows for mark in COMPACTED)
+
+
+async def test_an_interrupt_stops_the_turn_and_spares_the_next(live):
+    turn = await live.chat.submit("a long answer " * 20 + "{{slow:10}}")
+    behind = await live.chat.submit("behind")
+    await speaking(turn)
+    await live.chat.interrupt()
+    assert (*said(await turn), (await turn).text) == ("interrupted", "stopped", "")
+    assert said(await behind) == ("replied", "echo: behind")
+
+
+async def test_an_interrupt_straight_after_submit_is_not_lost(live):
+    for _ in range(3):
+        turn = await live.chat.submit("{{slow:60}}")
+        await live.chat.interrupt()
+        assert said(await turn) == ("interrupted", "stopped")
+
+
+async def test_an_interrupt_with_no_turn_does_nothing(live):
+    await live.chat.interrupt()
+    assert said(await live.chat.ask("{{slow:0.2}} whole")) == ("replied", "echo: whole")

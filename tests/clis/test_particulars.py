@@ -1,0 +1,34 @@
+"""What is particular to one CLI."""
+
+import psutil
+
+from tests.support.contract import said
+
+
+async def test_codex_is_run_as_its_native_binary_with_no_node_wrapper(make_agent, make_pool):
+    async with make_pool(make_agent("codex")) as pool:
+        chat = pool.session("chat")
+        await chat.wake()
+        info = await chat.info()
+        cli = psutil.Process(info.cli_pid)
+        assert cli.ppid() == info.worker_pid
+        assert "/vendor/" in cli.exe()
+
+
+async def test_a_prompt_above_the_limit_of_codex_fails_with_the_cause(make_agent, make_pool):
+    async with make_pool(make_agent("codex"), max_prompt_chars=2**21) as pool:
+        chat = pool.session("chat")
+        reply = await chat.ask("x" * (2**20 + 1))
+        assert said(reply) == ("failed", "api")
+        assert str(2**20) in reply.error.message
+        assert said(await chat.ask("shorter")) == ("replied", "echo: shorter")
+
+
+async def test_a_turn_of_pi_goes_on_through_an_overflow_that_it_recovers_from(
+    make_agent, make_pool, model
+):
+    async with make_pool(make_agent("pi")) as pool:
+        chat = pool.session("chat")
+        await chat.ask("before")
+        assert said(await chat.ask("long {{overflow}}")) == ("replied", "echo: long")
+        assert sum("long" in request.prompts[-1] for request in model.requests) == 2

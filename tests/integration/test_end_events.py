@@ -1,0 +1,211 @@
+"""A CLI's end events and its transcript may come in any order, and for turns nobody asked for."""
+
+import asyncio
+
+import pytest
+
+from tests.support.contract import said, shown
+from tests.support.processes import frozen
+from tests.support.puppet import Puppet
+from tests.support.sinks import Recorder
+from tests.support.waiting import in_state, speaking, until
+
+
+@pytest.fixture
+def cli(cwd, home):
+    puppet = Puppet(home)
+    yield puppet
+    puppet.close()
+
+
+@pytest.fixture
+def sink():
+    return Recorder()
+
+
+@pytest.fixture
+async def chat(make_pool, cli, sink):
+    async with make_pool(cli.agent, sink=sink) as pool:
+        await cli.start(pool.session("chat"))
+        yield pool.session("chat")
+
+
+@pytest.fixture
+def all_sent(chat, cli, sink):
+    """All that the sink got, once one more turn has had its own reply."""
+
+    async def finish():
+        turn = await chat.submit("one more")
+        cli.answer("last", await cli.begin())
+        assert said(await turn) == ("replied", "last")
+        await turn.deliveries()
+        return sink.texts[:-1]
+
+    return finish
+
+
+async def heard(cli, turn):
+    """Returns once the worker has taken in all events so far."""
+    cli.stream("…")
+    await speaking(turn)
+
+
+async def test_an_end_event_waits_for_the_row_that_it_promises(chat, cli, all_sent):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    cli.say("first half, ", "max_tokens")
+    cli.end("second half", key)
+    await heard(cli, turn)
+    cli.say("second half")
+    cli.write({"type": "system", "subtype": "stop_hook_summary"}, {"type": "system"})
+    assert said(await turn) == ("replied", "first half, second half")
+    assert await all_sent() == ["first half, second half"]
+
+
+async def test_a_row_that_is_too_late_gives_way_to_the_event_and_is_no_second_reply(
+    chat, cli, all_sent
+):
+    turn = await chat.submit("question")
+    cli.end("the answer", await cli.begin())
+    assert said(await turn) == ("replied", "the answer")
+    cli.say("the answer")
+    assert await all_sent() == ["the answer"]
+
+
+async def test_an_interrupt_that_comes_after_the_end_spares_later_turns(chat, cli, sink, all_sent):
+    turn = await chat.submit("question")
+    cli.end("the answer", await cli.begin())
+    await heard(cli, turn)
+    await chat.interrupt()
+    cli.say("the answer")
+    assert said(await turn) == ("replied", "the answer")
+    cli.begin_unasked()
+    cli.answer("report")
+    await until(lambda: len(sink.texts) == 2)
+    assert await all_sent() == ["the answer", "report"]  # It read a prompt, and no interrupt.
+
+
+@pytest.mark.parametrize("stray", ["", "about something else"])
+async def test_a_result_that_nobody_asked_for_is_not_the_prompts(chat, cli, all_sent, stray):
+    turn = await chat.submit("question")
+    cli.begin_unasked()
+    cli.answer(stray)
+    cli.answer("its own", await cli.begin())
+    assert said(await turn) == ("replied", "its own")
+    assert await all_sent() == [stray, "its own"][not stray :]
+
+
+async def test_an_empty_result_with_no_rows_does_not_end_the_running_turn(chat, cli, all_sent):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    cli.end("")
+    await heard(cli, turn)
+    assert (await chat.info()).state == "working"
+    cli.answer("its own", key)
+    assert await all_sent() == ["its own"]
+
+
+async def test_two_unasked_turns_that_say_the_same_are_both_delivered(chat, cli, sink, all_sent):
+    with frozen((await chat.info()).worker_pid):
+        for _ in range(2):
+            cli.begin_unasked()
+            cli.answer("done")
+    await until(lambda: len(sink.texts) == 2)
+    assert await all_sent() == ["done", "done"]
+
+
+async def test_an_unasked_turn_read_with_the_one_before_it_is_delivered_once(chat, cli, all_sent):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    with frozen((await chat.info()).worker_pid):
+        cli.answer("its own", key)
+        for report in ("first report", "second report"):
+            cli.begin_unasked()
+            cli.answer(report)
+    await turn
+    assert await all_sent() == ["its own", "first report", "second report"]
+
+
+async def test_a_prompt_that_is_merged_into_an_unasked_turn_owns_the_reply(chat, cli, all_sent):
+    turn = await chat.submit("question")
+    key = (await cli.read())["uuid"]
+    cli.begin_unasked()
+    merged = {"type": "queued_command", "prompt": "question", "source_uuid": key}
+    cli.write({"type": "attachment", "attachment": merged})
+    cli.answer("both at once", key)
+    assert said(await turn) == ("replied", "both at once")
+    assert await all_sent() == ["both at once"]
+    assert len(await chat.turns()) == 2
+
+
+async def test_a_worker_refuses_a_suspend_that_races_with_an_unasked_turn(chat, cli, sink):
+    with frozen((await chat.info()).worker_pid):
+        row_id = cli.begin_unasked()
+        suspending = asyncio.create_task(chat.suspend())
+        await in_state(chat, "retiring")
+    assert (await suspending).outcome == "deferred"
+    assert (await chat.info()).state == "working"
+    cli.answer("report")
+    assert (await chat.wait_dormant()).exit == "clean"
+    assert said(await chat.turn(row_id)) == ("replied", "report")
+    await until(lambda: sink.texts == ["report"])
+
+
+async def test_events_in_unknown_shapes_are_passed_over(chat, cli, all_sent):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    cli.emit("from_the_future")
+    cli.emit("stream_event")
+    cli.emit("system", subtype="background_tasks_changed", tasks=None)
+    cli.stream(None)
+    cli.answer("fine", key)
+    assert said(await turn) == ("replied", "fine")
+    assert await all_sent() == ["fine"]
+    assert (await chat.info()).generation == 1
+
+
+async def test_a_20_mb_tool_result_and_a_torn_row_do_not_hide_the_answer(chat, cli, caplog):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    result = {"type": "tool_result", "content": "x" * 20_000_000}
+    cli.write({"type": "user", "message": {"content": [result]}})
+    with cli.path.open("a") as file:
+        file.write('{"type":"assistant","mess\n')
+    cli.say("from the ", "max_tokens")
+    cli.answer("transcript", key)
+    assert said(await turn) == ("replied", "from the transcript")
+    await until(lambda: "skipped 1 damaged" in caplog.text)
+
+
+async def test_a_transcript_that_is_cut_short_repeats_no_old_turn(chat, cli, sink, all_sent):
+    cli.begin_unasked()
+    cli.answer("report")
+    await until(lambda: sink.texts)
+    kept = cli.path.read_text()
+    assert await all_sent() == ["report"]
+    cli.path.write_text(kept)
+    assert await all_sent() == ["report", "last"]
+
+
+async def test_a_stream_that_strays_from_the_reply_is_mended_at_its_end(chat, cli):
+    turn = await chat.submit("question")
+    key, stream = await cli.begin(), turn.stream()
+    cli.stream("something else")
+    first = await anext(stream)
+    cli.answer("the reply", key)
+    assert shown([first, *[step async for step in stream]]) == "the reply"
+
+
+async def test_a_flood_of_text_that_nobody_reads_holds_nothing_up(chat, cli):
+    turn = await chat.submit("question")
+    key, stream = await cli.begin(), turn.stream()
+    cli.stream("x")
+    first = await anext(stream)
+    # This blocks the host's loop, so it gets through only if the worker waits for no one.
+    for _ in range(5000):
+        cli.stream("x" * 1000)
+    cli.answer("x" * 5_000_001, key)
+    assert len((await turn).text) == 5_000_001
+    rest = [step async for step in stream]
+    assert len(rest) <= 1000
+    assert len(shown([first, *rest])) == 5_000_001

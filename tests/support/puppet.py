@@ -1,0 +1,89 @@
+"""A Claude Code that the test plays line by line, to put its events and rows in any order.
+
+The process that the worker starts hands its standard input and output to the test, and sleeps.
+"""
+
+import asyncio
+import json
+import socket
+import sys
+import uuid
+
+from worker_pool import ClaudeCode
+
+HAND_OVER = """
+import signal, socket, sys
+line = socket.socket(socket.AF_UNIX)
+line.connect("puppet.sock")
+socket.send_fds(line, [sys.argv[-1].encode()], [0, 1])
+signal.pause()
+"""
+
+
+class Puppet:
+    """Make it in the sessions' working folder. Each call has taken effect when it returns."""
+
+    def __init__(self, config):
+        command = [sys.executable, "-ISc", HAND_OVER]
+        self.agent = ClaudeCode(command=command, env={"CLAUDE_CONFIG_DIR": config})
+        self._folder = config / "projects" / "any"
+        self._folder.mkdir(parents=True)
+        self._listener = socket.create_server("puppet.sock", family=socket.AF_UNIX)
+        self._listener.settimeout(30)
+        self._pipes = []
+
+    def close(self):
+        for thing in (self._listener, *self._pipes):
+            thing.close()
+
+    async def start(self, chat):
+        """Wake the session, as the CLI that its worker starts."""
+        waking = asyncio.create_task(chat.wake())
+        await asyncio.to_thread(self._accept)
+        await self.read()
+        self.emit("control_response", response={"request_id": "ready"})
+        await waking
+
+    def _accept(self):
+        with self._listener.accept()[0] as line:
+            conversation, (stdin, stdout), *_ = socket.recv_fds(line, 100, 2)
+        self._pipes += [open(stdin), open(stdout, "w")]  # noqa: SIM115 (see `close`)
+        self.path = self._folder / f"{conversation.decode()}.jsonl"
+
+    async def read(self):
+        return json.loads(await asyncio.wait_for(asyncio.to_thread(self._pipes[-2].readline), 30))
+
+    def emit(self, kind, **fields):
+        print(json.dumps({"type": kind, **fields}), file=self._pipes[-1], flush=True)
+
+    def write(self, *rows):
+        with self.path.open("a") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+
+    async def begin(self):
+        """Take the next prompt and begin its turn. Gives the prompt's id."""
+        prompt = await self.read()
+        self.emit("system", subtype="init")
+        self.write(prompt | {"promptSource": "sdk"})
+        return prompt["uuid"]
+
+    def begin_unasked(self):
+        self.emit("system", subtype="init")
+        row = {"type": "user", "uuid": str(uuid.uuid4()), "message": {"content": "It is done."}}
+        self.write(row | {"origin": {"kind": "task-notification"}})
+        return row["uuid"]
+
+    def say(self, text, stop_reason="end_turn"):
+        message = {"id": str(uuid.uuid4()), "stop_reason": stop_reason}
+        content = [{"type": "text", "text": text}]
+        self.write({"type": "assistant", "message": message | {"content": content}})
+
+    def stream(self, text):
+        self.emit("stream_event", event={"delta": {"type": "text_delta", "text": text}})
+
+    def end(self, text, *keys):
+        self.emit("result", result=text, user_message_uuids=keys)
+
+    def answer(self, text, *keys):
+        self.say(text)
+        self.end(text, *keys)

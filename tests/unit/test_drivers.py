@@ -1,0 +1,66 @@
+"""Drivers, on events and installations that the mock model can't bring about."""
+
+import pytest
+
+from bridge.turns import Failure
+from worker_pool._ipc.messages import HostCli, Timing
+from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
+from worker_pool._worker.drivers.codex import native_binary
+
+
+def driver(name, **env):
+    job = HostCli("lock", Timing(1, 2, 3, 4), None, name, [name], [], env, "/", "/data", True)
+    return DRIVERS[name](job, None)
+
+
+def hear(driver, *events):
+    return [news for event in events for news in driver.hear(event)]
+
+
+def test_claude_does_not_inherit_the_marks_of_a_claude_above_the_host():
+    _, env = driver("claude", CLAUDECODE="1", CLAUDE_PID="7", KEPT="1").launch(["claude"])
+    assert env == {"KEPT": "1", "CLAUDE_CODE_EAGER_FLUSH": "1"}
+
+
+def test_a_usage_limit_of_claude_says_when_it_resets():
+    limit = {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 99}}
+    result = {"type": "result", "is_error": True, "api_error_status": 429, "result": "No more."}
+    ready = {"type": "control_response", "response": {"request_id": "ready"}}
+    *_, end = hear(driver("claude"), ready, limit, result)
+    assert (end.outcome, end.failure) == ("limited", Failure("usage_limit", "No more.", 99))
+
+
+@pytest.mark.parametrize(
+    ("name", "question"),
+    [
+        ("claude", {"type": "control_request", "request_id": "q7", "request": {"subtype": "new"}}),
+        ("codex", {"id": "q7", "method": "item/tool/requestUserInput"}),
+        ("pi", {"type": "extension_ui_request", "id": "q7", "method": "confirm"}),
+    ],
+)
+def test_a_question_that_no_one_can_answer_is_refused_and_not_left_waiting(name, question):
+    asked = driver(name)
+    assert hear(asked, question) == []
+    (refusal,) = map(str, asked.outgoing)
+    assert "q7" in refusal
+    assert "error" in refusal or "cancelled" in refusal
+
+
+def test_a_summary_is_one_short_line_that_hides_nothing():
+    assert approval("1", "Bash", {}, gist="a\n\x1b[2K\u202eb").summary == "Bash: a \ufffd[2K\ufffdb"
+    assert approval("1", "Ask", {"q": "你好"}, gist=None).summary == 'Ask: {"q": "你好"}'
+    long = approval("1", "Bash", {}, gist="x" * 1000).summary
+    assert (len(long), long[-1]) == (SUMMARY_CHARS, "…")
+
+
+@pytest.mark.parametrize("home", ["codex-linux-x64", "codex/node_modules/@openai/codex-linux-x64"])
+def test_the_native_codex_is_found_in_a_local_or_a_global_install(tmp_path, home):
+    wrapper = tmp_path / "[odd]/@openai/codex/bin/codex.js"
+    native = tmp_path / "[odd]/@openai" / home / "vendor/x86_64/bin/codex"
+    link = tmp_path / "codex"
+    link.symlink_to(wrapper)
+    assert native_binary(str(link)) == str(link)
+    native.parent.mkdir(parents=True)
+    native.touch()
+    assert native_binary(str(link)) == str(native)
