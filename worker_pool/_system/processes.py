@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cache
 
 LINUX = sys.platform == "linux"
+HAS_PIDFDS = hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
+"""A Python that was built against an old C library has none, even on Linux."""
 PR_SET_CHILD_SUBREAPER = 36
 KILL_PATIENCE_S = 3
 """A process stuck in the kernel, or run as another user, is given up on after this long."""
@@ -36,7 +38,7 @@ class Process:
 
     def watch(self) -> int | None:
         """A descriptor that turns readable when it ends; None if it has, or if there are none."""
-        if not LINUX:
+        if not (LINUX and HAS_PIDFDS):
             return None
         try:
             pidfd = os.pidfd_open(self.pid)

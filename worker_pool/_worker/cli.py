@@ -108,7 +108,7 @@ def _spawn(argv: list[str], env: dict[str, str]) -> tuple[int, tuple[int, int, i
         argv,
         env,
         file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)],
-        setsid=True,  # So that a tool's `kill 0` doesn't reach the worker.
+        setpgroup=0,  # So that a tool's `kill 0` doesn't reach the worker.
         setsigdef=INHERITED_AS_IGNORED,
     )
     for their_end, our_end in zip(theirs, ours, strict=True):

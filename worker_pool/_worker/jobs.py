@@ -12,6 +12,7 @@ from worker_pool._ipc.messages import (
     Job,
     Orphan,
     Recover,
+    RecoverTerminal,
     Suspend,
 )
 from worker_pool._system import processes
@@ -20,7 +21,7 @@ from worker_pool._worker.hosting import Hosting
 from worker_pool._worker.lock import Notes, SessionLock
 from worker_pool._worker.parent import INTERRUPT_SIGNAL, Parent
 from worker_pool._worker.recovery import recover
-from worker_pool._worker.terminal import attend
+from worker_pool._worker.terminal import attend, recover_terminal
 
 LOCK_POLL_S = 0.02
 ORPHAN_AFTER_S = 0.1
@@ -50,6 +51,8 @@ def _work(parent: Parent, job: Job) -> Farewell | None:
     lock = SessionLock(job.lock_path)
     if not _wait_for_lock(parent, lock, job):
         return None
+    if isinstance(job, RecoverTerminal):
+        return recover_terminal(parent, lock, job)
     if isinstance(job, Recover):
         return recover(parent, lock, job)
     lock.take_over(Notes())

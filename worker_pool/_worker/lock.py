@@ -28,8 +28,8 @@ class Notes:
     tree_alive: bool = False
     written: str | None = None
     """The key of the last prompt that may have reached the CLI. Noted before it is written."""
-    row_id: str | None = None
-    """That prompt's id in the transcript, where it is not the key."""
+    pasted: dict[str, Any] | None = None
+    """How to find the last prompt that was pasted into an adopted terminal."""
     ending: dict[str, Any] | None = None
     """How that turn ended, as far as the transcript can't say."""
 

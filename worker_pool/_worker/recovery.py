@@ -23,7 +23,7 @@ def recover(parent: Parent, lock: SessionLock, job: Recover) -> Farewell:
         return Farewell(unwritten=key is None)
     replies = Replies(DRIVERS[job.bookmark.driver].format, job.bookmark, report)
     if key:
-        replies.expected = Expected(key, notes.row_id or key, job.dispatch_time)
+        replies.expected = Expected(key, key, job.dispatch_time)
     replies.collect_last(finished=bool(noted and noted.outcome == "replied"))
     if key and replies.expected and noted and (noted.text or noted.outcome != "replied"):
         parent.send(TurnOver(key, True, noted, replies.bookmark))

@@ -17,5 +17,5 @@ try:
 except BlockingIOError:
     with open(overlaps, "a") as file:
         file.write(f"{session}\n")
-os.posix_spawnp("sleep", ["sleep", "3600"], os.environ, setsid=True)
+os.posix_spawnp("sleep", ["sleep", "3600"], os.environ, setpgroup=0)
 os.execv(command[0], command)

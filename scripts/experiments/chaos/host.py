@@ -58,7 +58,7 @@ async def obey(pool: Pool, site: Site, order: Entry) -> None:
 
 
 async def main(site: Site, seed: str, max_live: int) -> None:
-    wrapper = [sys.executable, "-I", "-S", Path(__file__).with_name("cli.py")]
+    wrapper = [sys.executable, "-I", "-S", str(Path(__file__).with_name("cli.py"))]
     agent = Demo(command=[*wrapper, site.path / "locks", site.overlaps, *Demo._program])
     sink = FlakyPlatform(site, random.Random(seed))
     limits = Limits(max_live=max_live, send_timeout_s=SEND_TIMEOUT_S)
