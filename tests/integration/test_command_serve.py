@@ -1,0 +1,93 @@
+"""`worker-pool serve`: its settings and its signals."""
+
+import signal
+
+import psutil
+
+from tests.support.operating import FOR_EVER, Curl, command, finished, path_of, run, serving
+from tests.support.processes import frozen, is_alive
+from tests.support.waiting import until
+
+
+async def working(curl, id):
+    async def reached():
+        _, info = await curl.get(path_of(id))
+        return info if info.get("state") == "working" else None
+
+    return await until(reached)
+
+
+async def test_sigterm_detaches_and_the_next_serve_has_the_reply(state_dir, cwd):
+    curl, here = Curl.of(state_dir), ("--state-dir", state_dir)
+    ask = ("ask", "chat", "keep me", "--turn-id", "t", *here)
+    async with serving(*here) as first:
+        await curl.post(path_of("chat", "wake"))
+        with frozen((await curl.get(path_of("chat")))[1]["cli_pid"]):
+            async with command(*ask) as asking:
+                info = await working(curl, "chat")
+                first.terminate()
+                assert await first.wait() == 0
+                assert (await finished(asking)).status == 1
+            assert is_alive(info["worker_pid"])
+    async with serving(*here):
+        assert (await run(*ask)).out == "echo: keep me\n"
+
+
+async def test_ctrl_c_interrupts_and_leaves_no_process(state_dir, cwd):
+    curl, here = Curl.of(state_dir), ("--state-dir", state_dir)
+    async with serving(*here, "--limit", "shutdown_grace_s=600") as first:
+        await curl.post(path_of("chat", "turns"), prompt=FOR_EVER, turn_id="running")
+        await curl.post(path_of("chat", "turns"), prompt="later", turn_id="queued")
+        info = await working(curl, "chat")
+        first.send_signal(signal.SIGINT)
+        ran = await finished(first)
+        assert (ran.status, "Traceback" in ran.err) == (0, False)
+        assert not is_alive(info["worker_pid"]) and not is_alive(info["cli_pid"])
+    async with serving(*here):
+        _, running = await curl.get(path_of("chat", "turns", "running"))
+        _, queued = await curl.get(path_of("chat", "turns", "queued") + "?wait=true")
+    assert (running["outcome"], running["error"]["code"]) == ("interrupted", "shutdown")
+    assert queued["text"] == "echo: later"
+
+
+async def test_a_killed_serve_is_offline_and_its_socket_no_obstacle(state_dir, cwd):
+    here = ("--state-dir", state_dir)
+    async with serving(*here):
+        second = await run("serve", *here)
+        assert (second.status, second.err.count("\n")) == (1, 1)
+        assert "another pool has" in second.err
+    assert (state_dir / "control.sock").exists()
+    [result] = (await run("suspend", "all", "--json", *here)).json["results"]
+    assert result["outcome"] == "supervisor_offline"
+    async with serving(*here):
+        assert (await run("list", *here)).out == "No sessions.\n"
+
+
+async def test_the_file_gives_agents_limits_and_tcp_whose_token_no_agent_sees(state_dir, cwd):
+    config = state_dir.with_name("pool.toml")
+    config.write_text(
+        'state_dir = "state"\nport = 0\n[limits]\nmax_prompt_chars = 5\n'
+        '[agents.echo]\nkind = "demo"\nenv = { ADDED = "yes", REMOVED = false }\n'
+    )
+    env = {"WORKER_POOL_TOKEN": "secret", "REMOVED": "no"}
+    async with serving("--config", config, env=env) as process:
+        port = process.greeting.split()[-1]
+        curl = Curl("-H", "Authorization: Bearer secret", base=f"http://127.0.0.1:{port}")
+        assert (await curl.post(path_of("chat", "turns"), prompt="too long"))[0] == 413
+        await curl.post(path_of("chat", "wake"))
+        _, info = await Curl.of(state_dir).get(path_of("chat"))
+        seen = psutil.Process(info["cli_pid"]).environ()
+    assert (info["agent"], seen["ADDED"]) == ("echo", "yes")
+    assert not seen.keys() & env.keys()
+
+
+async def test_settings_that_cannot_work_end_in_one_line(state_dir, cwd):
+    (cwd / "pool.toml").write_text("[limits]\nmax_lives = 3\n")
+    for words, cause in [
+        (("--config", "pool.toml"), "unknown key limits.max_lives"),
+        (("--limit", "max_live=0"), "max_live must be"),
+        (("--port", 0), "WORKER_POOL_TOKEN"),
+    ]:
+        ran = await run("serve", "--state-dir", state_dir, *words)
+        assert (ran.status, ran.err.count("\n"), cause in ran.err) == (1, 1, True), ran.err
+    assert not state_dir.exists()

@@ -1,0 +1,47 @@
+"""`list`: the sessions of one pool or of several."""
+
+import shutil
+import sys
+from concurrent.futures import as_completed
+
+import click
+
+from worker_pool._cli import background, options, table
+from worker_pool._cli.client import Json, Supervisor
+from worker_pool._cli.text import Failure, line, print_json
+
+
+@click.command("list")
+@click.option("--live", is_flag=True, help="Leave out the dormant sessions.")
+@options.many_pools
+@options.timeout
+@options.as_json
+def list_command(
+    live: bool, supervisors: list[Supervisor], timeout_s: float, as_json: bool
+) -> None:
+    """List the sessions: state, memory and queue."""
+    asked = {background.start(one.sessions, timeout_s, live_only=live): one for one in supervisors}
+    everything: list[Json] = []
+    unread: list[Json] = []
+    for future in asked if as_json else as_completed(asked):
+        state_dir = str(asked[future].state_dir)
+        try:
+            sessions = future.result()
+        except Failure as failure:
+            failure.show()
+            unread.append({"state_dir": state_dir, "message": failure.message})
+            continue
+        everything += [{"state_dir": state_dir, **info} for info in sessions]
+        if not as_json:
+            if len(supervisors) > 1:
+                click.secho(f"{line(state_dir)}:", underline=True)
+            print_sessions(sessions)
+    if as_json:
+        print_json({"sessions": everything, "errors": unread})
+    if unread:
+        raise SystemExit(1)
+
+
+def print_sessions(sessions: list[Json]) -> None:
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    click.echo("\n".join(table.lines(sessions, width)) if sessions else "No sessions.")

@@ -1,0 +1,62 @@
+"""The options and arguments that several commands share."""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from worker_pool._cli.client import PATIENCE_S, Supervisor
+from worker_pool._cli.text import Failure
+
+STATE_DIR_VARIABLE = "WORKER_POOL_STATE_DIR"
+STATE_DIR_HELP = f"The pool's state folder. Default: ${STATE_DIR_VARIABLE}."
+TAKES_TEXT = {"ignore_unknown_options": True}
+"""Lets a text begin with a dash, as a list in Markdown does."""
+
+
+def folder(given: str | None) -> Path:
+    path = os.environ.get(STATE_DIR_VARIABLE) if given is None else given
+    if not path:
+        raise Failure(f"no pool is named: give --state-dir, or set {STATE_DIR_VARIABLE}")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def text_or_stdin(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig") if value == "-" else value
+    except UnicodeDecodeError as error:
+        raise Failure(f"standard input is not UTF-8: {error}") from None
+
+
+def _one(_context: click.Context, _parameter: click.Parameter, given: list[str]) -> Supervisor:
+    if len(given) > 1:
+        raise click.BadParameter("this command takes only one")
+    return Supervisor(folder(given[0] if given else None))
+
+
+def _all(_: click.Context, _parameter: click.Parameter, given: list[str]) -> list[Supervisor]:
+    folders = [folder(one) for one in given] or [folder(None)]
+    return [Supervisor(one) for one in {os.path.realpath(one): one for one in folders}.values()]
+
+
+one_pool = click.option(
+    "--state-dir", "supervisor", metavar="DIR", multiple=True, callback=_one, help=STATE_DIR_HELP
+)
+many_pools = click.option(
+    "--state-dir",
+    "supervisors",
+    metavar="DIR",
+    multiple=True,
+    callback=_all,
+    help=f"{STATE_DIR_HELP} Repeat it for several pools.",
+)
+timeout = click.option(
+    "--timeout",
+    "timeout_s",
+    metavar="SECONDS",
+    type=click.FloatRange(0, 3600, min_open=True),
+    default=PATIENCE_S,
+    help=f"How long a pool may take to list its sessions. Default: {PATIENCE_S}.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

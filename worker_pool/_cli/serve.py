@@ -1,0 +1,114 @@
+"""`serve`: runs a pool and its control API until a signal ends it."""
+
+import asyncio
+import logging
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from worker_pool import Agent, Pool, PoolError, control
+from worker_pool._cli import options, settings
+from worker_pool._cli.settings import AGENTS, Settings
+from worker_pool._cli.text import Failure, paragraphs
+
+TOKEN_VARIABLE = "WORKER_POOL_TOKEN"
+
+log = logging.getLogger("worker_pool")
+
+
+@click.command("serve")
+@click.option("--state-dir", metavar="DIR", help=options.STATE_DIR_HELP)
+@click.option("--config", type=click.Path(path_type=Path), help="A TOML file of agents and limits.")
+@click.option(
+    "--agent",
+    "agents",
+    type=click.Choice(list(AGENTS)),
+    multiple=True,
+    help="An agent to offer; the first is the default. Default: the file's, or demo.",
+)
+@click.option("--limit", "limits", metavar="NAME=VALUE", multiple=True, help="As in max_live=50.")
+@click.option("--port", type=int, help=f"Serve TCP too, with the token in ${TOKEN_VARIABLE}.")
+@click.option("--host", metavar="ADDRESS", help="The address for TCP. Default: 127.0.0.1.")
+def serve_command(
+    state_dir: str | None,
+    config: Path | None,
+    agents: tuple[str, ...],
+    limits: tuple[str, ...],
+    port: int | None,
+    host: str | None,
+) -> None:
+    """Run a pool and its control API.
+
+    SIGTERM detaches: busy workers finish alone, and the next `serve` collects their replies.
+    Ctrl-C interrupts them.
+    """
+    file = settings.read(config) if config else Settings()
+    if state_dir is None and not os.environ.get(options.STATE_DIR_VARIABLE):
+        state_dir = file.state_dir
+    tcp = _tcp(file.port if port is None else port, file.host if host is None else host)
+    _log_to_stderr()
+    try:
+        pool = Pool(
+            _agents(agents, file.agents),
+            state_dir=options.folder(state_dir),
+            limits=settings.make_limits(file.limits | dict(map(settings.parse_limit, limits))),
+            on_exit="detach",
+        )
+        asyncio.run(_serve(pool, tcp))
+    except PoolError as error:
+        raise Failure(str(error)) from None
+
+
+def _agents(named: tuple[str, ...], in_file: dict[str, Agent]) -> dict[str, Agent]:
+    """Those named come first, with the file's settings where it has them."""
+    return ({name: AGENTS[name]() for name in named} | in_file) or {"demo": AGENTS["demo"]()}
+
+
+def _tcp(port: int | None, host: str | None) -> dict[str, Any]:
+    token = os.environ.pop(TOKEN_VARIABLE, "").strip()  # Or every agent would inherit it.
+    if port is None:
+        if host is not None:
+            raise Failure("a host is for TCP: give a port too")
+        return {}
+    if not token:
+        raise Failure(f"TCP needs a bearer token: put one in {TOKEN_VARIABLE}")
+    return {"port": port, "token": token} | ({} if host is None else {"host": host})
+
+
+async def _serve(pool: Pool, tcp: dict[str, Any]) -> None:
+    terminated, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    async def run() -> None:
+        async with pool, control.serve(pool, **tcp) as listening:
+            port = "" if listening.port is None else f" and on TCP port {listening.port}"
+            log.info("serving on %s%s", listening.socket_path, port)
+            await terminated.wait()
+            log.info("detaching: busy workers finish alone, for the next pool to collect")
+
+    def interrupt() -> None:
+        log.info("interrupting the running turns")
+        pool.on_exit = "interrupt"
+        running.cancel()  # A pool that is left by cancellation gives no grace.
+
+    running = asyncio.create_task(run())
+    loop.add_signal_handler(signal.SIGTERM, terminated.set)
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    with suppress(asyncio.CancelledError):
+        await running
+
+
+class _AsText(logging.Formatter):
+    """A line of the log may quote a CLI's error output."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return paragraphs(super().format(record))
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_AsText("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])

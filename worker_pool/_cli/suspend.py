@@ -1,0 +1,185 @@
+"""`suspend`: asks one pool or several, and accounts for every session."""
+
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import as_completed
+from dataclasses import dataclass
+
+import click
+
+from worker_pool._cli import background, options
+from worker_pool._cli.client import Json, Offline, Refused, Supervisor, session_path
+from worker_pool._cli.naming import resolve
+from worker_pool._cli.text import Failure, line, print_json, warn
+
+PATIENCE_S = 300
+"""For a pool that has just answered a listing, and may have hundreds of workers to retire."""
+OFFLINE, UNKNOWN, NOT_FOUND = "supervisor_offline", "unknown", "session_not_active"
+MEANINGS = {
+    "suspended": ("suspended", ""),
+    "deferred": ("deferred", "busy, so it goes when its turn ends"),
+    "no_live_worker": ("skipped", "already dormant"),
+    "adopt_suspend_unsupported": ("skipped", "a person's own terminal is never suspended"),
+    "backend_not_suspendable": ("skipped", "its agent is not resumable"),
+    "session_transferring": ("failed", "it is being transferred, so ask again"),
+    NOT_FOUND: ("failed", "it has been closed"),
+    OFFLINE: ("skipped", ""),
+    UNKNOWN: ("failed", ""),
+}
+COLOURS = {"suspended": "green", "deferred": "yellow", "skipped": None, "failed": "red"}
+
+
+@dataclass(frozen=True)
+class Result:
+    supervisor: Supervisor | None
+    session_id: str | None
+    """None stands for all the sessions of a pool that could not be listed."""
+    outcome: str
+    detail: str = ""
+
+
+@click.command("suspend")
+@click.argument("ids", metavar="ID...|all", nargs=-1, required=True)
+@click.option("--dry-run", is_flag=True, help="Ask what would happen, and change nothing.")
+@click.option("--force", is_flag=True, help="Interrupt a running turn instead of waiting for it.")
+@click.option("--reason", metavar="TEXT", default="manual", help="Kept with each retirement.")
+@options.many_pools
+@options.timeout
+@options.as_json
+def suspend_command(
+    ids: tuple[str, ...],
+    dry_run: bool,
+    force: bool,
+    reason: str,
+    supervisors: list[Supervisor],
+    timeout_s: float,
+    as_json: bool,
+) -> None:
+    """Suspend sessions; a busy one after its turn.
+
+    Each ID is a session's id, or a start that only one id has. The status is 1 if any failed.
+    """
+    if "all" in ids and len(ids) > 1:
+        raise click.UsageError("give either ids or `all`")
+    if "" in (*ids, reason):
+        raise click.UsageError("an id or the reason is empty")
+    round = Round(supervisors, timeout_s, {"dry_run": dry_run, "force": force, "reason": reason})
+    results = []
+    for result in round.of_all() if ids == ("all",) else round.of(list(dict.fromkeys(ids))):
+        results.append(result)
+        if not as_json:
+            click.echo(_line(result, dry_run, name_pool=len(supervisors) > 1))
+    totals = Counter(_category(result, dry_run) for result in results)
+    if as_json:
+        print_json({"results": [_document(result) for result in results]})
+    elif not results or any(result.outcome != OFFLINE for result in results):
+        click.echo(_total(totals, dry_run))
+    for problem in dict.fromkeys(one.detail for one in results if one.outcome == UNKNOWN):
+        warn(f"{problem}, so the outcome for its sessions is unknown")
+    if totals["failed"]:
+        raise SystemExit(1)
+
+
+@dataclass(frozen=True)
+class Round:
+    """Each pool is listed first, so that a hung one is left no request to act on later."""
+
+    supervisors: list[Supervisor]
+    timeout_s: float
+    fields: Json
+
+    def of_all(self) -> Iterator[Result]:
+        asked = [background.start(self._suspend_all, one) for one in self.supervisors]
+        for future in as_completed(asked):
+            yield from future.result()
+
+    def of(self, typed: list[str]) -> Iterator[Result]:
+        """A whole id waits for no other pool. A prefix must, to be known as unambiguous."""
+        asked = {background.start(self._suspend_whole, one, typed): one for one in self.supervisors}
+        listed: dict[Supervisor, set[str]] = {}
+        unread: list[Result] = []
+        for future in as_completed(asked):
+            try:
+                listed[asked[future]], results = future.result()
+                yield from results
+            except Failure as failure:
+                unread.append(_unread(asked[future], None, failure))
+        everywhere = set().union(*listed.values())
+        done = everywhere.intersection(typed)
+        unsure = any(result.outcome == UNKNOWN for result in unread)
+        for prefix in (one for one in typed if listed and one not in everywhere):
+            try:
+                id = resolve(prefix, everywhere)
+                if unsure:
+                    raise Failure("give the whole id, as a pool that may have it can't be read")
+            except Failure as failure:
+                only = self.supervisors[0] if len(self.supervisors) == 1 else None
+                yield Result(only, prefix, NOT_FOUND, failure.message)
+                continue
+            if id not in done:
+                done.add(id)
+                yield from (self._suspend(one, id) for one, ids in listed.items() if id in ids)
+        for result in unread:
+            yield from (
+                Result(result.supervisor, id, result.outcome, result.detail) for id in typed
+            )
+
+    def _suspend_all(self, supervisor: Supervisor) -> list[Result]:
+        try:
+            supervisor.sessions(self.timeout_s, live_only=True, memory=False)
+            results = supervisor.post("/api/suspend-all", PATIENCE_S, **self.fields)["results"]
+        except Failure as failure:
+            return [_unread(supervisor, None, failure)]
+        open_ones = (one for one in results if one["outcome"] != NOT_FOUND)
+        return [Result(supervisor, one["session_id"], one["outcome"]) for one in open_ones]
+
+    def _suspend_whole(
+        self, supervisor: Supervisor, typed: list[str]
+    ) -> tuple[set[str], list[Result]]:
+        ids = {info["id"] for info in supervisor.sessions(self.timeout_s, memory=False)}
+        asked = [background.start(self._suspend, supervisor, id) for id in typed if id in ids]
+        return ids, [future.result() for future in asked]
+
+    def _suspend(self, supervisor: Supervisor, id: str) -> Result:
+        try:
+            answer = supervisor.post(session_path(id, "suspend"), PATIENCE_S, **self.fields)
+        except Failure as failure:
+            if isinstance(failure, Refused) and failure.code in MEANINGS:
+                return Result(supervisor, id, failure.code)
+            return _unread(supervisor, id, failure)
+        return Result(supervisor, id, answer["reason"])
+
+
+def _unread(supervisor: Supervisor, id: str | None, failure: Failure) -> Result:
+    outcome = OFFLINE if isinstance(failure, Offline) else UNKNOWN
+    return Result(supervisor, id, outcome, failure.message)
+
+
+def _category(result: Result, dry_run: bool) -> str:
+    if dry_run and result.outcome == UNKNOWN:
+        return UNKNOWN
+    return MEANINGS.get(result.outcome, MEANINGS[UNKNOWN])[0]
+
+
+def _line(result: Result, dry_run: bool, *, name_pool: bool) -> str:
+    category = _category(result, dry_run)
+    name = "all" if result.session_id is None else result.session_id
+    if name_pool and result.supervisor and not result.detail:
+        name += f" in {result.supervisor.state_dir}"
+    detail = result.detail or MEANINGS.get(result.outcome, MEANINGS[UNKNOWN])[1]
+    notes = [note for note in (result.outcome, detail) if note not in ("", category)]
+    remark = f"  ({': '.join(notes)})" if notes else ""
+    return f"{click.style(f'{category:9}', fg=COLOURS.get(category, 'red'))}  {line(name + remark)}"
+
+
+def _total(totals: Counter[str], dry_run: bool) -> str:
+    names = [*COLOURS, UNKNOWN] if totals[UNKNOWN] else list(COLOURS)
+    counts = ", ".join(f"{totals[name]} {name}" for name in names)
+    return f"Dry run, nothing changed: {counts}" if dry_run else f"Total: {counts}"
+
+
+def _document(result: Result) -> Json:
+    if result.outcome == NOT_FOUND and result.detail:
+        warn(result.detail)
+    state_dir = str(result.supervisor.state_dir) if result.supervisor else None
+    return {"state_dir": state_dir, "session_id": result.session_id, "outcome": result.outcome}

@@ -1,0 +1,65 @@
+"""Makes values fit to show. What others wrote is shown as text, and never acts on a terminal."""
+
+import json
+import re
+from datetime import UTC, datetime
+
+import click
+
+ACTIVE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+"""Control characters but tab and newline, and those that reverse the text's direction."""
+IN_PARAGRAPHS = re.compile(rf"(?!\r\n)[{ACTIVE}]")
+IN_A_LINE = re.compile(rf"[{ACTIVE}\t\n\u2028\u2029]")
+
+
+class Failure(click.ClickException):
+    """Ends the command with one line and the status 1."""
+
+    def format_message(self) -> str:
+        return line(self.message)
+
+
+def paragraphs(text: str) -> str:
+    return IN_PARAGRAPHS.sub(_escaped, text)
+
+
+def line(text: str) -> str:
+    return IN_A_LINE.sub(_escaped, text)
+
+
+def excerpt(text: str, most: int = 60) -> str:
+    words = " ".join(text[: most * 10].split())
+    return line(words if len(words) <= most else f"{words[: most - 3]}...")
+
+
+def size(count: int | None) -> str:
+    return "-" if count is None else f"{count / 1e6:,.0f} MB"
+
+
+def age(time: str | None) -> str:
+    if time is None:
+        return "-"
+    return duration((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds())
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(max(0, int(seconds)), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours:02}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def warn(message: str) -> None:
+    click.echo(f"Warning: {line(message)}", err=True)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()

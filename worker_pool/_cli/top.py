@@ -1,0 +1,92 @@
+"""`top`: the sessions, live, with those that most need a look first."""
+
+import os
+import select
+import sys
+import termios
+import time
+import tty
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from worker_pool._cli import options, table
+from worker_pool._cli.client import Json, Supervisor
+from worker_pool._cli.listing import print_sessions
+from worker_pool._cli.text import Failure, line, print_json
+
+REFRESH_S = 1
+LINES_BESIDE_SESSIONS = 5
+AT_REST = {"idle": 1, "dormant": 2}
+
+
+@click.command("top")
+@options.one_pool
+@options.as_json
+def top_command(supervisor: Supervisor, as_json: bool) -> None:
+    """Watch the sessions live. Press q to leave.
+
+    In a pipe it prints them once.
+    """
+    sessions = sorted(supervisor.sessions(), key=_urgency)
+    if as_json:
+        print_json({"sessions": sessions})
+    elif not sys.stdout.isatty():
+        print_sessions(sessions)
+    else:
+        with suppress(KeyboardInterrupt):
+            _watch(supervisor, sessions)
+
+
+def _watch(supervisor: Supervisor, sessions: list[Json]) -> None:
+    console, problem = Console(), None
+    with console.screen() as screen, _single_keys():
+        while True:
+            title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(str(supervisor.state_dir))}"
+            body = problem or "\n".join(_frame(sessions, *console.size))
+            text = Text.from_ansi(f"{click.style(title, dim=True)}\n{body}", no_wrap=not problem)
+            screen.update(text)
+            if _wants_to_leave():
+                return
+            try:
+                sessions, problem = sorted(supervisor.sessions(), key=_urgency), None
+            except Failure as failure:  # It may be restarting, so keep watching.
+                problem = click.style(failure.format_message(), fg="red")
+
+
+def _frame(sessions: list[Json], width: int, height: int) -> list[str]:
+    shown = sessions[: max(1, height - LINES_BESIDE_SESSIONS)]
+    more = [f"and {len(sessions) - len(shown)} more"] if len(sessions) > len(shown) else []
+    return [table.summary(sessions), "", *table.lines(shown, width), *more]
+
+
+def _urgency(info: Json) -> tuple[object, ...]:
+    """The oldest pending suspend, then the busy, the idle and the dormant."""
+    pending = info["suspend_pending_since"]
+    rest = 0 if info["queued"] else AT_REST.get(info["state"], 0)
+    return pending is None, pending, rest, info["id"]
+
+
+@contextmanager
+def _single_keys() -> Iterator[None]:
+    if not sys.stdin.isatty():
+        yield
+        return
+    before = termios.tcgetattr(sys.stdin)
+    try:
+        tty.setcbreak(sys.stdin)
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)
+
+
+def _wants_to_leave() -> bool:
+    """Waits for a key, or until the next frame is due."""
+    keyboard = [sys.stdin] if sys.stdin.isatty() else []
+    if not select.select(keyboard, [], [], REFRESH_S)[0]:
+        return False
+    keys = os.read(sys.stdin.fileno(), 64)
+    return not keys or b"q" in keys.lower()

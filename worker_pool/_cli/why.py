@@ -1,0 +1,133 @@
+"""`why`: what a session is doing, and what became of its last turns."""
+
+import click
+
+from worker_pool._cli import background, options
+from worker_pool._cli.client import Json, NoAnswer, Supervisor, session_path
+from worker_pool._cli.naming import resolve
+from worker_pool._cli.text import age, excerpt, line, print_json
+
+SETTLING_S = 2
+"""Messages that take longer than this to settle are shown as still on their way."""
+ENTRIES_PER_TURN = 20
+STATES = {
+    "dormant": "no process runs, and the next prompt resumes it",
+    "starting": "its CLI is starting",
+    "idle": "it is ready for a prompt",
+    "working": "a turn is running",
+    "waiting": "a turn is waiting for an approval",
+    "limited": "its last turn met a rate or usage limit",
+    "background": "its turn is over, and tasks are still running",
+    "retiring": "its worker is being stopped",
+}
+
+
+@click.command("why")
+@click.argument("id")
+@click.option(
+    "--turns",
+    "count",
+    metavar="N",
+    type=click.IntRange(1, 100),
+    default=5,
+    help="How many ended turns to show. Default: 5.",
+)
+@options.one_pool
+@options.as_json
+def why_command(id: str, count: int, supervisor: Supervisor, as_json: bool) -> None:
+    """Tell what became of a session's last turns.
+
+    ID is a session's id, or a start that only one id has.
+    """
+    id = resolve(id, [info["id"] for info in supervisor.sessions(memory=False)])
+    info = supervisor.get(session_path(id))
+    turns = _last_turns(supervisor, id, count, info["queued"])
+    if as_json:
+        print_json({"session": info, "turns": turns})
+        return
+    click.echo(f"{click.style(line(id), bold=True)} is {_doing(info)}.")
+    if since := info["suspend_pending_since"]:
+        click.echo(f"A suspend has been pending for {age(since)}.")
+    for turn in turns:
+        when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
+        click.secho(f"\nturn {excerpt(turn['turn_id'])}{when}", dim=True)
+        if turn["prompt"]:
+            click.echo(f"  > {excerpt(turn['prompt'], 72)}")
+        if turn["reply"] and turn["reply"]["text"]:
+            click.echo(f"  < {excerpt(turn['reply']['text'], 72)}")
+        click.secho(f"  {line(verdict(turn['reply'], turn['deliveries']))}", bold=True)
+    if not turns:
+        click.echo("It has had no turns.")
+
+
+def verdict(reply: Json | None, deliveries: list[Json] | None) -> str:
+    if reply is None:
+        return "not ended yet"
+    words = _sending(deliveries) if reply["outcome"] == "replied" else cause(reply)
+    if deliveries:
+        words += " (" + ", ".join(f"{one['handle']} {one['status']}" for one in deliveries) + ")"
+    if reply["context_lost"]:
+        words += "; it ran without the earlier context, as the transcript was gone"
+    return words
+
+
+def cause(reply: Json) -> str:
+    """Of a turn that has no answer."""
+    if not (error := reply["error"]):
+        return f"{reply['outcome']}: the agent ended its turn without an answer"
+    retry = f"; try again at {error['retry_at']}" if error["retry_at"] else ""
+    return f"{reply['outcome']} ({error['code']}): {error['message']}{retry}"
+
+
+def _sending(deliveries: list[Json] | None) -> str:
+    """The reply's own messages come last, after any that the agent sent on the way."""
+    if deliveries is None:
+        return "answered but not sent yet: the sink is slow, or the session is being transferred"
+    statuses = [delivery["status"] for delivery in deliveries] or ["sent"]
+    if statuses[-1] == "suppressed":
+        return "answered with the agent's own message, which took the reply's place"
+    if set(statuses) == {"sent"}:
+        return "answered and sent"
+    if statuses[-1] == "unconfirmed":
+        return "answered but perhaps not sent: the sink did not return in time"
+    if statuses[-1] == "failed":
+        return "answered but not sent: the sink failed"
+    return "answered, but not every message was sent"
+
+
+def _doing(info: Json) -> str:
+    state, queued = info["state"], info["queued"]
+    if state == "dormant" and queued:
+        return f"dormant, with {queued} queued: it waits for a place, or to try a start again"
+    meaning = f": {STATES[state]}" if state in STATES else ""
+    return f"{state}, with {queued} queued{meaning}" if queued else f"{state}{meaning}"
+
+
+def _last_turns(supervisor: Supervisor, id: str, count: int, queued: int) -> list[Json]:
+    """The last that ended, and the first of those that are open."""
+    listed = supervisor.get(session_path(id, "turns"), limit=count + queued + 1)["turns"]
+    ended = [turn for turn in listed if not turn["open"]][-count:]
+    shown = ended + [turn for turn in listed if turn["open"]][:1]
+    history = supervisor.get(session_path(id, "history"), limit=count * ENTRIES_PER_TURN + queued)
+    prompts = {entry["turn_id"]: entry for entry in history["history"] if entry["role"] == "user"}
+    asked = [
+        background.start(_describe, supervisor, id, turn, prompts.get(turn["turn_id"], {}))
+        for turn in shown
+    ]
+    return [future.result() for future in asked]
+
+
+def _describe(supervisor: Supervisor, id: str, turn: Json, prompt: Json) -> Json:
+    path = session_path(id, "turns", turn["turn_id"])
+    reply = None if turn["open"] else supervisor.get(path)
+    try:
+        deliveries = reply and supervisor.get(f"{path}/deliveries", SETTLING_S)["deliveries"]
+    except NoAnswer:
+        deliveries = None
+    return {
+        "turn_id": turn["turn_id"],
+        "prompt": prompt.get("text"),
+        "asked_at": prompt.get("at"),
+        "reply": reply,
+        "deliveries": deliveries,
+    }

@@ -1,0 +1,118 @@
+"""Prometheus metrics, counted from the pool's events. No label holds anything a user wrote."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from worker_pool import (
+    DeliverySettled,
+    DeliveryStatus,
+    Event,
+    EventsMissed,
+    Exit,
+    Outcome,
+    SessionInfo,
+    State,
+    StateChanged,
+    TurnEnded,
+    WorkerRetired,
+)
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+BARRIER_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2)
+RESUME_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+BACKSTOPS = {Exit.TERMINATED: ("sigterm",), Exit.KILLED: ("sigterm", "sigkill")}
+
+
+class Metrics:
+    """In a registry of its own, so that the host's metrics and other pools' are left alone."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._sessions = self._gauge("sessions", "Open sessions.", "state")
+        self._queued = self._gauge("queued_prompts", "Prompts that wait for their turn.")
+        self._oldest = self._gauge(
+            "oldest_pending_suspend_seconds", "Age of the oldest deferred suspend, or 0."
+        )
+        self._turns = self._counter("turns", "Turns that ended.", outcome=Outcome)
+        self._deliveries = self._counter("deliveries", "Settled messages.", status=DeliveryStatus)
+        self._retirements = self._counter("retirements", "Workers that went.", exit=Exit)
+        self._misses = self._counter("barrier_misses", "Suspends with no confirmed barrier.")
+        self._backstops = self._counter(
+            "backstops", "Signals sent to a late worker.", signal=BACKSTOPS[Exit.KILLED]
+        )
+        self._missed = self._counter("events_missed", "Events that these metrics did not count.")
+        self._barrier = self._histogram("barrier", "Suspend to its barrier.", BARRIER_BUCKETS_S)
+        self._resume = self._histogram("resume", "A cold resume, until ready.", RESUME_BUCKETS_S)
+        self._resuming_since: dict[str, datetime] = {}
+
+    @asynccontextmanager
+    async def following(self, events: AsyncIterator[Event]) -> AsyncIterator[None]:
+        async def follow() -> None:
+            async for event in events:
+                self.count(event)
+
+        task = asyncio.create_task(follow())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    def count(self, event: Event) -> None:
+        match event:
+            case StateChanged():
+                self._time_resume(event)
+            case TurnEnded(reply=reply):
+                self._turns.labels(reply.outcome).inc()
+            case DeliverySettled(delivery=delivery):
+                self._deliveries.labels(delivery.status).inc()
+            case WorkerRetired():
+                self._count_retirement(event)
+            case EventsMissed(count=count):
+                self._missed.inc(count)
+                self._resuming_since.clear()
+
+    def render(self, sessions: list[SessionInfo]) -> bytes:
+        states, now = [info.state for info in sessions], datetime.now(UTC)
+        for state in State:
+            self._sessions.labels(state).set(states.count(state))
+        self._queued.set(sum(info.queued for info in sessions))
+        claims = filter(None, (info.suspend_pending_since for info in sessions))
+        self._oldest.set((now - min(claims, default=now)).total_seconds())
+        return generate_latest(self._registry)
+
+    def _time_resume(self, change: StateChanged) -> None:
+        since = self._resuming_since.pop(change.session_id, None)
+        if change.state is State.STARTING and change.generation > 1:
+            self._resuming_since[change.session_id] = change.at
+        elif since and change.state not in (State.RETIRING, State.DORMANT):
+            self._resume.observe(max(0, (change.at - since).total_seconds()))
+
+    def _count_retirement(self, event: WorkerRetired) -> None:
+        retirement = event.retirement
+        self._retirements.labels(retirement.exit).inc()
+        if event.barrier_seconds is not None:
+            self._barrier.observe(event.barrier_seconds)
+        if not retirement.barrier_confirmed and retirement.exit is not Exit.CRASHED:
+            self._misses.inc()
+        for signal in BACKSTOPS.get(retirement.exit, ()):
+            self._backstops.labels(signal).inc()
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"worker_pool_{name}", meaning, labels, registry=self._registry)
+
+    def _counter(self, name: str, meaning: str, **label: Iterable[str]) -> Counter:
+        """Each of the label's values starts at 0, or a rate would miss its first step."""
+        counter = Counter(f"worker_pool_{name}", meaning, label, registry=self._registry)
+        for values in label.values():
+            for value in values:
+                counter.labels(value)
+        return counter
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        name = f"worker_pool_{name}_seconds"
+        return Histogram(name, meaning, buckets=buckets, registry=self._registry)
