@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 # Where a piece may end, best first: after a paragraph, a line, a word, a sentence with no spaces.
 ENDS = [re.compile(end) for end in (r"\n[ \t\r]*\n", r"\n", r"[ \t\u3000]", r"[。！？；，、]")]
@@ -61,9 +61,10 @@ def _lossless_ends(text: str, start: int, max_chars: int) -> tuple[int, int]:
 
 
 def _ends(text: str, start: int, least: int, most: int) -> Iterator[int]:
+    backwards = text[start:most][::-1]  # The last end is wanted, and each pattern reads both ways.
     for pattern in ENDS:
-        found = [match.end() for match in pattern.finditer(text, start, most)]
-        yield from (end for end in reversed(found) if end >= least)
+        found = (most - match.start() for match in pattern.finditer(backwards))
+        yield from takewhile(lambda end: end >= least, found)
     yield from range(most, least - 1, -1)
 
 
