@@ -52,6 +52,11 @@ class TurnQueue(ABC):
         self.end()
 
 
+def tokens(usage: Row, *names: str) -> int:
+    """The sum of these counts. One that is missing or no number must not cost its row's text."""
+    return sum(count for name in names if isinstance(count := usage.get(name), int))
+
+
 def text_of(content: str | list[Row]) -> str:
     """The text of a message's content, which every CLI gives as a string or as typed blocks."""
     if isinstance(content, str):

@@ -9,6 +9,8 @@ from bridge.tail import Cursor, Tail
 from bridge.transcript import Transcript
 from bridge.turns import Draft, Outcome, well_formed
 
+EXPECTED = "it must be as the CLI wrote it, in UTF-8, with one JSON object to each LF-ended line"
+
 
 class FormatError(ValueError):
     """The format is unknown, or the file is not of that format."""
@@ -51,7 +53,7 @@ def _check_format(path: str, format: str) -> None:
                     return
                 raise FormatError(f"{path} is a {name} transcript, not a {format} one")
     if has_rows or tail.skipped or tail.cursor.offset < os.path.getsize(path):
-        raise FormatError(f"{path} is not a {format} transcript: no line is a UTF-8 row of one")
+        raise FormatError(f"{path} is not a {format} transcript: {EXPECTED}")
 
 
 def _publish(turn: Draft) -> Turn:

@@ -1,6 +1,6 @@
 """Claude Code's transcript: a row for each content block, and headless no row for a turn's end."""
 
-from bridge.queue import TurnQueue, text_of
+from bridge.queue import TurnQueue, text_of, tokens
 from bridge.tail import Row
 from bridge.turns import Draft, Failure, Usage
 
@@ -18,9 +18,9 @@ ERROR_CODES = {
 
 def read_usage(usage: Row, cost_usd: float | None = None) -> Usage:
     return Usage(
-        (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0),
-        usage.get("output_tokens") or 0,
-        usage.get("cache_read_input_tokens") or 0,
+        tokens(usage, "input_tokens", "cache_creation_input_tokens"),
+        tokens(usage, "output_tokens"),
+        tokens(usage, "cache_read_input_tokens"),
         cost_usd,
     )
 

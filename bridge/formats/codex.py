@@ -1,6 +1,6 @@
 """Codex's transcript: events that mark each turn's start and end."""
 
-from bridge.queue import TurnQueue, text_of
+from bridge.queue import TurnQueue, text_of, tokens
 from bridge.tail import Row
 from bridge.turns import Draft, Failure, Usage
 
@@ -61,8 +61,8 @@ class CodexTurns(TurnQueue):
 
 
 def _usage(usage: Row) -> Usage:
-    cached = usage.get("cached_input_tokens", 0)
-    return Usage(usage["input_tokens"] - cached, usage["output_tokens"], cached)
+    cached = tokens(usage, "cached_input_tokens")
+    return Usage(tokens(usage, "input_tokens") - cached, tokens(usage, "output_tokens"), cached)
 
 
 def _resets_at(limits: Row) -> float | None:

@@ -3,7 +3,7 @@
 import json
 import re
 
-from bridge.queue import TurnQueue, text_of
+from bridge.queue import TurnQueue, text_of, tokens
 from bridge.tail import Row
 from bridge.turns import Draft, Failure, Usage
 
@@ -60,9 +60,10 @@ def _phase(block: Row) -> object:
 
 
 def _usage(usage: Row) -> Usage:
+    cost = (usage.get("cost") or {}).get("total")
     return Usage(
-        usage.get("input", 0) + usage.get("cacheWrite", 0),
-        usage.get("output", 0),
-        usage.get("cacheRead", 0),
-        (usage.get("cost") or {}).get("total"),
+        tokens(usage, "input", "cacheWrite"),
+        tokens(usage, "output"),
+        tokens(usage, "cacheRead"),
+        cost if isinstance(cost, int | float) else None,
     )

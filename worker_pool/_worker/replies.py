@@ -49,7 +49,10 @@ class Replies:
         self._report = report
         self._transcript: Transcript | None = None
         self._skips_logged = 0
+        # A turn that nobody asked for has no key, so one that is reported from its event alone,
+        # or from its rows alone, is known again by its text.
         self._unasked_from_event: str | None = None
+        self._unasked_from_rows: list[Draft] = []
 
     @property
     def bookmark(self) -> Bookmark:
@@ -61,11 +64,11 @@ class Replies:
     def collect(self) -> None:
         """Report what the transcript shows to be over while the CLI still lives."""
         for turn in self._read():
-            self._pass_on(turn)
+            self._pass_on_early(turn)
         last = self._open_turn()
         # A failed turn that is still open may be about to be retried.
         if self._transcript and last and last.outcome is Outcome.REPLIED:
-            self._pass_on(*self._transcript.end())
+            self._pass_on_early(*self._transcript.end())
 
     def collect_last(self, *, finished: bool = False) -> None:
         """With no CLI left to write, report every turn that has an outcome.
@@ -109,9 +112,15 @@ class Replies:
         turn = _merged(Draft(os.urandom(16).hex()), end)
         if end.key:
             self._report_expected(turn)
-        elif end.text:
+        elif end.text and not any(_holds(early, end.text) for early in self._unasked_from_rows):
             self._pass_on(turn)
             self._unasked_from_event = end.text
+
+    def _pass_on_early(self, turn: Draft) -> None:
+        """Its end event may be yet to come."""
+        if turn.prompt is None:
+            self._unasked_from_rows.append(turn)
+        self._pass_on(turn)
 
     def _pass_on(self, turn: Draft) -> None:
         if self._is_expected(turn):

@@ -131,7 +131,7 @@ class ClaudeDriver(Driver):
         key = self._key if self._key in (result.get("user_message_uuids") or ()) else None
         # `total_cost_usd` counts every turn so far.
         models = result.get("model_usage_since_last_result")
-        cost = None if models is None else sum(m.get("costUSD", 0) for m in models.values())
+        cost = None if models is None else sum(m.get("costUSD") or 0 for m in models.values())
         usage = read_usage(result.get("usage") or {}, cost)
         text = result.get("result") or ""
         if not result.get("is_error"):
