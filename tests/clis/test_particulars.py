@@ -32,3 +32,18 @@ async def test_a_turn_of_pi_goes_on_through_an_overflow_that_it_recovers_from(
         await chat.ask("before")
         assert said(await chat.ask("long {{overflow}}")) == ("replied", "echo: long")
         assert sum("long" in request.prompts[-1] for request in model.requests) == 2
+
+
+async def test_codex_with_full_access_works_in_its_folder_and_leaves_its_settings(
+    make_agent, make_pool, home, cwd
+):
+    agent = make_agent("codex", args=["-c", 'sandbox_mode="danger-full-access"'])
+    before = (home / ".codex/config.toml").read_text()
+    (cwd / "project").mkdir()
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat", cwd="project")
+        for file in ("first", "resumed"):
+            await chat.ask(f"{{{{tool:touch {file}}}}}")
+            assert (cwd / "project" / file).exists()
+            await chat.suspend()
+    assert (home / ".codex/config.toml").read_text() == before

@@ -209,3 +209,14 @@ async def test_a_flood_of_text_that_nobody_reads_holds_nothing_up(chat, cli):
     rest = [step async for step in stream]
     assert len(rest) <= 1000
     assert len(shown([first, *rest])) == 5_000_001
+
+
+async def test_an_unasked_turn_taken_at_the_barrier_is_not_repeated_by_its_event(chat, cli):
+    cli.begin_unasked()
+    cli.say("report")
+    with frozen((await in_state(chat, "working")).cli_pid):  # So that it outlasts its SIGTERM.
+        suspending = asyncio.create_task(chat.suspend(force=True))
+        assert (await cli.read())["request"] == {"subtype": "interrupt"}
+        cli.end("report")
+    await suspending
+    assert [(await turn).text for turn in await chat.turns()] == ["report"]

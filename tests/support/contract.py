@@ -12,7 +12,7 @@ from tests.support.mock_model import MockModel
 from tests.support.processes import started_for
 from worker_pool import Demo, Limits, Pool, Session
 
-AGENTS = ["demo", "claude", "codex", "pi"]
+AGENTS = ["demo", *real_clis.AGENTS]
 
 
 @dataclass
