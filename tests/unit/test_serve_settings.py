@@ -56,7 +56,8 @@ def test_a_file_gives_its_agents_and_limits_with_paths_beside_it(read, data, tmp
     [
         (b"statedir = 'x'", "unknown key statedir: did you mean state_dir?"),
         (b"[agents.pi]\nmodel = 'x'", "unknown key agents.pi.model"),
-        (b"[agents.mine]", "agents.mine.kind must be one of"),
+        (b"[agents.mine]", "agents.mine.kind is missing"),
+        (b"[agents.mine]\nkind = 'Pi'", "agents.mine.kind must be one of"),
         (b"[agents]\npi = 1", "agents.pi must be a table"),
         (b"[agents.pi]\nargs = '--fast'", "agents.pi.args must be a list of strings"),
         (b"[agents.pi]\nenv = { N = 1 }", "agents.pi.env.N must be a string"),

@@ -52,13 +52,14 @@ def serve_command(
     tcp = _tcp(file.port if port is None else port, file.host if host is None else host)
     _log_to_stderr()
     try:
+        offered = _agents(agents, file.agents)
         pool = Pool(
-            _agents(agents, file.agents),
+            offered,
             state_dir=options.folder(state_dir),
             limits=settings.make_limits(file.limits | dict(map(settings.parse_limit, limits))),
             on_exit="detach",
         )
-        asyncio.run(_serve(pool, tcp))
+        asyncio.run(_serve(pool, list(offered), tcp))
     except PoolError as error:
         raise Failure(str(error)) from None
 
@@ -79,12 +80,13 @@ def _tcp(port: int | None, host: str | None) -> dict[str, Any]:
     return {"port": port, "token": token} | ({} if host is None else {"host": host})
 
 
-async def _serve(pool: Pool, tcp: dict[str, Any]) -> None:
+async def _serve(pool: Pool, agents: list[str], tcp: dict[str, Any]) -> None:
     terminated, loop = asyncio.Event(), asyncio.get_running_loop()
 
     async def run() -> None:
         async with pool, control.serve(pool, **tcp) as listening:
             port = "" if listening.port is None else f" and on TCP port {listening.port}"
+            log.info("agents, the default first: %s", ", ".join(agents))
             log.info("serving on %s%s", listening.socket_path, port)
             await terminated.wait()
             log.info("detaching: busy workers finish alone, for the next pool to collect")

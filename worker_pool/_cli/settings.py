@@ -79,6 +79,8 @@ def _agent(name: str, table: Table, folder: Path) -> Agent:
     if isinstance(table.get("command"), str):
         table["command"] = [table["command"]]
     _check(table, AGENT_KEYS, where)
+    if "kind" not in table and name not in AGENTS:
+        raise InvalidRequest(f"{where}kind is missing: give one of {', '.join(AGENTS)}")
     kind = table.pop("kind", name)
     if kind not in AGENTS:
         raise InvalidRequest(f"{where}kind must be one of {', '.join(AGENTS)}, not {kind!r}")

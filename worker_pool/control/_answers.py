@@ -12,6 +12,7 @@ from worker_pool import PoolError
 from worker_pool.control._refusals import as_refusal
 
 KEEP_ALIVE_S = 15
+COMMENT = b":\n\n"
 
 
 def answer(value: object, status: int = 200) -> web.Response:
@@ -31,6 +32,7 @@ async def stream(request: web.Request, items: AsyncIterator[object]) -> web.Stre
     try:
         # Once the status is sent, being cancelled can only mean that the stream ends here.
         with suppress(ConnectionError, asyncio.CancelledError):
+            await response.write(COMMENT)  # Tells the client that it is subscribed.
             try:
                 async for item in items:
                     await response.write(_event(type(item).__name__, item))
@@ -44,8 +46,8 @@ async def stream(request: web.Request, items: AsyncIterator[object]) -> web.Stre
 async def _keep_alive(response: web.StreamResponse) -> None:
     with suppress(ConnectionError):
         while True:
-            await response.write(b":\n\n")
             await asyncio.sleep(KEEP_ALIVE_S)
+            await response.write(COMMENT)
 
 
 def _event(name: str, data: object) -> bytes:

@@ -16,8 +16,9 @@ from worker_pool import (
 
 log = logging.getLogger("worker_pool")
 
-POOL_ERRORS: dict[type[Exception], tuple[int, str]] = {
+KNOWN_ERRORS: dict[type[Exception], tuple[int, str]] = {
     InvalidRequest: (400, "invalid_request"),
+    web.RequestPayloadError: (400, "invalid_request"),
     HandleNotFound: (404, "handle_not_found"),
     QueueFull: (429, "queue_full"),
     StoreError: (500, "store_error"),
@@ -56,7 +57,7 @@ def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, web.HTTPException):
         code = HTTP_ERRORS.get(error.status, "invalid_request")
         return Refusal(error.status, code, error.text or error.reason)
-    for kind, (status, code) in POOL_ERRORS.items():
+    for kind, (status, code) in KNOWN_ERRORS.items():
         if isinstance(error, kind):
             return Refusal(status, code, str(error))
     log.error("a request to the control API failed", exc_info=error)

@@ -14,7 +14,7 @@ from worker_pool import InvalidRequest, Pool, PoolError, PoolLocked
 from worker_pool.control import _address
 from worker_pool.control._closing import GRACE_S, Requests
 from worker_pool.control._metrics import Metrics
-from worker_pool.control._refusals import Refusal, explain_errors
+from worker_pool.control._refusals import Refusal, explain_errors, log
 from worker_pool.control._routes import METRICS, POOL, routes
 
 LOOPBACK = "127.0.0.1"
@@ -88,6 +88,7 @@ def _runner(pool: Pool, metrics: Metrics, middlewares: list[Middleware]) -> web.
     return web.AppRunner(
         app,
         access_log=None,
+        logger=log,  # Its own has no handler, so its errors would be printed in the host.
         handler_cancellation=True,  # Or the waits of clients that have gone would pile up.
         max_line_size=MAX_URL_BYTES,
         shutdown_timeout=2 * GRACE_S,
