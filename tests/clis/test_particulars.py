@@ -39,7 +39,9 @@ async def test_codex_with_full_access_works_in_its_folder_and_leaves_its_setting
 ):
     agent = make_agent("codex", args=["-c", 'sandbox_mode="danger-full-access"'])
     before = (home / ".codex/config.toml").read_text()
-    (cwd / "project").mkdir()
+    for marker in (".git", ".codex"):
+        (cwd / "project" / marker).mkdir(parents=True)
+    (cwd / "project/.git/HEAD").write_text("ref: refs/heads/main\n")
     async with make_pool(agent) as pool:
         chat = pool.session("chat", cwd="project")
         for file in ("first", "resumed"):

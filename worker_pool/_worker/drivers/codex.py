@@ -99,7 +99,9 @@ class CodexDriver(Driver):
         if self.resume:
             self._call("thread/resume", threadId=self.resume.conversation, excludeTurns=True)
         else:
-            self._call("thread/start", cwd=self.job.cwd)
+            # It runs in the session's folder already. Told a `cwd`, it may write that into the
+            # user's config.toml as a trusted project.
+            self._call("thread/start")
 
     def _notification(self, method: str, params: Row) -> Iterator[News]:
         match method, params:
