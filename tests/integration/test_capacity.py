@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.gate import Gate
 from tests.support.processes import is_alive
-from tests.support.waiting import in_state, next_event, until
+from tests.support.waiting import in_state, next_event, speaking, until
 from worker_pool import Demo, StateChanged, TurnEnded, WorkerRetired
 from worker_pool._parent import capacity
 from worker_pool._system import memory
@@ -82,6 +82,17 @@ async def test_a_chatty_session_gives_up_its_place_between_turns(open_pool, gate
         gate.open(chatty)
         texts = [(await next_event(events, TurnEnded)).reply.text for _ in range(4)]
         assert texts == ["echo: held", "echo: mine", "echo: one", "echo: two"]
+
+
+async def test_an_earlier_hosts_worker_keeps_its_place_from_an_older_waiter(open_pool):
+    async with open_pool(max_live=1, on_exit="detach", shutdown_grace_s=10) as pool:
+        await speaking(await pool.session("busy").submit("long {{slow:20}}"))
+        await pool.session("waiter").submit("hello", turn_id="waiting")
+        await pool.session("busy").submit("later")
+    async with open_pool(max_live=1) as pool:
+        assert await live(pool) == ["busy"]
+        await pool.session("busy").suspend(force=True)
+        assert (await pool.session("waiter").turn("waiting")).text == "echo: hello"
 
 
 async def test_a_task_that_never_ends_holds_a_place_only_for_its_grace(open_pool):

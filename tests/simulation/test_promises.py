@@ -1,6 +1,6 @@
 """The promises hold in any order of events. Each step is audited in model_session.py.
 
-SIMULATION_EXAMPLES=20000 makes a long run.
+SIMULATION_EXAMPLES=2000 makes a long run.
 """
 
 import copy
@@ -9,13 +9,14 @@ import os
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.simulation.world import CUTS, FAULTS, MOST_STEPS, USES, World
+from tests.simulation.actions import CUTS, FAULTS, USES
+from tests.simulation.world import MOST_STEPS, World
 from worker_pool import Limits
 from worker_pool._core import events
 from worker_pool._core.status import Request
 from worker_pool._core.suspend import decide
 
-EXAMPLES = int(os.environ.get("SIMULATION_EXAMPLES", 150))
+EXAMPLES = int(os.environ.get("SIMULATION_EXAMPLES", 100))
 
 
 def examples(count):

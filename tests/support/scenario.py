@@ -81,4 +81,5 @@ def retirement_of(effects):
 
 def error_of(effects):
     settle = only(effects, do.Settle)
+    assert settle.asked
     return settle.key, settle.ending.outcome, settle.ending.error_code

@@ -185,7 +185,8 @@ def test_force_reaches_an_orphan_even_if_the_recovery_dies():
     s.send(events.Reopened([], "a", True))
     s.hear(m.Orphan(1, 2))
     assert request_of(s.suspend(force=True)).force
-    assert only(s.hear(GONE), do.SendSuspend).generation == 0
+    again = only(s.hear(GONE), do.SendSuspend)
+    assert (again.generation, again.request.force) == (0, True)
 
 
 def test_closing_a_session_ends_all_its_turns_and_then_it_may_start_afresh():
