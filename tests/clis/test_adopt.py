@@ -66,6 +66,11 @@ async def held_open(terminal, session, text):
     return turn, release
 
 
+async def is_attended(session, *, not_by=None):
+    info = await session.info()
+    return info.cli_pid and info.worker_pid not in (None, not_by)
+
+
 async def test_only_the_chats_own_turns_are_answered_into_it(terminal, pool, sink):
     await terminal.enter("same words")
     await terminal.shows("echo: same words")
@@ -256,7 +261,7 @@ async def test_a_reply_outlives_the_worker(terminal, session, sink):
     turn, release = await held_open(terminal, session, "survivor")
     worker = (await session.info()).worker_pid
     os.kill(worker, signal.SIGKILL)
-    await until(lambda: not is_alive(worker))
+    await until(lambda: is_attended(session, not_by=worker))
     release()
     assert (await turn).text == "echo: survivor"
     await session.ask("next")
@@ -288,14 +293,17 @@ async def test_a_reply_outlives_the_host(terminal, make_pool, state_dir, sink, f
     await host.wait()
     if finishes == "before the restart":
         release()
+        await terminal.shows(f"echo: {finishes}")
         await terminal.is_in("idle")
         await terminal.enter("meanwhile")
         await terminal.shows("echo: meanwhile")
     async with make_pool(sink=sink) as pool:
-        session = await pool.adopt("desk", tmux_pane=terminal.pane)
-        release()
+        session = pool.session("desk")
+        if finishes == "after it":
+            await until(lambda: is_attended(session))
+            release()
         assert (await session.turn("t")).text == f"echo: {finishes}"
-        await session.ask("next")
+        await (await pool.adopt("desk", tmux_pane=terminal.pane)).ask("next")
         await until(lambda: len(sink.texts) >= 2)
     assert sink.texts == [f"echo: {finishes}", "echo: next"]
     assert terminal.times_asked(finishes) == 1

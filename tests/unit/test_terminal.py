@@ -87,6 +87,10 @@ def test_a_box_without_the_cursor_is_only_a_picture():
     assert input_box([RULE, PROMPT_SIGN, RULE, "[1]+ Stopped", "$"], 4) is None
 
 
+def test_the_box_takes_no_prompt_while_the_footer_shows_a_turn():
+    assert input_box([RULE, PROMPT_SIGN, RULE, "  manual mode on · esc to interrupt"], 1) is None
+
+
 def row(kind, at=10, **fields):
     return {"type": kind, "timestamp": datetime.fromtimestamp(at, UTC).isoformat(), **fields}
 

@@ -6,6 +6,8 @@ RULE = "──"
 PROMPT_SIGN = "❯\N{NO-BREAK SPACE}"
 SCROLLED = "  "
 """How the box begins when its first line is out of sight."""
+WORKING = "esc to interrupt"
+"""Shows under an empty box a moment before the status file says `busy`."""
 STYLE = r"\x1b\[[0-9;:]*m|\x1b\]8;[^\x1b]*\x1b\\"
 HINT = r"(?:\x1b\[7m(?:\x1b\[[0-9;]*m)*[^\x1b])?(?:\x1b\[[0-9;]*m)*?\x1b\[(?:0;)?2m"
 """A suggestion in an empty box is dim, but for its first letter when the cursor is drawn there."""
@@ -21,7 +23,7 @@ def input_box(lines: list[str], cursor_row: int) -> str | None:
     rules = [row for row, line in enumerate(plain) if line.startswith(RULE)]
     top = max((row for row in rules if row < cursor_row), default=None)
     bottom = min((row for row in rules if row > cursor_row), default=None)
-    if top is None or bottom is None:
+    if top is None or bottom is None or any(WORKING in line for line in plain[bottom:]):
         return None
     first, *rest = plain[top + 1 : bottom]
     if not (first.startswith(PROMPT_SIGN) or (rest and first.startswith(SCROLLED))):
