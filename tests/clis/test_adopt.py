@@ -219,15 +219,12 @@ async def test_a_background_task_reports_to_whoever_began_it(terminal, session, 
     await session.ask("between")
     release_ours()
     await until(lambda: len(sink.texts) >= 3)
-    # The mock answers a task's report by repeating its last echo.
-    assert sink.texts == ["echo: begun", "echo: between", "echo: between"]
+    assert sink.texts == ["echo: begun", "echo: between", "echo: a task's report"]
 
 
 async def test_clear_is_followed(terminal, session, sink):
     await session.ask("before")
-    before = terminal.status["sessionId"]
-    await terminal.enter("/clear")
-    await until(lambda: terminal.status.get("sessionId", before) != before)
+    await terminal.clear()
     assert (await session.ask("after")).context_lost
     await until(lambda: len(sink.texts) >= 2)
     assert sink.texts == ["echo: before", "echo: after"]
@@ -252,9 +249,7 @@ async def test_a_huge_transcript_is_not_read(terminal, pool, sink):
         with open(f"/proc/{(await session.info()).worker_pid}/status") as status:
             peak_kb = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
         assert peak_kb < 100_000
-    before = terminal.status["sessionId"]
-    await terminal.enter("/clear")
-    await until(lambda: terminal.status.get("sessionId", before) != before)
+    await terminal.clear()
 
 
 async def test_a_reply_outlives_the_worker(terminal, session, sink):
@@ -268,6 +263,16 @@ async def test_a_reply_outlives_the_worker(terminal, session, sink):
     await until(lambda: len(sink.texts) >= 2)
     assert sink.texts == ["echo: survivor", "echo: next"]
     assert terminal.times_asked("survivor") == 1
+
+
+async def test_interrupt_reaches_a_turn_whose_worker_was_killed(terminal, session):
+    turn, _ = await held_open(terminal, session, "stoppable")
+    worker = (await session.info()).worker_pid
+    os.kill(worker, signal.SIGKILL)
+    await until(lambda: is_attended(session, not_by=worker))
+    await session.interrupt()
+    assert (await turn).error.code == "stopped"
+    await terminal.is_in("idle")
 
 
 async def test_a_worker_killed_between_paste_and_enter_costs_nothing(terminal, session):

@@ -127,6 +127,11 @@ class Terminal:
         await self.type(text)
         self.press("Enter")
 
+    async def clear(self):
+        before = self.status["sessionId"]
+        await self.enter("/clear")
+        await until(lambda: self.status.get("sessionId", before) != before)
+
     def gate(self):
         """A shell command, and the function that lets it finish."""
         path = Path(tempfile.mkdtemp(dir=self.cwd), "open")

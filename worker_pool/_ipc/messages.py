@@ -66,7 +66,7 @@ class HostCli(Job):
 class AttendTerminal(Job):
     pane: str
     env: dict[str, str]
-    patience_s: float = 90
+    patience_s: float
     """How long a dialog or half-typed text may keep a prompt out."""
 
 
