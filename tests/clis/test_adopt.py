@@ -306,6 +306,7 @@ async def test_a_reply_outlives_the_host(terminal, make_pool, state_dir, sink, f
         session = pool.session("desk")
         if finishes == "after it":
             await until(lambda: is_attended(session))
+            await pool.adopt("desk", tmux_pane=terminal.pane)  # It does not wait for the turn.
             release()
         assert (await session.turn("t")).text == f"echo: {finishes}"
         await (await pool.adopt("desk", tmux_pane=terminal.pane)).ask("next")

@@ -56,6 +56,8 @@ async def adopt(services: Services, runner: Runner, pane: str, route: str) -> No
         raise InvalidRequest(f"session {runner.id!r} exists: close it first, or use another id")
     earlier_failure = runner.performer.wake_failure
     runner.handle(events.Woken())
+    if runner.status.in_turn:  # The pane is attended already, for a turn that may take long.
+        return
     try:
         await runner.wait_awake(earlier_failure)
     except StartFailed:
