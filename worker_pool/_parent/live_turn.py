@@ -20,6 +20,8 @@ class LiveTurn:
     def __init__(self, turn: OpenTurn) -> None:
         self.number, self.id, self.key = turn.number, turn.id, turn.key
         self.metadata_json, self.dispatched_at = turn.metadata_json, turn.dispatched_at
+        self.marked_text: str | None = None
+        """The text for the CLI, from when the turn is marked as dispatched until it is sent."""
         self.abandoned = False
         """Its pool closed first, so only a later one can say how it ended."""
         self._reply: Reply | None = None

@@ -51,19 +51,31 @@ class Record:
             metadata=from_json(turn.metadata_json) if turn else None,
         )
 
-    async def accept(self, new: NewTurn, refusal: QueueFull | None) -> LiveTurn | None:
-        """None if the turn's id has been seen."""
-        accepted = await self._store.run(transactions.accept, self.row.number, new, refusal)
+    async def accept(
+        self, new: NewTurn, refusal: QueueFull | None, *, runs_at_once: bool
+    ) -> LiveTurn | None:
+        """None if the turn's id has been seen.
+
+        One that `runs_at_once` is marked as dispatched in the same commit, which saves a sync. If
+        it has to wait after all, the mark does no harm: a worker's notes say what was written.
+        """
+        at = time.time() if runs_at_once else None
+        accepted = await self._store.run(transactions.accept, self.row.number, new, refusal, at)
         if accepted is None:
             return None
-        self.stored, turn = accepted
-        self.turns[turn.key] = LiveTurn(turn)
-        return self.turns[turn.key]
+        self.stored = accepted.row
+        turn = self.turns[new.key] = LiveTurn(accepted.turn)
+        turn.marked_text = accepted.text
+        return turn
 
     async def dispatch(self, key: str) -> str:
+        """The text for the CLI, once the turn is marked on disk."""
         turn = self.turns[key]
-        turn.dispatched_at = now = time.time()
-        return await self._insist(transactions.dispatch, turn.number, now)
+        text, turn.marked_text = turn.marked_text, None
+        if text is None:
+            turn.dispatched_at = now = time.time()
+            text = await self._insist(transactions.dispatch, turn.number, now)
+        return text
 
     async def settle(self, effect: Settle, route: str) -> Settlement:
         post = self._services.post

@@ -18,7 +18,15 @@ from worker_pool._parent.registry import Registry
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
 from worker_pool._parent.turn import Turn
-from worker_pool._results import Delivery, Entry, Reply, Retirement, SessionInfo, SuspendResult
+from worker_pool._results import (
+    Delivery,
+    Entry,
+    Reply,
+    Retirement,
+    SessionInfo,
+    State,
+    SuspendResult,
+)
 from worker_pool._store import messages, sessions, turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import NewTurn
@@ -243,7 +251,12 @@ class Session:
         await self._ensure(runner)
         most = self._services.limits.max_queued
         full = QueueFull(f"session {self.id!r} has max_queued ({most}) prompts waiting already")
-        live = await runner.record.accept(new, full if len(runner.status.queue) >= most else None)
+        status = runner.status
+        live = await runner.record.accept(
+            new,
+            full if len(status.queue) >= most else None,
+            runs_at_once=status.state is State.IDLE and not status.queue,
+        )
         if live:
             runner.handle(events.Submitted(live.key))
         return Turn(self._registry, self.id, new.id, live)

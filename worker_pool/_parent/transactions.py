@@ -1,6 +1,6 @@
 """The steps of a turn that span several tables. Each runs whole on the store's thread."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from worker_pool._delivery import ledger, rules
 from worker_pool._delivery.ledger import Receipt
@@ -11,6 +11,14 @@ from worker_pool._store import notices, sessions, turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
 from worker_pool._store.turns import NewTurn, OpenTurn
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    row: SessionRow
+    turn: OpenTurn
+    text: str | None
+    """For the CLI, if the turn is marked as dispatched already."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +34,16 @@ def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
 
 
 def accept(
-    db: Db, session: int, new: NewTurn, refusal: QueueFull | None
-) -> tuple[SessionRow, OpenTurn] | None:
+    db: Db, session: int, new: NewTurn, refusal: QueueFull | None, dispatch_at: float | None
+) -> Acceptance | None:
     """None if the turn's id has been seen, which even a full queue answers."""
     if turns.number_of(db, session, new.id) is not None:
         return None
     if refusal:
         raise refusal
-    return sessions.record_progress(db, session, None), turns.add(db, session, new)
+    turn = replace(turns.add(db, session, new), dispatched_at=dispatch_at)
+    text = dispatch(db, session, turn.number, dispatch_at) if dispatch_at else None
+    return Acceptance(sessions.record_progress(db, session, None), turn, text)
 
 
 def dispatch(db: Db, session: int, turn: int, at: float) -> str:
