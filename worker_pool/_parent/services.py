@@ -34,6 +34,7 @@ class Services:
     ) -> None:
         self.agents, self.folder, self.limits = agents, folder, limits
         self.approver, self.publish = approver, publish
+        self.closed = False
         self.tasks = Tasks()
         self.store = Store(folder)
         self.post = Post(sink, limits.send_timeout_s, self.store, self.tasks, publish)
@@ -46,10 +47,10 @@ class Services:
         return await asyncio.get_running_loop().run_in_executor(self._executor, work)
 
     async def close(self, *, leave_workers: bool) -> None:
-        try:
-            await self.tasks.cancel_all()
-            await self.template.close(leave_workers=leave_workers)
-            await self.off_loop(lambda: None)  # So that the shutdown has nothing to block on.
-        finally:
-            self._executor.shutdown()
-            await self.store.close()
+        """If this is cancelled, call it again."""
+        await self.tasks.cancel_all()
+        await self.template.close(leave_workers=leave_workers)
+        await self.store.close()
+        await self.off_loop(lambda: None)  # So that the shutdown has nothing to block on.
+        self._executor.shutdown()
+        self.closed = True

@@ -1,5 +1,6 @@
 """Closes a pool: a grace for what is under way, and then an end to it."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from functools import partial
@@ -21,28 +22,40 @@ async def shut_down(registry: Registry, *, detach: bool, hurry: bool) -> None:
             grace_s = registry.services.limits.shutdown_grace_s
             await _wait(registry, lambda one: _can_leave(one, detach) and _has_sent(one), grace_s)
     finally:
-        await uninterrupted(_end(registry, detach))
-
-
-async def _end(registry: Registry, detach: bool) -> None:
-    services = registry.services
-    try:
-        await _tell(registry, force=not detach)
-        rounds = math.ceil(len(registry.runners) / RETIREMENTS_AT_ONCE) + 1
-        await _wait(
-            registry, partial(_can_leave, detach=detach), rounds * services.limits.sigkill_after_s
-        )
-    finally:
-        runners = registry.runners
-        for runner in runners:
-            runner.abandon()
-        links = [link for runner in runners if (link := runner.performer.link)]
-        left = [link.process for link in links if link.process]
         try:
-            if left and not detach:
-                await services.off_loop(lambda: processes.kill_all(lambda: left))
+            await uninterrupted(_retire_all(registry, detach))
         finally:
-            await services.close(leave_workers=detach and bool(left))
+            await _release_whatever_is_cancelled(registry, detach)
+
+
+async def _retire_all(registry: Registry, detach: bool) -> None:
+    await _tell(registry, force=not detach)
+    rounds = math.ceil(len(registry.runners) / RETIREMENTS_AT_ONCE) + 1
+    patience_s = rounds * registry.services.limits.sigkill_after_s
+    await _wait(registry, partial(_can_leave, detach=detach), patience_s)
+
+
+async def _release_whatever_is_cancelled(registry: Registry, detach: bool) -> None:
+    """A loop that ends cancels every task, even one that `uninterrupted` shields."""
+    cancellation = None
+    while not registry.services.closed:
+        try:
+            await uninterrupted(_release(registry, detach))
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation
+
+
+async def _release(registry: Registry, detach: bool) -> None:
+    services, runners = registry.services, registry.runners
+    for runner in runners:
+        runner.abandon()
+    links = [link for runner in runners if (link := runner.performer.link)]
+    left = [link.process for link in links if link.process]
+    if left and not detach:
+        await services.off_loop(lambda: processes.kill_all(lambda: left))
+    await services.close(leave_workers=detach and bool(left))
 
 
 async def _tell(registry: Registry, *, force: bool) -> None:

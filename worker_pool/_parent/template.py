@@ -61,8 +61,9 @@ class Template:
             for process in self._processes:
                 process.kill()
             await poll_until(self._all_reaped, EXIT_PATIENCE_S)
-        for process in self._processes:  # It stays for its last worker, and must leave no zombie.
-            threading.Thread(target=process.wait, name="worker-pool-reaper", daemon=True).start()
+        while self._processes:  # It stays for its last worker, and must leave no zombie.
+            reap = self._processes.pop().wait
+            threading.Thread(target=reap, name="worker-pool-reaper", daemon=True).start()
 
     def _discard(self, control: socket.socket) -> None:
         """Its workers need it no more, and the next fork starts another."""

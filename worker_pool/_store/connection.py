@@ -47,6 +47,8 @@ def _inspect(folder: Folder) -> int:
         verdict = "it is empty"
     if verdict == "ok" and tables and application != APPLICATION_ID:
         verdict = "it is another program's database"
+    if verdict == "ok" and version < 0:
+        verdict = f"its format version is {version}"
     if verdict != "ok":
         raise StoreError(f"{path} is damaged ({verdict}): restore it, or move it away")
     if version > len(MIGRATIONS):

@@ -117,8 +117,12 @@ def marked(name: str, value: str) -> list[Process]:
         return _find_all(pid for pid in pids if entry in b"\0" + _read_proc(f"{pid}/environ"))
     import psutil
 
-    listed = [process.as_dict(["pid", "environ"]) for process in psutil.process_iter(["pid"])]
-    return _find_all(info["pid"] for info in listed if (info["environ"] or {}).get(name) == value)
+    def has_mark(pid: int) -> bool:
+        with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
+            return psutil.Process(pid).environ().get(name) == value
+        return False
+
+    return _find_all(filter(has_mark, psutil.pids()))
 
 
 def become_subreaper() -> bool:

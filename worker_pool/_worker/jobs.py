@@ -69,7 +69,7 @@ def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
     kill_at = now + job.timing.orphan_grace_s + job.timing.sigkill_after_s
     while not lock.try_take():
         parent.wait(time.monotonic() + LOCK_POLL_S)
-        now, notes, order = time.monotonic(), lock.read(), parent.next_order()
+        now, notes, order = time.monotonic(), lock.peek(), parent.next_order()
         if parent.gone or (isinstance(order, Suspend) and not isinstance(job, Recover)):
             return False
         holder = Process(*notes.worker) if notes and notes.worker else None

@@ -48,12 +48,15 @@ class SessionLock:
         return True
 
     def read(self) -> Notes | None:
-        """The holder's notes, or the last holder's. None if there are none to be trusted."""
+        """The last holder's notes. None if there are none to be trusted."""
+        notes = self.peek()
+        return notes if notes and notes.boot == processes.boot_id() else None
+
+    def peek(self) -> Notes | None:
+        """The notes of whoever holds the lock now, and so is of this boot."""
         line = os.pread(self._fd, os.fstat(self._fd).st_size, 0).partition(b"\n")[0]
         with suppress(ValueError, TypeError):
-            notes = Notes(**json.loads(line))
-            if notes.boot == processes.boot_id():
-                return notes
+            return Notes(**json.loads(line))
         return None
 
     def take_over(self, notes: Notes) -> None:
