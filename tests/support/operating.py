@@ -99,8 +99,10 @@ class Terminal:
 async def in_terminal(*words):
     terminal = Terminal()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.slave)
+    # Importing readline, as pytest does, exports a size that would override the terminal's own.
+    env = {"TERM": "xterm", "COLUMNS": "", "LINES": ""}
     try:
-        async with command(*words, env={"TERM": "xterm"}, **streams) as process:
+        async with command(*words, env=env, **streams) as process:
             yield process, terminal
     finally:
         os.close(terminal.master)
