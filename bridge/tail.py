@@ -1,6 +1,7 @@
 """Turns a growing file of JSON lines into rows, from a cursor that can be stored."""
 
 import json
+import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,13 @@ class Cursor:
 
     offset: int = 0
     check: int = 0
+
+
+def end_of(path: str) -> Cursor:
+    with open(path, "rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - CHECKED_BYTES))
+        return Cursor(size, zlib.crc32(file.read(min(size, CHECKED_BYTES))))
 
 
 def parse_row(line: bytes | bytearray) -> Row | None:

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from worker_pool._errors import PoolClosed, PoolError
@@ -28,14 +28,15 @@ class Tasks:
         self._context = contextvars.copy_context()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        task = asyncio.create_task(work, context=self._context.copy())
-        self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task = self._own(asyncio.create_task(work, context=self._context.copy()))
+        task.add_done_callback(_log_failure)
         return task
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await work that goes on to its end even if the caller is cancelled."""
-        return await self.result(self.spawn(work))
+        """Do a caller's work, which goes on to its end even if the caller is cancelled."""
+        task = self._own(asyncio.create_task(work))
+        task.add_done_callback(_mark_retrieved)
+        return await self.result(task)
 
     @staticmethod
     async def result(task: "asyncio.Future[T]") -> T:
@@ -50,11 +51,16 @@ class Tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _forget(self, task: "asyncio.Task[Any]") -> None:
-        self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, PoolError):
-            log.error("a task of the pool failed", exc_info=error)
+    def _own(self, task: "asyncio.Task[T]") -> "asyncio.Task[T]":
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _log_failure(task: "asyncio.Task[Any]") -> None:
+    error = None if task.cancelled() else task.exception()
+    if error and not isinstance(error, PoolError):
+        log.error("a task of the pool failed", exc_info=error)
 
 
 class Changes:
@@ -110,3 +116,36 @@ async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
     task.result()
     if cancellation:
         raise cancellation
+
+
+class NoAnswer(TimeoutError):
+    """The call did not end in time, or was cancelled by somebody else."""
+
+
+async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float) -> T:
+    """Call the host's code, which may hang, swallow a cancellation, or raise one of its own.
+
+    Gives what it returns or raises. `CancelledError` comes out only if the caller is cancelled.
+    """
+
+    async def run() -> T:
+        return await call()
+
+    task = asyncio.create_task(run())
+    task.add_done_callback(_mark_retrieved)
+    try:
+        await asyncio.wait([task], timeout=timeout_s)
+    finally:
+        unfinished = task.cancel()
+    if unfinished or task.cancelled():
+        raise NoAnswer(f"the host's code gave no answer within {timeout_s} s")
+    if not isinstance(error := task.exception(), Exception | None):
+        # Such as a group of cancellations, which would end the caller's task as well.
+        raise NoAnswer(f"the host's code was ended by {type(error).__name__}")
+    return task.result()
+
+
+def _mark_retrieved(task: "asyncio.Task[Any]") -> None:
+    """Or asyncio would log a late exception's text, which may hold secrets."""
+    if not task.cancelled():
+        task.exception()

@@ -10,7 +10,7 @@ from worker_pool._worker.drivers.codex import native_binary
 
 
 def driver(name, **env):
-    job = HostCli("lock", Timing(1, 2, 3, 4), None, name, [name], [], env, "/", "/data", True)
+    job = HostCli("lock", Timing(1, 2, 3, 4), None, name, [name], [], env, "/", "/data", True, "id")
     return DRIVERS[name](job, None)
 
 

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worker_pool._ipc.messages import Bookmark
-from worker_pool._worker.terminal.reader import Reader, Sought, at_end
+from worker_pool._worker.following import at_end
+from worker_pool._worker.terminal.reader import Reader, Sought
 from worker_pool._worker.terminal.screen import PROMPT_SIGN, input_box
 from worker_pool._worker.terminal.text import Likeness, harmless
 

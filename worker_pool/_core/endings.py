@@ -11,6 +11,11 @@ CAUSES = {
     ErrorCode.STOPPED: "the turn was stopped",
     ErrorCode.TIMEOUT: "the turn ran for longer than turn_timeout_s",
 }
+UNRECORDABLE = Ending(
+    Outcome.FAILED,
+    error_code=ErrorCode.API,
+    error_message="the turn's outcome could not be recorded: it is in the CLI's transcript",
+)
 
 
 def interrupted(cause: ErrorCode, message: str | None = None) -> Ending:

@@ -96,11 +96,17 @@ class Approvals:
 class Gone:
     """The pipe is read to its end, and the process has ended."""
 
+    had_job: bool = True
+    """False if no worker could be forked, or it never got as far as its job."""
+
+
+Heard = Report | SuspendSent | Approvals | Gone
+
 
 @dataclass(frozen=True)
 class FromWorker:
     generation: int
-    what: Report | SuspendSent | Approvals | Gone
+    what: Heard
 
 
 Event = (

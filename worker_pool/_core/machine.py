@@ -9,7 +9,16 @@ from dataclasses import replace
 from worker_pool._core import effects as do
 from worker_pool._core import endings, events
 from worker_pool._core.deadlines import CUTTING, Due, backoff_s, deadlines
-from worker_pool._core.status import Claim, Generation, Phase, Request, Running, Status, Stop
+from worker_pool._core.status import (
+    Claim,
+    Generation,
+    Phase,
+    Request,
+    Running,
+    Status,
+    Stop,
+    of_idle,
+)
 from worker_pool._core.suspend import decide
 from worker_pool._ipc import messages
 from worker_pool._limits import Limits
@@ -135,7 +144,7 @@ class Machine:
 
     # What a worker says.
 
-    def _hear(self, worker: Generation, what: object) -> None:
+    def _hear(self, worker: Generation, what: events.Heard) -> None:
         match what:
             case messages.TurnOver():
                 self._turn_over(worker, what)
@@ -164,8 +173,8 @@ class Machine:
                 worker.farewell, worker.problem = what, worker.problem or what.problem
                 if worker.phase in (Phase.STARTING, Phase.LIVE):
                     worker.phase, worker.since = Phase.RETIRING, self._now
-            case events.Gone():
-                self._gone(worker)
+            case events.Gone(had_job):
+                self._gone(worker, had_job)
 
     def _go_live(self, worker: Generation) -> None:
         worker.phase, worker.since, self.status.woken = Phase.LIVE, self._now, False
@@ -198,14 +207,16 @@ class Machine:
             worker.request = worker.suspend_sent_at = None
             self._effects.append(do.SuspendRefused(worker.number))
 
-    def _gone(self, worker: Generation) -> None:
+    def _gone(self, worker: Generation, had_job: bool) -> None:
         farewell = worker.farewell
         if worker.phase is not Phase.RECOVERING:
             # A start that was given up on says how far it got, which is no crash.
             clean = worker.request and farewell and (farewell.bookmark or not worker.was_ready)
             crashed = not clean or (worker.was_ready and worker.problem)
             worker.exit = worker.signalled or (Exit.CRASHED if crashed else Exit.CLEAN)
-        if (farewell and farewell.thorough) or worker.recoveries >= RECOVERY_TRIES:
+        elif had_job:  # A fork that fails says nothing of the transcript, which may hold a reply.
+            worker.recoveries_run += 1
+        if (farewell and farewell.thorough) or worker.recoveries_run >= RECOVERY_TRIES:
             self._end_generation(worker)
         else:
             self._recover(worker)
@@ -305,7 +316,7 @@ class Machine:
         elif claim and not (next_turn and next_turn == claim.spares):
             self._ask(Request(claim.reason, despite_background=Due.CLAIM in due))
         elif Due.IDLE in due and not next_turn:
-            self._ask(Request("idle", defer=False, despite_background=True))
+            self._ask(of_idle("idle"))
         if worker.phase is not Phase.LIVE:
             return
         if worker.stale and (next_turn or not worker.doing.background):

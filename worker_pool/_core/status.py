@@ -37,6 +37,11 @@ class Request:
     despite_background: bool = False
 
 
+def of_idle(reason: str) -> Request:
+    """For a session that counts as idle, so any background tasks have had their grace."""
+    return Request(reason, defer=False, despite_background=True)
+
+
 @dataclass(frozen=True)
 class Claim:
     """A caller's request, not yet met. It belongs to one generation, and goes when that does."""
@@ -91,6 +96,8 @@ class Generation:
     exit: Exit | None = None
     problem: str | None = None
     recoveries: int = 0
+    recoveries_run: int = 0
+    """Those of them for which a worker was forked."""
     orphan: bool = False
     """It is an earlier host's worker, and still finishing its turn."""
 
@@ -122,6 +129,10 @@ class Status:
     def wants_worker(self) -> bool:
         has_work = bool(self.queue) or self.woken
         return has_work and not (self.worker or self.retry_at or self.closing)
+
+    @property
+    def takes_prompt_at_once(self) -> bool:
+        return self.state is State.IDLE and not self.queue
 
     @property
     def at_rest(self) -> bool:

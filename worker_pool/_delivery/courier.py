@@ -5,18 +5,18 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
+from weakref import WeakValueDictionary
 
 from worker_pool._delivery import ledger, rules
-from worker_pool._delivery.bounded import NoAnswer, bounded
 from worker_pool._delivery.ledger import Parcel, Receipt
 from worker_pool._delivery.post import Post, to_message
-from worker_pool._errors import PoolClosed
+from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import messages, outbox
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.values import handle_name
-from worker_pool._tasks import Changes
+from worker_pool._tasks import Changes, NoAnswer, bounded
 
 log = logging.getLogger("worker_pool")
 
@@ -40,7 +40,9 @@ class Courier:
         """By their numbers in the outbox: at most a message and a turn's end."""
         self._has_work = self._paused = False
         self._waiters = 0
-        self._settled = 0
+        self._awaited: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        """By handle, so that a message that settles wakes only those who wait for it."""
+        self._failure: PoolError | None = None
         self._changes = Changes()
 
     @property
@@ -70,21 +72,26 @@ class Courier:
                     session_id=self._id, turn_id=receipt.turn_id, delivery=receipt.delivery
                 )
             )
-        self._settled += len(receipts)
-        self._changes.notify()
+            if awaited := self._awaited.pop(receipt.delivery.handle, None):
+                awaited.set()
 
     async def settled(self, session: int, handles: list[int]) -> list[Delivery]:
         """Wait for these messages. Within `send`, it gives those that have settled so far."""
         self._waiters += 1
         try:
             while True:
-                before = self._settled
-                waiting = await self._post.store.run(outbox.waiting_handles, session)
-                if not (mine := waiting.intersection(handles)) or self._within_send:
-                    done = [handle for handle in handles if handle not in mine]
+                ends = {
+                    h: self._awaited.setdefault(handle_name(h), asyncio.Event()) for h in handles
+                }
+                waiting = await self._post.store.run(outbox.waiting_among, session, handles)
+                if not waiting or self._within_send:
+                    done = [handle for handle in handles if handle not in waiting]
                     return await self._post.store.run(messages.deliveries, session, done)
+                if self._failure:
+                    raise type(self._failure)(*self._failure.args)
                 self.kick(session)
-                await self._wait_for_count(before + len(mine))
+                for handle in waiting:
+                    await ends[handle].wait()
         finally:
             self._waiters -= 1
 
@@ -111,10 +118,13 @@ class Courier:
 
     def abandon(self) -> None:
         self._paused = True
-        self._changes.fail(PoolClosed("the pool closed first: its next open sends what is left"))
+        self._failure = PoolClosed("the pool closed first: its next open sends what is left")
+        self._changes.fail(self._failure)
+        self._wake_waiters()
 
-    async def _wait_for_count(self, settled: int) -> None:
-        await self._changes.until(lambda: self._settled >= settled or self.idle)
+    def _wake_waiters(self) -> None:
+        while self._awaited:
+            self._awaited.popitem()[1].set()
 
     def _resume(self) -> None:
         blocked = self._paused or (self._turn_ended and not self._waiters)
@@ -127,8 +137,11 @@ class Courier:
         if task is self._turn_ended:
             self._turn_ended, self._has_work = None, True
         if task.cancelled() or task.exception():
-            self._has_work = False  # What is left stays in the outbox, for the next open.
+            self._has_work = False
+            self._failure = self._failure or PoolError("sending has stopped: see the host's log")
         self._resume()
+        if self.idle:
+            self._wake_waiters()
         self._changes.notify()
         self._on_idle()
 
@@ -174,7 +187,7 @@ class Courier:
 
     async def _call_sink(self, parcel: Parcel) -> object:
         sink, owed, content = self._post.sink, parcel.owed, parcel.content
-        assert sink
+        assert sink is not None
 
         async def call() -> object:
             _called_for.set(parcel)

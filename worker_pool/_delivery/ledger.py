@@ -12,8 +12,8 @@ from worker_pool._store.outbox import Owed
 from worker_pool._store.store import Db
 from worker_pool._store.values import handle_name
 
-MAX_WAITING_MESSAGES = 10_000
-"""Past this, `send` is refused. Replies never are, as `max_queued` bounds how fast they come."""
+MAX_WAITING_MESSAGES = 1000
+"""Past this, `send` is refused. A reply never is: it waits on disk, however slow the sink."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Receipt:
 def post(
     db: Db, session: int, turn: int | None, kind: MessageKind, pieces: list[str], final: bool
 ) -> list[int]:
-    if len(outbox.waiting_handles(db, session)) >= MAX_WAITING_MESSAGES:
+    if outbox.count_messages(db, session) >= MAX_WAITING_MESSAGES:
         raise QueueFull(f"{MAX_WAITING_MESSAGES} messages are waiting for the sink already")
     handles = messages.add(db, session, turn, kind, pieces, final=final)
     outbox.add_messages(db, session, handles)
@@ -53,7 +53,7 @@ def post_again(db: Db, session: int, handle: int) -> list[int]:
     message = messages.find(db, session, handle)
     if message is None or message.recalled:
         raise HandleNotFound(f"there is no message {handle_name(handle)} to send again")
-    if message.status != DeliveryStatus.SENT and handle not in outbox.waiting_handles(db, session):
+    if message.status != DeliveryStatus.SENT and not outbox.waiting_among(db, session, [handle]):
         outbox.add_messages(db, session, [handle])
     return [handle]
 

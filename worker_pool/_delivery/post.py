@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from worker_pool._delivery import ledger
-from worker_pool._delivery.bounded import bounded
 from worker_pool._delivery.sink import Message, MessageKind, Sink
 from worker_pool._delivery.split import split_text
 from worker_pool._events import Event
@@ -14,7 +13,7 @@ from worker_pool._store.messages import MessageRow
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Store
 from worker_pool._store.values import from_json, handle_name
-from worker_pool._tasks import Tasks
+from worker_pool._tasks import Tasks, bounded
 
 log = logging.getLogger("worker_pool")
 
@@ -47,13 +46,13 @@ class Post:
 
     async def edit(self, session: SessionRow, handle: int, text: str) -> None:
         message = replace(await self._sent(session, handle), text=text)
-        if sink := self.sink:
+        if (sink := self.sink) is not None:
             await bounded(lambda: sink.edit(message), self.timeout_s)
         await self.store.run(messages.edit, session.number, handle, text)
 
     async def recall(self, session: SessionRow, handle: int) -> None:
         message = await self._sent(session, handle)
-        if sink := self.sink:
+        if (sink := self.sink) is not None:
             await bounded(lambda: sink.recall(message), self.timeout_s)
         await self.store.run(messages.recall, session.number, handle)
 

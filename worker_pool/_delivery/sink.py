@@ -46,6 +46,8 @@ class Activity:
 class RetryLater(Exception):
     """Raised by `send` or `turn_ended` when the platform posted nothing, but may later."""
 
+    after_s: float = 0
+
     def __init__(self, after_s: float) -> None:
         super().__init__(after_s)
         self.after_s = float(after_s)

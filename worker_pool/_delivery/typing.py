@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from worker_pool._delivery.bounded import bounded
 from worker_pool._delivery.post import Post
 from worker_pool._delivery.sink import Activity, Sink
+from worker_pool._tasks import bounded
 
 EVERY_S = 4
 """Platforms show the sign for five seconds or so."""

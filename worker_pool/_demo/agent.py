@@ -150,8 +150,10 @@ class Agent:
         emit("result", user_message_uuids=[key] if key else [], usage=usage, **result)
 
     def _answer(self, prompt: str) -> "Row":
-        verb, argument = (DIRECTIVE.findall(prompt) or [("", "")])[-1]
-        text = "echo: " + DIRECTIVE.sub("", prompt).strip()
+        # Past the last closing braces, each opening pair would have the search run to the end.
+        head, braces, rest = prompt.rpartition("}}")
+        verb, argument = (DIRECTIVE.findall(head + braces) or [("", "")])[-1]
+        text = "echo: " + (DIRECTIVE.sub("", head + braces) + rest).strip()
         match verb:
             case "status":
                 return self._error(int(argument), "demo error")

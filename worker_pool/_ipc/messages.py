@@ -60,6 +60,8 @@ class HostCli(Job):
     data_dir: str
     """Where a CLI that lets us choose keeps its transcripts."""
     resumable: bool
+    fresh_id: str
+    """A UUID for the conversation, if it is a new one and the CLI lets us choose."""
 
 
 @dataclass(frozen=True)

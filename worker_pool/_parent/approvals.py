@@ -8,10 +8,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from worker_pool._delivery.bounded import bounded
 from worker_pool._delivery.sink import Activity
 from worker_pool._ipc.messages import ApprovalAsked, Verdict
-from worker_pool._tasks import Tasks
+from worker_pool._tasks import Tasks, bounded
 
 log = logging.getLogger("worker_pool")
 

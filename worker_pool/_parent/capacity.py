@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from worker_pool._core import events
 from worker_pool._core.places import Places
-from worker_pool._core.status import Request
+from worker_pool._core.status import of_idle
 from worker_pool._errors import StoreError
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
@@ -18,22 +18,21 @@ log = logging.getLogger("worker_pool")
 MEMORY_CHECK_S = 2
 
 
-def of_idle(reason: str) -> Request:
-    """For a session that counts as idle, so any background tasks have had their grace."""
-    return Request(reason, defer=False, despite_background=True)
-
-
 class Capacity:
     def __init__(self, services: Services) -> None:
         self.places: Places[Runner] = Places(services.limits.max_live)
         self._services = services
-        self._sharing = False
+        self._sharing = self._stopped = False
+
+    def stop_sharing(self) -> None:
+        """As the pool closes, the place that one session leaves must go to no other."""
+        self._stopped = True
 
     def update(self, runner: Runner) -> None:
         now = time.monotonic()
         seat = runner.status.seat(now, self._services.limits.background_grace_s)
         self.places.update(runner, seat, now)
-        if self._sharing:  # Each event below comes back here.
+        if self._sharing or self._stopped:  # Each event below comes back here.
             return
         self._sharing = True
         try:

@@ -54,16 +54,14 @@ async def adopt(services: Services, runner: Runner, pane: str, route: str) -> No
         runner.set_row(await services.store.run(sessions.create, new))
     elif runner.record.row.pane != pane:
         raise InvalidRequest(f"session {runner.id!r} exists: close it first, or use another id")
-    earlier_failure = runner.performer.wake_failure
-    runner.handle(events.Woken())
     if runner.status.in_turn:  # The pane is attended already, for a turn that may take long.
+        runner.handle(events.Woken())
         return
     try:
-        await runner.wait_awake(earlier_failure)
-    except StartFailed:
+        await runner.wake()
+    except StartFailed as cause:
         if not was_active:
             await (close if earlier else erase)(services, runner)
-        cause = runner.performer.wake_failure
         raise InvalidRequest(f"pane {pane} can't be adopted: {cause}") from None
 
 

@@ -3,12 +3,12 @@
 import asyncio
 import inspect
 import os
+import uuid
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 from worker_pool._agents import Agent, Start
-from worker_pool._delivery.bounded import bounded
 from worker_pool._errors import StartFailed
 from worker_pool._ipc.messages import (
     AttendTerminal,
@@ -23,6 +23,7 @@ from worker_pool._parent.live_turn import LiveTurn
 from worker_pool._parent.services import Services
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json
+from worker_pool._tasks import bounded
 
 
 async def hosting(services: Services, row: SessionRow, generation: int) -> Job:
@@ -48,6 +49,7 @@ async def hosting(services: Services, row: SessionRow, generation: int) -> Job:
         cwd=row.cwd,
         data_dir=str(services.folder.agent_data(agent._name)),
         resumable=agent.resumable,
+        fresh_id=str(uuid.uuid4()),
     )
 
 

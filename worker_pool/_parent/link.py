@@ -25,7 +25,7 @@ REAP_PATIENCE_S = 0.1
 class Link:
     """Passes on all that the worker says, and after that always `Gone`.
 
-    A link that `recovers` is to a worker with no CLI, which is never given up on.
+    A link that `recovers` is to a worker with no CLI, whose start a suspend does not call off.
     """
 
     def __init__(
@@ -144,13 +144,14 @@ class Link:
     async def _follow(self) -> None:
         try:
             await asyncio.wait([self._starting])
-            if self.process and self._early is None:
+            had_job = self._early is None
+            if self.process and had_job:
                 await self._wait_for_end(self.process)
             else:
                 await self._dismiss()
         finally:
             self._close()
-        self._hear(Gone())
+        self._hear(Gone(had_job))
 
     async def _dismiss(self) -> None:
         """End a start that never got as far as sending the job."""

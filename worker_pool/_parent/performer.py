@@ -4,15 +4,16 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 from worker_pool._core import effects as do
 from worker_pool._core import events
+from worker_pool._core.endings import UNRECORDABLE
 from worker_pool._delivery.courier import Courier
-from worker_pool._errors import StartFailed
 from worker_pool._events import StateChanged, TurnEnded, WorkerRetired
-from worker_pool._ipc.messages import Interrupt, Job, Order, Prompt, Report
+from worker_pool._ipc.messages import Interrupt, Job, Order, Prompt
 from worker_pool._parent import jobs
 from worker_pool._parent.approvals import Approvals
 from worker_pool._parent.link import Link
@@ -22,8 +23,6 @@ from worker_pool._results import Exit
 from worker_pool._store import sessions
 
 log = logging.getLogger("worker_pool")
-
-Heard = Report | events.SuspendSent | events.Approvals | events.Gone
 
 
 class Performer:
@@ -36,7 +35,7 @@ class Performer:
         record: Record,
         courier: Courier,
         *,
-        hear: Callable[[int, Heard], None],
+        hear: Callable[[int, events.Heard], None],
         on_settled: Callable[[], None],
         on_done: Callable[[], None],
     ) -> None:
@@ -53,7 +52,7 @@ class Performer:
         self.retired = 0
         """The last generation whose retirement is on disk."""
         self.refusals = 0
-        self.wake_failure: StartFailed | None = None
+        self.wake_failure: do.FailWake | None = None
         self.next_route: str | None = None
         """During a transfer, where what is settled now will most likely go."""
         self._services, self._record, self._courier = services, record, courier
@@ -97,8 +96,8 @@ class Performer:
                 self._start(generation, prepare, recovers=True)
             case do.RecordReady(generation, ready):
                 await record.note(sessions.record_ready, generation, ready)
-            case do.FailWake(message):
-                self.wake_failure = StartFailed(message)
+            case do.FailWake():
+                self.wake_failure = effect
             case do.Dispatch(key):
                 self._send(Prompt(key, await record.dispatch(key)))
             case do.Settle():
@@ -131,11 +130,16 @@ class Performer:
 
     async def _settle(self, effect: do.Settle) -> None:
         row = self._record.row
-        settlement = await self._record.settle(effect, self.next_route or row.route)
+        route = self.next_route or row.route
+        try:
+            settlement = await self._record.settle(effect, route)
+        except Exception as error:  # The turn must end all the same, or its session is stuck.
+            log.error("session %r: an outcome was refused with %s", row.id, type(error).__name__)
+            settlement = await self._record.settle(replace(effect, ending=UNRECORDABLE), route)
         if settlement.reply:
             self._services.publish(TurnEnded(session_id=row.id, reply=settlement.reply))
         self._courier.announce(settlement.receipts)
-        if self._services.post.sink:
+        if self._services.post.sink is not None:
             self._courier.kick(row.number)
         self._on_settled()
 

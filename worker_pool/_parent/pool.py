@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from worker_pool._agents import Agent
-from worker_pool._core.status import Request, Seat, Status
+from worker_pool._core.status import Request, Seat, Status, of_idle
 from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
@@ -18,10 +18,9 @@ from worker_pool._limits import Limits
 from worker_pool._parent import checks, existence, survey
 from worker_pool._parent.approvals import Approver
 from worker_pool._parent.broadcast import Broadcast
-from worker_pool._parent.capacity import of_idle
 from worker_pool._parent.existence import Wish
 from worker_pool._parent.registry import Registry
-from worker_pool._parent.runner import describe
+from worker_pool._parent.runner import fill_from_row
 from worker_pool._parent.services import Services
 from worker_pool._parent.session import Session
 from worker_pool._parent.shutdown import shut_down
@@ -121,13 +120,16 @@ class Pool:
 
     async def sessions(self, *, live_only: bool = False, memory: bool = True) -> list[SessionInfo]:
         """Oldest first. Without `memory` no process is weighed, which is much quicker."""
-        return await survey.describe_all(self._registry(), live_only=live_only, memory=memory)
+        return await survey.describe_all(await self._opened(), live_only=live_only, memory=memory)
 
     async def suspend_all(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
     ) -> list[SuspendResult]:
         """Ask each session to suspend, and wait for those that do so at once."""
-        registry, request = self._registry(), Request(checks.name("reason", reason), bool(force))
+        registry, request = (
+            await self._opened(),
+            Request(checks.name("reason", reason), bool(force)),
+        )
         tasks = registry.services.tasks
 
         def ask(id: str) -> "asyncio.Future[SuspendResult]":
@@ -143,13 +145,13 @@ class Pool:
             if row.id in asked or registry.find(row.id):
                 results.append(await tasks.result(asked.get(row.id) or ask(row.id)))
             else:
-                outcome = decide(describe(Status(), row, self._agents), request)
+                outcome = decide(fill_from_row(Status(), row, self._agents), request)
                 results.append(SuspendResult(session_id=row.id, outcome=outcome))
         return results
 
     async def sweep(self) -> list[SuspendResult]:
         """Suspend every session that is idle now, and leave no claim on any other."""
-        registry, grace_s = self._registry(), self._limits.background_grace_s
+        registry, grace_s = await self._opened(), self._limits.background_grace_s
         tasks = registry.services.tasks
 
         async def if_idle(id: str) -> SuspendResult | None:
@@ -181,6 +183,11 @@ class Pool:
             raise PoolClosed("the pool is not open: use it within `async with`")
         return self._open
 
+    async def _opened(self) -> Registry:
+        registry = self._registry()
+        await registry.opened()
+        return registry
+
     async def _close(self, *, detach: bool, hurry: bool) -> None:
         try:
             await shut_down(self._registry(), detach=detach, hurry=hurry)
@@ -201,7 +208,7 @@ def _by_name(agents: object) -> dict[str, Agent]:
 def _check_settings(sink: object, approver: object, limits: object) -> None:
     if not (sink is None or isinstance(sink, Sink)):
         raise InvalidRequest("sink must be an instance of a subclass of Sink")
-    if sink and not (isinstance(sink.max_chars, int) and sink.max_chars > 0):
+    if sink is not None and not (isinstance(sink.max_chars, int) and sink.max_chars > 0):
         raise InvalidRequest(f"the sink's max_chars must be 1 or more, not {sink.max_chars!r}")
     if not (approver is None or callable(approver)):
         raise InvalidRequest("approver must be an async function of an ApprovalRequest")

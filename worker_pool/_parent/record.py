@@ -57,7 +57,8 @@ class Record:
         """None if the turn's id has been seen.
 
         One that `runs_at_once` is marked as dispatched in the same commit, which saves a sync. If
-        it has to wait after all, the mark does no harm: a worker's notes say what was written.
+        it has to wait after all, a worker's notes show that it was never written; only after a
+        reboot, when they can't be trusted, would it end as interrupted without having run.
         """
         at = time.time() if runs_at_once else None
         accepted = await self._store.run(transactions.accept, self.row.number, new, refusal, at)

@@ -12,7 +12,7 @@ from worker_pool._parent.capacity import Capacity
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
 from worker_pool._store import sessions
-from worker_pool._tasks import paced
+from worker_pool._tasks import Changes, paced
 
 T = TypeVar("T")
 
@@ -28,8 +28,8 @@ class _Entry:
 class Registry:
     def __init__(self, services: Services) -> None:
         self.services = services
-        self.closing = False
-        """The pool takes no new work, though a sink may still read and send."""
+        self._is_open = self._closing = False
+        self._opening = Changes()
         self._capacity = Capacity(services)
         self._entries: dict[str, _Entry] = {}
 
@@ -52,6 +52,18 @@ class Registry:
             entry.runner.set_row(row)
             entry.runner.reopen(turns)
         self.services.tasks.spawn(self._capacity.watch_memory())
+        self._is_open = True
+        self._opening.notify()
+
+    async def opened(self) -> None:
+        """A call may come while the pool opens, and must not overtake what was left unfinished."""
+        await self._opening.until(lambda: self._is_open)
+
+    def stop_taking_work(self) -> None:
+        """A sink may still read and send."""
+        self._closing = True
+        self._capacity.stop_sharing()
+        self._opening.fail(PoolClosed("the pool did not open"))
 
     @asynccontextmanager
     async def hold(self, id: str, *, alone: bool = False) -> AsyncIterator[Runner]:
@@ -73,7 +85,7 @@ class Registry:
 
         async def alone() -> T:
             async with self.hold(id, alone=True) as runner:
-                if self.closing:
+                if self._closing:
                     raise PoolClosed("the pool is closing")
                 return await work(runner)
 
@@ -87,6 +99,7 @@ class Registry:
         return self._entries[id]
 
     async def _load(self, entry: _Entry) -> Runner:
+        await self.opened()
         if not entry.loaded:
             row = await self.services.store.run(sessions.find, entry.runner.id)
             if not entry.loaded:  # Or another call was first, and may have changed it since.

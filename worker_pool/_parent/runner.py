@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from worker_pool._agents import Agent
@@ -16,18 +17,28 @@ from worker_pool._delivery.typing import Typing
 from worker_pool._errors import PoolClosed, StartFailed, StoreError
 from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Log, Streamed
 from worker_pool._parent.live_turn import LiveTurn
-from worker_pool._parent.performer import Heard, Performer
+from worker_pool._parent.performer import Performer
 from worker_pool._parent.record import Record
 from worker_pool._parent.services import Services
-from worker_pool._results import ProgressKind, Retirement, State, SuspendOutcome, SuspendResult
+from worker_pool._results import (
+    ErrorCode,
+    ProgressKind,
+    Retirement,
+    State,
+    SuspendOutcome,
+    SuspendResult,
+)
+from worker_pool._store import sessions
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import OpenTurn
 from worker_pool._tasks import Changes
 
 log = logging.getLogger("worker_pool")
 
+LOOK_AGAIN_S = 0.05
 
-def describe(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
+
+def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
     """Fill in the facts that the store holds of a session with no worker."""
     agent = agents.get(row.agent) if row else None
     status.active = bool(row and not row.closed)
@@ -80,7 +91,7 @@ class Runner:
     def set_row(self, row: SessionRow | None) -> None:
         """Only while it has no worker."""
         self.record.stored = row
-        self.performer.retired = describe(self.status, row, self._services.agents).generation
+        self.performer.retired = fill_from_row(self.status, row, self._services.agents).generation
 
     def reopen(self, turns: list[OpenTurn]) -> None:
         """Take up what an earlier pool left."""
@@ -131,11 +142,30 @@ class Runner:
         await self._changes.until(lambda: self.performer.retired >= generation)
         return self.record.stored.retirement if self.record.stored else None
 
-    async def wait_awake(self, earlier_failure: StartFailed | None) -> None:
-        await self.until(lambda: not self.status.woken)
-        await self.catch_up()
-        if (failure := self.performer.wake_failure) is not earlier_failure:
-            raise StartFailed(f"session {self.id!r} could not be woken: {failure}")
+    async def wake(self) -> None:
+        status, earlier_failure = self.status, self.performer.wake_failure
+        if status.active and not status.closing:
+            self.handle(events.Woken())
+            await self.until(lambda: not status.woken)
+            await self.catch_up()
+        if status.closing is ErrorCode.SHUTDOWN:
+            raise PoolClosed("the pool closed first")
+        if (failure := self.performer.wake_failure) and failure is not earlier_failure:
+            raise StartFailed(failure.message)
+        if status.closing or not status.active:
+            raise StartFailed("the session was closed")
+
+    @asynccontextmanager
+    async def transferring(self, route: str) -> AsyncIterator[None]:
+        self.performer.next_route = route
+        self.handle(events.Transferring(True))
+        try:
+            async with self.courier.paused():
+                yield
+                await self._services.tasks.finish(self.record.change(sessions.set_route, route))
+        finally:
+            self.performer.next_route = None
+            self.handle(events.Transferring(False))
 
     def abandon(self) -> None:
         """The pool is closing, and the next one takes over from what is on disk."""
@@ -146,7 +176,7 @@ class Runner:
         for turn in self.record.turns.values():
             turn.abandon(PoolClosed("the pool closed first: its next open goes on with this turn"))
 
-    def _hear(self, generation: int, what: Heard) -> None:
+    def _hear(self, generation: int, what: events.Heard) -> None:
         approvals, turn = self.performer.approvals, self.current_turn
         match what:
             case Streamed(kind, text):
@@ -184,7 +214,9 @@ class Runner:
         self._set_timer(None)
         if link := self.performer.link:
             link.pump()
-        if not (link and link.about_to_end):
+        if link and link.about_to_end:
+            self._set_timer(time.monotonic() + LOOK_AGAIN_S)
+        else:
             self.handle(events.Tick())
 
     def _changed(self) -> None:

@@ -11,7 +11,7 @@ from worker_pool._core import events
 from worker_pool._core.status import Request
 from worker_pool._delivery import ledger
 from worker_pool._delivery.sink import MessageKind
-from worker_pool._errors import HandleNotFound, InvalidRequest, QueueFull, StartFailed
+from worker_pool._errors import HandleNotFound, InvalidRequest, QueueFull
 from worker_pool._parent import checks, existence, survey
 from worker_pool._parent.existence import Wish
 from worker_pool._parent.registry import Registry
@@ -24,7 +24,6 @@ from worker_pool._results import (
     Reply,
     Retirement,
     SessionInfo,
-    State,
     SuspendResult,
 )
 from worker_pool._store import messages, sessions, turns
@@ -104,14 +103,9 @@ class Session:
 
     async def wake(self) -> None:
         """Start the worker ahead of a prompt, and wait until it is ready."""
-
-        async def begin(runner: Runner) -> StartFailed | None:
-            await self._ensure(runner)
-            runner.handle(events.Woken())
-            return runner.performer.wake_failure
-
         async with self._hold() as runner:
-            await runner.wait_awake(await self._registry().change(self.id, begin))
+            await self._registry().change(self.id, self._ensure)
+            await runner.wake()
 
     async def suspend(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
@@ -194,31 +188,26 @@ class Session:
         """Change a message that was sent. What the sink raises is raised here."""
         number, text = checks.handle(handle), checks.words("the text", text)
         async with self._hold() as runner:
-            await self._services.post.edit(self._stored(runner), number, text)
+            services = self._services
+            await services.tasks.finish(services.post.edit(self._stored(runner), number, text))
 
     async def recall(self, handle: str) -> None:
         """Take back a message that was sent. What the sink raises is raised here."""
         number = checks.handle(handle)
         async with self._hold() as runner:
-            await self._services.post.recall(self._stored(runner), number)
+            services = self._services
+            await services.tasks.finish(services.post.recall(self._stored(runner), number))
 
     @asynccontextmanager
     async def transfer(self, route: str) -> AsyncIterator[None]:
         """Move to another route. Deliveries wait for the block, and an exception undoes it."""
-        route, tasks = checks.name("route", route), self._services.tasks
+        route = checks.name("route", route)
         async with self._hold() as runner:
             if not runner.status.active or runner.status.closing:
                 raise InvalidRequest(f"there is no open session {self.id!r} to transfer")
             self._sendable(runner)
-            runner.performer.next_route = route
-            runner.handle(events.Transferring(True))
-            try:
-                async with runner.courier.paused():
-                    yield
-                    await tasks.finish(runner.record.change(sessions.set_route, route))
-            finally:
-                runner.performer.next_route = None
-                runner.handle(events.Transferring(False))
+            async with runner.transferring(route):
+                yield
 
     # The end.
 
@@ -230,9 +219,13 @@ class Session:
 
     async def delete(self) -> None:
         """Close it, and erase all that is stored of it, the CLI's transcript too."""
-        await self.close()
-        await self._registry().change(self.id, partial(existence.erase, self._services))
-        await self._services.store.scrub()
+
+        async def whole() -> None:
+            await self.close()
+            await self._registry().change(self.id, partial(existence.erase, self._services))
+            await self._services.store.scrub()
+
+        await self._services.tasks.finish(whole())
 
     @property
     def _services(self) -> Services:
@@ -255,7 +248,7 @@ class Session:
         live = await runner.record.accept(
             new,
             full if len(status.queue) >= most else None,
-            runs_at_once=status.state is State.IDLE and not status.queue,
+            runs_at_once=status.takes_prompt_at_once,
         )
         if live:
             runner.handle(events.Submitted(live.key))

@@ -59,11 +59,8 @@ async def _release(registry: Registry, detach: bool) -> None:
 
 
 async def _tell(registry: Registry, *, force: bool) -> None:
-    registry.closing = True
-    runners = registry.runners
-    for runner in runners:  # First, or the place that one leaves would go to another.
-        runner.status.closing = ErrorCode.SHUTDOWN
-    async for runner in paced(runners):
+    registry.stop_taking_work()
+    async for runner in paced(registry.runners):
         runner.handle(events.Closing(ErrorCode.SHUTDOWN, force))
 
 

@@ -100,7 +100,7 @@ def _hand_over_pipe(control: socket.socket) -> socket.socket:
 
 
 def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
-    # With -P and -S it sees none of the host's packages, such as a `bridge` of its own.
+    # With -P and -S it sees only `_import_path`, and so no `bridge` of the host's own.
     module = [sys.executable, "-P", "-S", "-m", "worker_pool._worker.template"]
     with open(log_path, "ab") as log:
         if log.tell() > MAX_LOG_BYTES:
@@ -117,6 +117,7 @@ def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
 
 
 def _import_path() -> str:
-    specs = [find_spec(name) for name in ("worker_pool", "msgpack", "psutil")]
+    """The standard library first, or an old backport in site-packages would take its place."""
+    specs = [find_spec(name) for name in ("json", "worker_pool", "msgpack", "psutil")]
     homes = [Path(spec.origin).absolute().parents[1] for spec in specs if spec and spec.origin]
     return os.pathsep.join(dict.fromkeys(map(str, homes)))

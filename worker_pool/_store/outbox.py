@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from worker_pool._store.store import Db
+from worker_pool._store.values import to_json
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,20 @@ def first(db: Db, session: int, *, messages_only: bool) -> Owed | None:
 def waiting_handles(db: Db, session: int) -> set[int]:
     query = "SELECT handle FROM outbox WHERE session = ? AND handle IS NOT NULL"
     return {handle for (handle,) in db.execute(query, (session,))}
+
+
+def waiting_among(db: Db, session: int, handles: list[int]) -> set[int]:
+    rows = db.execute(
+        "SELECT handle FROM outbox WHERE session = ?"
+        " AND handle IN (SELECT value FROM json_each(?))",
+        (session, to_json(handles)),
+    )
+    return {handle for (handle,) in rows}
+
+
+def count_messages(db: Db, session: int) -> int:
+    ((count,),) = db.execute("SELECT count(handle) FROM outbox WHERE session = ?", (session,))
+    return int(count)
 
 
 def mark_offered(db: Db, number: int) -> None:

@@ -8,6 +8,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from worker_pool._errors import PoolClosed, StoreError
@@ -46,6 +48,8 @@ class Store:
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._thread = threading.Thread(target=self._serve, name="worker-pool-store", daemon=True)
         self._db: Db | None = None
+        self._scrubs = self._last_scrub = 0
+        """How many have begun, and which was the last to succeed."""
 
     async def open(self) -> None:
         self._thread.start()
@@ -78,7 +82,7 @@ class Store:
 
     async def scrub(self) -> None:
         """Rewrite the file, since deleted text lingers in free pages, page gaps and the log."""
-        await self._submit(_scrub, alone=True)
+        await self._submit(partial(self._scrub, asked_after=self._scrubs), alone=True)
 
     def _submit(self, query: Callable[[Db], T], *, alone: bool = False) -> "asyncio.Future[T]":
         if self._closed:
@@ -94,22 +98,17 @@ class Store:
         self._db = connect(self._folder)
 
     def _serve(self) -> None:
-        call = self._calls.get()
-        while call:
-            batch, call = [call], None
-            ended = False
-            while not (batch[0].alone or self._calls.empty() or len(batch) == MAX_BATCH):
-                call = self._calls.get()
-                if call is None or call.alone:
-                    ended = call is None
-                    break
-                batch.append(call)
-                call = None
-            self._perform(batch)
-            with suppress(RuntimeError):  # The loop is closed.
-                self._loop.call_soon_threadsafe(_resolve, batch)
-            call = call or (None if ended else self._calls.get())
-        self._disconnect()
+        while True:
+            waiting = [self._calls.get()]
+            while len(waiting) < MAX_BATCH and not self._calls.empty():
+                waiting.append(self._calls.get())
+            for alone, calls in groupby(filter(None, waiting), lambda call: call.alone):
+                for batch in ([call] for call in calls) if alone else [list(calls)]:
+                    self._perform(batch)
+                    with suppress(RuntimeError):  # The loop is closed.
+                        self._loop.call_soon_threadsafe(_resolve, batch)
+            if None in waiting:
+                return self._disconnect()
 
     def _perform(self, batch: list[Call]) -> None:
         db: Any = self._db
@@ -130,6 +129,17 @@ class Store:
             for call in batch:  # Each fails alone.
                 self._perform([call])
 
+    def _scrub(self, db: Db, asked_after: int) -> None:
+        """One that began after it was asked for will do, so many deletes share a rewrite."""
+        if self._last_scrub > asked_after:
+            return
+        self._scrubs += 1
+        db.execute("VACUUM")
+        ((blocked, _, _),) = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if blocked:
+            raise sqlite3.OperationalError("another program reads it, so its log can't be erased")
+        self._last_scrub = self._scrubs
+
     def _explained(self, error: Exception) -> Exception:
         if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
             explained = StoreError(f"the store {self._folder.store} can't be used: {error}")
@@ -145,13 +155,6 @@ class Store:
         self._folder.unlock()
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._stopped.set_result, None)
-
-
-def _scrub(db: Db) -> None:
-    db.execute("VACUUM")
-    ((blocked, _, _),) = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    if blocked:
-        raise sqlite3.OperationalError("another program is reading it, so its log can't be erased")
 
 
 def _resolve(batch: list[Call]) -> None:

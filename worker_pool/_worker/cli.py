@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
 import signal
 import sys
 import termios
@@ -19,8 +18,10 @@ INHERITED_AS_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SI
 
 
 def find_program(name: str, env: dict[str, str]) -> str:
-    if path := shutil.which(name, path=env.get("PATH", os.defpath)):
-        return path
+    """As `shutil.which`, whose module would load three compression libraries into each worker."""
+    for folder in [""] if "/" in name else os.get_exec_path(env):
+        if os.path.isfile(path := os.path.join(folder, name)) and os.access(path, os.X_OK):
+            return path
     raise FileNotFoundError(f"{name} was not found, or can't be run: install it, or set `command`")
 
 

@@ -20,7 +20,7 @@ from worker_pool._ipc.messages import (
 )
 from worker_pool._worker.cli import Cli, find_program
 from worker_pool._worker.drivers import DRIVERS
-from worker_pool._worker.drivers.base import Began, News, Opened, Refused, Tasks
+from worker_pool._worker.drivers.base import BackgroundTasks, Began, News, Opened, Refused
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.parent import Parent
 from worker_pool._worker.replies import Expected, Finished, Replies, ending_of
@@ -71,7 +71,7 @@ class Conversation:
     def wake_at(self) -> float | None:
         if self._ends:
             return time.monotonic() + LATE_ROW_POLL_S
-        return self._report_due_by if self._report_due_by > time.monotonic() else None
+        return self._report_due_by if self.doing.background and not self._tasks else None
 
     @property
     def _expected(self) -> Expected | None:
@@ -153,7 +153,7 @@ class Conversation:
                     self._report_due_by = 0
             case Finished():
                 self._finish(news)
-            case Tasks(count):
+            case BackgroundTasks(count):
                 if count < self._tasks:
                     self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
                 self._tasks = count
@@ -187,7 +187,7 @@ class Conversation:
         assert self.replies
         self._lock.note(written=prompt.key, ending=None)
         self._held, self._report_due_by = None, 0
-        self.replies.expected = Expected(prompt.key, prompt.key, time.time())
+        self.replies.expected = Expected(prompt.key, time.time())
         self.cli.mark_prompt()
         self._driver.prompt(prompt.key, prompt.text)
 

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from worker_pool._ipc.messages import (
@@ -12,33 +11,21 @@ from worker_pool._ipc.messages import (
     Farewell,
     HostCli,
     Interrupt,
-    Log,
     Order,
     Prompt,
     Suspend,
-    SuspendReady,
     Timing,
     Verdict,
 )
 from worker_pool._worker.conversation import Conversation
 from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.following import locate
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.parent import Parent
-from worker_pool._worker.replies import Replies, locate
+from worker_pool._worker.replies import Replies
 
 SWEEP_MARGIN_S = 0.25
 """What is left of the CLI is killed this long before the parent's SIGTERM."""
-
-
-def pass_barrier(parent: Parent, deadline: float, *drains: Callable[[], None]) -> None:
-    """Send all that is finished, then `SuspendReady` behind it, if there is time."""
-    for drain in drains:
-        try:
-            drain()
-        except Exception as error:
-            parent.send(Log(f"a queue could not be drained: {type(error).__name__}"))
-    if parent.flush(deadline) and time.monotonic() < deadline:
-        parent.send(SuspendReady())
 
 
 def note_orphan_timeout(lock: SessionLock, timing: Timing) -> None:
@@ -133,7 +120,7 @@ class Hosting:
         since = self._suspend.sent_at if self._suspend else time.monotonic()
         if self._suspend:
             drains = [talk.listen, *([talk.replies.collect] if talk.replies else [])]
-            pass_barrier(self._parent, since + timing.flush_budget_s, *drains)
+            self._parent.pass_barrier(since + timing.flush_budget_s, *drains)
         talk.cut_off()
         margin = min(SWEEP_MARGIN_S, timing.sigterm_after_s / 2)
         deadline = since + timing.sigterm_after_s - margin

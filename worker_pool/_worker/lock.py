@@ -1,7 +1,6 @@
 """A session's lock file, and the notes that its holder leaves there for the next one."""
 
 import fcntl
-import hashlib
 import json
 import os
 from contextlib import suppress
@@ -37,7 +36,8 @@ class Notes:
 class SessionLock:
     def __init__(self, path: str) -> None:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self.tree_mark = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:24]
+        file = os.fstat(self._fd)
+        self.tree_mark = f"{file.st_dev}:{file.st_ino}"
         self.notes = Notes()
 
     def try_take(self) -> bool:
@@ -68,6 +68,12 @@ class SessionLock:
                 raise ChildProcessError("a process of the session's last CLI can't be ended")
         self.notes = notes
         self.note(worker=identity(processes.myself()), cli=None, tree_alive=False)
+
+    def take_over_turn(self, key: str | None) -> bool:
+        """Take over with the last holder's notes. Whether this prompt may have reached the CLI:
+        with no notes to say otherwise, one that was dispatched may have."""
+        self.take_over(self.read() or Notes(written=key))
+        return key is not None and self.notes.written == key
 
     def marked(self) -> list[Process]:
         return processes.marked(TREE_VARIABLE, self.tree_mark)

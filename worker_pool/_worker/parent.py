@@ -3,15 +3,17 @@
 import select
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from worker_pool._ipc.channel import Channel
-from worker_pool._ipc.messages import Interrupt, Order, Report, Suspend
+from worker_pool._ipc.messages import Interrupt, Log, Order, Report, Suspend, SuspendReady
 from worker_pool._system.processes import Process
 from worker_pool._worker.signals import Signals
 
 HOST_POLL_S = 2
 """Where a process can't be watched, how often to check that the host is still there."""
+LONGEST_WAIT_S = 3600
+"""A limit may be set to what means for ever, which `select` refuses."""
 
 INTERRUPT_SIGNAL = signal.SIGUSR1
 """With SIGTERM for a forced suspend, how the next pool reaches a worker whose pipe has closed."""
@@ -43,7 +45,7 @@ class Parent:
         self, until: float | None, readers: Sequence[int] = (), writers: Sequence[int] = ()
     ) -> None:
         """Sleep until there may be something to do, or until that monotonic time."""
-        timeout = None if until is None else max(0, until - time.monotonic())
+        timeout = None if until is None else min(max(0, until - time.monotonic()), LONGEST_WAIT_S)
         readers, writers = [*readers, self._signals.fd], [*writers]
         if not self.gone:
             readers.append(self._channel.fd)
@@ -63,6 +65,16 @@ class Parent:
         while self.backlog_bytes and not self.gone and time.monotonic() < deadline:
             self.wait(deadline)
         return not self.backlog_bytes
+
+    def pass_barrier(self, deadline: float, *drains: Callable[[], None]) -> None:
+        """Send all that is finished, then `SuspendReady` behind it, if there is time."""
+        for drain in drains:
+            try:
+                drain()
+            except Exception as error:
+                self.send(Log(f"a queue could not be drained: {type(error).__name__}"))
+        if self.flush(deadline) and time.monotonic() < deadline:
+            self.send(SuspendReady())
 
     def _listen(self, ready: list[int]) -> None:
         self._channel.backlog.flush()

@@ -2,17 +2,14 @@
 
 from worker_pool._ipc.messages import Ending, Farewell, Recover, Report, TurnOver
 from worker_pool._worker.drivers import DRIVERS
-from worker_pool._worker.lock import Notes, SessionLock
+from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.parent import Parent
 from worker_pool._worker.replies import Expected, Replies
 
 
 def recover(parent: Parent, lock: SessionLock, job: Recover) -> Farewell:
-    # With no notes to say otherwise, a prompt that was dispatched may have been run.
-    notes = lock.read() or Notes(written=job.key)
-    lock.take_over(notes)
-    key = job.key if notes.written == job.key else None
-    noted = Ending(**notes.ending) if key and notes.ending else None
+    key = job.key if lock.take_over_turn(job.key) else None
+    noted = Ending(**lock.notes.ending) if key and lock.notes.ending else None
 
     def report(found: Report) -> None:
         if isinstance(found, TurnOver) and found.asked and noted:
@@ -23,7 +20,7 @@ def recover(parent: Parent, lock: SessionLock, job: Recover) -> Farewell:
         return Farewell(unwritten=key is None)
     replies = Replies(DRIVERS[job.bookmark.driver].format, job.bookmark, report)
     if key:
-        replies.expected = Expected(key, key, job.dispatch_time)
+        replies.expected = Expected(key, job.dispatch_time)
     replies.collect_last(finished=bool(noted and noted.outcome == "replied"))
     if key and replies.expected and noted and (noted.text or noted.outcome != "replied"):
         parent.send(TurnOver(key, True, noted, replies.bookmark))

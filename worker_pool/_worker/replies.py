@@ -1,15 +1,17 @@
 """Decides what a turn said and whose turn it was, from the transcript and the CLI's end event."""
 
-import glob
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from bridge.tail import Cursor
 from bridge.transcript import Transcript
 from bridge.turns import Draft, Failure, Outcome, Usage, well_formed
 from worker_pool._ipc.messages import Bookmark, Ending, Log, Report, TurnOver
+from worker_pool._worker.following import Follower, is_unasked_news
+
+LAST_TIME = 253_402_300_799
+"""The last second that a `datetime` can hold."""
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,7 @@ class Finished:
 @dataclass(frozen=True)
 class Expected:
     key: str
-    row_id: str
-    """What the transcript calls the prompt."""
     dispatch_time: float
-
-
-def locate(bookmark: Bookmark) -> str | None:
-    if bookmark.path and os.path.exists(bookmark.path):
-        return bookmark.path
-    return next(glob.iglob(bookmark.pattern), None)
 
 
 class Replies:
@@ -44,10 +38,8 @@ class Replies:
 
     def __init__(self, format: str, bookmark: Bookmark, report: Callable[[Report], None]) -> None:
         self.expected: Expected | None = None
-        self._format = format
-        self._start = bookmark
+        self._follower = Follower(format, bookmark)
         self._report = report
-        self._transcript: Transcript | None = None
         self._skips_logged = 0
         # A turn that nobody asked for has no key, so one that is reported from its event alone,
         # or from its rows alone, is known again by its text.
@@ -56,10 +48,11 @@ class Replies:
 
     @property
     def bookmark(self) -> Bookmark:
-        if self._transcript is None:
-            return self._start
-        path, cursor = self._transcript.tail.path, self._transcript.cursor
-        return replace(self._start, path=path, offset=cursor.offset, check=cursor.check)
+        return self._follower.bookmark
+
+    @property
+    def _transcript(self) -> Transcript | None:
+        return self._follower.transcript
 
     def collect(self) -> None:
         """Report what the transcript shows to be over while the CLI still lives."""
@@ -98,7 +91,7 @@ class Replies:
                 return True
             self._pass_on(turn)
         turn_so_far = self._open_turn()
-        own = turn_so_far if turn_so_far and self._matches(turn_so_far, end) else None
+        own = turn_so_far if turn_so_far and self._may_end(turn_so_far, end) else None
         if end.text and patient and not (own and _holds(own, end.text)):
             return False
         if own and self._transcript:
@@ -125,7 +118,7 @@ class Replies:
     def _pass_on(self, turn: Draft) -> None:
         if self._is_expected(turn):
             self._report_expected(turn)
-        elif turn.prompt is None and (turn.outcome is Outcome.REPLIED or turn.failure):
+        elif is_unasked_news(turn):
             reported, self._unasked_from_event = self._unasked_from_event, None
             if not (reported and _holds(turn, reported)):
                 self._report(TurnOver(turn.id, False, ending_of(turn), self.bookmark))
@@ -135,6 +128,11 @@ class Replies:
         key, self.expected = self.expected.key, None
         self._report(TurnOver(key, True, ending_of(turn), self.bookmark))
 
+    def _may_end(self, turn: Draft, end: Finished) -> bool:
+        """An event that names no prompt is still the expected turn's, if it has that one's text."""
+        says_the_same = bool(end.text.strip()) and _holds(turn, end.text)
+        return self._matches(turn, end) or (says_the_same and self._is_expected(turn))
+
     def _matches(self, turn: Draft, end: Finished) -> bool:
         return self._is_expected(turn) if end.key else turn.prompt is None
 
@@ -142,26 +140,23 @@ class Replies:
         if self.expected is None or self._transcript is None:
             return False
         if self._transcript.queue.has_prompt_ids:
-            return self.expected.row_id in turn.prompt_ids
-        # With no ids, it is the first prompt after the cursor: unless the cursor was lost, and
-        # old turns are being read again.
-        if turn.prompt is None or not self._transcript.tail.rewound:
-            return turn.prompt is not None
-        began = datetime.fromisoformat(turn.began_at).timestamp() if turn.began_at else 0
-        return began >= self.expected.dispatch_time
+            return self.expected.key in turn.prompt_ids
+        # With no ids, it is the first prompt since the dispatch. Older ones may lie after the
+        # cursor: an extension's follow-up, or all of them if the cursor was lost.
+        if turn.prompt is None or not turn.began_at:
+            return turn.prompt is not None and not self._transcript.tail.rewound
+        began_ms = round(datetime.fromisoformat(turn.began_at).timestamp() * 1000)
+        return began_ms >= int(self.expected.dispatch_time * 1000)
 
     def _open_turn(self) -> Draft | None:
         return self._transcript.queue.open if self._transcript else None
 
     def _read(self, *, final: bool = False) -> Iterable[Draft]:
-        if self._transcript is None and (path := locate(self._start)):
-            cursor = Cursor(self._start.offset, self._start.check)
-            self._transcript = Transcript(path, self._format, cursor)
-        if self._transcript is None:
+        if (transcript := self._follower.find()) is None:
             return
-        tail = self._transcript.tail
+        tail = transcript.tail
         try:
-            yield from self._transcript.read(final=final)
+            yield from transcript.read(final=final)
         except OSError as error:
             self._report(Log(f"the transcript can't be read: {error.strerror}"))
         finally:
@@ -195,7 +190,9 @@ def ending_of(turn: Draft) -> Ending:
     ending = Ending(str(outcome), text, usage=vars(turn.usage) if turn.usage else None)
     if failure := turn.failure:
         message = well_formed(failure.message)
+        at = failure.retry_at
+        retry_time = at if isinstance(at, int | float) and 0 < at <= LAST_TIME else None
         return replace(
-            ending, error_code=failure.code, error_message=message, retry_time=failure.retry_at
+            ending, error_code=failure.code, error_message=message, retry_time=retry_time
         )
     return ending

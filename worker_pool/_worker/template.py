@@ -3,6 +3,8 @@
 Run as `python -m worker_pool._worker.template HOST_PID`, with the host's socket as standard input.
 """
 
+import codecs
+import fnmatch
 import gc
 import os
 import select
@@ -14,7 +16,7 @@ from typing import NoReturn
 
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
-from worker_pool._worker import jobs
+from worker_pool._worker.main import serve
 from worker_pool._worker.parent import HOST_POLL_S
 from worker_pool._worker.signals import Signals
 
@@ -62,7 +64,7 @@ class Template:
             self._signals.close()
             self._control.close()
             os.setsid()
-            jobs.serve(pipe, self._host, self._host_watch)
+            serve(pipe, self._host, self._host_watch)
             code = 0
         except BaseException as error:
             # Only the place is logged: an exception's text may quote a prompt.
@@ -82,6 +84,15 @@ class Template:
         return [child for child in children if child.pid not in self._workers]
 
 
+def _preload() -> None:
+    """What is done on first use is done here, or every worker would keep a copy of its own."""
+    processes.boot_id()
+    processes.children(os.getpid())
+    codecs.lookup("utf-8-sig")
+    codecs.lookup("utf-16-le")
+    fnmatch.filter([""], "*")
+
+
 def main() -> None:
     control = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # The null device, so that no worker holds the socket.
@@ -89,7 +100,7 @@ def main() -> None:
         # The thread that started us may have had signals blocked, and a mask is inherited.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         processes.become_subreaper()
-        processes.boot_id()
+        _preload()
         template = Template(control, host)
         gc.collect()
         gc.freeze()  # Or each worker's first collection would copy every shared page.

@@ -1,6 +1,5 @@
 """The routes. Each is one call of the public API."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable
 
 from aiohttp import web
@@ -211,7 +210,7 @@ async def close(request: Request) -> Response:
 @routes.post(SESSION + "/delete")
 async def delete(request: Request) -> Response:
     await body(request)
-    await asyncio.shield(_session(request).delete())  # Whole, even if the client leaves.
+    await _session(request).delete()
     return done()
 
 
@@ -245,7 +244,7 @@ async def _known_turn(request: Request) -> Turn:
 
 async def _through_sink(call: Awaitable[None]) -> Response:
     try:
-        await asyncio.shield(call)  # Or the platform could change while the history does not.
+        await call
     except PoolError:
         raise
     except Exception as error:  # Not its text, which may hold the platform's secrets.

@@ -41,13 +41,22 @@ class Began:
 
 
 @dataclass(frozen=True)
-class Tasks:
+class BackgroundTasks:
     """This many tasks now run in the background."""
 
     count: int
 
 
-News = Opened | Refused | Began | Tasks | Finished | Streamed | ApprovalAsked | ApprovalWithdrawn
+News = (
+    Opened
+    | Refused
+    | Began
+    | BackgroundTasks
+    | Finished
+    | Streamed
+    | ApprovalAsked
+    | ApprovalWithdrawn
+)
 
 
 class Driver(ABC):

@@ -2,20 +2,20 @@
 
 import glob
 import os
-import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 
 from bridge.formats.claude import read_usage
 from bridge.tail import Row
-from bridge.turns import Failure, Outcome
+from bridge.turns import Failure, Outcome, Usage
 from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Bookmark, HostCli, Streamed
 from worker_pool._worker.drivers.base import (
+    BackgroundTasks,
     Began,
     Driver,
     News,
     Opened,
     Refused,
-    Tasks,
     approval,
 )
 from worker_pool._worker.replies import Finished
@@ -46,12 +46,22 @@ def transcript_pattern(config: str, conversation: str) -> str:
     return f"{glob.escape(config)}/projects/*/{glob.escape(conversation)}.jsonl"
 
 
+def _usage(result: Row) -> Usage | None:
+    """None if it is in an unknown shape, which must not keep the turn from ending."""
+    with suppress(AttributeError, TypeError):
+        # `total_cost_usd` counts every turn so far.
+        models = result.get("model_usage_since_last_result")
+        cost = None if models is None else sum(m.get("costUSD") or 0 for m in models.values())
+        return read_usage(result.get("usage") or {}, cost)
+    return None
+
+
 class ClaudeDriver(Driver):
     format = "claude"
 
     def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
-        self._conversation = resume.conversation if resume else str(uuid.uuid4())
+        self._conversation = resume.conversation if resume else job.fresh_id
         self._env = {name: job.env[name] for name in job.env if name not in NESTING_VARIABLES}
         self._opened = False
         self._key: str | None = None
@@ -73,7 +83,7 @@ class ClaudeDriver(Driver):
         self.outgoing.append(row | {"message": {"role": "user", "content": text}})
 
     def interrupt(self) -> None:
-        self._request(str(uuid.uuid4()), "interrupt")
+        self._request(os.urandom(16).hex(), "interrupt")
 
     def answer(self, approval_id: str, allow: bool) -> None:
         verdict: Row = {"behavior": "deny", "message": "This was not approved."}
@@ -90,7 +100,7 @@ class ClaudeDriver(Driver):
                 self._continues_text = False
                 yield Began()
             case {"type": "system", "subtype": "background_tasks_changed"}:
-                yield Tasks(len(event["tasks"]))
+                yield BackgroundTasks(len(event["tasks"]))
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
                 yield Refused(message, lost="No conversation found" in message)
@@ -129,10 +139,7 @@ class ClaudeDriver(Driver):
 
     def _finished(self, result: Row) -> Finished:
         key = self._key if self._key in (result.get("user_message_uuids") or ()) else None
-        # `total_cost_usd` counts every turn so far.
-        models = result.get("model_usage_since_last_result")
-        cost = None if models is None else sum(m.get("costUSD") or 0 for m in models.values())
-        usage = read_usage(result.get("usage") or {}, cost)
+        usage = _usage(result)
         text = result.get("result") or ""
         if not result.get("is_error"):
             return Finished(key, Outcome.REPLIED, text, usage=usage)

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import uuid
 from collections.abc import Iterator
 
 from bridge.formats.pi import read_answer, read_failure
@@ -27,7 +26,7 @@ class PiDriver(Driver):
 
     def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
-        self._conversation = resume.conversation if resume else str(uuid.uuid4())
+        self._conversation = resume.conversation if resume else job.fresh_id
         self._path = os.path.join(job.data_dir, f"{self._conversation}.jsonl")
         self._key: str | None = None
         self._last_message: Row | None = None

@@ -17,12 +17,12 @@ from worker_pool._ipc.messages import (
     RecoverTerminal,
     Suspend,
 )
-from worker_pool._worker.hosting import pass_barrier
-from worker_pool._worker.lock import Notes, SessionLock
+from worker_pool._worker.following import at_end
+from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.parent import Parent
 from worker_pool._worker.terminal.claude import Claude
 from worker_pool._worker.terminal.errand import SLOW_POLL_S, TURN_POLL_S, Errand, Pasted, failure
-from worker_pool._worker.terminal.reader import Reader, at_end
+from worker_pool._worker.terminal.reader import Reader
 from worker_pool._worker.terminal.tmux import TerminalError
 
 QUIET_S = 1
@@ -47,11 +47,8 @@ def attend(parent: Parent, lock: SessionLock, job: AttendTerminal) -> Farewell:
 
 
 def recover_terminal(parent: Parent, lock: SessionLock, job: RecoverTerminal) -> Farewell:
-    # With no notes to say otherwise, a prompt that was dispatched may have been run.
-    notes = lock.read() or Notes(written=job.key)
-    lock.take_over(notes)
-    unwritten = job.key is None or notes.written != job.key
-    pasted = Pasted.from_notes(notes.pasted) if notes.pasted else None
+    unwritten = not lock.take_over_turn(job.key)
+    pasted = Pasted.from_notes(lock.notes.pasted) if lock.notes.pasted else None
     if pasted is None or pasted.sought.key != job.key:
         return Farewell(job.bookmark, unwritten)
     same = job.bookmark and job.bookmark.conversation == pasted.bookmark.conversation
@@ -174,7 +171,7 @@ class Attending:
         errand, alive = self._errand, self._claude.process.is_running()
         if self._suspend:
             deadline = self._suspend.sent_at + self._job.timing.flush_budget_s
-            pass_barrier(self._parent, deadline, lambda: _read_last(self._reader))
+            self._parent.pass_barrier(deadline, lambda: _read_last(self._reader))
         elif not alive:
             _read_last(self._reader)
             if sought := self._reader.sought:

@@ -1,20 +1,19 @@
 """Picks the chat's turns out of a transcript that it shares with a person."""
 
-import os
 import re
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from bridge.queue import text_of
-from bridge.tail import CHECKED_BYTES, Cursor, Row
+from bridge.tail import Row
 from bridge.transcript import Transcript
 from bridge.turns import Draft, Outcome
 from worker_pool._ipc.messages import Bookmark, Ending, Report, TurnOver
-from worker_pool._worker.replies import ending_of, locate
+from worker_pool._worker.following import Follower, is_unasked_news
+from worker_pool._worker.replies import ending_of
 from worker_pool._worker.terminal.text import Likeness
 
 MOST_TASKS = 20
@@ -34,35 +33,19 @@ class Sought:
     """Set once the transcript confirms it."""
 
 
-def at_end(bookmark: Bookmark) -> Bookmark:
-    """Past all old turns, without reading them."""
-    if path := locate(bookmark):
-        with suppress(OSError), open(path, "rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - CHECKED_BYTES))
-            check = zlib.crc32(file.read(min(size, CHECKED_BYTES)))
-            return replace(bookmark, path=path, offset=size, check=check)
-    return bookmark
-
-
 class Reader:
     """Reports the sought turn, and those in which a task that the chat began reports back."""
 
     def __init__(self, bookmark: Bookmark, report: Callable[[Report], None]) -> None:
         self.sought: Sought | None = None
         self.last_row_at = time.monotonic()
-        self._start, self._report = bookmark, report
+        self._follower, self._report = Follower("claude", bookmark), report
         self._tasks = list(bookmark.tasks)
-        self._transcript: Transcript | None = None
         self._ours: Draft | None = None
 
     @property
     def bookmark(self) -> Bookmark:
-        bookmark = replace(self._start, tasks=list(self._tasks))
-        if self._transcript is None:
-            return bookmark
-        path, cursor = self._transcript.tail.path, self._transcript.cursor
-        return replace(bookmark, path=path, offset=cursor.offset, check=cursor.check)
+        return replace(self._follower.bookmark, tasks=list(self._tasks))
 
     @property
     def open_turn(self) -> Draft | None:
@@ -70,18 +53,15 @@ class Reader:
         return self._ours
 
     def read(self, *, final: bool = False) -> None:
-        if self._transcript is None and (path := locate(self._start)):
-            cursor = Cursor(self._start.offset, self._start.check)
-            self._transcript = Transcript(path, "claude", cursor)
-        if self._transcript:
+        if transcript := self._follower.find():
             with suppress(OSError):  # A prompt then fails as unconfirmed.
-                for row in self._transcript.tail.rows(final=final):
-                    self._take(self._transcript, row)
+                for row in transcript.tail.rows(final=final):
+                    self._take(transcript, row)
 
     def end_turn(self) -> None:
         """The chat's turn is over, though no row says so."""
-        if self._transcript and self._ours:
-            for turn in self._transcript.end():
+        if self._follower.transcript and self._ours:
+            for turn in self._follower.transcript.end():
                 self._pass_on(turn)
         self._ours = None
 
@@ -112,7 +92,7 @@ class Reader:
         self._ours = None
         if self.sought and self.sought.turn is turn:
             self.conclude(self.sought.key, ending_of(turn))
-        elif turn.prompt is None and (turn.outcome is Outcome.REPLIED or turn.failure):
+        elif is_unasked_news(turn):
             self._report(TurnOver(turn.id, False, ending_of(turn), self.bookmark))
 
     def conclude(self, key: str, ending: Ending) -> None:

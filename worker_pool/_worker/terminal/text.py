@@ -1,6 +1,5 @@
 """What may be pasted into Claude Code's terminal UI, and how to know it again afterwards."""
 
-import hashlib
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -56,6 +55,8 @@ class Likeness:
 
     @classmethod
     def of(cls, text: str) -> "Likeness":
+        import hashlib  # It loads OpenSSL, which no other worker should pay for.
+
         gist = _gist(text)
         digest = hashlib.sha256(gist.encode(errors="replace")).hexdigest()[:32]
         return cls(digest, len(gist), gist[-TAIL_CHARS:], text.count("\n"))
