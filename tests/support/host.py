@@ -21,6 +21,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tests.support.processes import is_alive
 from tests.support.waiting import until
 from worker_pool import Demo, Limits, Pool, Sink, Turn
 
@@ -63,7 +64,7 @@ class Host:
         return RemoteSession(self, id)
 
     async def apply(self, function, *args):
-        """Call a function of the standard library on the host's loop."""
+        """Call a function of an importable module on the host's loop."""
         return await self.request(None, function, args, {})
 
     async def kill(self, number=signal.SIGKILL):
@@ -73,14 +74,18 @@ class Host:
 
     async def close(self):
         """Have it leave the pool in the usual way, and exit."""
-        if self._process.poll() is None:
+        if is_alive(self.pid):
             self._writer.write_eof()
             assert await self._exit_code() == 0
 
-    async def request(self, *request):
+    def send(self, *request):
         number = next(self._numbers)
         self._answers[number] = answer = asyncio.get_running_loop().create_future()
         write(self._writer, (number, *request))
+        return answer
+
+    async def request(self, *request):
+        answer = self.send(*request)
         await asyncio.wait([answer, self._listening], return_when=asyncio.FIRST_COMPLETED)
         assert answer.done(), "the host ended before it answered"
         if isinstance(answer.result(), Exception):
@@ -104,6 +109,10 @@ class Host:
 class RemoteSession:
     def __init__(self, host, id):
         self.id, self._host = id, host
+
+    def begin(self, method, *args, **kwargs):
+        """Make the call, and wait for no answer."""
+        self._host.send(self.id, method, args, kwargs)
 
     def __getattr__(self, method):
         return lambda *args, **kwargs: self._host.request(self.id, method, args, kwargs)

@@ -1,0 +1,21 @@
+"""Each process is killed at each step of a turn and of a retirement."""
+
+import pytest
+
+from tests.support.faults import hide_linux
+from tests.support.kills import FATES, VICTIMS, fate, kill_at, verdict
+from worker_pool import Demo
+
+
+@pytest.mark.parametrize("victim", VICTIMS)
+@pytest.mark.parametrize("step", FATES)
+async def test_a_turn_ends_once_whichever_process_dies(step, victim, state_dir, cwd):
+    assert verdict(await kill_at(step, victim, Demo(), state_dir, cwd)) == fate(step, victim)
+
+
+@pytest.mark.parametrize(
+    ("step", "victim"), [("running", "host"), ("answered", "all"), ("stopping_its_cli", "worker")]
+)
+async def test_so_it_does_without_what_only_linux_has(step, victim, state_dir, cwd, monkeypatch):
+    hide_linux(monkeypatch, state_dir.parent)
+    assert verdict(await kill_at(step, victim, Demo(), state_dir, cwd)) == fate(step, victim)

@@ -1,0 +1,193 @@
+"""Ways to bring about a failure from outside, and to see what it left behind."""
+
+import _imp
+import asyncio
+import json
+import logging
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+import time
+from contextlib import asynccontextmanager, suppress
+
+import psutil
+
+from tests.support.processes import freeze, is_alive, thaw
+from tests.support.waiting import until
+from worker_pool import Demo
+from worker_pool._system import processes
+
+DEMO = list(Demo._program)
+NEVER_ENDS = "{{slow:600}}"
+PATIENT = {"flush_budget_s": 40, "sigterm_after_s": 50, "sigkill_after_s": 60}
+"""Limits under which no backstop fires, however slow the machine."""
+HASTY = {"flush_budget_s": 0.05, "sigterm_after_s": 0.2, "sigkill_after_s": 0.4}
+MOCK_THREAD = re.compile("serve_forever|process_request")
+"""A mock model's threads, like its TCP sockets, come and go by themselves."""
+
+WITHOUT_LINUX = """#!/bin/sh
+while [ "$1" != -m ]; do flags="$flags $1"; shift; done; shift
+exec {python} $flags -c '
+import runpy, sys
+from worker_pool import _agents  # Before the swap, so that Demo keeps the real Python.
+from worker_pool._system import processes
+processes.LINUX = False
+sys.executable = sys.argv.pop(1)
+runpy.run_module(sys.argv.pop(1), run_name="__main__")' "$0" "$@"
+"""
+
+
+def hide_linux(monkeypatch, folder):
+    """This process, and the hosts, templates and workers after it, take the paths of macOS."""
+    python = folder / "python"
+    python.write_text(WITHOUT_LINUX.format(python=shlex.quote(sys.executable)))
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    monkeypatch.setattr(processes, "LINUX", False)
+
+
+def wrapped(script, command=DEMO):
+    """A `command` that is this shell script, run in the session's folder. "$@" is the CLI."""
+    return ["/bin/sh", "-c", script, "sh", *command]
+
+
+async def pids_in(path, count=1):
+    """The pids that a script writes to this file, a line each."""
+    await until(lambda: path.exists() and path.read_text().count("\n") >= count)
+    return [int(line) for line in path.read_text().split()]
+
+
+def template_of(worker_pid):
+    assert worker_pid, "there is no worker"  # psutil would take None for this process.
+    return psutil.Process(worker_pid).ppid()
+
+
+def tree(pid):
+    return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+
+
+async def kill(*pids):
+    """All are stopped first, so that none acts on another's death."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+    await gone(*pids)
+
+
+async def gone(*pids):
+    await until(lambda: not any(map(is_alive, pids)))
+
+
+def rows(folder):
+    """Every whole row of the transcripts under this folder."""
+    lines = [line for path in folder.rglob("*.jsonl") for line in path.read_bytes().split(b"\n")]
+    found = []
+    for line in lines:
+        with suppress(ValueError):
+            found.append(json.loads(line))
+    return found
+
+
+def runs(folder, prompt):
+    """How often a CLI has taken this prompt, by its own account."""
+    return sum(row["type"] == "user" and prompt in str(row["message"]) for row in rows(folder))
+
+
+def has_answered(folder, prompt):
+    said = [row["message"] for row in rows(folder) if row["type"] == "assistant"]
+    return any(
+        one.get("stop_reason") == "end_turn" and f"echo: {prompt}" in str(one) for one in said
+    )
+
+
+def notes(state_dir):
+    """What the first session's worker has noted in its lock file."""
+    with suppress(ValueError):
+        return json.loads((state_dir / "locks/1.lock").read_text().partition("\n")[0])
+    return {}
+
+
+async def submit_unread(session, state_dir, prompt):
+    """Leaves the turn `t` in the input of a CLI that is frozen. Gives the session's info."""
+    await session.wake()
+    info, earlier = await session.info(), notes(state_dir)["written"]
+    freeze(info.cli_pid)
+    await session.submit(prompt, turn_id="t")
+    await until(lambda: notes(state_dir).get("written", earlier) != earlier)
+    await until(lambda: psutil.Process(info.worker_pid).status() == psutil.STATUS_SLEEPING)
+    return info
+
+
+async def submit_unheard(session, state_dir, prompt):
+    """Leaves the turn `t` answered in the transcript, and its worker frozen and unaware of that."""
+    info = await submit_unread(session, state_dir, prompt)
+    freeze(info.worker_pid)
+    thaw(info.cli_pid)
+    await until(lambda: has_answered(state_dir.parent, prompt))
+    return info
+
+
+def fork_a_sleeper():
+    """As `multiprocessing` does: the child has a copy of every descriptor."""
+    if pid := os.fork():
+        return pid
+    time.sleep(600)
+    os._exit(0)
+
+
+def start_a_noisy_thread():
+    """It holds the locks of logging, of importing and of a file nearly all the time."""
+
+    def make_noise():
+        with open(os.devnull, "w") as file:
+            while True:
+                with logging._lock:
+                    _imp.acquire_lock()
+                    print("noise", file=file, flush=True)
+                    time.sleep(0.002)
+                    _imp.release_lock()
+                time.sleep(0.0001)
+
+    threading.Thread(target=make_noise, daemon=True).start()
+
+
+def census():
+    """What this process holds."""
+    me = psutil.Process()
+    zombies = [child for child in me.children(recursive=True) if not is_alive(child.pid)]
+    threads = [thread for thread in threading.enumerate() if not MOCK_THREAD.search(thread.name)]
+    return {
+        "descriptors": me.num_fds() - len(me.net_connections("tcp")),
+        "threads": len(threads),
+        "tasks": len(asyncio.all_tasks()),
+        "children": len(me.children(recursive=True)),
+        "zombies": len(zombies),
+    }
+
+
+async def back_to(before, count):
+    """Waits until the async function `count` gives no more of anything than `before`."""
+
+    async def excess():
+        return {what: n - before[what] for what, n in (await count()).items() if n > before[what]}
+
+    async def none():
+        return not await excess()
+
+    with suppress(AssertionError):
+        await until(none, 10)
+    assert not (leaked := await excess()), f"leaked: {leaked}"
+
+
+@asynccontextmanager
+async def no_leaks():
+    async def count():
+        return census()
+
+    before = census()
+    yield
+    await back_to(before, count)
