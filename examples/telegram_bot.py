@@ -12,7 +12,6 @@ import logging
 import os
 import signal
 from contextlib import suppress
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +39,7 @@ class Chats(wp.Sink):
         try:
             return await self.bot.send_message(chat, text, reply_parameters=quote, **more)
         except RetryAfter as flood:
-            wait = flood.retry_after
-            seconds = wait.total_seconds() if isinstance(wait, timedelta) else wait
-            raise wp.RetryLater(seconds) from flood
+            raise wp.RetryLater(flood.retry_after) from flood
 
     async def send(self, message: wp.Message) -> str:
         return str((await self.post(message.route, message.text, message.metadata)).id)

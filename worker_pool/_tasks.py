@@ -2,10 +2,11 @@
 
 import asyncio
 import contextvars
+import inspect
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from worker_pool._errors import PoolClosed, PoolError
 
@@ -129,7 +130,8 @@ async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float) -> T:
     """
 
     async def run() -> T:
-        return await call()
+        result = call()  # A plain function has done its work by now, so it must not seem to fail.
+        return await result if inspect.isawaitable(result) else cast(T, result)
 
     task = asyncio.create_task(run())
     task.add_done_callback(_mark_retrieved)

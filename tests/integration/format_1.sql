@@ -66,6 +66,8 @@ CREATE TABLE sessions (
 INSERT INTO "sessions" VALUES(1,'ended','demo','/','room','{"model": "small"}',NULL,0,1,0,'{"driver": "demo", "conversation": "1a0e7ed8-85c0-472c-bfd6-a4bee2a4e19f", "pattern": "/gone/transcripts/demo/projects/*/1a0e7ed8-85c0-472c-bfd6-a4bee2a4e19f.jsonl", "path": "/gone/transcripts/demo/projects/demo/1a0e7ed8-85c0-472c-bfd6-a4bee2a4e19f.jsonl", "offset": 783, "check": 698383731}',0,'{"reason": "shutdown", "generation": 1, "barrier_confirmed": true, "exit": "clean", "seconds": 0.01140720000012152}',2,0,0,1.79823224656091928486e+09);
 INSERT INTO "sessions" VALUES(2,'closed','demo','/','closed','null',NULL,1,1,0,NULL,0,'{"reason": "close", "generation": 1, "barrier_confirmed": true, "exit": "clean", "seconds": 0.00916731899997103}',1,0,0,1.7982322466949672699e+09);
 INSERT INTO "sessions" VALUES(3,'open','demo','/','open','null',NULL,0,1,1,'{"driver": "demo", "conversation": "f49d2e26-25e0-4ca5-ad8d-213b5e4ac118", "pattern": "/gone/transcripts/demo/projects/*/f49d2e26-25e0-4ca5-ad8d-213b5e4ac118.jsonl", "path": "/gone/transcripts/demo/projects/demo/f49d2e26-25e0-4ca5-ad8d-213b5e4ac118.jsonl", "offset": 407, "check": 940191329}',0,NULL,2,0,0,1.79823224828685283667e+09);
+CREATE TABLE whereabouts (transcripts TEXT NOT NULL);
+INSERT INTO "whereabouts" VALUES('"/gone/transcripts"');
 CREATE TABLE transcripts (
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
         pattern TEXT NOT NULL,                     -- JSON, as a path need not be UTF-8

@@ -127,7 +127,7 @@ class ModelSession:
                 self.generation, self.live = retirement.generation, False
                 self.cursor = bookmark.offset if bookmark else self.cursor
             case _:
-                assert isinstance(effect, do.FailWake)
+                assert isinstance(effect, do.FailWake | do.SendHurry)
 
     def _link(self, process):
         assert not (self.link and self.link.alive), "a second worker for one session"

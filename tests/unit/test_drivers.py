@@ -10,7 +10,9 @@ from worker_pool._worker.drivers.codex import native_binary
 
 
 def driver(name, **env):
-    job = HostCli("lock", Timing(1, 2, 3, 4), None, name, [name], [], env, "/", "/data", True, "id")
+    job = HostCli(
+        "lock", Timing(1, 2, 3, 4, 5), None, name, [name], [], env, "/", "/data", True, "id"
+    )
     return DRIVERS[name](job, None)
 
 

@@ -1,5 +1,6 @@
 """The options and arguments that several commands share."""
 
+import math
 import os
 import sys
 from pathlib import Path
@@ -40,6 +41,12 @@ def _all(_: click.Context, _parameter: click.Parameter, given: list[str]) -> lis
     return [Supervisor(one) for one in {os.path.realpath(one): one for one in folders}.values()]
 
 
+def _a_number(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
+    if math.isnan(value):
+        raise click.BadParameter("nan is not a number")
+    return value
+
+
 one_pool = click.option(
     "--state-dir", "supervisor", metavar="DIR", multiple=True, callback=_one, help=STATE_DIR_HELP
 )
@@ -57,6 +64,7 @@ timeout = click.option(
     metavar="SECONDS",
     type=click.FloatRange(0, 3600, min_open=True),
     default=PATIENCE_S,
+    callback=_a_number,
     help=f"How long a pool may take to list its sessions. Default: {PATIENCE_S}.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

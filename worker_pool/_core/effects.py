@@ -53,6 +53,11 @@ class SendInterrupt:
 
 
 @dataclass(frozen=True)
+class SendHurry:
+    pass
+
+
+@dataclass(frozen=True)
 class SendSuspend:
     """Wait for a turn to retire, send `suspend`, and answer with `SuspendSent`."""
 
@@ -97,6 +102,7 @@ Effect = (
     | Dispatch
     | Settle
     | SendInterrupt
+    | SendHurry
     | SendSuspend
     | SuspendRefused
     | Signal

@@ -60,6 +60,7 @@ class Closing:
 
     cause: ErrorCode
     force: bool
+    detach: bool = False
 
 
 @dataclass(frozen=True)

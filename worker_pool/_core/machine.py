@@ -121,7 +121,7 @@ class Machine:
 
     def _close(self, event: events.Closing) -> None:
         status, worker = self.status, self.status.worker
-        status.closing, status.retry_at = event.cause, None
+        status.closing, status.detaching, status.retry_at = event.cause, event.detach, None
         self._fail_wake("it was closed")
         if event.cause is ErrorCode.STOPPED:
             self._stop_queued()
@@ -225,7 +225,7 @@ class Machine:
         delay_s = backoff_s(worker.recoveries)
         worker.phase, worker.since = Phase.RECOVERING, self._now + delay_s
         worker.doing, worker.signalled, worker.farewell = messages.Doing(), None, None
-        worker.recoveries += 1
+        worker.recoveries, worker.hurried = worker.recoveries + 1, False
         key = self.status.running.key if self.status.running else None
         self._effects.append(do.StartRecovery(worker.number, key, delay_s))
         if worker.request and worker.request.force and worker.exit is None:
@@ -289,6 +289,9 @@ class Machine:
             return
         if not status.in_turn:
             worker.stop = None
+        if worker.orphan and status.is_wanted and not worker.hurried:
+            worker.hurried = True
+            self._effects.append(do.SendHurry())
         if Due.SIGKILL in due or Due.SIGTERM in due:
             self._signal(worker, kill=Due.SIGTERM not in due)
         elif Due.START_TIMEOUT in due:
@@ -311,6 +314,8 @@ class Machine:
     def _between_turns(self, worker: Generation, due: set[Due]) -> None:
         status, claim = self.status, worker.claim
         next_turn = status.queue[0] if status.queue else None
+        if status.finishes_alone:
+            return
         if status.closing:
             self._retire(worker, self._closing_request(force=False))
         elif claim and not (next_turn and next_turn == claim.spares):

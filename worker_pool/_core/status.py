@@ -99,7 +99,8 @@ class Generation:
     recoveries_run: int = 0
     """Those of them for which a worker was forked."""
     orphan: bool = False
-    """It is an earlier host's worker, and still finishing its turn."""
+    """It is an earlier host's worker, and still finishing its turn or its background tasks."""
+    hurried: bool = False
 
 
 @dataclass
@@ -111,6 +112,7 @@ class Status:
     transferring: bool = False
     closing: ErrorCode | None = None
     """Set while the session or the pool is being closed: nothing new starts."""
+    detaching: bool = False
     generation: int = 0
     worker: Generation | None = None
     queue: deque[str] = field(default_factory=deque)
@@ -133,6 +135,15 @@ class Status:
     @property
     def takes_prompt_at_once(self) -> bool:
         return self.state is State.IDLE and not self.queue
+
+    @property
+    def is_wanted(self) -> bool:
+        """Something waits for its worker to go, so an orphan may not stay for background tasks."""
+        return not self.detaching and bool(self.queue or self.woken or self.closing)
+
+    @property
+    def finishes_alone(self) -> bool:
+        return self.detaching and (self.in_turn or self.state is State.BACKGROUND)
 
     @property
     def at_rest(self) -> bool:

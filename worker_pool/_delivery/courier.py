@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
@@ -38,7 +38,8 @@ class Courier:
         self._turn_ended: asyncio.Task[None] | None = None
         self._with_sink: dict[int, Parcel] = {}
         """By their numbers in the outbox: at most a message and a turn's end."""
-        self._has_work = self._paused = False
+        self._has_work = self._paused = self._closing = False
+        self._patient = True
         self._waiters = 0
         self._awaited: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         """By handle, so that a message that settles wakes only those who wait for it."""
@@ -116,6 +117,19 @@ class Courier:
             self._paused = False
             self._resume()
 
+    @contextmanager
+    def impatient(self) -> Iterator[None]:
+        """What asks to be tried later gets one more try at most, and that at once."""
+        self._patient = False
+        self._changes.notify()
+        try:
+            yield
+        finally:
+            self._patient = True
+
+    def expect_close(self) -> None:
+        self._closing = True
+
     def abandon(self) -> None:
         self._paused = True
         self._failure = PoolClosed("the pool closed first: its next open sends what is left")
@@ -173,15 +187,18 @@ class Courier:
             self._log(parcel, error)
             await self._settle(parcel, DeliveryStatus.UNCONFIRMED)
         except Exception as error:
+            if self._closing and isinstance(error, PoolClosed):
+                self.abandon()  # Our own refusal of the sink's call: the next pool asks it again.
+                raise
             tries = parcel.owed.tries + 1
             delay_s = rules.retry_delay_s(tries, error)
-            if delay_s is None:
+            if delay_s is None or not self._patient:
                 self._log(parcel, error)
                 await self._settle(parcel, DeliveryStatus.FAILED)
             elif await self._post.store.insist(outbox.put_back, parcel.owed):
                 with suppress(TimeoutError):  # A transfer ends the wait, as the route changes.
                     async with asyncio.timeout(delay_s):
-                        await self._changes.until(lambda: self._paused)
+                        await self._changes.until(lambda: self._paused or not self._patient)
         else:
             await self._settle(parcel, DeliveryStatus.SENT, rules.platform_id(returned))
 
@@ -189,13 +206,12 @@ class Courier:
         sink, owed, content = self._post.sink, parcel.owed, parcel.content
         assert sink is not None
 
-        async def call() -> object:
+        def call() -> Awaitable[object]:
             _called_for.set(parcel)
             if isinstance(content, Reply):
-                await sink.turn_ended(content, owed.route)
-                return None
+                return sink.turn_ended(content, owed.route)
             again = bool(owed.offered)
-            return await sink.send(to_message(self._id, content, owed.route, redelivered=again))
+            return sink.send(to_message(self._id, content, owed.route, redelivered=again))
 
         self._with_sink[owed.number] = parcel
         try:

@@ -6,7 +6,7 @@ from worker_pool._delivery import rules
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, QueueFull
 from worker_pool._results import Delivery, DeliveryStatus, Reply
-from worker_pool._store import messages, notices, outbox, turns
+from worker_pool._store import messages, notices, outbox, sessions, turns
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.outbox import Owed
 from worker_pool._store.store import Db
@@ -53,6 +53,8 @@ def post_again(db: Db, session: int, handle: int) -> list[int]:
     message = messages.find(db, session, handle)
     if message is None or message.recalled:
         raise HandleNotFound(f"there is no message {handle_name(handle)} to send again")
+    if handle <= sessions.last_closed_handle(db, session):  # The route may be another's by now.
+        raise HandleNotFound(f"{handle_name(handle)} is of a conversation that was closed")
     if message.status != DeliveryStatus.SENT and not outbox.waiting_among(db, session, [handle]):
         outbox.add_messages(db, session, [handle])
     return [handle]

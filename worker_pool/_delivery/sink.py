@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from datetime import timedelta
 from enum import StrEnum, auto
 from typing import Any
 
@@ -48,9 +49,9 @@ class RetryLater(Exception):
 
     after_s: float = 0
 
-    def __init__(self, after_s: float) -> None:
+    def __init__(self, after_s: float | timedelta) -> None:
         super().__init__(after_s)
-        self.after_s = float(after_s)
+        self.after_s = after_s.total_seconds() if isinstance(after_s, timedelta) else float(after_s)
 
 
 class Sink(ABC):

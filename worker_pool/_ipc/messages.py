@@ -38,6 +38,7 @@ class Timing:
     sigterm_after_s: float
     sigkill_after_s: float
     orphan_grace_s: float
+    background_grace_s: float
 
 
 # From the parent. The first message is one of the jobs, and says what the worker is for.
@@ -100,6 +101,11 @@ class Interrupt:
 
 
 @dataclass(frozen=True)
+class Hurry:
+    """The session is wanted, so an orphan must wait for its background tasks no longer."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     id: str
     allow: bool
@@ -112,7 +118,7 @@ class Suspend:
     despite_background: bool = False
 
 
-Order = Job | Prompt | Interrupt | Verdict | Suspend
+Order = Job | Prompt | Interrupt | Hurry | Verdict | Suspend
 
 
 # From a worker.

@@ -51,9 +51,15 @@ class Subscription:
 class Broadcast:
     def __init__(self) -> None:
         self._subscriptions: WeakSet[Subscription] = WeakSet()
+        self._ended = False
+
+    def begin(self) -> None:
+        self._ended = False
 
     def subscribe(self) -> Subscription:
         subscription = Subscription()
+        if self._ended:
+            subscription._end()
         self._subscriptions.add(subscription)
         return subscription
 
@@ -62,6 +68,7 @@ class Broadcast:
             subscription._put(event)
 
     def end(self) -> None:
+        self._ended = True
         for subscription in self._subscriptions:
             subscription._end()
         self._subscriptions.clear()

@@ -48,7 +48,10 @@ def path(what: str, value: object) -> str:
     text = name(what, os.fspath(value) if isinstance(value, os.PathLike) else value)
     if "\0" in text:
         raise InvalidRequest(f"{what} has a NUL character")
-    return os.path.abspath(os.path.expanduser(text))
+    try:
+        return name(what, os.path.abspath(os.path.expanduser(text)))
+    except FileNotFoundError:
+        raise InvalidRequest(f"{what} can't be found: the host's own folder is gone") from None
 
 
 def as_json(what: str, value: object) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from worker_pool._core import events
 from worker_pool._errors import InvalidRequest, StartFailed, StoreError
+from worker_pool._parent import checks
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
 from worker_pool._results import ErrorCode
@@ -30,7 +31,7 @@ async def ensure(services: Services, runner: Runner, wish: Wish) -> None:
     if runner.status.active:
         check_wish(runner.record.row, wish)
         return
-    cwd = wish.cwd or os.getcwd()
+    cwd = wish.cwd or checks.path("the current folder", ".")
     if not os.path.isdir(cwd):
         raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
     agent = wish.agent or next(iter(services.agents))
@@ -61,7 +62,7 @@ async def adopt(services: Services, runner: Runner, pane: str, route: str) -> No
         await runner.wake()
     except StartFailed as cause:
         if not was_active:
-            await (close if earlier else erase)(services, runner)
+            await (close if earlier else delete)(services, runner)
         raise InvalidRequest(f"pane {pane} can't be adopted: {cause}") from None
 
 
@@ -79,9 +80,20 @@ async def close(services: Services, runner: Runner) -> None:
         runner.handle(events.Closed())
 
 
-async def erase(services: Services, runner: Runner) -> None:
+async def delete(services: Services, runner: Runner) -> None:
+    """One change from start to end, so that it can't erase a prompt which came meanwhile."""
+    runner.deleting = True
+    try:
+        await close(services, runner)
+        with runner.courier.impatient():
+            await runner.courier.drain()
+        await _erase(services, runner)
+    finally:
+        runner.deleting = False
+
+
+async def _erase(services: Services, runner: Runner) -> None:
     """The files go first, as only the rows say where they are."""
-    await close(services, runner)
     if row := runner.record.stored:
         patterns = await services.store.run(sessions.transcript_patterns, row.number)
         lock = services.folder.session_lock(row.number)

@@ -1,10 +1,10 @@
 """Writes the job for a session's next worker."""
 
 import asyncio
-import inspect
 import os
 import uuid
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 from urllib.parse import quote
 
@@ -23,7 +23,7 @@ from worker_pool._parent.live_turn import LiveTurn
 from worker_pool._parent.services import Services
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json
-from worker_pool._tasks import bounded
+from worker_pool._tasks import NoAnswer, bounded
 
 
 async def hosting(services: Services, row: SessionRow, generation: int) -> Job:
@@ -71,9 +71,7 @@ def _attending(services: Services, row: SessionRow, pane: str) -> AttendTerminal
 
 def _common(services: Services, row: SessionRow) -> tuple[str, Timing, Bookmark | None]:
     limits = services.limits
-    timing = Timing(
-        limits.flush_budget_s, limits.sigterm_after_s, limits.sigkill_after_s, limits.orphan_grace_s
-    )
+    timing = Timing(*(getattr(limits, field.name) for field in fields(Timing)))
     return str(services.folder.session_lock(row.number)), timing, row.bookmark
 
 
@@ -81,8 +79,9 @@ async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> A
     if not callable(setting):
         return setting
     try:
-        value = setting(start)
-        return await bounded(lambda: value, timeout_s) if inspect.isawaitable(value) else value
+        return await bounded(lambda: setting(start), timeout_s)
+    except NoAnswer:
+        raise StartFailed(f"the agent's {name} function gave no answer") from None
     except Exception as error:
         # Not its text, which may hold the credentials that it was fetching.
         raise StartFailed(f"the agent's {name} function raised {type(error).__name__}") from None

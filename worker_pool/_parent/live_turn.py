@@ -59,7 +59,7 @@ class LiveTurn:
         return self._reply
 
     async def stream(self) -> AsyncIterator[Progress]:
-        seen, unread = self._count, self._text_so_far()
+        seen, unread = self._count, self._text_so_far() + self._tool_in_use()
         while True:
             for progress in unread:
                 yield progress
@@ -77,6 +77,10 @@ class LiveTurn:
 
     def _text_so_far(self) -> list[Progress]:
         return [Progress(kind=ProgressKind.TEXT, text="".join(self._text))] if self._chars else []
+
+    def _tool_in_use(self) -> list[Progress]:
+        last = self._recent[-1] if self._recent and not self._reply else None
+        return [last] if last and last.kind is ProgressKind.TOOL else []
 
     def _add(self, progress: Progress) -> None:
         if progress.kind is ProgressKind.RESET:

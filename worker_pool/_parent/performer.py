@@ -13,7 +13,7 @@ from worker_pool._core import events
 from worker_pool._core.endings import UNRECORDABLE
 from worker_pool._delivery.courier import Courier
 from worker_pool._events import StateChanged, TurnEnded, WorkerRetired
-from worker_pool._ipc.messages import Interrupt, Job, Order, Prompt
+from worker_pool._ipc.messages import Hurry, Interrupt, Job, Order, Prompt
 from worker_pool._parent import jobs
 from worker_pool._parent.approvals import Approvals
 from worker_pool._parent.link import Link
@@ -105,6 +105,8 @@ class Performer:
             case do.SendInterrupt():
                 self._send(Interrupt())
                 self.approvals.deny_all()
+            case do.SendHurry():
+                self._send(Hurry())
             case do.SendSuspend(generation, request) if self.link:
                 await self.link.suspend(request)
                 self._hear(generation, events.SuspendSent())

@@ -79,6 +79,7 @@ class Pool:
     async def __aenter__(self) -> Self:
         if self._open:
             raise PoolLocked("this pool is open already")
+        self._broadcast.begin()
         folder, publish = Folder(self._state_dir), self._broadcast.publish
         services = Services(self._agents, folder, self._limits, self._sink, self._approver, publish)
         # Set first, as the sink is offered what an earlier pool left, and may call the pool.

@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from worker_pool._errors import PoolClosed
+from worker_pool._errors import InvalidRequest, PoolClosed
 from worker_pool._parent import transactions
 from worker_pool._parent.capacity import Capacity
 from worker_pool._parent.runner import Runner
 from worker_pool._parent.services import Services
-from worker_pool._store import sessions
+from worker_pool._store import moving, sessions
 from worker_pool._tasks import Changes, paced
 
 T = TypeVar("T")
@@ -44,6 +44,7 @@ class Registry:
     async def open(self) -> None:
         await self.services.store.open()
         self.services.template.start()
+        await self.services.store.run(moving.settle_at, str(self.services.folder.transcripts))
         unfinished = await self.services.store.run(transactions.left_unfinished)
         # The live ones first: an earlier host's workers hold places that no waiter may be given.
         async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):
@@ -82,6 +83,8 @@ class Registry:
 
     async def change(self, id: str, work: Callable[[Runner], Awaitable[T]]) -> T:
         """Do what alters the session: one at a time, and whole even if the caller is cancelled."""
+        if (known := self.find(id)) and known.deleting and known.courier.within_sink:
+            raise InvalidRequest(f"session {id!r} is being deleted, which waits for the sink")
 
         async def alone() -> T:
             async with self.hold(id, alone=True) as runner:

@@ -72,6 +72,7 @@ class Runner:
             on_done=self._changed,
         )
         self.claimed_at: datetime | None = None
+        self.deleting = False
         self._services, self._on_change = services, on_change
         self._machine = Machine(self.status, services.limits)
         self._typing = Typing(services.post, self.record.activity)

@@ -21,6 +21,7 @@ from worker_pool._parent.turn import Turn
 from worker_pool._results import (
     Delivery,
     Entry,
+    ErrorCode,
     Reply,
     Retirement,
     SessionInfo,
@@ -203,7 +204,7 @@ class Session:
         """Move to another route. Deliveries wait for the block, and an exception undoes it."""
         route = checks.name("route", route)
         async with self._hold() as runner:
-            if not runner.status.active or runner.status.closing:
+            if not runner.status.active or runner.status.closing is ErrorCode.STOPPED:
                 raise InvalidRequest(f"there is no open session {self.id!r} to transfer")
             self._sendable(runner)
             async with runner.transferring(route):
@@ -221,8 +222,7 @@ class Session:
         """Close it, and erase all that is stored of it, the CLI's transcript too."""
 
         async def whole() -> None:
-            await self.close()
-            await self._registry().change(self.id, partial(existence.erase, self._services))
+            await self._registry().change(self.id, partial(existence.delete, self._services))
             await self._services.store.scrub()
 
         await self._services.tasks.finish(whole())

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable
-from functools import partial
 
 from worker_pool._core import events
 from worker_pool._parent.registry import Registry
@@ -17,10 +16,10 @@ from worker_pool._tasks import paced, poll_until, uninterrupted
 async def shut_down(registry: Registry, *, detach: bool, hurry: bool) -> None:
     """Cancelling this skips what is left of the grace, and nothing else."""
     try:
-        await _tell(registry, force=False)
+        await _tell(registry, force=False, detach=detach)
         if not hurry:
             grace_s = registry.services.limits.shutdown_grace_s
-            await _wait(registry, lambda one: _can_leave(one, detach) and _has_sent(one), grace_s)
+            await _wait(registry, lambda one: _can_leave(one) and _has_sent(one), grace_s)
     finally:
         try:
             await uninterrupted(_retire_all(registry, detach))
@@ -29,10 +28,10 @@ async def shut_down(registry: Registry, *, detach: bool, hurry: bool) -> None:
 
 
 async def _retire_all(registry: Registry, detach: bool) -> None:
-    await _tell(registry, force=not detach)
+    await _tell(registry, force=not detach, detach=detach)
     rounds = math.ceil(len(registry.runners) / RETIREMENTS_AT_ONCE) + 1
     patience_s = rounds * registry.services.limits.sigkill_after_s
-    await _wait(registry, partial(_can_leave, detach=detach), patience_s)
+    await _wait(registry, _can_leave, patience_s)
 
 
 async def _release_whatever_is_cancelled(registry: Registry, detach: bool) -> None:
@@ -58,22 +57,22 @@ async def _release(registry: Registry, detach: bool) -> None:
     await services.close(leave_workers=detach and bool(left))
 
 
-async def _tell(registry: Registry, *, force: bool) -> None:
+async def _tell(registry: Registry, *, force: bool, detach: bool) -> None:
     registry.stop_taking_work()
     async for runner in paced(registry.runners):
-        runner.handle(events.Closing(ErrorCode.SHUTDOWN, force))
+        runner.courier.expect_close()
+        runner.handle(events.Closing(ErrorCode.SHUTDOWN, force, detach))
 
 
 async def _wait(registry: Registry, is_done: Callable[[Runner], bool], timeout_s: float) -> None:
     await poll_until(lambda: all(map(is_done, registry.runners)), timeout_s)
 
 
-def _can_leave(runner: Runner, detach: bool) -> bool:
+def _can_leave(runner: Runner) -> bool:
     status, link = runner.status, runner.performer.link
     if runner.record.stalled or (link and link.cut):
         return True  # Nothing more can be recorded, and the next open recovers it.
-    finishes_alone = detach and status.in_turn
-    return runner.caught_up and (status.worker is None or finishes_alone)
+    return runner.caught_up and (status.worker is None or status.finishes_alone)
 
 
 def _has_sent(runner: Runner) -> bool:

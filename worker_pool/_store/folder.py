@@ -18,6 +18,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "pool.db"
+        self.transcripts = path / "transcripts"
         self.template_log = path / "template.log"
         self._lock_fd: int | None = None
 
@@ -25,13 +26,12 @@ class Folder:
         return self.path / "locks" / f"{number}.lock"
 
     def agent_data(self, driver: str) -> Path:
-        return self.path / "transcripts" / driver
+        return self.transcripts / driver
 
     def lock(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.chmod(0o700)
-            (self.path / "locks").mkdir(exist_ok=True)
             fd = os.open(self.path / "pool.lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise StoreError(f"{self.path} can't be the state folder: {error.strerror}") from error

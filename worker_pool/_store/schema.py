@@ -35,6 +35,9 @@ MIGRATIONS = [
         PRIMARY KEY (session, pattern)
     ) WITHOUT ROWID;
 
+    -- One row: where the transcripts in the state folder were when it was last open, as JSON.
+    CREATE TABLE whereabouts (transcripts TEXT NOT NULL);
+
     CREATE TABLE turns (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
         session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,

@@ -117,6 +117,12 @@ def close(db: Db, session: int) -> SessionRow:
     return _update(db, session, "closed = 1, bookmark = NULL, context_lost = 0")
 
 
+def last_closed_handle(db: Db, session: int) -> int:
+    """Of the conversations before the one that its id last started."""
+    ((handle,),) = db.execute("SELECT closed_handle FROM sessions WHERE number = ?", (session,))
+    return int(handle)
+
+
 def transcript_patterns(db: Db, session: int) -> list[str]:
     rows = db.execute("SELECT pattern FROM transcripts WHERE session = ?", (session,))
     return [json.loads(pattern) for (pattern,) in rows]

@@ -10,6 +10,7 @@ from worker_pool._ipc.messages import (
     Ending,
     Farewell,
     HostCli,
+    Hurry,
     Interrupt,
     Order,
     Prompt,
@@ -38,7 +39,9 @@ class Hosting:
         self._parent, self._lock, self._job = parent, lock, job
         self._name = os.path.basename(job.command[0]) if job.driver != "demo" else "the demo agent"
         self._suspend: Suspend | None = None
+        self._alone_since: float | None = None
         self._orphan_until: float | None = None
+        self._hurried = False
 
     def run(self) -> Farewell:
         resume = self._catch_up()
@@ -95,6 +98,8 @@ class Hosting:
                 talk.prompt(order)
             case Interrupt():
                 talk.interrupt()
+            case Hurry():
+                self._hurried = True
             case Verdict():
                 talk.answer(order.id, order.allow)
             case Suspend(force=True):
@@ -107,13 +112,18 @@ class Hosting:
                     self._suspend = order
 
     def _finish_alone(self, talk: Conversation) -> None:
-        """With the host gone, a turn may still finish: the next pool collects its reply."""
-        now = time.monotonic()
-        self._orphan_until = self._orphan_until or now + self._job.timing.orphan_grace_s
-        if not talk.busy or now >= self._orphan_until:
+        """With the host gone, a turn or a task may still finish: the next pool collects that."""
+        now, timing = time.monotonic(), self._job.timing
+        self._alone_since = self._alone_since or now
+        grace_s = timing.orphan_grace_s
+        if not talk.busy:
+            waits = talk.doing.background and not self._hurried
+            grace_s = min(grace_s, timing.background_grace_s) if waits else 0
+        self._orphan_until = self._alone_since + grace_s
+        if now >= self._orphan_until:
             self._suspend = Suspend(now, force=True)
             if talk.replies and talk.replies.expected:
-                note_orphan_timeout(self._lock, self._job.timing)
+                note_orphan_timeout(self._lock, timing)
 
     def _stop(self, talk: Conversation) -> None:
         timing = self._job.timing

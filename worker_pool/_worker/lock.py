@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from worker_pool._ipc.messages import Ending
@@ -25,6 +25,8 @@ class Notes:
     worker: list[Any] | None = None
     cli: list[Any] | None = None
     tree_alive: bool = False
+    tree_mark: str | None = None
+    """In a copy of the state folder it is another file's, and the processes are not ours."""
     written: str | None = None
     """The key of the last prompt that may have reached the CLI. Noted before it is written."""
     pasted: dict[str, Any] | None = None
@@ -35,6 +37,8 @@ class Notes:
 
 class SessionLock:
     def __init__(self, path: str) -> None:
+        with suppress(FileExistsError):
+            os.mkdir(os.path.dirname(path))
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         file = os.fstat(self._fd)
         self.tree_mark = f"{file.st_dev}:{file.st_ino}"
@@ -63,10 +67,11 @@ class SessionLock:
         """With the lock taken, end what the last holder left, and go on with these notes."""
         left = self.read()
         if left.tree_alive if left else os.fstat(self._fd).st_size:  # The mark needs no notes.
-            cli = [Process(*left.cli)] if left and left.cli else []
+            ours = left if left and left.tree_mark == self.tree_mark else None
+            cli = [Process(*ours.cli)] if ours and ours.cli else []
             if not processes.kill_all(lambda: cli + self.marked()):
                 raise ChildProcessError("a process of the session's last CLI can't be ended")
-        self.notes = notes
+        self.notes = replace(notes, tree_mark=self.tree_mark)
         self.note(worker=identity(processes.myself()), cli=None, tree_alive=False)
 
     def take_over_turn(self, key: str | None) -> bool:

@@ -8,7 +8,6 @@ from worker_pool._ipc.messages import (
     Farewell,
     Hello,
     HostCli,
-    Interrupt,
     Job,
     Orphan,
     Recover,
@@ -19,7 +18,7 @@ from worker_pool._system import processes
 from worker_pool._system.processes import Process
 from worker_pool._worker.hosting import Hosting
 from worker_pool._worker.lock import Notes, SessionLock
-from worker_pool._worker.parent import INTERRUPT_SIGNAL, Parent
+from worker_pool._worker.parent import RELAYED, Parent
 from worker_pool._worker.recovery import recover
 from worker_pool._worker.terminal import attend, recover_terminal
 
@@ -73,14 +72,13 @@ def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
         if parent.gone or (isinstance(order, Suspend) and not isinstance(job, Recover)):
             return False
         holder = Process(*notes.worker) if notes and notes.worker else None
-        if isinstance(job, Recover) and report_at and now >= report_at:
+        if isinstance(job, Recover) and report_at and (now >= report_at or order):
             cli_pid = notes.cli[0] if notes and notes.cli else None
             parent.send(Orphan(holder.pid if holder else None, cli_pid))
             report_at = None
-        if holder and isinstance(order, Interrupt):
-            holder.signal(INTERRUPT_SIGNAL)
+        if holder and type(order) in RELAYED:
+            holder.signal(RELAYED[type(order)])
         if holder and isinstance(order, Suspend):
-            holder.signal(signal.SIGTERM)
             kill_at = min(kill_at, now + job.timing.sigterm_after_s)
         if holder and now >= kill_at:
             holder.signal(signal.SIGKILL)

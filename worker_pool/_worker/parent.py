@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from worker_pool._ipc.channel import Channel
-from worker_pool._ipc.messages import Interrupt, Log, Order, Report, Suspend, SuspendReady
+from worker_pool._ipc.messages import Hurry, Interrupt, Log, Order, Report, Suspend, SuspendReady
 from worker_pool._system.processes import Process
 from worker_pool._worker.signals import Signals
 
@@ -15,8 +15,12 @@ HOST_POLL_S = 2
 LONGEST_WAIT_S = 3600
 """A limit may be set to what means for ever, which `select` refuses."""
 
-INTERRUPT_SIGNAL = signal.SIGUSR1
-"""With SIGTERM for a forced suspend, how the next pool reaches a worker whose pipe has closed."""
+RELAYED: dict[type, signal.Signals] = {
+    Interrupt: signal.SIGUSR1,
+    Hurry: signal.SIGUSR2,
+    Suspend: signal.SIGTERM,
+}
+"""How the next pool's orders reach a worker whose pipe has closed. Such a suspend is forced."""
 
 
 class Parent:
@@ -27,7 +31,7 @@ class Parent:
         self._channel = Channel(pipe)
         self._host = host
         self._host_watch = host_watch
-        self._signals = Signals(signal.SIGCHLD, signal.SIGTERM, INTERRUPT_SIGNAL)
+        self._signals = Signals(signal.SIGCHLD, *RELAYED.values())
         self._orders: list[Order] = []
 
     @property
@@ -88,7 +92,6 @@ class Parent:
 
     def _take_signals(self) -> None:
         numbers = self._signals.take()
-        if INTERRUPT_SIGNAL in numbers:
-            self._orders.append(Interrupt())
-        if signal.SIGTERM in numbers:
+        self._orders += [kind() for kind in (Interrupt, Hurry) if RELAYED[kind] in numbers]
+        if RELAYED[Suspend] in numbers:
             self._orders.append(Suspend(time.monotonic(), force=True))

@@ -147,7 +147,9 @@ async def wait_dormant(request: Request) -> Response:
 
 @routes.post(SESSION + "/configure")
 async def configure(request: Request) -> Response:
-    await _session(request).configure(**await body(request, "options", options=object))
+    fields = await body(request, "options", **CREATING)
+    options = fields.pop("options")
+    await _creatable(request, fields).configure(options)
     return done()
 
 
