@@ -137,3 +137,28 @@ def long_sleeper(cli):
             if child.cmdline() == ["sleep", str(FOR_EVER_S)]:
                 return child
     return None
+
+
+async def test_a_task_outlives_a_detach_and_its_report_is_delivered(open_chat, run_task, sink):
+    async with open_chat(on_exit="detach") as (_, chat):
+        await run_task(chat, 1)
+    async with open_chat():
+        await until(lambda: len({message.handle for message in sink.offered}) == 2)
+
+
+async def test_a_prompt_does_not_wait_for_an_orphans_task(open_chat, run_task):
+    async with open_chat(on_exit="detach") as (_, chat):
+        await run_task(chat, FOR_EVER_S)
+        orphan = await in_state(chat, "background")
+    async with open_chat() as (_, chat):
+        await in_state(chat, "working")
+        assert is_alive(orphan.cli_pid)
+        assert said(await chat.ask("next")) == ("replied", "echo: next")
+        assert not is_alive(orphan.cli_pid)
+
+
+async def test_an_orphan_waits_for_its_task_only_so_long(make_pool):
+    async with make_pool(on_exit="detach", background_grace_s=0.2) as pool:
+        await pool.session("chat").ask(f"{{{{background:{FOR_EVER_S}}}}}")
+        orphan = await in_state(pool.session("chat"), "background")
+    await until(lambda: not is_alive(orphan.worker_pid))

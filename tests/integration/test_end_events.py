@@ -220,3 +220,26 @@ async def test_an_unasked_turn_taken_at_the_barrier_is_not_repeated_by_its_event
         cli.end("report")
     await suspending
     assert [(await turn).text for turn in await chat.turns()] == ["report"]
+
+
+@pytest.mark.parametrize("names_its_prompt", [True, False])
+async def test_an_end_event_in_an_unknown_shape_ends_its_turn(
+    chat, cli, all_sent, names_its_prompt
+):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    cli.say("the answer")
+    ids = {"user_message_uuids": [key]} if names_its_prompt else {}
+    cli.emit("result", result="the answer", model_usage_since_last_result=["odd"], **ids)
+    assert said(await turn) == ("replied", "the answer")
+    assert await all_sent() == ["the answer"]
+
+
+@pytest.mark.parametrize(("resets_at", "year"), [(2e9, 2033), (2e12, None), ("soon", None)])
+async def test_a_limit_keeps_its_time_only_if_that_is_one(chat, cli, resets_at, year):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    cli.emit("rate_limit_event", rate_limit_info={"status": "rejected", "resetsAt": resets_at})
+    cli.emit("result", is_error=True, api_error_status=429, user_message_uuids=[key])
+    error = (await turn).error
+    assert (error.code, error.retry_at and error.retry_at.year) == ("usage_limit", year)

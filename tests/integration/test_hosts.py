@@ -2,8 +2,11 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from textwrap import dedent
 
+import msgpack
+import psutil
 import pytest
 
 CHAT = """
@@ -104,3 +107,14 @@ def test_no_other_package_is_loaded(run_host, use, allowed):
     """
     printed = run_host(script, before=f"import sys\nbefore = set(sys.modules)\n{use}")
     assert set(printed[-1].split()) - {"msgpack", "psutil", "cython_runtime"} == allowed
+
+
+def test_an_old_backport_beside_our_packages_does_not_replace_the_real_module(run_host, cwd):
+    for package in (msgpack, psutil):
+        (cwd / package.__name__).symlink_to(Path(package.__file__).parent)
+    (cwd / "dataclasses.py").write_text("raise SystemExit('the backport was loaded')")
+    like_site_packages = (
+        "import site, sys; here = sys.path.pop(0)\n"
+        "sys.path.insert(sys.path.index(site.getsitepackages()[0]), here)"
+    )
+    assert run_host("asyncio.run(chat())", before=like_site_packages + CHAT) == ["one"]

@@ -233,3 +233,11 @@ def test_a_session_that_cannot_be_suspended_needs_no_place_and_never_idles_out(f
     s.hear(READY)
     assert s.wait(10_000) == []
     assert s.machine.next_tick_at() is None
+
+
+def test_recovery_is_not_given_up_while_no_worker_can_be_forked():
+    s = Scenario.live("a")
+    s.hear(events.Gone())
+    for _ in range(50):
+        assert only(s.hear(events.Gone(had_job=False)), do.StartRecovery).key == "a"
+    assert s.hear(m.TurnOver("a", True, REPLIED, MARK)) == [do.Settle("a", REPLIED, MARK)]

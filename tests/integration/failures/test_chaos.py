@@ -14,12 +14,12 @@ KILLS_THREE_HOSTS = 14047
 """A seed whose first blows all leave running turns to recover."""
 RERUNS = """
 def recover(parent, lock, job):
-    lock.take_over(Notes())
+    lock.take_over_turn(None)
     return Farewell(unwritten=True)
 """
 FORGETS = """
 def recover(parent, lock, job):
-    lock.take_over(Notes())
+    lock.take_over_turn(None)
     return Farewell()
 """
 SPARES = """

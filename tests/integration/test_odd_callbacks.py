@@ -1,0 +1,55 @@
+"""Sinks and approvers as people write them."""
+
+import asyncio
+from datetime import timedelta
+
+from tests.support.delivery import delivered, statuses
+from tests.support.sinks import Recorder
+from worker_pool import RetryLater, Sink
+
+
+class Inbox(Sink):
+    """It is false while it is empty, and its `send` is a plain function."""
+
+    def __init__(self):
+        self.texts = []
+
+    def __len__(self):
+        return len(self.texts)
+
+    def send(self, message):
+        self.texts.append(message.text)
+
+
+async def test_plain_functions_and_an_empty_sink_work(make_pool):
+    async with make_pool(sink=(inbox := Inbox()), approver=lambda request: True) as pool:
+        chat = pool.session("chat")
+        assert await delivered(chat, "hi {{tool:ls}}") == ["sent"]
+        with open((await chat.info()).transcript_path) as transcript:
+            assert '"allow"' in transcript.read()
+    assert inbox.texts == ["echo: hi"]
+
+
+async def test_a_delay_may_be_a_timedelta(make_pool):
+    async def throttle_once(_):
+        if len(sink.offered) == 1:
+            raise RetryLater(timedelta(milliseconds=1))
+
+    async with make_pool(sink=(sink := Recorder(throttle_once))) as pool:
+        assert statuses(await pool.session("chat").send("hi")) == ["sent"]
+
+
+async def test_many_sends_at_once_each_get_their_own_result(make_pool):
+    async with make_pool(sink=(sink := Recorder())) as pool:
+        results = await asyncio.gather(*(pool.session("chat").send(f"{n}") for n in range(100)))
+    text_of = {message.handle: message.text for message in sink.sent}
+    assert [text_of[delivery.handle] for (delivery,) in results] == [f"{n}" for n in range(100)]
+
+
+async def test_an_outcome_that_cannot_be_recorded_still_ends_its_turn(make_pool):
+    async with make_pool(sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        sink.max_chars = 0
+        assert "could not be recorded" in (await chat.ask("one")).error.message
+        sink.max_chars = 100
+        assert (await chat.ask("two")).text == "echo: two"

@@ -1,0 +1,31 @@
+"""In a transcript with no prompt ids, a turn is known by when it began."""
+
+import json
+
+from worker_pool._ipc.messages import Bookmark
+from worker_pool._worker.replies import Expected, Replies
+
+NOON = 1_798_200_000
+
+
+def pi_turn(time, answer):
+    asked = {"role": "user", "content": "a prompt"}
+    said = {"role": "assistant", "content": [{"type": "text", "text": answer}]}
+    messages = [asked, said | {"stopReason": "stop"}] if answer else [asked]
+    row = {"type": "message", "id": time, "timestamp": f"2026-12-25T{time}Z"}
+    return "".join(json.dumps(row | {"message": message}) + "\n" for message in messages)
+
+
+def recovered(path, transcript):
+    path.write_text(transcript)
+    reports = []
+    replies = Replies("pi", Bookmark("pi", "id", str(path)), reports.append)
+    replies.expected = Expected("key", dispatch_time=NOON + 0.0004)
+    replies.collect_last()
+    return [report.ending.text for report in reports]
+
+
+def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
+    earlier, path = pi_turn("11:59:59.999", "another's"), tmp_path / "pi.jsonl"
+    assert recovered(path, earlier + pi_turn("12:00:00.000", "its own")) == ["its own"]
+    assert recovered(path, earlier + pi_turn("12:00:00.000", None)) == []
