@@ -31,7 +31,7 @@ class Parent:
         self._channel = Channel(pipe)
         self._host = host
         self._host_watch = host_watch
-        self._signals = Signals(signal.SIGCHLD, *RELAYED.values())
+        self._signals = Signals()
         self._orders: list[Order] = []
 
     @property

@@ -6,14 +6,18 @@ import signal
 from worker_pool._ipc.channel import read_available
 
 
+def catch(*numbers: signal.Signals) -> None:
+    """Done once, in the template: a worker inherits the handlers."""
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+
+
 class Signals:
-    def __init__(self, *numbers: signal.Signals) -> None:
+    def __init__(self) -> None:
         self.fd, self._write_fd = os.pipe()
         os.set_blocking(self.fd, False)
         os.set_blocking(self._write_fd, False)
         signal.set_wakeup_fd(self._write_fd, warn_on_full_buffer=False)
-        for number in numbers:
-            signal.signal(number, lambda *_: None)
 
     def take(self) -> set[int]:
         return set(read_available(self.fd)[0])

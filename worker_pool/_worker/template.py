@@ -4,8 +4,8 @@ Run as `python -m worker_pool._worker.template HOST_PID`, with the host's socket
 """
 
 import codecs
-import fnmatch
 import gc
+import glob
 import os
 import select
 import signal
@@ -17,8 +17,8 @@ from typing import NoReturn
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
 from worker_pool._worker.main import serve
-from worker_pool._worker.parent import HOST_POLL_S
-from worker_pool._worker.signals import Signals
+from worker_pool._worker.parent import HOST_POLL_S, RELAYED
+from worker_pool._worker.signals import Signals, catch
 
 
 class Template:
@@ -26,7 +26,7 @@ class Template:
         self._control = control
         self._host = host
         self._host_watch = host.watch()
-        self._signals = Signals(signal.SIGCHLD)
+        self._signals = Signals()
         self._workers: set[int] = set()
         self._serving = True
 
@@ -37,7 +37,9 @@ class Template:
             readers = [fd for fd in (self._signals.fd, *watched) if fd is not None]
             polls = self._serving and self._host_watch is None
             ready, _, _ = select.select(readers, [], [], HOST_POLL_S if polls else None)
-            if self._signals.take():
+            if signal.SIGTERM in (caught := self._signals.take()):
+                return
+            if caught:
                 self._reap()
             if self._host_watch in ready or (polls and not self._host.is_running()):
                 self._serving = False
@@ -90,7 +92,7 @@ def _preload() -> None:
     processes.children(os.getpid())
     codecs.lookup("utf-8-sig")
     codecs.lookup("utf-16-le")
-    fnmatch.filter([""], "*")
+    glob.glob(f"{glob.escape(os.path.dirname(__file__))}/*/none")  # As for a transcript.
 
 
 def main() -> None:
@@ -99,6 +101,7 @@ def main() -> None:
     if host := Process.find(int(sys.argv[1])):
         # The thread that started us may have had signals blocked, and a mask is inherited.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        catch(signal.SIGCHLD, *RELAYED.values())
         processes.become_subreaper()
         _preload()
         template = Template(control, host)

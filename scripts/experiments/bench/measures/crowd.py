@@ -59,16 +59,19 @@ async def suspend(size: Size) -> list[Figure]:
     """`suspend`: of live Demo sessions that have each had a turn, how many one `suspend_all()`
     leaves without both a confirmed barrier and a clean exit, which is one that took no signal.
 
-    `loop`: the longest of all the event loop's callbacks while those sessions start, take their
-    turn and are suspended. The clock is what a host feels, and includes waits for a core or the
-    GIL. The thread's CPU time is the pool's own work, with any garbage collection that falls in it.
+    `loop`: the longest of all the event loop's callbacks during that call; and apart, while those
+    sessions start and take their turn, 16 at once. The clock is what a host feels, and includes
+    waits for a core or the GIL. The thread's CPU time is the pool's own work, with any garbage
+    collection that falls in it.
     """
-    clock, cpu, figures = Longest(), Longest(), []
+    suspending, starting, figures = (Longest(), Longest()), (Longest(), Longest()), []
     for index in steps(len(size.crowds)):
         count = size.crowds[index]
         async with make_pool(state_dir=f"state-{count}") as pool:
-            with watched_loop(clock, cpu):
+            with watched_loop(*starting):
                 await make_live(pool, count)
+            with watched_loop(*suspending):
+                await asyncio.sleep(0)  # So that the call's first step is timed.
                 began = time.perf_counter()
                 results = await pool.suspend_all()
                 seconds = time.perf_counter() - began
@@ -86,8 +89,7 @@ async def suspend(size: Size) -> list[Figure]:
                 details={"the whole call (s)": seconds},
             )
         )
-    return [
-        *figures,
-        clock.figure("Longest callback, by the clock"),
-        cpu.figure("Longest callback, in CPU time"),
-    ]
+    for when, (clock, cpu) in {"in suspend_all": suspending, "as they start": starting}.items():
+        figures.append(clock.figure(f"Longest callback {when}, by the clock"))
+        figures.append(cpu.figure(f"Longest callback {when}, in CPU time"))
+    return figures
