@@ -38,6 +38,7 @@ class Terminal:
         self.model = MockModel()
         self.env = real_clis.scratch_env(self.model, self.home) | {"LANG": "C.UTF-8"}
         self.env |= dict.fromkeys(("TMUX_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"), str(self.folder))
+        self.env["SHELL"] = "/bin/sh"  # tmux would take the user's, which may be nologin.
         settings = {
             "hasCompletedOnboarding": True,
             "customApiKeyResponses": {"approved": [self.env["ANTHROPIC_API_KEY"]]},

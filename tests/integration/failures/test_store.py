@@ -107,7 +107,8 @@ def execute(path, statement):
 
 
 def garble_schema(path):
-    overwrite(path, path.read_bytes().index(b"CREATE TABLE turns"), b"\xff\xfe")
+    """Everywhere, as unused parts of the file may hold a stale copy."""
+    path.write_bytes(path.read_bytes().replace(b"CREATE TABLE turns", b"\xff\xfeEATE TABLE turns"))
 
 
 DAMAGE = {
