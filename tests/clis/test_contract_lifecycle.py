@@ -8,6 +8,7 @@ import pytest
 
 import bridge
 from tests.support.contract import AGENTS, said
+from tests.support.faults import gone, wrapped
 from tests.support.processes import freeze, frozen, is_alive
 from tests.support.waiting import in_state, speaking, until
 
@@ -119,3 +120,18 @@ async def test_a_torn_last_line_costs_no_context_and_the_settings_stay(chat, hom
     assert said(await chat.ask("{{recall}}")) == ("replied", "one\ntwo")
     await chat.close()
     assert settings() == before
+
+
+async def test_an_orphan_that_is_cut_off_says_why(name, make_agent, make_pool):
+    agent = make_agent(name)
+    # Deaf to SIGTERM, the demo agent has time to answer the interrupt, as a real CLI may.
+    if name == "demo":
+        agent = make_agent(name, command=wrapped("trap '' TERM; exec \"$@\""))
+    async with make_pool(agent, on_exit="detach", orphan_grace_s=0) as pool:
+        await speaking(await pool.session("chat").submit("cut short {{slow:10}}", turn_id="t"))
+        left = await pool.session("chat").info()
+    await gone(left.worker_pid, left.cli_pid)
+    async with make_pool(agent) as pool:
+        reply = await pool.session("chat").turn("t")
+    assert said(reply) == ("interrupted", "timeout")
+    assert "orphan_grace_s" in reply.error.message

@@ -90,6 +90,9 @@ class SessionLock:
 
     def note_ending(self, ending: Ending) -> None:
         """For a host that dies before it has stored this: some endings leave no row."""
+        if self.notes.ending and ending.outcome == "interrupted":
+            # The worker noted why it would cut the turn off. The CLI knows only that it did.
+            ending = replace(Ending(**self.notes.ending), usage=ending.usage)
         text = ending.text if len(ending.text) <= NOTED_TEXT_CHARS else ""
         message = ending.error_message[:NOTED_TEXT_CHARS]
         self.note(ending=vars(ending) | {"text": text, "error_message": message})

@@ -118,8 +118,11 @@ async def test_a_frozen_orphan_is_killed_once_its_grace_is_over(orphan, make_poo
         assert (await pool.session("chat").ask("next")).text == "echo: next"
 
 
-async def test_an_orphan_gives_up_after_orphan_grace_s(orphan, make_pool):
-    left = await orphan(NEVER_ENDS, orphan_grace_s=0.1)
+async def test_an_orphan_gives_up_after_orphan_grace_s(make_pool):
+    async with make_pool(on_exit="detach", orphan_grace_s=0.1) as pool:
+        await pool.session("chat").submit(NEVER_ENDS, turn_id="t")
+        await until(lambda: faults.runs(pool.state_dir, NEVER_ENDS))
+        left = await pool.session("chat").info()
     await gone(left.worker_pid, left.cli_pid)
     async with make_pool() as pool:
         reply = await pool.session("chat").turn("t")
