@@ -1,9 +1,10 @@
-"""In a transcript with no prompt ids, a turn is known by when it began."""
+"""Finding a turn in a transcript that has no prompt ids, or that is not there."""
 
 import json
 
+from bridge.turns import Outcome
 from worker_pool._ipc.messages import Bookmark
-from worker_pool._worker.replies import Expected, Replies
+from worker_pool._worker.replies import Expected, Finished, Replies
 
 NOON = 1_798_200_000
 
@@ -29,3 +30,19 @@ def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
     earlier, path = pi_turn("11:59:59.999", "another's"), tmp_path / "pi.jsonl"
     assert recovered(path, earlier + pi_turn("12:00:00.000", "its own")) == ["its own"]
     assert recovered(path, earlier + pi_turn("12:00:00.000", None)) == []
+
+
+def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tmp_path):
+    path, reports = tmp_path / "pi.jsonl", []
+    replies = Replies("pi", Bookmark("pi", "id", str(path)), reports.append)
+
+    def concludes(key, *, patient=True):
+        replies.expected = Expected(key, dispatch_time=NOON)
+        return replies.conclude(Finished(key, Outcome.REPLIED, f"the {key}"), patient=patient)
+
+    assert not concludes("first")
+    assert concludes("first", patient=False)
+    assert concludes("second")
+    path.touch()
+    assert not concludes("third")
+    assert [report.ending.text for report in reports] == ["the first", "the second"]

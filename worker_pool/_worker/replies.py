@@ -41,6 +41,7 @@ class Replies:
         self._follower = Follower(format, bookmark)
         self._report = report
         self._skips_logged = 0
+        self._waited_in_vain = False
         # A turn that nobody asked for has no key, so one that is reported from its event alone,
         # or from its rows alone, is known again by its text.
         self._unasked_from_event: str | None = None
@@ -82,6 +83,7 @@ class Replies:
         """Report the turn that this event ends.
 
         While `patient`, return False instead if the event promises text that isn't on disk yet.
+        A CLI that seems to keep no transcript at all is waited for only once.
         """
         if end.key and not (self.expected and self.expected.key == end.key):
             return True
@@ -92,8 +94,10 @@ class Replies:
             self._pass_on(turn)
         turn_so_far = self._open_turn()
         own = turn_so_far if turn_so_far and self._may_end(turn_so_far, end) else None
-        if end.text and patient and not (own and _holds(own, end.text)):
-            return False
+        if end.text and not (own and _holds(own, end.text)):
+            if patient and (self._transcript or not self._waited_in_vain):
+                return False
+            self._waited_in_vain = True
         if own and self._transcript:
             self._transcript.queue.open = None
             self._pass_on(_merged(own, end))
