@@ -11,10 +11,11 @@ import uuid
 import pytest
 
 from tests.support import terminal as fixtures
+from tests.support.operating import Curl, path_of
 from tests.support.processes import frozen, is_alive
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
-from worker_pool import InvalidRequest
+from worker_pool import InvalidRequest, control
 
 server, no_claude, terminal = fixtures.server, fixtures.no_claude, fixtures.terminal
 
@@ -84,6 +85,17 @@ async def test_only_the_chats_own_turns_are_answered_into_it(terminal, pool, sin
     assert first.usage.output_tokens == 5
     info = await session.info()
     assert (info.cli_pid, str(info.cwd)) == (terminal.pid, str(terminal.cwd))
+
+
+async def test_the_control_api_adopts_a_pane(terminal, pool, state_dir):
+    curl, adopt = Curl.of(state_dir), path_of("desk", "adopt")
+    async with control.serve(pool):
+        assert (await curl.post(adopt))[0] == 400
+        assert await curl.post(adopt, tmux_pane=terminal.pane, route="room") == (200, {"ok": True})
+        _, reply = await curl.post(path_of("desk", "turns"), prompt="from afar", wait=True)
+    assert reply["text"] == "echo: from afar"
+    info = await pool.session("desk").info()
+    assert (info.cli_pid, info.route) == (terminal.pid, "room")
 
 
 async def test_it_is_never_suspended_and_closing_only_lets_go(terminal, pool, session):
