@@ -2,6 +2,7 @@
 
 import asyncio
 
+from tests.support.faults import files_under
 from tests.support.sinks import Recorder
 
 
@@ -44,5 +45,5 @@ async def lines(session, **settings):
 
 
 def files_with(text, folder):
-    found = (path for path in folder.rglob("*") if path.is_file())
+    found = (path for path in files_under(folder) if path.is_file())
     return [path.name for path in found if text.encode() in path.read_bytes()]

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -82,9 +83,15 @@ async def gone(*pids):
     await until(lambda: not any(map(is_alive, pids)))
 
 
+def files_under(folder):
+    """Unlike `rglob`, this bears with a folder that vanishes, as Claude Code's locks do."""
+    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+
+
 def rows(folder):
     """Every whole row of the transcripts under this folder."""
-    lines = [line for path in folder.rglob("*.jsonl") for line in path.read_bytes().split(b"\n")]
+    paths = [path for path in files_under(folder) if path.suffix == ".jsonl"]
+    lines = [line for path in paths for line in path.read_bytes().split(b"\n")]
     found = []
     for line in lines:
         with suppress(ValueError):
