@@ -1,6 +1,7 @@
 """Fixtures for all tests. Any test that opens a pool also checks that it leaves no process."""
 
 import os
+import signal
 import time
 from contextlib import suppress
 
@@ -15,6 +16,9 @@ from worker_pool import Demo, Limits, Pool
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A background job has SIGINT ignored, and would pass that on to the commands under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LEAK_PATIENCE_S = 10
 

@@ -174,5 +174,4 @@ async def serve(fd):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has it ignored.
     asyncio.run(serve(int(sys.argv[1])))
