@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.delivery import failing, gated, hang, statuses
 from tests.support.sinks import Recorder
-from tests.support.waiting import until
-from worker_pool import HandleNotFound, InvalidRequest, RetryLater
+from tests.support.waiting import PATIENCE_S, until
+from worker_pool import HandleNotFound, InvalidRequest, PoolClosed, RetryLater
 
 
 async def test_a_prompt_that_comes_while_the_pool_opens_waits_for_it(make_pool):
@@ -26,17 +26,44 @@ async def test_a_prompt_that_comes_while_the_pool_opens_waits_for_it(make_pool):
 async def test_a_sink_may_follow_a_moved_chat_while_the_pool_closes(make_pool):
     async def follow(message):
         if message.route == "old":
-            await closing.wait()
+            await dormant.wait()
             async with chat.transfer("new"):
-                pass
+                moving.set()
+                await until(lambda: is_closing(pool))
             raise RetryLater(0)
 
-    sink, closing = Recorder(follow), asyncio.Event()
+    sink, dormant, moving = Recorder(follow), asyncio.Event(), asyncio.Event()
     async with make_pool(sink=sink, shutdown_grace_s=60) as pool:
         chat = pool.session("chat", route="old")
         await chat.ask("hi")
-        closing.set()
+        await chat.suspend()
+        await chat.wait_dormant()  # So that the send is all that the pool has to wait for.
+        dormant.set()
+        await moving.wait()
     assert [(message.route, message.text) for message in sink.sent] == [("new", "echo: hi")]
+
+
+async def test_a_closing_pool_does_not_wait_for_messages_that_a_transfer_holds(make_pool):
+    async def move_for_ever():
+        async with chat.transfer("new"):
+            await chat.ask("hi")
+            held.set()
+            await asyncio.Future()
+
+    held = asyncio.Event()
+    async with (
+        asyncio.timeout(PATIENCE_S),
+        make_pool(sink=Recorder(), shutdown_grace_s=3600) as pool,
+    ):
+        chat = pool.session("chat", route="old")
+        await chat.configure({})
+        moving = asyncio.create_task(move_for_ever())
+        await held.wait()
+    moving.cancel()
+
+    async with make_pool(sink=(sink := Recorder())):
+        await until(lambda: sink.sent)
+    assert [(message.route, message.text) for message in sink.sent] == [("old", "echo: hi")]
 
 
 async def test_a_sink_that_the_closing_pool_refuses_is_called_again_by_the_next(make_pool):
@@ -108,6 +135,14 @@ async def test_a_closed_conversations_message_never_goes_to_the_next(make_pool):
         await pool.session("chat", route="second").send("hello")
         with pytest.raises(HandleNotFound, match="was closed"):
             await pool.session("chat").resend("m1")
+
+
+async def is_closing(pool):
+    try:
+        await pool.session("probe").configure({})
+    except PoolClosed:
+        return True
+    return False
 
 
 async def is_closed(chat):

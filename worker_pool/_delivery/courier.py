@@ -51,6 +51,11 @@ class Courier:
         return not (self._carrying or self._turn_ended or self._has_work)
 
     @property
+    def held(self) -> bool:
+        """Paused, with nothing under way. The sink may itself have paused it, and be busy still."""
+        return self._paused and not (self._carrying or self._turn_ended)
+
+    @property
     def within_sink(self) -> bool:
         """Whether the caller is the sink's `send` or `turn_ended` for this session."""
         parcel = _called_for.get()

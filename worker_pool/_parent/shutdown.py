@@ -76,4 +76,4 @@ def _can_leave(runner: Runner) -> bool:
 
 
 def _has_sent(runner: Runner) -> bool:
-    return runner.courier.idle or runner.status.transferring or bool(runner.record.stalled)
+    return runner.courier.idle or runner.courier.held or bool(runner.record.stalled)
