@@ -122,6 +122,15 @@ def test_the_sent_log_holds_what_was_sent_and_not_recalled(books):
             ledger.post_again(books.db, books.session, handle)
 
 
+def test_a_closed_conversations_last_message_is_not_sent_again_to_the_next(books):
+    books.post("private")
+    books.settle(FAILED)
+    sessions.close(books.db, books.session)
+    books.open("another route")
+    with pytest.raises(HandleNotFound, match="m1 is of a conversation that was closed"):
+        ledger.post_again(books.db, books.session, 1)
+
+
 def test_asking_twice_sends_a_failed_message_once_and_a_sent_one_not_at_all(books):
     books.post("sent", "failed")
     books.settle(SENT, FAILED)

@@ -139,6 +139,13 @@ def test_an_orphans_turn_is_timed_from_the_reopening_and_must_obey():
         assert s.wait(5) == []
 
 
+def test_an_orphan_is_hurried_once_when_a_prompt_waits_and_again_by_a_new_recovery():
+    s = orphaned(None)
+    assert s.send(events.Submitted("a")) == [do.SendHurry()]
+    assert s.send(events.Submitted("b")) == []
+    assert do.SendHurry() in s.hear(GONE)
+
+
 def test_the_turn_timeout_does_not_run_while_a_crash_is_recovered():
     s = Scenario.live("a", turn_timeout_s=10)
     s.hear(GONE)
