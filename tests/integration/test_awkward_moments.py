@@ -48,7 +48,7 @@ async def test_a_closing_pool_does_not_wait_for_messages_that_a_transfer_holds(m
         async with chat.transfer("new"):
             await chat.ask("hi")
             held.set()
-            await asyncio.Future()
+            await hang()
 
     held = asyncio.Event()
     async with (

@@ -1,6 +1,5 @@
 """The installed command: ask, list, top, why, demo, and the agent's send, edit and recall."""
 
-import asyncio
 import os
 import signal
 import termios
@@ -8,6 +7,7 @@ import termios
 import psutil
 import pytest
 
+from tests.support.delivery import hang
 from tests.support.operating import AWKWARD_IDS, FOR_EVER, command, finished, in_terminal, run
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state
@@ -28,7 +28,7 @@ class Platform(Recorder):
         if message.text.endswith("refuse"):
             raise OSError
         if message.text.endswith("hang"):
-            await asyncio.Future()
+            await hang()
 
     async def edit(self, message):
         self.changes.append((message.platform_id, message.text))
@@ -71,10 +71,7 @@ async def test_ask_fails_with_the_cause_of_a_turn_that_did(pool, here):
 
 
 async def test_ask_streams_to_a_terminal_as_text_and_ctrl_c_leaves_the_turn(make_pool, here):
-    async def never(_):
-        await asyncio.Future()
-
-    async with make_pool(approver=never) as pool, control.serve(pool):
+    async with make_pool(approver=hang) as pool, control.serve(pool):
         async with in_terminal("ask", "chat", ESCAPES, *here) as (process, terminal):
             assert await process.wait() == 0
             assert terminal.shown == f"echo: {ESCAPES_AS_TEXT}\r\n"

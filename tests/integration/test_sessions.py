@@ -8,6 +8,7 @@ from datetime import UTC
 import psutil
 import pytest
 
+from tests.support.delivery import files_with
 from tests.support.processes import frozen, is_alive
 from tests.support.waiting import in_state
 from worker_pool import Demo, InvalidRequest, PoolClosed, Start, StartFailed
@@ -190,7 +191,7 @@ async def test_no_secret_is_stored_and_no_prompt_is_logged(make_pool, state_dir,
     assert (reply.outcome, reply.error.code) == ("failed", "start_failed")
     assert reply.error.message == "the agent's env function raised RuntimeError"
     assert caplog.text and "hunter2" not in caplog.text and "private" not in caplog.text
-    assert not [f for f in state_dir.rglob("*") if f.is_file() and b"hunter2" in f.read_bytes()]
+    assert not files_with("hunter2", state_dir)
     assert state_dir.stat().st_mode & 0o777 == 0o700
 
 
