@@ -20,11 +20,11 @@ from worker_pool._events import (
     TurnEnded,
     WorkerRetired,
 )
+from worker_pool._host.api.pool import Pool
+from worker_pool._host.api.session import Session
+from worker_pool._host.api.turn import Turn
+from worker_pool._host.runtime.approvals import ApprovalRequest
 from worker_pool._limits import Limits
-from worker_pool._parent.approvals import ApprovalRequest
-from worker_pool._parent.pool import Pool
-from worker_pool._parent.session import Session
-from worker_pool._parent.turn import Turn
 from worker_pool._results import (
     Delivery,
     DeliveryStatus,

@@ -10,7 +10,7 @@ from tests.support.gate import Gate
 from tests.support.processes import is_alive
 from tests.support.waiting import in_state, next_event, speaking, until
 from worker_pool import Demo, StateChanged, TurnEnded, WorkerRetired
-from worker_pool._parent import capacity
+from worker_pool._host import capacity
 from worker_pool._system import memory
 from worker_pool._system.processes import Process
 

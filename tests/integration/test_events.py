@@ -1,7 +1,7 @@
 """What `Pool.events()` tells its readers."""
 
 from worker_pool import DeliverySettled, EventsMissed, StateChanged, TurnEnded, WorkerRetired
-from worker_pool._parent import broadcast
+from worker_pool._host.api import broadcast
 
 
 def word_for(event):

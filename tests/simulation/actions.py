@@ -1,10 +1,10 @@
 """All that a script can do to the world. Each action is given the world and one session."""
 
-from worker_pool._core import events
-from worker_pool._core.places import Places
-from worker_pool._core.status import Request, Seat
+from worker_pool._core import inputs
+from worker_pool._core.slots import Slots
+from worker_pool._core.status import Request, Slot
 from worker_pool._core.suspend import decide
-from worker_pool._parent.capacity import of_idle
+from worker_pool._host.capacity import of_idle
 from worker_pool._results import ErrorCode
 
 DURATIONS_S = (0.1, 1, 3, 6, 100, 400, 1000)
@@ -21,7 +21,7 @@ def submit(world, session):
 def wake(world, session):
     if not session.status.closing:
         session.active = session.status.active = True
-        session.handle(events.Woken())
+        session.handle(inputs.Woken())
 
 
 def suspend(world, session):
@@ -29,52 +29,52 @@ def suspend(world, session):
     if decide(status, request) in ("deferred", "suspended"):
         current = status.queue[0] if status.state == "starting" and status.queue else None
         session.claims.setdefault(status.generation, current)
-    session.handle(events.SuspendAsked(request))
+    session.handle(inputs.SuspendAsked(request))
 
 
 def force(world, session):
     request = Request("manual", force=True)
     if decide(session.status, request) == "suspended":
         session.allow_cut()
-    session.handle(events.SuspendAsked(request))
+    session.handle(inputs.SuspendAsked(request))
 
 
 def sweep(world, _):
     for session in world.sessions:
-        if session.status.seat(world.now, world.limits.background_grace_s) is Seat.IDLE:
-            session.handle(events.SuspendAsked(of_idle("sweep")))
+        if session.status.seat(world.now, world.limits.background_grace_s) is Slot.IDLE:
+            session.handle(inputs.SuspendAsked(of_idle("sweep")))
 
 
 def interrupt(world, session):
     session.allow_cut()
     if session.status.queue and not session.status.in_turn:
         session.may_be_cut.add(session.status.queue[0])
-    session.handle(events.InterruptAsked(queued=False))
+    session.handle(inputs.InterruptAsked(queued=False))
 
 
 def interrupt_all(world, session):
     session.allow_cut()
     session.may_be_cut.update(session.open_turns)
-    session.handle(events.InterruptAsked(queued=True))
+    session.handle(inputs.InterruptAsked(queued=True))
 
 
 def configure(world, session):
     if session.resumable and not session.status.closing:
         session.outdated = session.status.generation if session.status.worker else None
-        session.handle(events.Reconfigured())
+        session.handle(inputs.Reconfigured())
 
 
 def transfer(world, session):
     """Begins one, or ends it."""
     if session.active and not session.status.closing:
-        session.handle(events.Transferring(not session.status.transferring))
+        session.handle(inputs.Transferring(not session.status.transferring))
 
 
 def close(world, session):
     if session.active and not session.status.transferring:
         session.allow_cut()
         session.may_be_cut.update(session.open_turns)
-        session.handle(events.Closing(ErrorCode.STOPPED, force=True))
+        session.handle(inputs.Closing(ErrorCode.STOPPED, force=True))
 
 
 def detach(world, _):
@@ -99,7 +99,7 @@ def _tell_of_shutdown(world, *, force):
     for session in world.sessions:
         session.status.closing = ErrorCode.SHUTDOWN
     for session in world.sessions:
-        session.handle(events.Closing(ErrorCode.SHUTDOWN, force))
+        session.handle(inputs.Closing(ErrorCode.SHUTDOWN, force))
 
 
 # What a CLI does.
@@ -117,7 +117,7 @@ def finish_task(world, session):
 
 def ask_approval(world, session):
     if (host := session.host) and host.serving and host.turn:
-        host.pipe.append(events.Approvals(1))
+        host.pipe.append(inputs.Approvals(1))
 
 
 def hit_limit(world, session):
@@ -170,7 +170,7 @@ def _expect_crash(session):
 
 
 def kill_host(world, _):
-    world.places, world.waiters = Places(world.limits.max_live), []
+    world.places, world.waiters = Slots(world.limits.max_live), []
     for session in world.sessions:
         if (host := session.host) and not host.orphaned_at:
             host.lose_parent(world.now)

@@ -4,10 +4,10 @@ from collections import deque
 
 from tests.simulation.model_worker import Files, Host, Recovery
 from worker_pool._core import effects as do
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
 from worker_pool._core.status import Status
-from worker_pool._ipc import messages as m
+from worker_pool._ipc import protocol as m
 
 
 class ModelSession:
@@ -50,12 +50,12 @@ class ModelSession:
     def reopen(self):
         dispatched = next((key for key in self.open_turns if key in self.dispatched), None)
         queued = [key for key in self.open_turns if key != dispatched]
-        self.handle(events.Reopened(queued, dispatched, self.live))
+        self.handle(inputs.Reopened(queued, dispatched, self.live))
 
     def submit(self):
         self.active = self.status.active = True
         self.accepted.append(f"{self.name}{len(self.accepted)}")
-        self.handle(events.Submitted(self.accepted[-1]))
+        self.handle(inputs.Submitted(self.accepted[-1]))
 
     def allow_cut(self):
         self.may_be_forced = True
@@ -90,17 +90,17 @@ class ModelSession:
             yield self.finish_closing
 
     def read(self):
-        self.heard.append(events.FromWorker(self.link.generation, self.link.pipe.popleft()))
+        self.heard.append(inputs.WorkerInput(self.link.generation, self.link.pipe.popleft()))
         self.handle(self.heard[-1])
 
     def tick(self):
         while self.link and self.link.pipe:
             self.read()
-        self.handle(events.Tick())
+        self.handle(inputs.Tick())
 
     def finish_closing(self):
         self.active = self.status.active = False
-        self.handle(events.Closed())
+        self.handle(inputs.Closed())
 
     def perform(self):
         match effect := self.effects.popleft():
@@ -113,21 +113,21 @@ class ModelSession:
             case do.Dispatch(key):
                 self.dispatched.add(key)
                 self.link.orders.append(m.Prompt(key, key))
-            case do.Settle(key, ending, bookmark, asked):
-                assert not (asked and key in self.outcomes), "a second outcome"
+            case do.Settle(key, ending, bookmark, prompted):
+                assert not (prompted and key in self.outcomes), "a second outcome"
                 self.outcomes.setdefault(key, ending)
                 self.cursor = bookmark.offset if bookmark else self.cursor
-                self.handle(events.Settled(self.world.places.crowded_since()))
+                self.handle(inputs.Settled(self.world.places.crowded_since()))
             case do.SendInterrupt():
                 self.link.orders.append(m.Interrupt())
             case do.SendSuspend(generation, request):
                 self.link.orders.append(m.Suspend(0, request.force, request.despite_background))
-                self.handle(events.FromWorker(generation, events.SuspendSent()))
+                self.handle(inputs.WorkerInput(generation, inputs.SuspendSent()))
             case do.RecordRetirement(retirement, _, bookmark):
                 self.generation, self.live = retirement.generation, False
                 self.cursor = bookmark.offset if bookmark else self.cursor
             case _:
-                assert isinstance(effect, do.FailWake | do.SendHurry)
+                assert isinstance(effect, do.FailWake | do.SendStopBackgroundTasks)
 
     def _link(self, process):
         assert not (self.link and self.link.alive), "a second worker for one session"
@@ -146,7 +146,7 @@ class ModelSession:
                 assert not self.resumable or self.world.waiters[0] is self, "it jumped the queue"
             case do.Dispatch(key):
                 self._audit_dispatch(key)
-            case do.Settle(key, ending, asked=True):
+            case do.Settle(key, ending, prompted=True):
                 self._audit_outcome(key, ending)
             case do.SendSuspend(_, request):
                 self._audit_suspend(request)

@@ -3,10 +3,10 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from worker_pool._core import events
-from worker_pool._ipc import messages as m
+from worker_pool._core import inputs
+from worker_pool._ipc import protocol as m
 
-ABORTED = m.Ending("interrupted")
+ABORTED = m.TurnResult("interrupted")
 
 
 def bookmark(offset):
@@ -40,7 +40,7 @@ class Process:
     def die(self):
         if self.alive:
             self.alive = False
-            self.pipe.extend([events.Approvals(0), events.Gone()])
+            self.pipe.extend([inputs.Approvals(0), inputs.Gone()])
 
     def signal(self, *, kill):
         if kill:
@@ -56,9 +56,9 @@ class Host(Process):
         super().__init__(files, generation)
         self.ready = self.leaving = self.said_farewell = self.deaf = False
         self.orphaned_at = self.held = self.turn = None
-        self.asked = False
+        self.prompted = False
         self.tasks = self.reports_due = 0
-        self.doing = m.Doing()
+        self.doing = m.CliActivity()
 
     @property
     def serving(self):
@@ -82,7 +82,7 @@ class Host(Process):
         self._tell_doing()
 
     def finish_turn(self, outcome="replied"):
-        self._end_turn(m.Ending(outcome, f"answer to {self.turn}"))
+        self._end_turn(m.TurnResult(outcome, f"answer to {self.turn}"))
         self._tell_doing()
 
     def start_task(self):
@@ -96,9 +96,9 @@ class Host(Process):
         self._tell_doing()
 
     def say_farewell(self, problem=None):
-        unwritten = not (self.turn and self.asked)
+        unwritten = not (self.turn and self.prompted)
         mark = bookmark(len(self.files.transcript)) if self.ready else None
-        self.pipe.append(m.Farewell(mark, unwritten, problem))
+        self.pipe.append(m.ExitReport(mark, unwritten, problem))
         self.leaving = self.said_farewell = True
         self.turn = None
 
@@ -121,11 +121,11 @@ class Host(Process):
     def _obey(self, order):
         match order:
             case m.Prompt(key):
-                assert not (self.held or (self.turn and self.asked)), "two prompts at a time"
+                assert not (self.held or (self.turn and self.prompted)), "two prompts at a time"
                 self.held = key
             case m.Interrupt():
                 if self.held:
-                    self.pipe.append(m.TurnOver(self.held, True, ABORTED, None))
+                    self.pipe.append(m.TurnFinished(self.held, True, ABORTED, None))
                     self.held = None
                 if self.turn and not self.deaf:
                     self._end_turn(ABORTED)
@@ -139,8 +139,8 @@ class Host(Process):
         return self.turn or self.held or (self.doing.background and not order.despite_background)
 
     def _begin_turn(self):
-        self.asked = bool(self.held)
-        if self.asked:
+        self.prompted = bool(self.held)
+        if self.prompted:
             assert self.held not in self.files.ran, "a prompt was run again"
             self.files.ran.append(self.held)
             self.turn, self.held = self.held, None
@@ -150,16 +150,20 @@ class Host(Process):
 
     def _end_turn(self, ending):
         transcript = self.files.transcript
-        transcript.append(m.TurnOver(self.turn, self.asked, ending, bookmark(len(transcript) + 1)))
-        self.pipe.extend([events.Approvals(0), transcript[-1]])
+        transcript.append(
+            m.TurnFinished(self.turn, self.prompted, ending, bookmark(len(transcript) + 1))
+        )
+        self.pipe.extend([inputs.Approvals(0), transcript[-1]])
         self.turn = None
         if self.orphaned_at is not None:
             self.die()
-        elif self.reports_due and not self.asked and not self.held:
-            self._begin_turn()  # With no `Doing` between the two.
+        elif self.reports_due and not self.prompted and not self.held:
+            self._begin_turn()  # With no `CliActivity` between the two.
 
     def _tell_doing(self):
-        doing = m.Doing(bool(self.turn and not self.asked), bool(self.tasks or self.reports_due))
+        doing = m.CliActivity(
+            bool(self.turn and not self.prompted), bool(self.tasks or self.reports_due)
+        )
         if doing != self.doing and self.alive and not self.leaving:
             self.doing = doing
             self.pipe.append(doing)
@@ -180,10 +184,10 @@ class Recovery(Process):
         if not files.locked:
             self.pipe.extend(files.transcript[self._cursor :])
             unwritten = self._key not in files.ran
-            self.pipe.append(m.Farewell(bookmark(len(files.transcript)), unwritten))
+            self.pipe.append(m.ExitReport(bookmark(len(files.transcript)), unwritten))
             self.die()
         elif self.orders:
             files.holder.orders.append(self.orders.popleft())
         else:
             self._reported = True
-            self.pipe.append(m.Orphan(1, 2))
+            self.pipe.append(m.OrphanFound(1, 2))

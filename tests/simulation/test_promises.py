@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.simulation.actions import CUTS, FAULTS, USES
 from tests.simulation.world import MOST_STEPS, World
 from worker_pool import Limits
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._core.status import Request
 from worker_pool._core.suspend import decide
 
@@ -117,7 +117,7 @@ def check_dry_runs(world):
             foretold = decide(session.status, request)
             assert repr(session.status) == before
             machine = copy.deepcopy(session.machine, {id(world.limits): world.limits})
-            effects = machine.handle(events.SuspendAsked(request), world.now)
+            effects = machine.handle(inputs.SuspendAsked(request), world.now)
             status = machine.status
             if foretold == "suspended":
                 assert status.state == "retiring"

@@ -3,9 +3,9 @@
 import random
 
 from tests.simulation.model_session import ModelSession
-from worker_pool._core import events
-from worker_pool._core.places import Places
-from worker_pool._parent.capacity import of_idle
+from worker_pool._core import inputs
+from worker_pool._core.slots import Slots
+from worker_pool._host.capacity import of_idle
 
 MOST_STEPS = 5_000
 
@@ -15,7 +15,7 @@ class World:
 
     def __init__(self, limits, resumables, seed):
         self.limits, self.random, self.now = limits, random.Random(seed), 1.0
-        self.places, self.waiters, self._sharing = Places(limits.max_live), [], False
+        self.places, self.waiters, self._sharing = Slots(limits.max_live), [], False
         self.sessions = [
             ModelSession(self, *pair) for pair in zip("abcd", resumables, strict=False)
         ]
@@ -31,10 +31,10 @@ class World:
             return
         self._sharing = True
         while waiter := self.places.next_to_place():
-            waiter.handle(events.Placed())
+            waiter.handle(inputs.Placed())
             assert self.places.next_to_place() is not waiter
         while idler := self.places.next_to_evict():
-            idler.handle(events.SuspendAsked(of_idle("capacity")))
+            idler.handle(inputs.SuspendAsked(of_idle("capacity")))
             assert idler.status.state == "retiring"
         self._sharing = False
 
@@ -82,7 +82,7 @@ class World:
             for process in filter(None, (session.link, session.host)):
                 process.frozen = process.deaf = False
             if session.status.transferring:
-                session.handle(events.Transferring(False))
+                session.handle(inputs.Transferring(False))
 
 
 def _time(timer):

@@ -2,15 +2,15 @@
 
 from worker_pool import Limits
 from worker_pool._core import effects as do
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
 from worker_pool._core.status import Request, Status
-from worker_pool._ipc import messages as m
+from worker_pool._ipc import protocol as m
 
 MARK = m.Bookmark("demo", "conversation", "pattern")
 READY = m.Ready(1, MARK)
-REPLIED = m.Ending("replied", "an answer")
-ABORTED = m.Ending("interrupted")
+REPLIED = m.TurnResult("replied", "an answer")
+ABORTED = m.TurnResult("interrupted")
 
 
 class Scenario:
@@ -24,9 +24,9 @@ class Scenario:
     @classmethod
     def starting(cls, *queue, **limits):
         self = cls(**limits)
-        for event in [events.Submitted(key) for key in queue] or [events.Woken()]:
+        for event in [inputs.Submitted(key) for key in queue] or [inputs.Woken()]:
             self.send(event)
-        self.send(events.Placed())
+        self.send(inputs.Placed())
         return self
 
     @classmethod
@@ -46,24 +46,24 @@ class Scenario:
         return [effect for effect in effects if not isinstance(effect, do.Announce)]
 
     def hear(self, *reports):
-        said = [events.FromWorker(self.status.generation, report) for report in reports]
+        said = [inputs.WorkerInput(self.status.generation, report) for report in reports]
         return [effect for event in said for effect in self.send(event)]
 
     def wait(self, seconds):
         self.now += seconds
-        return self.send(events.Tick())
+        return self.send(inputs.Tick())
 
     def suspend(self, reason="manual", **how):
-        return self.send(events.SuspendAsked(Request(reason, **how)))
+        return self.send(inputs.SuspendAsked(Request(reason, **how)))
 
     def finish(self, key, ending=REPLIED, crowded_since=None):
         """The effects that follow once this turn's outcome is on disk."""
-        assert self.hear(m.TurnOver(key, True, ending, MARK)) == [do.Settle(key, ending, MARK)]
-        return self.send(events.Settled(crowded_since))
+        assert self.hear(m.TurnFinished(key, True, ending, MARK)) == [do.Settle(key, ending, MARK)]
+        return self.send(inputs.Settled(crowded_since))
 
     def leave(self):
         """The worker retires as it should."""
-        return self.hear(events.SuspendSent(), m.SuspendReady(), m.Farewell(MARK), events.Gone())
+        return self.hear(inputs.SuspendSent(), m.SuspendReady(), m.ExitReport(MARK), inputs.Gone())
 
 
 def only(effects, kind):
@@ -81,5 +81,5 @@ def retirement_of(effects):
 
 def error_of(effects):
     settle = only(effects, do.Settle)
-    assert settle.asked
+    assert settle.prompted
     return settle.key, settle.ending.outcome, settle.ending.error_code

@@ -3,15 +3,15 @@
 import pytest
 
 from bridge.turns import Failure
-from worker_pool._ipc.messages import HostCli, Timing
+from worker_pool._ipc.protocol import RunCli, WorkerLimits
 from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
 from worker_pool._worker.drivers.codex import native_binary
 
 
 def driver(name, **env):
-    job = HostCli(
-        "lock", Timing(1, 2, 3, 4, 5), None, name, [name], [], env, "/", "/data", True, "id"
+    job = RunCli(
+        "lock", WorkerLimits(1, 2, 3, 4, 5), None, name, [name], [], env, "/", "/data", True, "id"
     )
     return DRIVERS[name](job, None)
 

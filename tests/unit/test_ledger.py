@@ -8,8 +8,8 @@ import pytest
 
 from worker_pool import Delivery, DeliveryStatus, HandleNotFound, InvalidRequest, QueueFull
 from worker_pool._delivery import ledger
-from worker_pool._ipc.messages import Ending
-from worker_pool._parent import transactions
+from worker_pool._host.runtime import transactions
+from worker_pool._ipc.protocol import TurnResult
 from worker_pool._store import messages, outbox, sessions, turns
 from worker_pool._store.schema import MIGRATIONS
 
@@ -35,7 +35,7 @@ class Books:
         return turn
 
     def end(self, turn, *pieces, outcome="replied"):
-        ending = Ending(outcome, "".join(pieces))
+        ending = TurnResult(outcome, "".join(pieces))
         transactions.settle(self.db, self.session, turn, ending, None, pieces, has_sink=True)
 
     def post(self, *pieces, turn=None, final=False):

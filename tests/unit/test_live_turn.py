@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.contract import shown
 from worker_pool import Outcome, PoolClosed, ProgressKind, Reply
-from worker_pool._parent.live_turn import MAX_STREAMED_CHARS, MAX_UNREAD, LiveTurn
+from worker_pool._host.runtime.live_turn import MAX_STREAMED_CHARS, MAX_UNREAD, LiveTurn
 
 TEXT, RESET, TOOL = ProgressKind.TEXT, ProgressKind.RESET, ProgressKind.TOOL
 

@@ -12,26 +12,26 @@ from tests.support.scenario import (
     retirement_of,
 )
 from worker_pool._core import effects as do
-from worker_pool._core import events
-from worker_pool._core.status import Seat
-from worker_pool._ipc import messages as m
+from worker_pool._core import inputs
+from worker_pool._core.status import Slot
+from worker_pool._ipc import protocol as m
 
-GONE = events.Gone()
-INTERRUPT = events.InterruptAsked(queued=False)
-UNASKED = m.Doing(unasked_turn=True)
+GONE = inputs.Gone()
+INTERRUPT = inputs.InterruptAsked(queued=False)
+UNASKED = m.CliActivity(unprompted_turn=True)
 
 
 def orphaned(dispatched, **limits):
     s = Scenario(**limits)
-    s.send(events.Reopened([], dispatched, True))
-    s.hear(m.Orphan(1, 2))
+    s.send(inputs.Reopened([], dispatched, True))
+    s.hear(m.OrphanFound(1, 2))
     return s
 
 
 def fail_to_start(s):
     s.wait(1)
-    s.send(events.Placed())
-    return s.hear(m.Farewell(unwritten=True), GONE)
+    s.send(inputs.Placed())
+    return s.hear(m.ExitReport(unwritten=True), GONE)
 
 
 def test_a_message_of_an_older_generation_changes_nothing():
@@ -39,17 +39,17 @@ def test_a_message_of_an_older_generation_changes_nothing():
     s.suspend()
     s.leave()
     assert s.hear(GONE) == []
-    s.send(events.Submitted("a"))
-    s.send(events.Placed())
-    assert s.send(events.FromWorker(1, GONE)) == s.send(events.FromWorker(1, READY)) == []
+    s.send(inputs.Submitted("a"))
+    s.send(inputs.Placed())
+    assert s.send(inputs.WorkerInput(1, GONE)) == s.send(inputs.WorkerInput(1, READY)) == []
 
 
 def test_dormant_is_announced_even_when_the_next_generation_starts_at_once():
     s = Scenario()
     s.status.resumable = False
-    s.send(events.Reopened(["a"], None, True))
-    s.hear(m.Farewell(MARK))
-    effects = s.machine.handle(events.FromWorker(0, GONE), s.now)
+    s.send(inputs.Reopened(["a"], None, True))
+    s.hear(m.ExitReport(MARK))
+    effects = s.machine.handle(inputs.WorkerInput(0, GONE), s.now)
     assert [effect for effect in effects if isinstance(effect, do.Announce)] == [
         do.Announce("dormant", "retiring", 0),
         do.Announce("starting", "dormant", 1),
@@ -58,30 +58,30 @@ def test_dormant_is_announced_even_when_the_next_generation_starts_at_once():
 
 def test_a_session_wants_a_place_only_while_it_has_work():
     s = Scenario()
-    s.send(events.Submitted("a"))
-    s.send(events.Submitted("b"))
-    assert s.status.seat(s.now, 600) is Seat.WANTED
-    assert len(s.send(events.InterruptAsked(queued=True))) == 2
-    assert s.status.seat(s.now, 600) is Seat.NONE
-    s.send(events.Settled())
+    s.send(inputs.Submitted("a"))
+    s.send(inputs.Submitted("b"))
+    assert s.status.seat(s.now, 600) is Slot.WANTED
+    assert len(s.send(inputs.InterruptAsked(queued=True))) == 2
+    assert s.status.seat(s.now, 600) is Slot.NONE
+    s.send(inputs.Settled())
     assert not s.status.at_rest
-    s.send(events.Settled())
+    s.send(inputs.Settled())
     assert s.status.at_rest
 
 
 def test_a_refused_suspend_and_giving_way_leave_no_claim():
     s = Scenario.live("a")
-    s.send(events.Transferring(True))
+    s.send(inputs.Transferring(True))
     s.suspend()
-    s.send(events.Transferring(False))
-    s.hear(m.Doing(background=True))
+    s.send(inputs.Transferring(False))
+    s.hear(m.CliActivity(background=True))
     s.finish("a", crowded_since=s.now)
     assert s.status.worker.claim is None
 
 
 def test_a_deadline_that_a_transfer_holds_off_sets_no_timer():
     s = Scenario.live()
-    s.send(events.Transferring(True))
+    s.send(inputs.Transferring(True))
     assert s.wait(900) == []
     assert s.machine.next_tick_at() is None
 
@@ -89,17 +89,20 @@ def test_a_deadline_that_a_transfer_holds_off_sets_no_timer():
 def test_a_turn_is_timed_from_its_dispatch():
     s = Scenario.live(turn_timeout_s=10)
     s.wait(100)
-    s.send(events.Submitted("a"))
+    s.send(inputs.Submitted("a"))
     assert s.machine.next_tick_at() == s.now + 10
 
 
 def test_an_abort_that_nobody_asked_for_is_no_crash():
-    effects = Scenario.live("a").hear(m.TurnOver("a", True, ABORTED, MARK))
+    effects = Scenario.live("a").hear(m.TurnFinished("a", True, ABORTED, MARK))
     assert error_of(effects) == ("a", "interrupted", "stopped")
 
 
 def test_an_interrupt_holds_until_both_a_prompt_and_the_unasked_turn_before_it_have_obeyed():
-    for first in (m.TurnOver("a", True, ABORTED, None), m.TurnOver("row", False, ABORTED, MARK)):
+    for first in (
+        m.TurnFinished("a", True, ABORTED, None),
+        m.TurnFinished("row", False, ABORTED, MARK),
+    ):
         s = Scenario.live("a")
         s.hear(UNASKED)
         s.send(INTERRUPT)
@@ -117,17 +120,17 @@ def test_force_keeps_the_cause_of_a_timeout():
 def test_force_during_a_retirement_does_not_put_off_the_backstop():
     s = Scenario.live()
     s.suspend()
-    s.hear(events.SuspendSent())
+    s.hear(inputs.SuspendSent())
     s.wait(1)
     s.suspend(force=True)
-    s.hear(events.SuspendSent())
+    s.hear(inputs.SuspendSent())
     assert s.wait(1) == [do.Signal(kill=False)]
 
 
 def test_a_worker_that_was_ready_and_reports_a_problem_as_it_retires_has_crashed():
     s = Scenario.live()
     s.suspend()
-    assert retirement_of(s.hear(m.Farewell(MARK, problem="signal 9"), GONE)).exit == "crashed"
+    assert retirement_of(s.hear(m.ExitReport(MARK, problem="signal 9"), GONE)).exit == "crashed"
 
 
 def test_an_orphans_turn_is_timed_from_the_reopening_and_must_obey():
@@ -141,9 +144,9 @@ def test_an_orphans_turn_is_timed_from_the_reopening_and_must_obey():
 
 def test_an_orphan_is_hurried_once_when_a_prompt_waits_and_again_by_a_new_recovery():
     s = orphaned(None)
-    assert s.send(events.Submitted("a")) == [do.SendHurry()]
-    assert s.send(events.Submitted("b")) == []
-    assert do.SendHurry() in s.hear(GONE)
+    assert s.send(inputs.Submitted("a")) == [do.SendStopBackgroundTasks()]
+    assert s.send(inputs.Submitted("b")) == []
+    assert do.SendStopBackgroundTasks() in s.hear(GONE)
 
 
 def test_the_turn_timeout_does_not_run_while_a_crash_is_recovered():
@@ -154,18 +157,18 @@ def test_the_turn_timeout_does_not_run_while_a_crash_is_recovered():
 
 def test_an_earlier_hosts_worker_that_is_not_found_counts_as_crashed():
     s = Scenario()
-    s.send(events.Reopened([], None, True))
-    went = retirement_of(s.hear(m.Farewell(MARK), GONE))
+    s.send(inputs.Reopened([], None, True))
+    went = retirement_of(s.hear(m.ExitReport(MARK), GONE))
     assert (went.reason, went.exit) == ("host_gone", "crashed")
 
 
 def test_each_wake_and_each_prompt_gets_its_own_three_tries():
     s = Scenario()
-    s.send(events.Woken())
+    s.send(inputs.Woken())
     assert [len(fail_to_start(s)) for _ in range(3)] == [1, 1, 2]
     assert s.status.at_rest
-    s.send(events.Submitted("a"))
-    s.send(events.Submitted("b"))
+    s.send(inputs.Submitted("a"))
+    s.send(inputs.Submitted("b"))
     tries = [fail_to_start(s) for _ in range(6)]
     assert [len(effects) for effects in tries] == [1, 1, 2, 1, 1, 2]
     assert "before its CLI was ready" in only(tries[-1], do.Settle).ending.error_message
@@ -173,16 +176,16 @@ def test_each_wake_and_each_prompt_gets_its_own_three_tries():
 
 def test_an_outcome_forgets_earlier_failures():
     s = Scenario()
-    s.send(events.Submitted("a"))
+    s.send(inputs.Submitted("a"))
     fail_to_start(s)
     s.wait(1)
-    s.send(events.Placed())
-    s.hear(READY, m.TurnOver("a", True, REPLIED, MARK))
+    s.send(inputs.Placed())
+    s.hear(READY, m.TurnFinished("a", True, REPLIED, MARK))
     assert s.status.failures == 0
 
 
 def test_a_crash_with_nothing_waiting_delays_no_later_start():
     s = Scenario.live()
-    s.hear(m.Farewell(MARK, problem="signal 9"), GONE)
-    s.send(events.Woken())
+    s.hear(m.ExitReport(MARK, problem="signal 9"), GONE)
+    s.send(inputs.Woken())
     assert s.status.wants_worker

@@ -13,12 +13,12 @@ from tests.support.scenario import (
 )
 from worker_pool import Retirement
 from worker_pool._core import effects as do
-from worker_pool._core import events
-from worker_pool._core.status import Request, Seat
+from worker_pool._core import inputs
+from worker_pool._core.status import Request, Slot
 from worker_pool._core.suspend import decide
-from worker_pool._ipc import messages as m
+from worker_pool._ipc import protocol as m
 
-TASKS = m.Doing(background=True)
+TASKS = m.CliActivity(background=True)
 
 
 @pytest.mark.parametrize("force", [False, True])
@@ -41,8 +41,8 @@ def test_the_refusals_come_in_order_and_force_overrides_only_deferred(force):
 @pytest.mark.parametrize(
     ("report", "state"),
     [
-        (m.Doing(unasked_turn=True), "working"),
-        (events.Approvals(1), "waiting"),
+        (m.CliActivity(unprompted_turn=True), "working"),
+        (inputs.Approvals(1), "waiting"),
         (TASKS, "background"),
     ],
 )
@@ -54,8 +54,8 @@ def test_a_session_is_busy_with_more_than_prompts(report, state):
 
 def test_a_limited_session_counts_as_idle():
     s = Scenario.live("a")
-    s.finish("a", m.Ending("limited"))
-    assert (s.state, s.status.seat(s.now, 600)) == ("limited", Seat.IDLE)
+    s.finish("a", m.TurnResult("limited"))
+    assert (s.state, s.status.seat(s.now, 600)) == ("limited", Slot.IDLE)
     assert decide(s.status, Request("manual")) == "suspended"
 
 
@@ -63,14 +63,14 @@ def test_an_idle_session_retires_through_the_barrier():
     s = Scenario.live()
     assert s.suspend("rotate") == [do.SendSuspend(1, Request("rotate"))]
     assert s.wait(60) == []  # Its clock starts only when it gets its turn to retire.
-    s.hear(events.SuspendSent())
+    s.hear(inputs.SuspendSent())
     s.wait(0.25)
     s.hear(m.SuspendReady())
     s.wait(0.25)
     went = Retirement(
         reason="rotate", generation=1, barrier_confirmed=True, exit="clean", seconds=0.5
     )
-    assert s.hear(m.Farewell(MARK), events.Gone()) == [do.RecordRetirement(went, 0.25, MARK)]
+    assert s.hear(m.ExitReport(MARK), inputs.Gone()) == [do.RecordRetirement(went, 0.25, MARK)]
     assert s.states == ["starting", "idle", "retiring", "dormant"]
     assert s.status.at_rest
 
@@ -80,7 +80,7 @@ def test_a_claim_lets_only_the_current_turn_finish_and_is_then_used_up():
     assert s.suspend("first") == s.suspend("second") == []
     assert request_of(s.finish("a")).reason == "first"
     s.leave()
-    assert s.send(events.Placed()) == [do.StartWorker(2)]
+    assert s.send(inputs.Placed()) == [do.StartWorker(2)]
     assert s.hear(READY) == [do.RecordReady(2, READY), do.Dispatch("b")]
     assert s.finish("b") == [do.Dispatch("c")]
 
@@ -95,10 +95,10 @@ def test_a_claim_during_a_start_spares_the_turn_that_it_is_for():
 def test_a_claim_that_a_transfer_refused_fires_as_that_settles():
     s = Scenario.live("a")
     s.suspend()
-    s.send(events.Transferring(True))
+    s.send(inputs.Transferring(True))
     assert s.finish("a") == []
-    assert s.status.seat(s.now, 600) is Seat.BUSY
-    assert request_of(s.send(events.Transferring(False))).reason == "manual"
+    assert s.status.seat(s.now, 600) is Slot.BUSY
+    assert request_of(s.send(inputs.Transferring(False))).reason == "manual"
 
 
 def test_background_tasks_hold_a_claim_off_for_their_grace_while_the_chat_goes_on():
@@ -106,7 +106,7 @@ def test_background_tasks_hold_a_claim_off_for_their_grace_while_the_chat_goes_o
     s.hear(TASKS)
     s.suspend()
     s.wait(599)
-    assert s.send(events.Submitted("a")) == [do.Dispatch("a")]
+    assert s.send(inputs.Submitted("a")) == [do.Dispatch("a")]
     assert s.finish("a") == []
     assert s.machine.next_tick_at() == s.now + 1
     assert request_of(s.wait(1)) == Request("manual", despite_background=True)
@@ -120,20 +120,20 @@ def test_tasks_that_the_parent_has_not_heard_of_are_never_overridden():
 def test_a_worker_that_is_busy_after_all_disarms_the_backstop_and_keeps_the_claim():
     s = Scenario.live()
     s.suspend()
-    s.hear(events.SuspendSent())
-    assert s.hear(m.Doing(unasked_turn=True), m.Busy()) == [do.SuspendRefused(1)]
+    s.hear(inputs.SuspendSent())
+    assert s.hear(m.CliActivity(unprompted_turn=True), m.Busy()) == [do.SuspendRefused(1)]
     assert s.wait(5000) == []
-    over = m.TurnOver("row", False, REPLIED, MARK)
-    assert s.hear(over, m.Doing()) == [do.Settle("row", REPLIED, MARK, asked=False)]
-    assert request_of(s.send(events.Settled())).reason == "manual"
+    over = m.TurnFinished("row", False, REPLIED, MARK)
+    assert s.hear(over, m.CliActivity()) == [do.Settle("row", REPLIED, MARK, prompted=False)]
+    assert request_of(s.send(inputs.Settled())).reason == "manual"
 
 
 def test_a_wake_during_a_retirement_is_met_when_the_worker_refuses_that():
     s = Scenario.live()
     s.suspend()
-    s.send(events.Woken())
+    s.send(inputs.Woken())
     assert s.status.woken
-    s.hear(events.SuspendSent(), TASKS, m.Busy())
+    s.hear(inputs.SuspendSent(), TASKS, m.Busy())
     assert not s.status.woken
 
 
@@ -157,25 +157,25 @@ def test_force_cuts_the_running_turn_and_keeps_the_queue():
 def test_the_backstop_leaves_the_time_between_its_signals_however_late_the_host_is(late_s):
     s = Scenario.live()
     s.suspend()
-    s.hear(events.SuspendSent())
+    s.hear(inputs.SuspendSent())
     assert s.wait(1.5) == []
     assert s.wait(0.5 + late_s) == [do.Signal(kill=False)]
     assert s.hear(m.Busy()) == s.wait(2.5) == []
     assert s.wait(0.5) == [do.Signal(kill=True)]
     assert s.machine.next_tick_at() is None
-    assert s.hear(events.Gone()) == [do.StartRecovery(1, None, 0)]
-    went = retirement_of(s.hear(m.Farewell(MARK), events.Gone()))
+    assert s.hear(inputs.Gone()) == [do.StartRecovery(1, None, 0)]
+    went = retirement_of(s.hear(m.ExitReport(MARK), inputs.Gone()))
     assert (went.exit, went.barrier_confirmed) == ("killed", False)
 
 
 def test_the_backstop_waits_for_a_tick_and_sends_no_sigterm_after_a_farewell():
     s = Scenario.live()
     s.suspend()
-    s.hear(events.SuspendSent())
+    s.hear(inputs.SuspendSent())
     s.now += 3
     assert s.hear(m.SuspendReady()) == []
     assert s.machine.next_tick_at() == s.now - 1
-    assert s.hear(m.Farewell(MARK)) == s.wait(1) == []
+    assert s.hear(m.ExitReport(MARK)) == s.wait(1) == []
     assert s.wait(1) == [do.Signal(kill=True)]
 
 
@@ -193,7 +193,7 @@ def test_a_session_with_tasks_counts_as_idle_only_after_their_grace():
     assert s.machine.next_tick_at() is None
     s.hear(TASKS)
     assert s.machine.next_tick_at() == s.now + 600
-    assert [s.status.seat(s.now + later, 600) for later in (599, 600)] == [Seat.BUSY, Seat.IDLE]
+    assert [s.status.seat(s.now + later, 600) for later in (599, 600)] == [Slot.BUSY, Slot.IDLE]
 
 
 def test_a_session_gives_way_between_turns_and_tasks_delay_that_by_their_grace():
@@ -212,8 +212,8 @@ def test_a_claim_gives_the_reason_even_in_a_crowded_pool():
 def test_new_options_wait_for_the_turn_and_for_tasks_unless_a_prompt_comes():
     s = Scenario.live("a")
     s.hear(TASKS)
-    assert s.send(events.Reconfigured()) == s.finish("a") == []
-    assert request_of(s.send(events.Submitted("b"))) == Request(
+    assert s.send(inputs.Reconfigured()) == s.finish("a") == []
+    assert request_of(s.send(inputs.Submitted("b"))) == Request(
         "configure", despite_background=True
     )
-    assert request_of(Scenario.live().send(events.Reconfigured())) == Request("configure")
+    assert request_of(Scenario.live().send(inputs.Reconfigured())) == Request("configure")

@@ -15,33 +15,33 @@ from tests.support.scenario import (
 )
 from worker_pool import ErrorCode
 from worker_pool._core import effects as do
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._core.deadlines import backoff_s
 from worker_pool._core.machine import RECOVERY_TRIES
-from worker_pool._ipc import messages as m
+from worker_pool._ipc import protocol as m
 
-GONE = events.Gone()
-NO_START = m.Farewell(unwritten=True, problem="exited with code 1")
+GONE = inputs.Gone()
+NO_START = m.ExitReport(unwritten=True, problem="exited with code 1")
 
 
 def aborted(key):
-    return m.TurnOver(key, True, ABORTED, MARK)
+    return m.TurnFinished(key, True, ABORTED, MARK)
 
 
 def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
     s = Scenario()
-    assert s.send(events.Submitted("a")) == s.send(events.Submitted("b")) == []
-    assert s.send(events.Placed()) == [do.StartWorker(1)]
+    assert s.send(inputs.Submitted("a")) == s.send(inputs.Submitted("b")) == []
+    assert s.send(inputs.Placed()) == [do.StartWorker(1)]
     assert s.hear(READY) == [do.RecordReady(1, READY), do.Dispatch("a")]
     assert s.finish("a") == [do.Dispatch("b")]
-    assert s.hear(m.TurnOver("a", True, REPLIED, MARK)) == s.finish("b") == []
+    assert s.hear(m.TurnFinished("a", True, REPLIED, MARK)) == s.finish("b") == []
     assert s.states == ["starting", "working", "idle"]
 
 
 def test_an_interrupt_is_sent_once_and_a_cli_that_ignores_it_is_retired():
     s = Scenario.live("a")
-    assert s.send(events.InterruptAsked(queued=False)) == [do.SendInterrupt()]
-    assert s.send(events.InterruptAsked(queued=False)) == s.wait(4) == []
+    assert s.send(inputs.InterruptAsked(queued=False)) == [do.SendInterrupt()]
+    assert s.send(inputs.InterruptAsked(queued=False)) == s.wait(4) == []
     request = request_of(s.wait(1))
     assert (request.reason, request.force) == ("unresponsive", True)
     assert error_of(s.leave()) == ("a", "interrupted", "stopped")
@@ -49,15 +49,15 @@ def test_an_interrupt_is_sent_once_and_a_cli_that_ignores_it_is_retired():
 
 def test_an_interrupt_during_a_start_stops_the_turn_that_it_is_for():
     s = Scenario.starting("a", "b")
-    assert error_of(s.send(events.InterruptAsked(queued=False))) == ("a", "interrupted", "stopped")
+    assert error_of(s.send(inputs.InterruptAsked(queued=False))) == ("a", "interrupted", "stopped")
     assert list(s.status.queue) == ["b"]
 
 
 def test_an_interrupt_that_one_unasked_turn_obeyed_does_not_cut_the_next():
     s = Scenario.live()
-    s.hear(m.Doing(unasked_turn=True))
-    s.send(events.InterruptAsked(queued=False))
-    s.hear(m.TurnOver("row", False, ABORTED, MARK))
+    s.hear(m.CliActivity(unprompted_turn=True))
+    s.send(inputs.InterruptAsked(queued=False))
+    s.hear(m.TurnFinished("row", False, ABORTED, MARK))
     assert s.wait(100) == []
 
 
@@ -65,7 +65,9 @@ def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
     s = Scenario.live("a", turn_timeout_s=10)
     assert s.wait(9) == []
     assert s.wait(1) == [do.SendInterrupt()]
-    effects = s.hear(m.TurnOver("a", True, m.Ending("interrupted", usage={"cost_usd": 1}), MARK))
+    effects = s.hear(
+        m.TurnFinished("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), MARK)
+    )
     assert error_of(effects) == ("a", "interrupted", "timeout")
     assert effects[0].ending.usage == {"cost_usd": 1}
     assert "turn_timeout_s" in effects[0].ending.error_message
@@ -74,7 +76,7 @@ def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
 def test_an_unasked_turn_is_timed_from_its_own_beginning():
     s = Scenario.live(turn_timeout_s=10)
     s.wait(100)
-    s.hear(m.Doing(unasked_turn=True))
+    s.hear(m.CliActivity(unprompted_turn=True))
     assert s.machine.next_tick_at() == s.now + 10
 
 
@@ -86,7 +88,7 @@ def test_a_cli_that_keeps_dying_is_tried_three_times_with_a_backoff():
         assert (s.state, s.status.wants_worker) == ("dormant", False)
         assert s.machine.next_tick_at() == s.now + delay_s
         s.wait(delay_s)
-        only(s.send(events.Placed()), do.StartWorker)
+        only(s.send(inputs.Placed()), do.StartWorker)
     effects = s.hear(NO_START, GONE)
     assert error_of(effects) == ("a", "failed", "start_failed")
     assert only(effects, do.Settle).ending.error_message == "exited with code 1"
@@ -97,7 +99,7 @@ def test_the_backoff_doubles_up_to_a_bound():
 
 
 def test_a_hopeless_start_fails_a_wake_at_once():
-    effects = Scenario.starting().hear(m.Farewell(problem="not found", hopeless=True), GONE)
+    effects = Scenario.starting().hear(m.ExitReport(problem="not found", permanent=True), GONE)
     assert only(effects, do.FailWake).message == "not found"
 
 
@@ -105,7 +107,7 @@ def test_a_start_that_works_forgets_earlier_failures():
     s = Scenario.starting()
     s.hear(NO_START, GONE)
     s.wait(1)
-    s.send(events.Placed())
+    s.send(inputs.Placed())
     s.hear(READY)
     assert s.status.failures == 0
 
@@ -114,7 +116,7 @@ def test_a_start_that_hangs_fails_its_turn_with_no_second_try():
     s = Scenario.starting("a")
     assert s.wait(89) == []
     assert request_of(s.wait(1)).force
-    effects = s.hear(events.SuspendSent(), NO_START, GONE)
+    effects = s.hear(inputs.SuspendSent(), NO_START, GONE)
     assert (retirement_of(effects).reason, retirement_of(effects).exit) == (
         "start_timeout",
         "clean",
@@ -128,12 +130,12 @@ def test_a_dead_workers_reply_is_recovered():
     assert s.hear(GONE) == [do.StartRecovery(1, "a", 0)]
     assert s.state == "working"
     s.finish("a")
-    assert retirement_of(s.hear(m.Farewell(MARK), GONE)).exit == "crashed"
+    assert retirement_of(s.hear(m.ExitReport(MARK), GONE)).exit == "crashed"
 
 
 def test_a_prompt_that_may_have_reached_a_dead_cli_is_not_run_again():
     s = Scenario.live("a")
-    s.hear(m.Farewell(MARK, problem="signal 9"))
+    s.hear(m.ExitReport(MARK, problem="signal 9"))
     assert s.state == "retiring"
     effects = s.hear(GONE)
     assert error_of(effects) == ("a", "interrupted", "crashed")
@@ -142,7 +144,7 @@ def test_a_prompt_that_may_have_reached_a_dead_cli_is_not_run_again():
 
 def test_a_prompt_that_was_never_written_goes_back_to_the_front():
     s = Scenario.live("a", "b")
-    s.hear(m.Farewell(MARK, unwritten=True), GONE)
+    s.hear(m.ExitReport(MARK, unwritten=True), GONE)
     assert list(s.status.queue) == ["a", "b"]
 
 
@@ -164,26 +166,26 @@ def test_a_recovery_that_hangs_is_killed_and_one_that_keeps_failing_is_given_up(
 
 def test_an_earlier_hosts_worker_is_working_for_as_long_as_its_grace():
     s = Scenario()
-    assert s.send(events.Reopened(["b"], "a", True)) == [do.StartRecovery(0, "a", 0)]
-    s.hear(m.Orphan(1, 2))
+    assert s.send(inputs.Reopened(["b"], "a", True)) == [do.StartRecovery(0, "a", 0)]
+    s.hear(m.OrphanFound(1, 2))
     assert s.machine.next_tick_at() == s.now + 695
     assert s.finish("a") == []
-    went = retirement_of(s.hear(m.Farewell(MARK), GONE))
+    went = retirement_of(s.hear(m.ExitReport(MARK), GONE))
     assert (went.reason, went.exit, list(s.status.queue)) == ("host_gone", "clean", ["b"])
 
 
 def test_a_suspend_that_comes_before_an_orphan_is_found_is_deferred():
     s = Scenario()
-    s.send(events.Reopened([], None, True))
+    s.send(inputs.Reopened([], None, True))
     assert s.suspend() == []
-    assert s.hear(m.Orphan(1, 2)) == [do.SuspendRefused(0)]
+    assert s.hear(m.OrphanFound(1, 2)) == [do.SuspendRefused(0)]
     assert s.state == "working"
 
 
 def test_force_reaches_an_orphan_even_if_the_recovery_dies():
     s = Scenario()
-    s.send(events.Reopened([], "a", True))
-    s.hear(m.Orphan(1, 2))
+    s.send(inputs.Reopened([], "a", True))
+    s.hear(m.OrphanFound(1, 2))
     assert request_of(s.suspend(force=True)).force
     again = only(s.hear(GONE), do.SendSuspend)
     assert (again.generation, again.request.force) == (0, True)
@@ -191,36 +193,36 @@ def test_force_reaches_an_orphan_even_if_the_recovery_dies():
 
 def test_closing_a_session_ends_all_its_turns_and_then_it_may_start_afresh():
     s = Scenario.live("a", "b")
-    effects = s.send(events.Closing(ErrorCode.STOPPED, force=True))
+    effects = s.send(inputs.Closing(ErrorCode.STOPPED, force=True))
     assert (error_of(effects), request_of(effects).reason) == (
         ("b", "interrupted", "stopped"),
         "close",
     )
     assert error_of(s.leave()) == ("a", "interrupted", "stopped")
-    s.send(events.Closed())
-    s.send(events.Submitted("c"))
+    s.send(inputs.Closed())
+    s.send(inputs.Submitted("c"))
     assert s.status.wants_worker
 
 
 def test_a_shutdown_lets_the_turn_finish_ends_tasks_and_keeps_the_queue():
     s = Scenario.live("a", "b")
-    s.hear(m.Doing(background=True))
-    assert s.send(events.Closing(ErrorCode.SHUTDOWN, force=False)) == []
+    s.hear(m.CliActivity(background=True))
+    assert s.send(inputs.Closing(ErrorCode.SHUTDOWN, force=False)) == []
     request = request_of(s.finish("a"))
     assert (request.reason, request.force, request.despite_background) == ("shutdown", False, True)
     s.leave()
-    s.send(events.Closed())
+    s.send(inputs.Closed())
     assert (list(s.status.queue), s.status.wants_worker) == (["b"], False)
 
 
 def test_a_shutdown_whose_grace_is_over_gives_its_cause_to_the_turn():
     s = Scenario.live("a")
-    s.send(events.Closing(ErrorCode.SHUTDOWN, force=True))
+    s.send(inputs.Closing(ErrorCode.SHUTDOWN, force=True))
     assert error_of(s.hear(aborted("a"))) == ("a", "interrupted", "shutdown")
 
 
 def test_a_shutdown_does_not_wait_for_a_start():
-    effects = Scenario.starting().send(events.Closing(ErrorCode.SHUTDOWN, force=False))
+    effects = Scenario.starting().send(inputs.Closing(ErrorCode.SHUTDOWN, force=False))
     assert request_of(effects).force
     assert "closed" in only(effects, do.FailWake).message
 
@@ -229,7 +231,7 @@ def test_a_shutdown_does_not_wait_for_a_start():
 def test_a_session_that_cannot_be_suspended_needs_no_place_and_never_idles_out(fact, value):
     s = Scenario()
     setattr(s.status, fact, value)
-    assert s.send(events.Woken()) == [do.StartWorker(1)]
+    assert s.send(inputs.Woken()) == [do.StartWorker(1)]
     s.hear(READY)
     assert s.wait(10_000) == []
     assert s.machine.next_tick_at() is None
@@ -237,7 +239,7 @@ def test_a_session_that_cannot_be_suspended_needs_no_place_and_never_idles_out(f
 
 def test_recovery_is_not_given_up_while_no_worker_can_be_forked():
     s = Scenario.live("a")
-    s.hear(events.Gone())
+    s.hear(inputs.Gone())
     for _ in range(50):
-        assert only(s.hear(events.Gone(had_job=False)), do.StartRecovery).key == "a"
-    assert s.hear(m.TurnOver("a", True, REPLIED, MARK)) == [do.Settle("a", REPLIED, MARK)]
+        assert only(s.hear(inputs.Gone(had_job=False)), do.StartRecovery).key == "a"
+    assert s.hear(m.TurnFinished("a", True, REPLIED, MARK)) == [do.Settle("a", REPLIED, MARK)]

@@ -3,7 +3,7 @@
 import json
 
 from bridge.turns import Outcome
-from worker_pool._ipc.messages import Bookmark
+from worker_pool._ipc.protocol import Bookmark
 from worker_pool._worker.replies import Expected, Finished, Replies
 
 NOON = 1_798_200_000

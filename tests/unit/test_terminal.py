@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker_pool._ipc.messages import Bookmark
+from worker_pool._ipc.protocol import Bookmark
 from worker_pool._worker.following import at_end
 from worker_pool._worker.terminal.reader import Reader, Sought
 from worker_pool._worker.terminal.screen import PROMPT_SIGN, input_box

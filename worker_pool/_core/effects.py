@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from worker_pool._core.status import Request
-from worker_pool._ipc.messages import Bookmark, Ending, Ready
+from worker_pool._ipc.protocol import Bookmark, Ready, TurnResult
 from worker_pool._results import Retirement, State
 
 
@@ -42,9 +42,9 @@ class Settle:
     """Commit the outcome with the bookmark, announce it, and answer with `Settled`."""
 
     key: str
-    ending: Ending
+    ending: TurnResult
     bookmark: Bookmark | None = None
-    asked: bool = True
+    prompted: bool = True
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class SendInterrupt:
 
 
 @dataclass(frozen=True)
-class SendHurry:
+class SendStopBackgroundTasks:
     pass
 
 
@@ -102,7 +102,7 @@ Effect = (
     | Dispatch
     | Settle
     | SendInterrupt
-    | SendHurry
+    | SendStopBackgroundTasks
     | SendSuspend
     | SuspendRefused
     | Signal

@@ -7,7 +7,7 @@ no reminder: it fires at the first event after which nothing does.
 from dataclasses import replace
 
 from worker_pool._core import effects as do
-from worker_pool._core import endings, events
+from worker_pool._core import inputs, outcomes
 from worker_pool._core.deadlines import CUTTING, Due, backoff_s, deadlines
 from worker_pool._core.status import (
     Claim,
@@ -20,7 +20,7 @@ from worker_pool._core.status import (
     of_idle,
 )
 from worker_pool._core.suspend import decide
-from worker_pool._ipc import messages
+from worker_pool._ipc import protocol
 from worker_pool._limits import Limits
 from worker_pool._results import ErrorCode, Exit, Outcome, Retirement, State, SuspendOutcome
 
@@ -36,12 +36,12 @@ class Machine:
         self._now = 0.0
         self._effects: list[do.Effect] = []
 
-    def handle(self, event: events.Event, now: float) -> list[do.Effect]:
+    def handle(self, event: inputs.Event, now: float) -> list[do.Effect]:
         self._now, self._effects = now, []
         before = self.status.state
         self._note(event)
         before = self._announce(before) if self.status.worker is None else before
-        self._advance(ticked=isinstance(event, events.Tick))
+        self._advance(ticked=isinstance(event, inputs.Tick))
         self._announce(before)
         return self._effects
 
@@ -51,33 +51,33 @@ class Machine:
 
     # What the host says.
 
-    def _note(self, event: events.Event) -> None:
+    def _note(self, event: inputs.Event) -> None:
         status, worker = self.status, self.status.worker
         match event:
-            case events.FromWorker() if worker and worker.number == event.generation:
+            case inputs.WorkerInput() if worker and worker.number == event.generation:
                 self._hear(worker, event.what)
-            case events.Submitted(key):
+            case inputs.Submitted(key):
                 status.queue.append(key)
-            case events.Woken():
+            case inputs.Woken():
                 status.woken = not (worker and worker.phase is Phase.LIVE)
-            case events.Placed() if status.wants_worker:
+            case inputs.Placed() if status.wants_worker:
                 self._start()
-            case events.SuspendAsked(request):
+            case inputs.SuspendAsked(request):
                 self._ask(request)
-            case events.InterruptAsked(queued):
+            case inputs.InterruptAsked(queued):
                 self._interrupt(queued)
-            case events.Reconfigured() if worker:
+            case inputs.Reconfigured() if worker:
                 worker.stale = True
-            case events.Transferring(active):
+            case inputs.Transferring(active):
                 status.transferring = active
-            case events.Closing():
+            case inputs.Closing():
                 self._close(event)
-            case events.Closed() if status.closing is ErrorCode.STOPPED:
+            case inputs.Closed() if status.closing is ErrorCode.STOPPED:
                 status.closing = None
-            case events.Settled(crowded_since):
+            case inputs.Settled(crowded_since):
                 status.unsettled -= 1
                 self._give_way(crowded_since)
-            case events.Reopened():
+            case inputs.Reopened():
                 self._reopen(event)
 
     def _ask(self, request: Request) -> None:
@@ -106,7 +106,7 @@ class Machine:
         if status.worker and status.in_turn:
             self._stop_turn(status.worker, ErrorCode.STOPPED)
         elif status.queue:  # To its caller, the turn that is about to run is the running one.
-            self._settle(status.queue.popleft(), endings.interrupted(ErrorCode.STOPPED))
+            self._settle(status.queue.popleft(), outcomes.interrupted(ErrorCode.STOPPED))
         if queued:
             self._stop_queued()
 
@@ -117,9 +117,9 @@ class Machine:
 
     def _stop_queued(self) -> None:
         while self.status.queue:
-            self._settle(self.status.queue.popleft(), endings.interrupted(ErrorCode.STOPPED))
+            self._settle(self.status.queue.popleft(), outcomes.interrupted(ErrorCode.STOPPED))
 
-    def _close(self, event: events.Closing) -> None:
+    def _close(self, event: inputs.Closing) -> None:
         status, worker = self.status, self.status.worker
         status.closing, status.detaching, status.retry_at = event.cause, event.detach, None
         self._fail_wake("it was closed")
@@ -132,7 +132,7 @@ class Machine:
         reason = "shutdown" if self.status.closing is ErrorCode.SHUTDOWN else "close"
         return Request(reason, force, despite_background=True)
 
-    def _reopen(self, event: events.Reopened) -> None:
+    def _reopen(self, event: inputs.Reopened) -> None:
         status = self.status
         status.queue.extend(event.queued)
         if event.dispatched:
@@ -144,36 +144,36 @@ class Machine:
 
     # What a worker says.
 
-    def _hear(self, worker: Generation, what: events.Heard) -> None:
+    def _hear(self, worker: Generation, what: inputs.Heard) -> None:
         match what:
-            case messages.TurnOver():
+            case protocol.TurnFinished():
                 self._turn_over(worker, what)
-            case messages.Ready():
+            case protocol.Ready():
                 self._effects.append(do.RecordReady(worker.number, what))
                 worker.was_ready, worker.last_turn_at = True, self._now
                 if worker.phase is Phase.STARTING:
                     self._go_live(worker)
-            case messages.Doing():
-                if what.unasked_turn != worker.doing.unasked_turn:
+            case protocol.CliActivity():
+                if what.unprompted_turn != worker.doing.unprompted_turn:
                     worker.last_turn_at = self._now
                 worker.doing = what
-            case events.Approvals(count):
+            case inputs.Approvals(count):
                 worker.approvals = count
-            case events.SuspendSent() if worker.phase is Phase.RETIRING and worker.since is None:
+            case inputs.SuspendSent() if worker.phase is Phase.RETIRING and worker.since is None:
                 worker.since = worker.suspend_sent_at = self._now
-            case messages.SuspendReady() if worker.suspend_sent_at is not None:
+            case protocol.SuspendReady() if worker.suspend_sent_at is not None:
                 worker.barrier_seconds = self._now - worker.suspend_sent_at
-            case messages.Busy() if worker.request and not worker.request.force:
+            case protocol.Busy() if worker.request and not worker.request.force:
                 self._back_to_work(worker)
-            case messages.Orphan() if worker.phase is Phase.RECOVERING:
+            case protocol.OrphanFound() if worker.phase is Phase.RECOVERING:
                 worker.orphan = True
                 if not worker.request:
                     self._effects.append(do.SuspendRefused(worker.number))
-            case messages.Farewell():
+            case protocol.ExitReport():
                 worker.farewell, worker.problem = what, worker.problem or what.problem
                 if worker.phase in (Phase.STARTING, Phase.LIVE):
                     worker.phase, worker.since = Phase.RETIRING, self._now
-            case events.Gone(had_job):
+            case inputs.Gone(had_job):
                 self._gone(worker, had_job)
 
     def _go_live(self, worker: Generation) -> None:
@@ -181,26 +181,26 @@ class Machine:
         if not self.status.queue:  # Or it may yet die before it takes its prompt, each time.
             self.status.failures = 0
 
-    def _turn_over(self, worker: Generation, over: messages.TurnOver) -> None:
+    def _turn_over(self, worker: Generation, over: protocol.TurnFinished) -> None:
         status = self.status
-        if over.asked:
+        if over.prompted:
             if not (status.running and status.running.key == over.key):
                 return
             status.running = None
         died = worker.phase is Phase.RECOVERING or worker.farewell
         usual_cause = ErrorCode.CRASHED if died else ErrorCode.STOPPED
-        ending = endings.with_cause(over.ending, worker.stop.cause if worker.stop else usual_cause)
+        ending = outcomes.with_cause(over.ending, worker.stop.cause if worker.stop else usual_cause)
         worker.limited, worker.last_turn_at = ending.outcome == Outcome.LIMITED, self._now
-        if worker.phase is Phase.LIVE and not (over.asked or status.running):
+        if worker.phase is Phase.LIVE and not (over.prompted or status.running):
             worker.stop = None  # It has obeyed, even if another such turn follows with no pause.
-        self._settle(over.key, ending, over.bookmark, asked=over.asked)
+        self._settle(over.key, ending, over.bookmark, prompted=over.prompted)
 
     def _back_to_work(self, worker: Generation) -> None:
         """The worker knows best. The race goes:
 
         1. A background task ends, and the CLI begins a turn by itself.
         2. The parent, which has not heard of that, sends `suspend`.
-        3. The worker sends `Doing`, and then `Busy`: the backstop is disarmed here.
+        3. The worker sends `CliActivity`, and then `Busy`: the backstop is disarmed here.
         """
         if worker.signalled is None:
             self._go_live(worker)
@@ -216,7 +216,7 @@ class Machine:
             worker.exit = worker.signalled or (Exit.CRASHED if crashed else Exit.CLEAN)
         elif had_job:  # A fork that fails says nothing of the transcript, which may hold a reply.
             worker.recoveries_run += 1
-        if (farewell and farewell.thorough) or worker.recoveries_run >= RECOVERY_TRIES:
+        if (farewell and farewell.cleaned_up) or worker.recoveries_run >= RECOVERY_TRIES:
             self._end_generation(worker)
         else:
             self._recover(worker)
@@ -224,7 +224,7 @@ class Machine:
     def _recover(self, worker: Generation) -> None:
         delay_s = backoff_s(worker.recoveries)
         worker.phase, worker.since = Phase.RECOVERING, self._now + delay_s
-        worker.doing, worker.signalled, worker.farewell = messages.Doing(), None, None
+        worker.doing, worker.signalled, worker.farewell = protocol.CliActivity(), None, None
         worker.recoveries, worker.hurried = worker.recoveries + 1, False
         key = self.status.running.key if self.status.running else None
         self._effects.append(do.StartRecovery(worker.number, key, delay_s))
@@ -232,20 +232,20 @@ class Machine:
             self._effects.append(do.SendSuspend(worker.number, worker.request))
 
     def _end_generation(self, worker: Generation) -> None:
-        status, farewell = self.status, worker.farewell or messages.Farewell()
+        status, farewell = self.status, worker.farewell or protocol.ExitReport()
         running, status.running, status.worker = status.running, None, None
         if running and farewell.unwritten and not worker.stop:
             status.queue.appendleft(running.key)
         elif running and worker.stop:
-            self._settle(running.key, endings.interrupted(worker.stop.cause))
+            self._settle(running.key, outcomes.interrupted(worker.stop.cause))
         elif running:
-            self._settle(running.key, endings.interrupted(ErrorCode.CRASHED, worker.problem))
+            self._settle(running.key, outcomes.interrupted(ErrorCode.CRASHED, worker.problem))
         self._effects.append(
             do.RecordRetirement(self._retirement(worker), worker.barrier_seconds, farewell.bookmark)
         )
         failed = worker.request is None and worker.exit is not None
         if failed or worker.request is START_TIMED_OUT:
-            self._count_failure(worker, hopeless=farewell.hopeless)
+            self._count_failure(worker, permanent=farewell.permanent)
 
     def _retirement(self, worker: Generation) -> Retirement:
         unasked_reason = "crashed" if worker.exit else "host_gone"
@@ -258,17 +258,17 @@ class Machine:
             seconds=0 if sent_at is None else self._now - sent_at,
         )
 
-    def _count_failure(self, worker: Generation, *, hopeless: bool) -> None:
+    def _count_failure(self, worker: Generation, *, permanent: bool) -> None:
         """Back off, and after a few tries fail the turn that they were made for."""
         status = self.status
         status.failures = status.failures + 1 if status.wants_worker else 0
         problem = worker.problem or "the worker ended before its CLI was ready"
         if worker.request is START_TIMED_OUT:
             problem = f"start_timeout_s ({self._limits.start_timeout_s} s) passed: {problem}"
-        if hopeless or worker.request is START_TIMED_OUT or status.failures >= START_TRIES:
+        if permanent or worker.request is START_TIMED_OUT or status.failures >= START_TRIES:
             self._fail_wake(problem)
             if status.queue and not status.closing:
-                self._settle(status.queue.popleft(), endings.start_failed(problem))
+                self._settle(status.queue.popleft(), outcomes.start_failed(problem))
             status.failures = 0
         elif status.failures:
             status.retry_at = self._now + backoff_s(status.failures)
@@ -291,7 +291,7 @@ class Machine:
             worker.stop = None
         if worker.orphan and status.is_wanted and not worker.hurried:
             worker.hurried = True
-            self._effects.append(do.SendHurry())
+            self._effects.append(do.SendStopBackgroundTasks())
         if Due.SIGKILL in due or Due.SIGTERM in due:
             self._signal(worker, kill=Due.SIGTERM not in due)
         elif Due.START_TIMEOUT in due:
@@ -355,14 +355,14 @@ class Machine:
     def _settle(
         self,
         key: str,
-        ending: messages.Ending,
-        bookmark: messages.Bookmark | None = None,
+        ending: protocol.TurnResult,
+        bookmark: protocol.Bookmark | None = None,
         *,
-        asked: bool = True,
+        prompted: bool = True,
     ) -> None:
         self.status.unsettled += 1
         self.status.failures = 0
-        self._effects.append(do.Settle(key, ending, bookmark, asked))
+        self._effects.append(do.Settle(key, ending, bookmark, prompted))
 
     def _fail_wake(self, message: str) -> None:
         if self.status.woken:

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from worker_pool._ipc.messages import Doing, Farewell
+from worker_pool._ipc.protocol import CliActivity, ExitReport
 from worker_pool._results import ErrorCode, Exit, State
 
 
@@ -16,7 +16,7 @@ class Phase(Enum):
     """The worker is gone, and one with no CLI is reading what it left."""
 
 
-class Seat(Enum):
+class Slot(Enum):
     """What a session has or wants of the `max_live` places."""
 
     NONE = auto()
@@ -78,7 +78,7 @@ class Generation:
     """When the phase's clock started. None while a retirement waits for its turn."""
     was_ready: bool = False
     last_turn_at: float = 0
-    doing: Doing = field(default_factory=Doing)
+    doing: CliActivity = field(default_factory=CliActivity)
     approvals: int = 0
     limited: bool = False
     stale: bool = False
@@ -91,7 +91,7 @@ class Generation:
     suspend_sent_at: float | None = None
     barrier_seconds: float | None = None
     signalled: Exit | None = None
-    farewell: Farewell | None = None
+    farewell: ExitReport | None = None
 
     exit: Exit | None = None
     problem: str | None = None
@@ -151,7 +151,7 @@ class Status:
 
     @property
     def in_turn(self) -> bool:
-        unasked = self.worker and (self.worker.doing.unasked_turn or self.worker.orphan)
+        unasked = self.worker and (self.worker.doing.unprompted_turn or self.worker.orphan)
         return bool(self.running or unasked)
 
     @property
@@ -173,14 +173,14 @@ class Status:
             return State.BACKGROUND
         return State.LIMITED if worker.limited else State.IDLE
 
-    def seat(self, now: float, background_grace_s: float) -> Seat:
+    def seat(self, now: float, background_grace_s: float) -> Slot:
         if not self.needs_place:
-            return Seat.NONE
+            return Slot.NONE
         if self.worker is None:
-            return Seat.WANTED if self.wants_worker else Seat.NONE
+            return Slot.WANTED if self.wants_worker else Slot.NONE
         if self.state is State.RETIRING:
-            return Seat.LEAVING
-        return Seat.IDLE if self.is_idle(now, background_grace_s) else Seat.BUSY
+            return Slot.LEAVING
+        return Slot.IDLE if self.is_idle(now, background_grace_s) else Slot.BUSY
 
     def is_idle(self, now: float, background_grace_s: float) -> bool:
         """Whether the pool may take its worker away without being asked to."""

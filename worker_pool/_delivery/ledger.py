@@ -17,7 +17,7 @@ MAX_WAITING_MESSAGES = 1000
 
 
 @dataclass(frozen=True)
-class Parcel:
+class OutboxItem:
     """The next thing for the sink: a message, or the reply for a `turn_ended`."""
 
     owed: Owed
@@ -67,7 +67,7 @@ def find_sent(db: Db, session: int, handle: int) -> MessageRow:
     return message
 
 
-def take(db: Db, session: int, *, messages_only: bool = False) -> Parcel | None:
+def take(db: Db, session: int, *, messages_only: bool = False) -> OutboxItem | None:
     """A message is marked as offered before the sink sees it, in case the host then dies."""
     owed = outbox.first(db, session, messages_only=messages_only)
     if owed is None:
@@ -75,11 +75,11 @@ def take(db: Db, session: int, *, messages_only: bool = False) -> Parcel | None:
     if owed.handle is None:
         reply = owed.turn and turns.reply(db, owed.turn)
         assert reply
-        return Parcel(owed, reply)
+        return OutboxItem(owed, reply)
     message = messages.find(db, session, owed.handle)
     assert message
     outbox.mark_offered(db, owed.number)
-    return Parcel(owed, message, _is_suppressed(db, session, message))
+    return OutboxItem(owed, message, _is_suppressed(db, session, message))
 
 
 def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
@@ -95,12 +95,12 @@ def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
 
 
 def settle(
-    db: Db, session: int, parcel: Parcel, status: DeliveryStatus, platform_id: str | None
+    db: Db, session: int, item: OutboxItem, status: DeliveryStatus, platform_id: str | None
 ) -> list[Receipt]:
-    message = parcel.content
-    if not outbox.remove(db, parcel.owed.number) or isinstance(message, Reply):
+    message = item.content
+    if not outbox.remove(db, item.owed.number) or isinstance(message, Reply):
         return []
-    messages.settle(db, session, message.handle, status, parcel.owed.route, platform_id)
+    messages.settle(db, session, message.handle, status, item.owed.route, platform_id)
     if status in (DeliveryStatus.FAILED, DeliveryStatus.UNCONFIRMED):
         notices.add(db, session, message.handle)
     else:
@@ -112,7 +112,7 @@ def settle(
 def settle_all(db: Db, session: int) -> list[Receipt]:
     """With no sink, a message counts as sent."""
     receipts = []
-    while parcel := take(db, session):
-        status = DeliveryStatus.SUPPRESSED if parcel.suppressed else DeliveryStatus.SENT
-        receipts += settle(db, session, parcel, status, None)
+    while item := take(db, session):
+        status = DeliveryStatus.SUPPRESSED if item.suppressed else DeliveryStatus.SENT
+        receipts += settle(db, session, item, status, None)
     return receipts

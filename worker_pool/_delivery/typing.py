@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from worker_pool._delivery.post import Post
+from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Activity, Sink
 from worker_pool._tasks import bounded
 
@@ -13,21 +13,21 @@ EVERY_S = 4
 
 
 class Typing:
-    def __init__(self, post: Post, activity: Callable[[str], Activity]) -> None:
-        self._post, self._activity = post, activity
+    def __init__(self, sink_client: SinkClient, activity: Callable[[str], Activity]) -> None:
+        self._client, self._activity = sink_client, activity
         self._key: str | None = None
         self._task: asyncio.Task[None] | None = None
 
     def show(self, key: str | None) -> None:
         """For the turn with this key; or with None, for none."""
-        sink = self._post.sink
+        sink = self._client.sink
         if key == self._key or sink is None:
             return
         if self._task:
             self._task.cancel()
         self._key, self._task = key, None
         if key is not None and getattr(sink.typing, "__func__", None) is not Sink.typing:
-            self._task = self._post.tasks.spawn(self._repeat(sink, self._activity(key)))
+            self._task = self._client.tasks.spawn(self._repeat(sink, self._activity(key)))
 
     @staticmethod
     async def _repeat(sink: Sink, activity: Activity) -> None:

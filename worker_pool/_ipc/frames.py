@@ -6,10 +6,10 @@ from typing import Any
 
 import msgpack
 
-from worker_pool._ipc import messages
+from worker_pool._ipc import protocol
 
 HEADER = struct.Struct("!I")
-TYPES: list[Any] = [kind for kind in vars(messages).values() if is_dataclass(kind)]
+TYPES: list[Any] = [kind for kind in vars(protocol).values() if is_dataclass(kind)]
 CODES = {kind: code for code, kind in enumerate(TYPES)}
 # Paths and variables need not be UTF-8, and Python holds such bytes as lone surrogates.
 UNICODE_ERRORS = "surrogatepass"

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from sqlite3 import Row
 
-from worker_pool._ipc.messages import Bookmark, Ready
+from worker_pool._ipc.protocol import Bookmark, Ready
 from worker_pool._results import Exit, Retirement
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, to_json

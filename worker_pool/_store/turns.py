@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from sqlite3 import Row
 
-from worker_pool._ipc.messages import Ending
+from worker_pool._ipc.protocol import TurnResult
 from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, to_datetime, to_json
@@ -66,7 +66,7 @@ def mark_dispatched(db: Db, turn: int, at: float) -> tuple[str, bool]:
     return prompt, bool(proactive)
 
 
-def end(db: Db, turn: int, ending: Ending) -> bool:
+def end(db: Db, turn: int, ending: TurnResult) -> bool:
     """False if it has its outcome already, which then stays."""
     error = ending.error_code and [ending.error_code, ending.error_message, ending.retry_time]
     ended = db.execute(

@@ -5,18 +5,18 @@ from collections import deque
 from dataclasses import replace
 
 from bridge.turns import Draft, Outcome, well_formed
-from worker_pool._ipc.messages import (
+from worker_pool._ipc.protocol import (
     ApprovalAsked,
     ApprovalWithdrawn,
     Bookmark,
-    Doing,
-    HostCli,
+    CliActivity,
+    FromWorker,
     Log,
     Prompt,
     Ready,
-    Report,
+    RunCli,
     Streamed,
-    TurnOver,
+    TurnFinished,
 )
 from worker_pool._worker.cli import Cli, find_program
 from worker_pool._worker.drivers import DRIVERS
@@ -37,7 +37,7 @@ class Conversation:
         self,
         parent: Parent,
         lock: SessionLock,
-        job: HostCli,
+        job: RunCli,
         resume: Bookmark | None,
         *,
         context_lost: bool,
@@ -45,7 +45,7 @@ class Conversation:
         self.replies: Replies | None = None
         """Set once the CLI is ready."""
         self.refusal: Refused | None = None
-        self.doing = Doing()
+        self.doing = CliActivity()
         self._parent, self._lock, self._context_lost = parent, lock, context_lost
         self._held: Prompt | None = None
         self._in_turn = self._interrupting = self._stream_dropped = False
@@ -83,7 +83,7 @@ class Conversation:
     def interrupt(self) -> None:
         if self._held:
             ending = ending_of(Draft(self._held.key, outcome=Outcome.INTERRUPTED))
-            self._parent.send(TurnOver(self._held.key, True, ending, None))
+            self._parent.send(TurnFinished(self._held.key, True, ending, None))
             self._held = None
         # A turn that has ended and waits only for its last row must not pass this on to the next.
         has_ended = any(end.key for end, _ in self._ends)
@@ -116,7 +116,7 @@ class Conversation:
             self._write_prompt(self._held)
         self._write()
         background = bool(self._tasks) or time.monotonic() < self._report_due_by
-        doing = Doing(bool(self._in_turn or self._ends) and not self._expected, background)
+        doing = CliActivity(bool(self._in_turn or self._ends) and not self._expected, background)
         if doing != self.doing:
             self.doing = doing
             self._parent.send(doing)
@@ -191,8 +191,8 @@ class Conversation:
         self.cli.mark_prompt()
         self._driver.prompt(prompt.key, prompt.text)
 
-    def _report(self, report: Report) -> None:
-        if isinstance(report, TurnOver) and report.asked:
+    def _report(self, report: FromWorker) -> None:
+        if isinstance(report, TurnFinished) and report.prompted:
             self._lock.note_ending(report.ending)
         self._parent.send(report)
 

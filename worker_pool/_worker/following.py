@@ -8,7 +8,7 @@ from dataclasses import replace
 from bridge.tail import Cursor, end_of
 from bridge.transcript import Transcript
 from bridge.turns import Draft, Outcome
-from worker_pool._ipc.messages import Bookmark
+from worker_pool._ipc.protocol import Bookmark
 
 
 class Follower:

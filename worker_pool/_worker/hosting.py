@@ -4,19 +4,19 @@ import os
 import time
 from dataclasses import replace
 
-from worker_pool._ipc.messages import (
+from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
     Bookmark,
     Busy,
-    Ending,
-    Farewell,
-    HostCli,
-    Hurry,
+    ExitReport,
     Interrupt,
-    Order,
     Prompt,
+    RunCli,
+    StopBackgroundTasks,
     Suspend,
-    Timing,
-    Verdict,
+    ToWorker,
+    TurnResult,
+    WorkerLimits,
 )
 from worker_pool._worker.conversation import Conversation
 from worker_pool._worker.drivers import DRIVERS
@@ -29,13 +29,13 @@ SWEEP_MARGIN_S = 0.25
 """What is left of the CLI is killed this long before the parent's SIGTERM."""
 
 
-def note_orphan_timeout(lock: SessionLock, timing: Timing) -> None:
+def note_orphan_timeout(lock: SessionLock, timing: WorkerLimits) -> None:
     message = f"with its host gone, the turn passed orphan_grace_s ({timing.orphan_grace_s} s)"
-    lock.note_ending(Ending("interrupted", error_code="timeout", error_message=message))
+    lock.note_ending(TurnResult("interrupted", error_code="timeout", error_message=message))
 
 
 class Hosting:
-    def __init__(self, parent: Parent, lock: SessionLock, job: HostCli) -> None:
+    def __init__(self, parent: Parent, lock: SessionLock, job: RunCli) -> None:
         self._parent, self._lock, self._job = parent, lock, job
         self._name = os.path.basename(job.command[0]) if job.driver != "demo" else "the demo agent"
         self._suspend: Suspend | None = None
@@ -43,7 +43,7 @@ class Hosting:
         self._orphan_until: float | None = None
         self._hurried = False
 
-    def run(self) -> Farewell:
+    def run(self) -> ExitReport:
         resume = self._catch_up()
         had_context = bool(self._job.bookmark and self._job.bookmark.offset)
         while True:
@@ -52,9 +52,9 @@ class Hosting:
                 lost = had_context and not resume
                 talk = Conversation(self._parent, self._lock, self._job, resume, context_lost=lost)
             except (OSError, ValueError) as error:
-                hopeless = isinstance(error, FileNotFoundError | PermissionError | ValueError)
+                permanent = isinstance(error, FileNotFoundError | PermissionError | ValueError)
                 problem = f"{self._name} could not start: {error}"
-                return Farewell(unwritten=True, problem=problem, hopeless=hopeless)
+                return ExitReport(unwritten=True, problem=problem, permanent=permanent)
             try:
                 self._serve(talk)
                 problem_seen = self._problem(talk)
@@ -92,15 +92,15 @@ class Hosting:
             wake_at = min(filter(None, (talk.wake_at, self._orphan_until)), default=None)
             self._parent.wait(wake_at, talk.cli.readers, talk.cli.writers)
 
-    def _obey(self, order: Order, talk: Conversation) -> None:
+    def _obey(self, order: ToWorker, talk: Conversation) -> None:
         match order:
             case Prompt():
                 talk.prompt(order)
             case Interrupt():
                 talk.interrupt()
-            case Hurry():
+            case StopBackgroundTasks():
                 self._hurried = True
-            case Verdict():
+            case ApprovalAnswer():
                 talk.answer(order.id, order.allow)
             case Suspend(force=True):
                 self._suspend = order
@@ -152,11 +152,11 @@ class Hosting:
             return None
         return f"{self._name} {cause}" + (f": {output}" if output else "")
 
-    def _farewell(self, talk: Conversation, problem: str | None) -> Farewell:
+    def _farewell(self, talk: Conversation, problem: str | None) -> ExitReport:
         talk.listen(patient=False)
         if talk.replies is None:
-            return Farewell(unwritten=True, problem=problem)
+            return ExitReport(unwritten=True, problem=problem)
         talk.replies.collect_last()
         if talk.replies.expected and talk.unwritten:
             self._lock.note(written=None)
-        return Farewell(talk.replies.bookmark, talk.unwritten, problem)
+        return ExitReport(talk.replies.bookmark, talk.unwritten, problem)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from worker_pool._ipc.messages import Ending
+from worker_pool._ipc.protocol import TurnResult
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
 
@@ -88,11 +88,11 @@ class SessionLock:
         # One write in place: a kill can't split it, and a full disk doesn't refuse it.
         os.pwrite(self._fd, json.dumps(vars(self.notes)).encode() + b"\n", 0)
 
-    def note_ending(self, ending: Ending) -> None:
+    def note_ending(self, ending: TurnResult) -> None:
         """For a host that dies before it has stored this: some endings leave no row."""
         if self.notes.ending and ending.outcome == "interrupted":
             # The worker noted why it would cut the turn off. The CLI knows only that it did.
-            ending = replace(Ending(**self.notes.ending), usage=ending.usage)
+            ending = replace(TurnResult(**self.notes.ending), usage=ending.usage)
         text = ending.text if len(ending.text) <= NOTED_TEXT_CHARS else ""
         message = ending.error_message[:NOTED_TEXT_CHARS]
         self.note(ending=vars(ending) | {"text": text, "error_message": message})

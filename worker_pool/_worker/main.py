@@ -3,15 +3,15 @@
 import signal
 import time
 
-from worker_pool._ipc.messages import (
-    AttendTerminal,
-    Farewell,
+from worker_pool._ipc.protocol import (
+    ExitReport,
+    FollowTerminal,
     Hello,
-    HostCli,
     Job,
-    Orphan,
+    OrphanFound,
     Recover,
     RecoverTerminal,
+    RunCli,
     Suspend,
 )
 from worker_pool._system import processes
@@ -40,13 +40,13 @@ def serve(pipe: int, host: Process, host_watch: int | None) -> None:
     except OSError as error:
         if isinstance(job, Recover):
             raise  # With no farewell, the parent tries again.
-        farewell = Farewell(problem=f"the worker failed: {error}", thorough=False)
+        farewell = ExitReport(problem=f"the worker failed: {error}", cleaned_up=False)
     if farewell:
         parent.send(farewell)
         parent.flush(parent.exit_by or time.monotonic() + job.timing.sigkill_after_s)
 
 
-def _work(parent: Parent, job: Job) -> Farewell | None:
+def _work(parent: Parent, job: Job) -> ExitReport | None:
     lock = SessionLock(job.lock_path)
     if not _wait_for_lock(parent, lock, job):
         return None
@@ -55,9 +55,9 @@ def _work(parent: Parent, job: Job) -> Farewell | None:
     if isinstance(job, Recover):
         return recover(parent, lock, job)
     lock.take_over(Notes())
-    if isinstance(job, AttendTerminal):
+    if isinstance(job, FollowTerminal):
         return attend(parent, lock, job)
-    assert isinstance(job, HostCli)
+    assert isinstance(job, RunCli)
     return Hosting(parent, lock, job).run()
 
 
@@ -74,7 +74,7 @@ def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
         holder = Process(*notes.worker) if notes and notes.worker else None
         if isinstance(job, Recover) and report_at and (now >= report_at or order):
             cli_pid = notes.cli[0] if notes and notes.cli else None
-            parent.send(Orphan(holder.pid if holder else None, cli_pid))
+            parent.send(OrphanFound(holder.pid if holder else None, cli_pid))
             report_at = None
         if holder and type(order) in RELAYED:
             holder.signal(RELAYED[type(order)])

@@ -6,7 +6,15 @@ import time
 from collections.abc import Callable, Sequence
 
 from worker_pool._ipc.channel import Channel
-from worker_pool._ipc.messages import Hurry, Interrupt, Log, Order, Report, Suspend, SuspendReady
+from worker_pool._ipc.protocol import (
+    FromWorker,
+    Interrupt,
+    Log,
+    StopBackgroundTasks,
+    Suspend,
+    SuspendReady,
+    ToWorker,
+)
 from worker_pool._system.processes import Process
 from worker_pool._worker.signals import Signals
 
@@ -17,7 +25,7 @@ LONGEST_WAIT_S = 3600
 
 RELAYED: dict[type, signal.Signals] = {
     Interrupt: signal.SIGUSR1,
-    Hurry: signal.SIGUSR2,
+    StopBackgroundTasks: signal.SIGUSR2,
     Suspend: signal.SIGTERM,
 }
 """How the next pool's orders reach a worker whose pipe has closed. Such a suspend is forced."""
@@ -32,17 +40,17 @@ class Parent:
         self._host = host
         self._host_watch = host_watch
         self._signals = Signals()
-        self._orders: list[Order] = []
+        self._orders: list[ToWorker] = []
 
     @property
     def backlog_bytes(self) -> int:
         return len(self._channel.backlog)
 
-    def send(self, report: Report) -> None:
+    def send(self, report: FromWorker) -> None:
         if not self.gone:
             self._channel.send(report)
 
-    def next_order(self) -> Order | None:
+    def next_order(self) -> ToWorker | None:
         return self._orders.pop(0) if self._orders else None
 
     def wait(
@@ -92,6 +100,8 @@ class Parent:
 
     def _take_signals(self) -> None:
         numbers = self._signals.take()
-        self._orders += [kind() for kind in (Interrupt, Hurry) if RELAYED[kind] in numbers]
+        self._orders += [
+            kind() for kind in (Interrupt, StopBackgroundTasks) if RELAYED[kind] in numbers
+        ]
         if RELAYED[Suspend] in numbers:
             self._orders.append(Suspend(time.monotonic(), force=True))

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from bridge.transcript import Transcript
 from bridge.turns import Draft, Failure, Outcome, Usage, well_formed
-from worker_pool._ipc.messages import Bookmark, Ending, Log, Report, TurnOver
+from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished, TurnResult
 from worker_pool._worker.following import Follower, is_unasked_news
 
 LAST_TIME = 253_402_300_799
@@ -36,7 +36,9 @@ class Expected:
 class Replies:
     """Reports each turn once: the expected one, and those that the CLI began by itself."""
 
-    def __init__(self, format: str, bookmark: Bookmark, report: Callable[[Report], None]) -> None:
+    def __init__(
+        self, format: str, bookmark: Bookmark, report: Callable[[FromWorker], None]
+    ) -> None:
         self.expected: Expected | None = None
         self._follower = Follower(format, bookmark)
         self._report = report
@@ -125,12 +127,12 @@ class Replies:
         elif is_unasked_news(turn):
             reported, self._unasked_from_event = self._unasked_from_event, None
             if not (reported and _holds(turn, reported)):
-                self._report(TurnOver(turn.id, False, ending_of(turn), self.bookmark))
+                self._report(TurnFinished(turn.id, False, ending_of(turn), self.bookmark))
 
     def _report_expected(self, turn: Draft) -> None:
         assert self.expected
         key, self.expected = self.expected.key, None
-        self._report(TurnOver(key, True, ending_of(turn), self.bookmark))
+        self._report(TurnFinished(key, True, ending_of(turn), self.bookmark))
 
     def _may_end(self, turn: Draft, end: Finished) -> bool:
         """An event that names no prompt is still the expected turn's, if it has that one's text."""
@@ -188,10 +190,10 @@ def _merged(turn: Draft, end: Finished) -> Draft:
     return turn
 
 
-def ending_of(turn: Draft) -> Ending:
+def ending_of(turn: Draft) -> TurnResult:
     outcome = turn.outcome or Outcome.INTERRUPTED
     text = turn.text if outcome is Outcome.REPLIED else ""
-    ending = Ending(str(outcome), text, usage=vars(turn.usage) if turn.usage else None)
+    ending = TurnResult(str(outcome), text, usage=vars(turn.usage) if turn.usage else None)
     if failure := turn.failure:
         message = well_formed(failure.message)
         at = failure.retry_at

@@ -15,12 +15,12 @@ KILLS_THREE_HOSTS = 14047
 RERUNS = """
 def recover(parent, lock, job):
     lock.take_over_turn(None)
-    return Farewell(unwritten=True)
+    return ExitReport(unwritten=True)
 """
 FORGETS = """
 def recover(parent, lock, job):
     lock.take_over_turn(None)
-    return Farewell()
+    return ExitReport()
 """
 SPARES = """
 def kill_all(find):

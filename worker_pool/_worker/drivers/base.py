@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from bridge.tail import Row
-from worker_pool._ipc.messages import (
+from worker_pool._ipc.protocol import (
     ApprovalAsked,
     ApprovalWithdrawn,
     Bookmark,
-    HostCli,
+    RunCli,
     Streamed,
 )
 from worker_pool._worker.replies import Finished
@@ -63,7 +63,7 @@ class Driver(ABC):
     format: ClassVar[str]
     """The transcript's, in `bridge.formats`."""
 
-    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         self.job = job
         self.resume = resume
         """The conversation to go on with. Its `path` is of a file that exists."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from bridge.formats.claude import read_usage
 from bridge.tail import Row
 from bridge.turns import Failure, Outcome, Usage
-from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Bookmark, HostCli, Streamed
+from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Bookmark, RunCli, Streamed
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     Began,
@@ -59,7 +59,7 @@ def _usage(result: Row) -> Usage | None:
 class ClaudeDriver(Driver):
     format = "claude"
 
-    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
         self._env = {name: job.env[name] for name in job.env if name not in NESTING_VARIABLES}
@@ -160,6 +160,6 @@ class ClaudeDriver(Driver):
 
 
 class DemoDriver(ClaudeDriver):
-    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._env["CLAUDE_CONFIG_DIR"] = job.data_dir

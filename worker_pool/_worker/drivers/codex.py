@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bridge.tail import Row
 from bridge.turns import Failure, Outcome
-from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Bookmark, HostCli, Streamed
+from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Bookmark, RunCli, Streamed
 from worker_pool._worker.drivers.base import Began, Driver, News, Opened, Refused, approval
 from worker_pool._worker.replies import Finished
 
@@ -34,7 +34,7 @@ def native_binary(program: str) -> str:
 class CodexDriver(Driver):
     format = "codex"
 
-    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._calls = 0
         self._thread_id = ""

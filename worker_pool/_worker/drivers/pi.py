@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from bridge.formats.pi import read_answer, read_failure
 from bridge.tail import Row
 from bridge.turns import Failure, Outcome
-from worker_pool._ipc.messages import Bookmark, HostCli, Streamed
+from worker_pool._ipc.protocol import Bookmark, RunCli, Streamed
 from worker_pool._worker.drivers.base import Began, Driver, News, Opened, Refused
 from worker_pool._worker.replies import Finished
 
@@ -24,7 +24,7 @@ class PiDriver(Driver):
 
     format = "pi"
 
-    def __init__(self, job: HostCli, resume: Bookmark | None) -> None:
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
         self._path = os.path.join(job.data_dir, f"{self._conversation}.jsonl")

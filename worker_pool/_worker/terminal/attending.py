@@ -4,18 +4,18 @@ import os
 import time
 from dataclasses import replace
 
-from worker_pool._ipc.messages import (
-    AttendTerminal,
+from worker_pool._ipc.protocol import (
     Bookmark,
-    Doing,
-    Ending,
-    Farewell,
+    CliActivity,
+    ExitReport,
+    FollowTerminal,
     Interrupt,
-    Orphan,
+    OrphanFound,
     Prompt,
     Ready,
     RecoverTerminal,
     Suspend,
+    TurnResult,
 )
 from worker_pool._worker.following import at_end
 from worker_pool._worker.lock import SessionLock
@@ -32,11 +32,11 @@ UNEXPLAINED_QUIET_S = 5
 GONE = "the pane has closed, or its Claude Code has exited"
 
 
-def attend(parent: Parent, lock: SessionLock, job: AttendTerminal) -> Farewell:
+def attend(parent: Parent, lock: SessionLock, job: FollowTerminal) -> ExitReport:
     try:
         claude = Claude(job.pane, job.env)
     except TerminalError as error:
-        return Farewell(unwritten=True, problem=str(error), hopeless=True)
+        return ExitReport(unwritten=True, problem=str(error), permanent=True)
     stored, now = job.bookmark, claude.conversation
     same = bool(stored and stored.conversation == now.conversation)
     # Unless a task may have reported back meanwhile, nothing written since is the chat's.
@@ -46,11 +46,11 @@ def attend(parent: Parent, lock: SessionLock, job: AttendTerminal) -> Farewell:
     return Attending(parent, lock, job, claude, Reader(bookmark, parent.send)).serve()
 
 
-def recover_terminal(parent: Parent, lock: SessionLock, job: RecoverTerminal) -> Farewell:
+def recover_terminal(parent: Parent, lock: SessionLock, job: RecoverTerminal) -> ExitReport:
     unwritten = not lock.take_over_turn(job.key)
     pasted = Pasted.from_notes(lock.notes.pasted) if lock.notes.pasted else None
     if pasted is None or pasted.sought.key != job.key:
-        return Farewell(job.bookmark, unwritten)
+        return ExitReport(job.bookmark, unwritten)
     same = job.bookmark and job.bookmark.conversation == pasted.bookmark.conversation
     reader = Reader(job.bookmark if job.bookmark and same else pasted.bookmark, parent.send)
     reader.sought = None if unwritten else pasted.sought
@@ -58,8 +58,8 @@ def recover_terminal(parent: Parent, lock: SessionLock, job: RecoverTerminal) ->
         claude = Claude(job.terminal.pane, job.terminal.env)
     except TerminalError:
         _read_last(reader)
-        return Farewell(reader.bookmark, unwritten, GONE)
-    parent.send(Orphan(os.getpid(), claude.process.pid))
+        return ExitReport(reader.bookmark, unwritten, GONE)
+    parent.send(OrphanFound(os.getpid(), claude.process.pid))
     return Attending(parent, lock, job.terminal, claude, reader).take_up(pasted)
 
 
@@ -72,21 +72,21 @@ def _read_last(reader: Reader) -> None:
 
 class Attending:
     def __init__(
-        self, parent: Parent, lock: SessionLock, job: AttendTerminal, claude: Claude, reader: Reader
+        self, parent: Parent, lock: SessionLock, job: FollowTerminal, claude: Claude, reader: Reader
     ) -> None:
         self._parent, self._lock, self._job = parent, lock, job
         self._claude, self._reader = claude, reader
         self._errand: Errand | None = None
         self._suspend: Suspend | None = None
-        self._doing = Doing()
+        self._doing = CliActivity()
         self._unready_at = time.monotonic()
 
-    def serve(self) -> Farewell:
+    def serve(self) -> ExitReport:
         while self._step():
             self._pause()
         return self._let_go()
 
-    def take_up(self, pasted: Pasted) -> Farewell:
+    def take_up(self, pasted: Pasted) -> ExitReport:
         """See the last worker's prompt to its end, or take it back if it was never entered."""
         if self._reader.sought:
             self._errand = Errand(self._claude, self._lock, self._job.patience_s, pasted.sought)
@@ -99,7 +99,7 @@ class Attending:
                 self._pause()
                 continue
             message = f"with its worker gone, the turn passed orphan_grace_s ({grace_s} s)"
-            self._give_up(Ending("interrupted", error_code="timeout", error_message=message))
+            self._give_up(TurnResult("interrupted", error_code="timeout", error_message=message))
             break
         return self._let_go()
 
@@ -120,7 +120,7 @@ class Attending:
         self._claude.tidy()
         if self._errand and (ending := self._errand.advance(self._reader)):
             self._give_up(ending)
-        if (doing := Doing(background=self._claude.state == "shell")) != self._doing:
+        if (doing := CliActivity(background=self._claude.state == "shell")) != self._doing:
             self._doing = doing
             self._parent.send(doing)
         return True
@@ -160,14 +160,14 @@ class Attending:
         self._parent.send(Ready(self._claude.process.pid, bookmark, lost, self._claude.cwd))
         self._reader.read()
 
-    def _give_up(self, ending: Ending) -> None:
+    def _give_up(self, ending: TurnResult) -> None:
         errand, self._errand = self._errand, None
         if errand and errand.sought:
             self._claude.take_back(errand.sought.likeness)
         if errand:
             self._reader.conclude(errand.key, ending)
 
-    def _let_go(self) -> Farewell:
+    def _let_go(self) -> ExitReport:
         errand, alive = self._errand, self._claude.process.is_running()
         if self._suspend:
             deadline = self._suspend.sent_at + self._job.timing.flush_budget_s
@@ -183,4 +183,4 @@ class Attending:
             self._parent.wait(time.monotonic() + TURN_POLL_S)
             self._claude.tidy()
         unwritten = not (errand and errand.entered)
-        return Farewell(self._reader.bookmark, unwritten, None if alive else GONE)
+        return ExitReport(self._reader.bookmark, unwritten, None if alive else GONE)

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from worker_pool._ipc.messages import Bookmark, Ending, Prompt
+from worker_pool._ipc.protocol import Bookmark, Prompt, TurnResult
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.terminal.claude import Claude
 from worker_pool._worker.terminal.reader import Reader, Sought
@@ -34,8 +34,8 @@ class Pasted:
         return cls(Sought(**sought), Bookmark(**noted["bookmark"]))
 
 
-def failure(code: str, message: str) -> Ending:
-    return Ending("failed", error_code=code, error_message=message)
+def failure(code: str, message: str) -> TurnResult:
+    return TurnResult("failed", error_code=code, error_message=message)
 
 
 class Errand:
@@ -60,17 +60,17 @@ class Errand:
             return TURN_POLL_S
         return min(FAST_POLL_S + (time.monotonic() - self._since) / 4, SLOW_POLL_S)
 
-    def advance(self, reader: Reader) -> Ending | None:
+    def advance(self, reader: Reader) -> TurnResult | None:
         """Take the next step, if it is safe. Gives an ending that the transcript never will."""
         if self._claude.state == "busy":  # Waiting behind a turn, or for a hook, is no fault.
             self._since = time.monotonic()
         if self.entered:
             return self._follow()
         if self.interrupting:
-            return Ending("interrupted")
+            return TurnResult("interrupted")
         return self._enter(self.sought, reader) if self.sought else self._paste(reader)
 
-    def _paste(self, reader: Reader) -> Ending | None:
+    def _paste(self, reader: Reader) -> TurnResult | None:
         if not self._text:
             return failure("start_failed", "the prompt has only characters that don't show")
         box = self._claude.box() if self._claude.ready and not reader.open_turn else None
@@ -88,7 +88,7 @@ class Errand:
             )
         return None
 
-    def _enter(self, sought: Sought, reader: Reader) -> Ending | None:
+    def _enter(self, sought: Sought, reader: Reader) -> TurnResult | None:
         if sought.likeness.fills(self._claude.box() or ""):
             self._lock.note(written=self.key)
             self.entered, reader.sought = True, sought
@@ -99,7 +99,7 @@ class Errand:
             return failure("start_failed", f"the prompt was not entered: {cause}")
         return None
 
-    def _follow(self) -> Ending | None:
+    def _follow(self) -> TurnResult | None:
         assert self.sought
         if self.sought.turn is None:
             if self._waited(EFFECT_PATIENCE_S):

@@ -11,7 +11,7 @@ from bridge.queue import text_of
 from bridge.tail import Row
 from bridge.transcript import Transcript
 from bridge.turns import Draft, Outcome
-from worker_pool._ipc.messages import Bookmark, Ending, Report, TurnOver
+from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
 from worker_pool._worker.following import Follower, is_unasked_news
 from worker_pool._worker.replies import ending_of
 from worker_pool._worker.terminal.text import Likeness
@@ -36,7 +36,7 @@ class Sought:
 class Reader:
     """Reports the sought turn, and those in which a task that the chat began reports back."""
 
-    def __init__(self, bookmark: Bookmark, report: Callable[[Report], None]) -> None:
+    def __init__(self, bookmark: Bookmark, report: Callable[[FromWorker], None]) -> None:
         self.sought: Sought | None = None
         self.last_row_at = time.monotonic()
         self._follower, self._report = Follower("claude", bookmark), report
@@ -93,11 +93,11 @@ class Reader:
         if self.sought and self.sought.turn is turn:
             self.conclude(self.sought.key, ending_of(turn))
         elif is_unasked_news(turn):
-            self._report(TurnOver(turn.id, False, ending_of(turn), self.bookmark))
+            self._report(TurnFinished(turn.id, False, ending_of(turn), self.bookmark))
 
-    def conclude(self, key: str, ending: Ending) -> None:
+    def conclude(self, key: str, ending: TurnResult) -> None:
         self.sought = None
-        self._report(TurnOver(key, True, ending, self.bookmark))
+        self._report(TurnFinished(key, True, ending, self.bookmark))
 
 
 def _confirms(row: Row, sought: Sought) -> bool:

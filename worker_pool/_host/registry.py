@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from worker_pool._errors import InvalidRequest, PoolClosed
-from worker_pool._parent import transactions
-from worker_pool._parent.capacity import Capacity
-from worker_pool._parent.runner import Runner
-from worker_pool._parent.services import Services
+from worker_pool._host.capacity import Capacity
+from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime import transactions
+from worker_pool._host.runtime.runner import Runner
 from worker_pool._store import moving, sessions
 from worker_pool._tasks import Changes, paced
 
@@ -26,11 +26,11 @@ class _Entry:
 
 
 class Registry:
-    def __init__(self, services: Services) -> None:
-        self.services = services
+    def __init__(self, context: PoolContext) -> None:
+        self.context = context
         self._is_open = self._closing = False
         self._opening = Changes()
-        self._capacity = Capacity(services)
+        self._capacity = Capacity(context)
         self._entries: dict[str, _Entry] = {}
 
     @property
@@ -42,17 +42,17 @@ class Registry:
         return entry.runner if entry and entry.loaded else None
 
     async def open(self) -> None:
-        await self.services.store.open()
-        self.services.template.start()
-        await self.services.store.run(moving.settle_at, str(self.services.folder.transcripts))
-        unfinished = await self.services.store.run(transactions.left_unfinished)
+        await self.context.store.open()
+        self.context.template.start()
+        await self.context.store.run(moving.settle_at, str(self.context.folder.transcripts))
+        unfinished = await self.context.store.run(transactions.left_unfinished)
         # The live ones first: an earlier host's workers hold places that no waiter may be given.
         async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):
             entry = self._entry(row.id)
             entry.loaded = True
             entry.runner.set_row(row)
             entry.runner.reopen(turns)
-        self.services.tasks.spawn(self._capacity.watch_memory())
+        self.context.tasks.spawn(self._capacity.watch_memory())
         self._is_open = True
         self._opening.notify()
 
@@ -83,7 +83,7 @@ class Registry:
 
     async def change(self, id: str, work: Callable[[Runner], Awaitable[T]]) -> T:
         """Do what alters the session: one at a time, and whole even if the caller is cancelled."""
-        if (known := self.find(id)) and known.deleting and known.courier.within_sink:
+        if (known := self.find(id)) and known.deleting and known.sender.within_sink:
             raise InvalidRequest(f"session {id!r} is being deleted, which waits for the sink")
 
         async def alone() -> T:
@@ -92,19 +92,19 @@ class Registry:
                     raise PoolClosed("the pool is closing")
                 return await work(runner)
 
-        return await self.services.tasks.finish(alone())
+        return await self.context.tasks.finish(alone())
 
     def _entry(self, id: str) -> _Entry:
         if id not in self._entries:
             crowded_since = self._capacity.places.crowded_since
-            runner = Runner(self.services, id, on_change=self._changed, crowded_since=crowded_since)
+            runner = Runner(self.context, id, on_change=self._changed, crowded_since=crowded_since)
             self._entries[id] = _Entry(runner)
         return self._entries[id]
 
     async def _load(self, entry: _Entry) -> Runner:
         await self.opened()
         if not entry.loaded:
-            row = await self.services.store.run(sessions.find, entry.runner.id)
+            row = await self.context.store.run(sessions.find, entry.runner.id)
             if not entry.loaded:  # Or another call was first, and may have changed it since.
                 entry.loaded = True
                 entry.runner.set_row(row)
@@ -117,5 +117,5 @@ class Registry:
     def _drop_if_at_rest(self, runner: Runner) -> None:
         entry = self._entries.get(runner.id)
         unused = entry and entry.runner is runner and not entry.calls
-        if unused and runner.status.at_rest and runner.caught_up and runner.courier.idle:
+        if unused and runner.status.at_rest and runner.caught_up and runner.sender.idle:
             del self._entries[runner.id]

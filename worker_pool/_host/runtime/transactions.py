@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from worker_pool._delivery import ledger, rules
 from worker_pool._delivery.ledger import Receipt
 from worker_pool._errors import QueueFull
-from worker_pool._ipc.messages import Bookmark, Ending
+from worker_pool._ipc.protocol import Bookmark, TurnResult
 from worker_pool._results import Reply
 from worker_pool._store import notices, sessions, turns
 from worker_pool._store.sessions import SessionRow
@@ -56,7 +56,7 @@ def settle(
     db: Db,
     session: int,
     turn: int | NewTurn,
-    ending: Ending,
+    ending: TurnResult,
     bookmark: Bookmark | None,
     pieces: list[str],
     *,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from worker_pool._delivery.sink import Activity
-from worker_pool._ipc.messages import ApprovalAsked, Verdict
+from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 from worker_pool._tasks import Tasks, bounded
 
 log = logging.getLogger("worker_pool")
@@ -41,7 +41,7 @@ class Approvals:
         approver: Approver | None,
         timeout_s: float,
         tasks: Tasks,
-        answer: Callable[[Verdict], None],
+        answer: Callable[[ApprovalAnswer], None],
         on_change: Callable[[int], None],
     ) -> None:
         self._approver, self._timeout_s, self._tasks = approver, timeout_s, tasks
@@ -50,7 +50,7 @@ class Approvals:
 
     def ask(self, asked: ApprovalAsked, activity: Activity) -> None:
         if self._approver is None or len(self._pending) >= MAX_PENDING:
-            self._answer(Verdict(asked.id, allow=False))
+            self._answer(ApprovalAnswer(asked.id, allow=False))
             return
         request = ApprovalRequest(
             id=uuid.uuid4().hex,
@@ -69,7 +69,7 @@ class Approvals:
 
     def deny_all(self) -> None:
         for id in list(self._pending):
-            self._answer(Verdict(id, allow=False))
+            self._answer(ApprovalAnswer(id, allow=False))
             self.withdraw(id)
 
     async def _put(self, approver: Approver, id: str, request: ApprovalRequest) -> None:
@@ -79,6 +79,6 @@ class Approvals:
             cause = type(error).__name__
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
             allow = False
-        self._answer(Verdict(id, allow))
+        self._answer(ApprovalAnswer(id, allow))
         self._pending.pop(id, None)
         self._on_change(len(self._pending))

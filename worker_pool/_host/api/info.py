@@ -4,9 +4,9 @@ import glob
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from worker_pool._parent.registry import Registry
-from worker_pool._parent.runner import Runner
-from worker_pool._parent.services import Services
+from worker_pool._host.context import PoolContext
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import sessions
 from worker_pool._store.sessions import SessionRow
@@ -17,10 +17,10 @@ from worker_pool._tasks import paced
 PAGE_SIZE = 200
 
 
-async def stored_sessions(services: Services) -> AsyncIterator[SessionRow]:
+async def stored_sessions(context: PoolContext) -> AsyncIterator[SessionRow]:
     """All that are not closed, oldest first."""
     after = 0
-    while rows := await services.store.run(sessions.page, after, PAGE_SIZE):
+    while rows := await context.store.run(sessions.page, after, PAGE_SIZE):
         after = rows[-1].number
         for row in rows:
             yield row
@@ -31,7 +31,7 @@ async def describe_all(registry: Registry, *, live_only: bool, memory: bool) -> 
         live = [runner.record.row for runner in registry.runners if runner.status.worker]
         rows = paced(sorted(live, key=lambda row: row.number))
     else:
-        rows = stored_sessions(registry.services)
+        rows = stored_sessions(registry.context)
     infos = [await describe(registry, row, memory=memory) async for row in rows]
     return [info for info in infos if not (live_only and info.state is State.DORMANT)]
 
@@ -44,7 +44,7 @@ async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> Sess
     if not (memory and info.worker_pid):
         return info
     pattern = bookmark.pattern if bookmark else None
-    return await registry.services.off_loop(lambda: _measured(info, pattern))
+    return await registry.context.off_loop(lambda: _measured(info, pattern))
 
 
 def _dormant(row: SessionRow) -> SessionInfo:

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 from worker_pool._delivery import ledger, rules
-from worker_pool._delivery.ledger import Parcel, Receipt
-from worker_pool._delivery.post import Post, to_message
+from worker_pool._delivery.client import SinkClient, to_message
+from worker_pool._delivery.ledger import OutboxItem, Receipt
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
@@ -20,23 +20,25 @@ from worker_pool._tasks import Changes, NoAnswer, bounded
 
 log = logging.getLogger("worker_pool")
 
-_called_for: ContextVar[Parcel | None] = ContextVar("called_for", default=None)
+_called_for: ContextVar[OutboxItem | None] = ContextVar("called_for", default=None)
 """In the sink's code, and in the tasks that it starts: what it was called for."""
 
 
-class Courier:
+class OutboxSender:
     """The sink may call its own session, and must never be left waiting for itself.
 
     So later messages wait for a `turn_ended` only while nobody waits for them, as that may be the
     `turn_ended`, telling its user something. And within `send` nothing waits for the outbox.
     """
 
-    def __init__(self, post: Post, session_id: str, on_idle: Callable[[], None]) -> None:
-        self._post, self._id, self._on_idle = post, session_id, on_idle
+    def __init__(
+        self, sink_client: SinkClient, session_id: str, on_idle: Callable[[], None]
+    ) -> None:
+        self._client, self._id, self._on_idle = sink_client, session_id, on_idle
         self._session = 0
         self._carrying: asyncio.Task[None] | None = None
         self._turn_ended: asyncio.Task[None] | None = None
-        self._with_sink: dict[int, Parcel] = {}
+        self._with_sink: dict[int, OutboxItem] = {}
         """By their numbers in the outbox: at most a message and a turn's end."""
         self._has_work = self._paused = self._closing = False
         self._patient = True
@@ -58,13 +60,13 @@ class Courier:
     @property
     def within_sink(self) -> bool:
         """Whether the caller is the sink's `send` or `turn_ended` for this session."""
-        parcel = _called_for.get()
-        return parcel is not None and self._with_sink.get(parcel.owed.number) is parcel
+        item = _called_for.get()
+        return item is not None and self._with_sink.get(item.owed.number) is item
 
     @property
     def _within_send(self) -> bool:
-        parcel = _called_for.get()
-        return parcel is not None and self.within_sink and isinstance(parcel.content, MessageRow)
+        item = _called_for.get()
+        return item is not None and self.within_sink and isinstance(item.content, MessageRow)
 
     def kick(self, session: int) -> None:
         """Look at the outbox of the session with this number."""
@@ -73,7 +75,7 @@ class Courier:
 
     def announce(self, receipts: list[Receipt]) -> None:
         for receipt in receipts:
-            self._post.publish(
+            self._client.publish(
                 DeliverySettled(
                     session_id=self._id, turn_id=receipt.turn_id, delivery=receipt.delivery
                 )
@@ -89,10 +91,10 @@ class Courier:
                 ends = {
                     h: self._awaited.setdefault(handle_name(h), asyncio.Event()) for h in handles
                 }
-                waiting = await self._post.store.run(outbox.waiting_among, session, handles)
+                waiting = await self._client.store.run(outbox.waiting_among, session, handles)
                 if not waiting or self._within_send:
                     done = [handle for handle in handles if handle not in waiting]
-                    return await self._post.store.run(messages.deliveries, session, done)
+                    return await self._client.store.run(messages.deliveries, session, done)
                 if self._failure:
                     raise type(self._failure)(*self._failure.args)
                 self.kick(session)
@@ -104,7 +106,7 @@ class Courier:
     async def drain(self) -> None:
         """Wait until the sink is owed nothing. The sink itself waits for what it can."""
         if self.within_sink:
-            waiting = await self._post.store.run(outbox.waiting_handles, self._session)
+            waiting = await self._client.store.run(outbox.waiting_handles, self._session)
             await self.settled(self._session, list(waiting))
             return
         self._resume()
@@ -148,7 +150,7 @@ class Courier:
     def _resume(self) -> None:
         blocked = self._paused or (self._turn_ended and not self._waiters)
         if self._has_work and not (self._carrying or blocked):
-            self._carrying = self._post.tasks.spawn(self._carry())
+            self._carrying = self._client.tasks.spawn(self._carry())
             self._carrying.add_done_callback(self._task_done)
 
     def _task_done(self, task: "asyncio.Task[None]") -> None:
@@ -165,73 +167,73 @@ class Courier:
         self._on_idle()
 
     async def _carry(self) -> None:
-        store = self._post.store
+        store = self._client.store
         while self._has_work and not self._paused and (self._waiters or not self._turn_ended):
             self._has_work = False
-            if self._post.sink is None:
+            if self._client.sink is None:
                 self.announce(await store.insist(ledger.settle_all, self._session))
                 continue
             only = self._turn_ended is not None
-            if parcel := await store.insist(ledger.take, self._session, messages_only=only):
+            if item := await store.insist(ledger.take, self._session, messages_only=only):
                 self._has_work = True
-                await self._hand_over(parcel)
+                await self._hand_over(item)
 
-    async def _hand_over(self, parcel: Parcel) -> None:
-        if isinstance(parcel.content, Reply):
-            self._turn_ended = self._post.tasks.spawn(self._offer(parcel))
+    async def _hand_over(self, item: OutboxItem) -> None:
+        if isinstance(item.content, Reply):
+            self._turn_ended = self._client.tasks.spawn(self._offer(item))
             self._turn_ended.add_done_callback(self._task_done)
-        elif parcel.suppressed:
-            await self._settle(parcel, DeliveryStatus.SUPPRESSED)
+        elif item.suppressed:
+            await self._settle(item, DeliveryStatus.SUPPRESSED)
         else:
-            await self._offer(parcel)
+            await self._offer(item)
 
-    async def _offer(self, parcel: Parcel) -> None:
+    async def _offer(self, item: OutboxItem) -> None:
         try:
-            returned = await self._call_sink(parcel)
+            returned = await self._call_sink(item)
         except NoAnswer as error:
-            self._log(parcel, error)
-            await self._settle(parcel, DeliveryStatus.UNCONFIRMED)
+            self._log(item, error)
+            await self._settle(item, DeliveryStatus.UNCONFIRMED)
         except Exception as error:
             if self._closing and isinstance(error, PoolClosed):
                 self.abandon()  # Our own refusal of the sink's call: the next pool asks it again.
                 raise
-            tries = parcel.owed.tries + 1
+            tries = item.owed.tries + 1
             delay_s = rules.retry_delay_s(tries, error)
             if delay_s is None or not self._patient:
-                self._log(parcel, error)
-                await self._settle(parcel, DeliveryStatus.FAILED)
-            elif await self._post.store.insist(outbox.put_back, parcel.owed):
+                self._log(item, error)
+                await self._settle(item, DeliveryStatus.FAILED)
+            elif await self._client.store.insist(outbox.put_back, item.owed):
                 with suppress(TimeoutError):  # A transfer ends the wait, as the route changes.
                     async with asyncio.timeout(delay_s):
                         await self._changes.until(lambda: self._paused or not self._patient)
         else:
-            await self._settle(parcel, DeliveryStatus.SENT, rules.platform_id(returned))
+            await self._settle(item, DeliveryStatus.SENT, rules.platform_id(returned))
 
-    async def _call_sink(self, parcel: Parcel) -> object:
-        sink, owed, content = self._post.sink, parcel.owed, parcel.content
+    async def _call_sink(self, item: OutboxItem) -> object:
+        sink, owed, content = self._client.sink, item.owed, item.content
         assert sink is not None
 
         def call() -> Awaitable[object]:
-            _called_for.set(parcel)
+            _called_for.set(item)
             if isinstance(content, Reply):
                 return sink.turn_ended(content, owed.route)
             again = bool(owed.offered)
             return sink.send(to_message(self._id, content, owed.route, redelivered=again))
 
-        self._with_sink[owed.number] = parcel
+        self._with_sink[owed.number] = item
         try:
-            return await bounded(call, self._post.timeout_s)
+            return await bounded(call, self._client.timeout_s)
         finally:
             del self._with_sink[owed.number]
 
     async def _settle(
-        self, parcel: Parcel, status: DeliveryStatus, platform_id: str | None = None
+        self, item: OutboxItem, status: DeliveryStatus, platform_id: str | None = None
     ) -> None:
-        store = self._post.store
-        self.announce(await store.insist(ledger.settle, self._session, parcel, status, platform_id))
+        store = self._client.store
+        self.announce(await store.insist(ledger.settle, self._session, item, status, platform_id))
 
-    def _log(self, parcel: Parcel, error: Exception) -> None:
-        handle = parcel.owed.handle
+    def _log(self, item: OutboxItem, error: Exception) -> None:
+        handle = item.owed.handle
         what = "turn_ended" if handle is None else f"sending {handle_name(handle)}"
         # Not the exception's text, which may hold secrets.
         log.warning("session %r: %s failed with %s", self._id, what, type(error).__name__)

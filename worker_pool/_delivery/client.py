@@ -19,7 +19,7 @@ log = logging.getLogger("worker_pool")
 
 
 @dataclass(frozen=True)
-class Post:
+class SinkClient:
     sink: Sink | None
     timeout_s: float
     store: Store

@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._core.status import Request
 from worker_pool._delivery import ledger
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, InvalidRequest, QueueFull
-from worker_pool._parent import checks, existence, survey
-from worker_pool._parent.existence import Wish
-from worker_pool._parent.registry import Registry
-from worker_pool._parent.runner import Runner
-from worker_pool._parent.services import Services
-from worker_pool._parent.turn import Turn
+from worker_pool._host.api import checks, info, lifetime
+from worker_pool._host.api.lifetime import SessionSpec
+from worker_pool._host.api.turn import Turn
+from worker_pool._host.context import PoolContext
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import (
     Delivery,
     Entry,
@@ -35,9 +35,9 @@ from worker_pool._store.turns import NewTurn
 class Session:
     """One conversation. It holds no state itself, so make one whenever it is needed."""
 
-    def __init__(self, registry: Callable[[], Registry], wish: Wish) -> None:
-        self.id = wish.id
-        self._registry, self._wish = registry, wish
+    def __init__(self, registry: Callable[[], Registry], spec: SessionSpec) -> None:
+        self.id = spec.id
+        self._registry, self._spec = registry, spec
 
     def __repr__(self) -> str:
         return f"<Session {self.id!r}>"
@@ -57,7 +57,7 @@ class Session:
         A `turn_id` that this session has seen gives that turn, and runs nothing. `metadata` is
         JSON that comes back with all that the turn causes. No person wrote a `proactive` prompt.
         """
-        limits, key = self._services.limits, str(uuid.uuid4())
+        limits, key = self._context.limits, str(uuid.uuid4())
         new = NewTurn(
             id=key if turn_id is None else checks.name("turn_id", turn_id),
             key=key,
@@ -91,13 +91,13 @@ class Session:
             if open_only or row is None:
                 ids = [turn.id for turn in runner.record.turns.values()][::-1][:limit][::-1]
             else:
-                ids = await self._services.store.run(turns.newest_ids, row.number, limit)
+                ids = await self._context.store.run(turns.newest_ids, row.number, limit)
         return [Turn(self._registry, self.id, id, None) for id in ids]
 
     async def interrupt(self, *, queued: bool = False) -> None:
         """Stop the running turn, and with `queued` those behind it. The worker stays."""
         async with self._hold() as runner:
-            runner.handle(events.InterruptAsked(queued))
+            runner.handle(inputs.InterruptAsked(queued))
             await runner.catch_up()
 
     # The worker.
@@ -127,11 +127,11 @@ class Session:
 
         async def store(runner: Runner) -> None:
             status = runner.status
-            await self._ensure(runner, replace(self._wish, options_json=options_json))
+            await self._ensure(runner, replace(self._spec, options_json=options_json))
             if status.adopted or (status.worker and not status.resumable):
                 raise InvalidRequest(f"the CLI of session {self.id!r} can't be started again")
             await runner.record.change(sessions.set_options, options_json)
-            runner.handle(events.Reconfigured())
+            runner.handle(inputs.Reconfigured())
 
         await self._registry().change(self.id, store)
 
@@ -139,7 +139,7 @@ class Session:
         async with self._hold() as runner:
             if not runner.status.active:
                 return None
-            return await survey.describe(self._registry(), runner.record.row, memory=True)
+            return await info.describe(self._registry(), runner.record.row, memory=True)
 
     # Messages.
 
@@ -148,9 +148,7 @@ class Session:
         limit = checks.limit(limit)
         async with self._hold() as runner:
             row = runner.record.stored
-            return (
-                await self._services.store.run(messages.history, row.number, limit) if row else []
-            )
+            return await self._context.store.run(messages.history, row.number, limit) if row else []
 
     async def send(
         self, text: str, *, interim: bool = False, final: bool = False
@@ -160,44 +158,44 @@ class Session:
         An `interim` one is the agent's, and belongs to its running turn. So does a `final` one,
         which once sent takes the place of that turn's reply.
         """
-        text, services = checks.words("the text", text), self._services
+        text, context = checks.words("the text", text), self._context
         kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
         async with self._hold() as runner:
             # What a sink says of a closed session's last turn must not start the session afresh.
-            if not (runner.status.active or (runner.courier.within_sink and runner.record.stored)):
+            if not (runner.status.active or (runner.sender.within_sink and runner.record.stored)):
                 await self._registry().change(self.id, self._ensure)
             row = self._sendable(runner)
-            existence.check_wish(row, self._wish)
+            lifetime.check_spec(row, self._spec)
             turn = runner.current_turn if kind is MessageKind.INTERIM else None
-            pieces = services.post.split(text, row.route)
-            posting = services.store.run(
+            pieces = context.sink_client.split(text, row.route)
+            posting = context.store.run(
                 ledger.post, row.number, turn.number if turn else None, kind, pieces, bool(final)
             )
-            runner.courier.kick(row.number)  # Now, so that it goes even if we are cancelled.
-            return await runner.courier.settled(row.number, await posting)
+            runner.sender.kick(row.number)  # Now, so that it goes even if we are cancelled.
+            return await runner.sender.settled(row.number, await posting)
 
     async def resend(self, handle: str) -> list[Delivery]:
         """Send again a message that was not sent, under the same handle and key."""
         number = checks.handle(handle)
         async with self._hold() as runner:
             row = self._sendable(runner)
-            posting = self._services.store.run(ledger.post_again, row.number, number)
-            runner.courier.kick(row.number)
-            return await runner.courier.settled(row.number, await posting)
+            posting = self._context.store.run(ledger.post_again, row.number, number)
+            runner.sender.kick(row.number)
+            return await runner.sender.settled(row.number, await posting)
 
     async def edit(self, handle: str, text: str) -> None:
         """Change a message that was sent. What the sink raises is raised here."""
         number, text = checks.handle(handle), checks.words("the text", text)
         async with self._hold() as runner:
-            services = self._services
-            await services.tasks.finish(services.post.edit(self._stored(runner), number, text))
+            context = self._context
+            await context.tasks.finish(context.sink_client.edit(self._stored(runner), number, text))
 
     async def recall(self, handle: str) -> None:
         """Take back a message that was sent. What the sink raises is raised here."""
         number = checks.handle(handle)
         async with self._hold() as runner:
-            services = self._services
-            await services.tasks.finish(services.post.recall(self._stored(runner), number))
+            context = self._context
+            await context.tasks.finish(context.sink_client.recall(self._stored(runner), number))
 
     @asynccontextmanager
     async def transfer(self, route: str) -> AsyncIterator[None]:
@@ -215,34 +213,34 @@ class Session:
     async def close(self) -> None:
         """End the conversation: interrupt its turns, end its worker, and finish its sends."""
         async with self._hold() as runner:
-            await self._registry().change(self.id, partial(existence.close, self._services))
-            await runner.courier.drain()  # Not within the change: a sink may call us meanwhile.
+            await self._registry().change(self.id, partial(lifetime.close, self._context))
+            await runner.sender.drain()  # Not within the change: a sink may call us meanwhile.
 
     async def delete(self) -> None:
         """Close it, and erase all that is stored of it, the CLI's transcript too."""
 
         async def whole() -> None:
-            await self._registry().change(self.id, partial(existence.delete, self._services))
-            await self._services.store.scrub()
+            await self._registry().change(self.id, partial(lifetime.delete, self._context))
+            await self._context.store.scrub()
 
-        await self._services.tasks.finish(whole())
+        await self._context.tasks.finish(whole())
 
     @property
-    def _services(self) -> Services:
-        return self._registry().services
+    def _context(self) -> PoolContext:
+        return self._registry().context
 
     def _hold(self) -> AbstractAsyncContextManager[Runner]:
         return self._registry().hold(self.id)
 
-    async def _ensure(self, runner: Runner, wish: Wish | None = None) -> None:
-        await existence.ensure(self._services, runner, wish or self._wish)
+    async def _ensure(self, runner: Runner, spec: SessionSpec | None = None) -> None:
+        await lifetime.ensure(self._context, runner, spec or self._spec)
 
     async def _submit(self, new: NewTurn, runner: Runner) -> Turn:
         # A repeat of a closed session's prompt must not start the session afresh.
         if not runner.status.active and await runner.record.turn_number(new.id):
             return self.turn(new.id)
         await self._ensure(runner)
-        most = self._services.limits.max_queued
+        most = self._context.limits.max_queued
         full = QueueFull(f"session {self.id!r} has max_queued ({most}) prompts waiting already")
         status = runner.status
         live = await runner.record.accept(
@@ -251,7 +249,7 @@ class Session:
             runs_at_once=status.takes_prompt_at_once,
         )
         if live:
-            runner.handle(events.Submitted(live.key))
+            runner.handle(inputs.Submitted(live.key))
         return Turn(self._registry, self.id, new.id, live)
 
     def _stored(self, runner: Runner) -> SessionRow:

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from worker_pool._agents import Agent
-from worker_pool._delivery.post import Post
+from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Sink
 from worker_pool._events import Event
+from worker_pool._host.processes.template import Template
+from worker_pool._host.runtime.approvals import Approver
 from worker_pool._limits import Limits
-from worker_pool._parent.approvals import Approver
-from worker_pool._parent.template import Template
 from worker_pool._store.folder import Folder
 from worker_pool._store.store import Store
 from worker_pool._tasks import Tasks
@@ -22,7 +22,7 @@ RETIREMENTS_AT_ONCE = 16
 """Hundreds at once compete for the processors, and miss their budgets."""
 
 
-class Services:
+class PoolContext:
     def __init__(
         self,
         agents: Mapping[str, Agent],
@@ -37,7 +37,7 @@ class Services:
         self.closed = False
         self.tasks = Tasks()
         self.store = Store(folder)
-        self.post = Post(sink, limits.send_timeout_s, self.store, self.tasks, publish)
+        self.sink_client = SinkClient(sink, limits.send_timeout_s, self.store, self.tasks, publish)
         self.template = Template(folder.template_log, self.tasks)
         self.retirement_slots = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
         # Not the loop's own, which the host may be keeping busy.

@@ -7,10 +7,10 @@ from typing import Concatenate, ParamSpec, TypeVar
 from worker_pool._core.effects import Settle
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
-from worker_pool._parent import transactions
-from worker_pool._parent.live_turn import LiveTurn
-from worker_pool._parent.services import Services
-from worker_pool._parent.transactions import Settlement
+from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime import transactions
+from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._host.runtime.transactions import Settlement
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
 from worker_pool._store.turns import NewTurn, number_of
@@ -21,13 +21,13 @@ T = TypeVar("T")
 
 
 class Record:
-    def __init__(self, services: Services, on_stall: Callable[[], None]) -> None:
+    def __init__(self, context: PoolContext, on_stall: Callable[[], None]) -> None:
         self.stored: SessionRow | None = None
         self.turns: dict[str, LiveTurn] = {}
         """By key, oldest first."""
         self.stalled: StoreError | None = None
         """Why something that has happened can't be written yet."""
-        self._services, self._store, self._on_stall = services, services.store, on_stall
+        self._context, self._store, self._on_stall = context, context.store, on_stall
 
     @property
     def row(self) -> SessionRow:
@@ -79,18 +79,18 @@ class Record:
         return text
 
     async def settle(self, effect: Settle, route: str) -> Settlement:
-        post = self._services.post
-        turn = self.turns[effect.key].number if effect.asked else _unasked(effect.key)
+        sink_client = self._context.sink_client
+        turn = self.turns[effect.key].number if effect.prompted else _unasked(effect.key)
         settlement = await self._insist(
             transactions.settle,
             turn,
             effect.ending,
             effect.bookmark,
-            post.split(effect.ending.text, route),
-            has_sink=post.sink is not None,
+            sink_client.split(effect.ending.text, route),
+            has_sink=sink_client.sink is not None,
         )
         self.stored = settlement.row
-        if effect.asked and settlement.reply:
+        if effect.prompted and settlement.reply:
             self.turns.pop(effect.key).end(settlement.reply)
         return settlement
 

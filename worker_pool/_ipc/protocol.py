@@ -19,7 +19,7 @@ class Bookmark:
 
 
 @dataclass(frozen=True)
-class Ending:
+class TurnResult:
     """How a turn ended, in the words of `Outcome`, `ErrorCode` and `Usage`."""
 
     outcome: str
@@ -31,7 +31,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Timing:
+class WorkerLimits:
     """The limits that a worker keeps by itself."""
 
     flush_budget_s: float
@@ -47,12 +47,12 @@ class Timing:
 @dataclass(frozen=True)
 class Job:
     lock_path: str
-    timing: Timing
+    timing: WorkerLimits
     bookmark: Bookmark | None
 
 
 @dataclass(frozen=True)
-class HostCli(Job):
+class RunCli(Job):
     driver: str
     command: list[str]
     args: list[str]
@@ -66,7 +66,7 @@ class HostCli(Job):
 
 
 @dataclass(frozen=True)
-class AttendTerminal(Job):
+class FollowTerminal(Job):
     pane: str
     env: dict[str, str]
     patience_s: float
@@ -86,7 +86,7 @@ class Recover(Job):
 class RecoverTerminal(Recover):
     """An adopted CLI outlives its worker, so its turn may still be running, and is followed."""
 
-    terminal: AttendTerminal
+    terminal: FollowTerminal
 
 
 @dataclass(frozen=True)
@@ -101,12 +101,12 @@ class Interrupt:
 
 
 @dataclass(frozen=True)
-class Hurry:
+class StopBackgroundTasks:
     """The session is wanted, so an orphan must wait for its background tasks no longer."""
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ApprovalAnswer:
     id: str
     allow: bool
 
@@ -118,7 +118,7 @@ class Suspend:
     despite_background: bool = False
 
 
-Order = Job | Prompt | Interrupt | Hurry | Verdict | Suspend
+ToWorker = Job | Prompt | Interrupt | StopBackgroundTasks | ApprovalAnswer | Suspend
 
 
 # From a worker.
@@ -140,7 +140,7 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Orphan:
+class OrphanFound:
     """A worker of an earlier host still holds the session, and is finishing its turn."""
 
     worker_pid: int | None
@@ -148,10 +148,10 @@ class Orphan:
 
 
 @dataclass(frozen=True)
-class Doing:
+class CliActivity:
     """What the CLI does besides the parent's prompt. Sent whenever that changes."""
 
-    unasked_turn: bool = False
+    unprompted_turn: bool = False
     background: bool = False
 
 
@@ -175,11 +175,11 @@ class ApprovalWithdrawn:
 
 
 @dataclass(frozen=True)
-class TurnOver:
+class TurnFinished:
     key: str
     """The prompt's, or for a turn that nobody asked for, the id of its first row."""
-    asked: bool
-    ending: Ending
+    prompted: bool
+    ending: TurnResult
     bookmark: Bookmark | None
 
 
@@ -194,7 +194,7 @@ class SuspendReady:
 
 
 @dataclass(frozen=True)
-class Farewell:
+class ExitReport:
     """The last message: nothing that the worker started is alive, and all is read."""
 
     bookmark: Bookmark | None = None
@@ -202,9 +202,9 @@ class Farewell:
     """The parent's open prompt, if there is one, certainly never reached the CLI."""
     problem: str | None = None
     """Why the CLI is gone or never got ready."""
-    hopeless: bool = False
+    permanent: bool = False
     """Trying again would not help."""
-    thorough: bool = True
+    cleaned_up: bool = True
     """False if the worker itself failed, and another must check what it left."""
 
 
@@ -215,17 +215,17 @@ class Log:
     text: str
 
 
-Report = (
+FromWorker = (
     Hello
     | Ready
-    | Orphan
-    | Doing
+    | OrphanFound
+    | CliActivity
     | Streamed
     | ApprovalAsked
     | ApprovalWithdrawn
-    | TurnOver
+    | TurnFinished
     | Busy
     | SuspendReady
-    | Farewell
+    | ExitReport
     | Log
 )

@@ -10,69 +10,69 @@ from urllib.parse import quote
 
 from worker_pool._agents import Agent, Start
 from worker_pool._errors import StartFailed
-from worker_pool._ipc.messages import (
-    AttendTerminal,
+from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._ipc.protocol import (
     Bookmark,
-    HostCli,
+    FollowTerminal,
     Job,
     Recover,
     RecoverTerminal,
-    Timing,
+    RunCli,
+    WorkerLimits,
 )
-from worker_pool._parent.live_turn import LiveTurn
-from worker_pool._parent.services import Services
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json
 from worker_pool._tasks import NoAnswer, bounded
 
 
-async def hosting(services: Services, row: SessionRow, generation: int) -> Job:
+async def hosting(context: PoolContext, row: SessionRow, generation: int) -> Job:
     """Raises `StartFailed` if trying again would not help."""
     if row.pane is not None:
-        return _attending(services, row, row.pane)
-    agent = services.agents.get(row.agent)
+        return _attending(context, row, row.pane)
+    agent = context.agents.get(row.agent)
     if agent is None:
         raise StartFailed(f"this pool has no agent {row.agent!r}: add it, or close the session")
     start = Start(session_id=row.id, generation=generation, options=from_json(row.options_json))
-    args = await _resolve("args", agent.args, start, services.limits.start_timeout_s)
-    env = await _resolve("env", agent.env, start, services.limits.start_timeout_s)
+    args = await _resolve("args", agent.args, start, context.limits.start_timeout_s)
+    env = await _resolve("env", agent.env, start, context.limits.start_timeout_s)
     whereabouts = {
-        "WORKER_POOL_STATE_DIR": str(services.folder.path),
+        "WORKER_POOL_STATE_DIR": str(context.folder.path),
         "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold all text.
     }
-    return HostCli(
-        *_common(services, row),
+    return RunCli(
+        *_common(context, row),
         driver=agent._name,
         command=_command(agent),
         args=_words("args", args or ()),
         env=_laid_over(os.environ | whereabouts, env or {}),
         cwd=row.cwd,
-        data_dir=str(services.folder.agent_data(agent._name)),
+        data_dir=str(context.folder.agent_data(agent._name)),
         resumable=agent.resumable,
         fresh_id=str(uuid.uuid4()),
     )
 
 
 async def recovery(
-    services: Services, row: SessionRow, turn: LiveTurn | None, delay_s: float
+    context: PoolContext, row: SessionRow, turn: LiveTurn | None, delay_s: float
 ) -> Job:
     await asyncio.sleep(delay_s)
     key, dispatch_time = (turn.key, turn.dispatched_at or 0) if turn else (None, 0)
     if row.pane is not None:
-        terminal = _attending(services, row, row.pane)
-        return RecoverTerminal(*_common(services, row), key, dispatch_time, terminal)
-    return Recover(*_common(services, row), key, dispatch_time)
+        terminal = _attending(context, row, row.pane)
+        return RecoverTerminal(*_common(context, row), key, dispatch_time, terminal)
+    return Recover(*_common(context, row), key, dispatch_time)
 
 
-def _attending(services: Services, row: SessionRow, pane: str) -> AttendTerminal:
-    patience_s = services.limits.start_timeout_s
-    return AttendTerminal(*_common(services, row), pane, dict(os.environ), patience_s)
+def _attending(context: PoolContext, row: SessionRow, pane: str) -> FollowTerminal:
+    patience_s = context.limits.start_timeout_s
+    return FollowTerminal(*_common(context, row), pane, dict(os.environ), patience_s)
 
 
-def _common(services: Services, row: SessionRow) -> tuple[str, Timing, Bookmark | None]:
-    limits = services.limits
-    timing = Timing(*(getattr(limits, field.name) for field in fields(Timing)))
-    return str(services.folder.session_lock(row.number)), timing, row.bookmark
+def _common(context: PoolContext, row: SessionRow) -> tuple[str, WorkerLimits, Bookmark | None]:
+    limits = context.limits
+    timing = WorkerLimits(*(getattr(limits, field.name) for field in fields(WorkerLimits)))
+    return str(context.folder.session_lock(row.number)), timing, row.bookmark
 
 
 async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:

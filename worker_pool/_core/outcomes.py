@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from worker_pool._ipc.messages import Ending
+from worker_pool._ipc.protocol import TurnResult
 from worker_pool._results import ErrorCode, Outcome
 
 CAUSES = {
@@ -11,22 +11,22 @@ CAUSES = {
     ErrorCode.STOPPED: "the turn was stopped",
     ErrorCode.TIMEOUT: "the turn ran for longer than turn_timeout_s",
 }
-UNRECORDABLE = Ending(
+UNRECORDABLE = TurnResult(
     Outcome.FAILED,
     error_code=ErrorCode.API,
     error_message="the turn's outcome could not be recorded: it is in the CLI's transcript",
 )
 
 
-def interrupted(cause: ErrorCode, message: str | None = None) -> Ending:
-    return Ending(Outcome.INTERRUPTED, error_code=cause, error_message=message or CAUSES[cause])
+def interrupted(cause: ErrorCode, message: str | None = None) -> TurnResult:
+    return TurnResult(Outcome.INTERRUPTED, error_code=cause, error_message=message or CAUSES[cause])
 
 
-def start_failed(message: str) -> Ending:
-    return Ending(Outcome.FAILED, error_code=ErrorCode.START_FAILED, error_message=message)
+def start_failed(message: str) -> TurnResult:
+    return TurnResult(Outcome.FAILED, error_code=ErrorCode.START_FAILED, error_message=message)
 
 
-def with_cause(ending: Ending, cause: ErrorCode) -> Ending:
+def with_cause(ending: TurnResult, cause: ErrorCode) -> TurnResult:
     """A transcript shows that a turn was cut short, but not why."""
     if ending.outcome != Outcome.INTERRUPTED or ending.error_code:
         return ending

@@ -8,18 +8,18 @@ from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 
 from worker_pool._agents import Agent
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
 from worker_pool._core.status import Request, Status
 from worker_pool._core.suspend import decide
-from worker_pool._delivery.courier import Courier
+from worker_pool._delivery.sender import OutboxSender
 from worker_pool._delivery.typing import Typing
 from worker_pool._errors import PoolClosed, StartFailed, StoreError
-from worker_pool._ipc.messages import ApprovalAsked, ApprovalWithdrawn, Log, Streamed
-from worker_pool._parent.live_turn import LiveTurn
-from worker_pool._parent.performer import Performer
-from worker_pool._parent.record import Record
-from worker_pool._parent.services import Services
+from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime.effect_runner import EffectRunner
+from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._host.runtime.record import Record
+from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Log, Streamed
 from worker_pool._results import (
     ErrorCode,
     ProgressKind,
@@ -53,7 +53,7 @@ class Runner:
 
     def __init__(
         self,
-        services: Services,
+        context: PoolContext,
         id: str,
         *,
         on_change: Callable[["Runner"], None],
@@ -61,21 +61,21 @@ class Runner:
     ) -> None:
         self.id = id
         self.status = Status()
-        self.record = Record(services, self._changed)
-        self.courier = Courier(services.post, id, self._changed)
-        self.performer = Performer(
-            services,
+        self.record = Record(context, self._changed)
+        self.sender = OutboxSender(context.sink_client, id, self._changed)
+        self.performer = EffectRunner(
+            context,
             self.record,
-            self.courier,
+            self.sender,
             hear=self._hear,
-            on_settled=lambda: self.handle(events.Settled(crowded_since())),
+            on_settled=lambda: self.handle(inputs.Settled(crowded_since())),
             on_done=self._changed,
         )
         self.claimed_at: datetime | None = None
         self.deleting = False
-        self._services, self._on_change = services, on_change
-        self._machine = Machine(self.status, services.limits)
-        self._typing = Typing(services.post, self.record.activity)
+        self._context, self._on_change = context, on_change
+        self._machine = Machine(self.status, context.limits)
+        self._typing = Typing(context.sink_client, self.record.activity)
         self._changes = Changes()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
@@ -92,7 +92,7 @@ class Runner:
     def set_row(self, row: SessionRow | None) -> None:
         """Only while it has no worker."""
         self.record.stored = row
-        self.performer.retired = fill_from_row(self.status, row, self._services.agents).generation
+        self.performer.retired = fill_from_row(self.status, row, self._context.agents).generation
 
     def reopen(self, turns: list[OpenTurn]) -> None:
         """Take up what an earlier pool left."""
@@ -101,10 +101,10 @@ class Runner:
         queued = [turn.key for turn in turns if turn.key != dispatched]
         if dispatched or self.record.row.live:
             self.performer.retired -= 1
-        self.courier.kick(self.record.row.number)
-        self.handle(events.Reopened(queued, dispatched, self.record.row.live))
+        self.sender.kick(self.record.row.number)
+        self.handle(inputs.Reopened(queued, dispatched, self.record.row.live))
 
-    def handle(self, event: events.Event) -> None:
+    def handle(self, event: inputs.Event) -> None:
         if self._abandoned:
             return
         self.performer.take(self._machine.handle(event, time.monotonic()))
@@ -129,7 +129,7 @@ class Runner:
         outcome, performer = decide(self.status, request), self.performer
         generation, refusals = self.status.generation, performer.refusals
         if not dry_run:
-            self.handle(events.SuspendAsked(request))
+            self.handle(inputs.SuspendAsked(request))
         if dry_run or outcome is not SuspendOutcome.SUSPENDED:
             return SuspendResult(session_id=self.id, outcome=outcome)
         await self.until(lambda: performer.retired >= generation or performer.refusals > refusals)
@@ -146,7 +146,7 @@ class Runner:
     async def wake(self) -> None:
         status, earlier_failure = self.status, self.performer.wake_failure
         if status.active and not status.closing:
-            self.handle(events.Woken())
+            self.handle(inputs.Woken())
             await self.until(lambda: not status.woken)
             await self.catch_up()
         if status.closing is ErrorCode.SHUTDOWN:
@@ -159,25 +159,25 @@ class Runner:
     @asynccontextmanager
     async def transferring(self, route: str) -> AsyncIterator[None]:
         self.performer.next_route = route
-        self.handle(events.Transferring(True))
+        self.handle(inputs.Transferring(True))
         try:
-            async with self.courier.paused():
+            async with self.sender.paused():
                 yield
-                await self._services.tasks.finish(self.record.change(sessions.set_route, route))
+                await self._context.tasks.finish(self.record.change(sessions.set_route, route))
         finally:
             self.performer.next_route = None
-            self.handle(events.Transferring(False))
+            self.handle(inputs.Transferring(False))
 
     def abandon(self) -> None:
         """The pool is closing, and the next one takes over from what is on disk."""
         self._abandoned = True
         self._set_timer(None)
-        self.courier.abandon()
+        self.sender.abandon()
         self._changes.fail(PoolClosed("the pool closed first"))
         for turn in self.record.turns.values():
             turn.abandon(PoolClosed("the pool closed first: its next open goes on with this turn"))
 
-    def _hear(self, generation: int, what: events.Heard) -> None:
+    def _hear(self, generation: int, what: inputs.Heard) -> None:
         approvals, turn = self.performer.approvals, self.current_turn
         match what:
             case Streamed(kind, text):
@@ -192,9 +192,9 @@ class Runner:
             case ApprovalWithdrawn(id):
                 approvals.withdraw(id)
             case _:
-                if isinstance(what, events.Gone):
+                if isinstance(what, inputs.Gone):
                     approvals.deny_all()
-                self.handle(events.FromWorker(generation, what))
+                self.handle(inputs.WorkerInput(generation, what))
 
     def _show_typing(self) -> None:
         status, turn = self.status, self.current_turn
@@ -218,7 +218,7 @@ class Runner:
         if link and link.about_to_end:
             self._set_timer(time.monotonic() + LOOK_AGAIN_S)
         else:
-            self.handle(events.Tick())
+            self.handle(inputs.Tick())
 
     def _changed(self) -> None:
         self._changes.notify()

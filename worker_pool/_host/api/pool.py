@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from worker_pool._agents import Agent
-from worker_pool._core.status import Request, Seat, Status, of_idle
+from worker_pool._core.status import Request, Slot, Status, of_idle
 from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
 from worker_pool._events import Event
+from worker_pool._host.api import checks, info, lifetime
+from worker_pool._host.api.broadcast import Broadcast
+from worker_pool._host.api.lifetime import SessionSpec
+from worker_pool._host.api.session import Session
+from worker_pool._host.context import PoolContext
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.approvals import Approver
+from worker_pool._host.runtime.runner import fill_from_row
+from worker_pool._host.shutdown import shut_down
 from worker_pool._limits import Limits
-from worker_pool._parent import checks, existence, survey
-from worker_pool._parent.approvals import Approver
-from worker_pool._parent.broadcast import Broadcast
-from worker_pool._parent.existence import Wish
-from worker_pool._parent.registry import Registry
-from worker_pool._parent.runner import fill_from_row
-from worker_pool._parent.services import Services
-from worker_pool._parent.session import Session
-from worker_pool._parent.shutdown import shut_down
 from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
 from worker_pool._store.folder import Folder
 from worker_pool._tasks import paced
@@ -81,9 +81,11 @@ class Pool:
             raise PoolLocked("this pool is open already")
         self._broadcast.begin()
         folder, publish = Folder(self._state_dir), self._broadcast.publish
-        services = Services(self._agents, folder, self._limits, self._sink, self._approver, publish)
+        context = PoolContext(
+            self._agents, folder, self._limits, self._sink, self._approver, publish
+        )
         # Set first, as the sink is offered what an earlier pool left, and may call the pool.
-        self._open = Registry(services)
+        self._open = Registry(context)
         try:
             await self._open.open()
         except BaseException:
@@ -110,18 +112,18 @@ class Pool:
         """
         if agent is not None and checks.name("agent", agent) not in self._agents:
             raise InvalidRequest(f"unknown agent {agent!r}: use one of {', '.join(self._agents)}")
-        wish = Wish(
+        spec = SessionSpec(
             checks.name("the session id", id),
             agent,
             None if cwd is None else checks.path("cwd", cwd),
             None if route is None else checks.name("route", route),
             checks.as_json("options", options),
         )
-        return Session(self._registry, wish)
+        return Session(self._registry, spec)
 
     async def sessions(self, *, live_only: bool = False, memory: bool = True) -> list[SessionInfo]:
         """Oldest first. Without `memory` no process is weighed, which is much quicker."""
-        return await survey.describe_all(await self._opened(), live_only=live_only, memory=memory)
+        return await info.describe_all(await self._opened(), live_only=live_only, memory=memory)
 
     async def suspend_all(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
@@ -131,7 +133,7 @@ class Pool:
             await self._opened(),
             Request(checks.name("reason", reason), bool(force)),
         )
-        tasks = registry.services.tasks
+        tasks = registry.context.tasks
 
         def ask(id: str) -> "asyncio.Future[SuspendResult]":
             return tasks.spawn(
@@ -142,7 +144,7 @@ class Pool:
         live = [runner.id for runner in registry.runners if runner.status.worker]
         asked = {id: ask(id) async for id in paced(live)}
         results = []
-        async for row in survey.stored_sessions(registry.services):
+        async for row in info.stored_sessions(registry.context):
             if row.id in asked or registry.find(row.id):
                 results.append(await tasks.result(asked.get(row.id) or ask(row.id)))
             else:
@@ -153,11 +155,11 @@ class Pool:
     async def sweep(self) -> list[SuspendResult]:
         """Suspend every session that is idle now, and leave no claim on any other."""
         registry, grace_s = await self._opened(), self._limits.background_grace_s
-        tasks = registry.services.tasks
+        tasks = registry.context.tasks
 
         async def if_idle(id: str) -> SuspendResult | None:
             async with registry.hold(id) as runner:
-                idle = runner.status.seat(time.monotonic(), grace_s) is Seat.IDLE
+                idle = runner.status.seat(time.monotonic(), grace_s) is Slot.IDLE
                 return await runner.suspend(of_idle("sweep")) if idle else None
 
         asked = [tasks.spawn(if_idle(runner.id)) async for runner in paced(registry.runners)]
@@ -171,7 +173,7 @@ class Pool:
         """
         session, registry = self.session(id, route=route), self._registry()
         pane = checks.name("tmux_pane", tmux_pane)
-        adopt = partial(existence.adopt, registry.services, pane=pane, route=route or id)
+        adopt = partial(lifetime.adopt, registry.context, pane=pane, route=route or id)
         await registry.change(id, adopt)
         return session
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from worker_pool._core.status import Request
-from worker_pool._ipc.messages import Report
+from worker_pool._ipc.protocol import FromWorker
 from worker_pool._results import ErrorCode
 
 
@@ -101,11 +101,11 @@ class Gone:
     """False if no worker could be forked, or it never got as far as its job."""
 
 
-Heard = Report | SuspendSent | Approvals | Gone
+Heard = FromWorker | SuspendSent | Approvals | Gone
 
 
 @dataclass(frozen=True)
-class FromWorker:
+class WorkerInput:
     generation: int
     what: Heard
 
@@ -123,5 +123,5 @@ Event = (
     | Closed
     | Settled
     | Tick
-    | FromWorker
+    | WorkerInput
 )

@@ -6,18 +6,18 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from worker_pool._core import events
+from worker_pool._core import inputs
 from worker_pool._errors import InvalidRequest, StartFailed, StoreError
-from worker_pool._parent import checks
-from worker_pool._parent.runner import Runner
-from worker_pool._parent.services import Services
+from worker_pool._host.api import checks
+from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
 from worker_pool._store import sessions
 from worker_pool._store.sessions import NewSession, SessionRow
 
 
 @dataclass(frozen=True)
-class Wish:
+class SessionSpec:
     """What a handle says of its session."""
 
     id: str
@@ -27,84 +27,84 @@ class Wish:
     options_json: str = "null"
 
 
-async def ensure(services: Services, runner: Runner, wish: Wish) -> None:
+async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> None:
     if runner.status.active:
-        check_wish(runner.record.row, wish)
+        check_spec(runner.record.row, spec)
         return
-    cwd = wish.cwd or checks.path("the current folder", ".")
+    cwd = spec.cwd or checks.path("the current folder", ".")
     if not os.path.isdir(cwd):
         raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
-    agent = wish.agent or next(iter(services.agents))
-    new = NewSession(wish.id, agent, cwd, wish.route or wish.id, wish.options_json)
-    runner.set_row(await services.store.run(sessions.create, new))
+    agent = spec.agent or next(iter(context.agents))
+    new = NewSession(spec.id, agent, cwd, spec.route or spec.id, spec.options_json)
+    runner.set_row(await context.store.run(sessions.create, new))
 
 
-def check_wish(row: SessionRow, wish: Wish) -> None:
+def check_spec(row: SessionRow, spec: SessionSpec) -> None:
     way_out = "close it first, or use another id"
-    if wish.agent not in (None, row.agent):
+    if spec.agent not in (None, row.agent):
         raise InvalidRequest(f"session {row.id!r} has the agent {row.agent!r}: {way_out}")
-    if wish.cwd and wish.cwd != row.cwd and os.path.realpath(wish.cwd) != os.path.realpath(row.cwd):
+    if spec.cwd and spec.cwd != row.cwd and os.path.realpath(spec.cwd) != os.path.realpath(row.cwd):
         raise InvalidRequest(f"session {row.id!r} has the cwd {row.cwd}: {way_out}")
 
 
-async def adopt(services: Services, runner: Runner, pane: str, route: str) -> None:
+async def adopt(context: PoolContext, runner: Runner, pane: str, route: str) -> None:
     """Adopting the same pane again, as after a restart, goes on with the session."""
     earlier, was_active = runner.record.stored, runner.status.active
     if not was_active:
         new = NewSession(runner.id, "claude", "", route, "null", pane)
-        runner.set_row(await services.store.run(sessions.create, new))
+        runner.set_row(await context.store.run(sessions.create, new))
     elif runner.record.row.pane != pane:
         raise InvalidRequest(f"session {runner.id!r} exists: close it first, or use another id")
     if runner.status.in_turn:  # The pane is attended already, for a turn that may take long.
-        runner.handle(events.Woken())
+        runner.handle(inputs.Woken())
         return
     try:
         await runner.wake()
     except StartFailed as cause:
         if not was_active:
-            await (close if earlier else delete)(services, runner)
+            await (close if earlier else delete)(context, runner)
         raise InvalidRequest(f"pane {pane} can't be adopted: {cause}") from None
 
 
-async def close(services: Services, runner: Runner) -> None:
+async def close(context: PoolContext, runner: Runner) -> None:
     status = runner.status
     if not status.active:
         return
     if status.transferring:
         raise InvalidRequest(f"session {runner.id!r} is being transferred: close it after that")
-    runner.handle(events.Closing(ErrorCode.STOPPED, force=True))
+    runner.handle(inputs.Closing(ErrorCode.STOPPED, force=True))
     try:
         await runner.until(lambda: status.at_rest and runner.caught_up)
-        runner.set_row(await services.store.run(sessions.close, runner.record.row.number))
+        runner.set_row(await context.store.run(sessions.close, runner.record.row.number))
     finally:
-        runner.handle(events.Closed())
+        runner.handle(inputs.Closed())
 
 
-async def delete(services: Services, runner: Runner) -> None:
+async def delete(context: PoolContext, runner: Runner) -> None:
     """One change from start to end, so that it can't erase a prompt which came meanwhile."""
     runner.deleting = True
     try:
-        await close(services, runner)
-        with runner.courier.impatient():
-            await runner.courier.drain()
-        await _erase(services, runner)
+        await close(context, runner)
+        with runner.sender.impatient():
+            await runner.sender.drain()
+        await _erase(context, runner)
     finally:
         runner.deleting = False
 
 
-async def _erase(services: Services, runner: Runner) -> None:
+async def _erase(context: PoolContext, runner: Runner) -> None:
     """The files go first, as only the rows say where they are."""
     if row := runner.record.stored:
-        patterns = await services.store.run(sessions.transcript_patterns, row.number)
-        lock = services.folder.session_lock(row.number)
+        patterns = await context.store.run(sessions.transcript_patterns, row.number)
+        lock = context.folder.session_lock(row.number)
         try:
-            await services.off_loop(lambda: _remove_files(patterns, lock))
+            await context.off_loop(lambda: _remove_files(patterns, lock))
         except OSError as error:
             way_out = "mend that, and delete it again"
             raise StoreError(
                 f"session {runner.id!r} can't be erased ({error}): {way_out}"
             ) from None
-        await services.store.run(sessions.delete, row.number)
+        await context.store.run(sessions.delete, row.number)
         runner.set_row(None)
 
 

@@ -7,13 +7,22 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from worker_pool._core.events import Gone
+from worker_pool._core.inputs import Gone
 from worker_pool._core.status import Request
 from worker_pool._errors import StartFailed
+from worker_pool._host.context import PoolContext
+from worker_pool._host.processes.template import hang_up
 from worker_pool._ipc.channel import Channel
-from worker_pool._ipc.messages import Farewell, Hello, Job, Order, Orphan, Ready, Report, Suspend
-from worker_pool._parent.services import Services
-from worker_pool._parent.template import hang_up
+from worker_pool._ipc.protocol import (
+    ExitReport,
+    FromWorker,
+    Hello,
+    Job,
+    OrphanFound,
+    Ready,
+    Suspend,
+    ToWorker,
+)
 from worker_pool._system.processes import Process
 from worker_pool._tasks import Changes, poll_until
 
@@ -30,9 +39,9 @@ class Link:
 
     def __init__(
         self,
-        services: Services,
+        context: PoolContext,
         prepare: Callable[[], Awaitable[Job]],
-        hear: Callable[[Report | Gone], None],
+        hear: Callable[[FromWorker | Gone], None],
         *,
         recovers: bool,
     ) -> None:
@@ -40,17 +49,17 @@ class Link:
         self.worker_pid: int | None = None
         """Like `cli_pid`, an orphan's while that holds the session."""
         self.cli_pid: int | None = None
-        self._services, self._hear, self._recovers = services, hear, recovers
+        self._context, self._hear, self._recovers = context, hear, recovers
         self._loop = asyncio.get_running_loop()
         self._pipe: socket.socket | None = None
         self._channel: Channel | None = None
-        self._early: list[Order] | None = []
+        self._early: list[ToWorker] | None = []
         """Orders that wait for the job to be sent."""
-        self._unstarted = Farewell(unwritten=True, problem="its args or env function hung")
+        self._unstarted = ExitReport(unwritten=True, problem="its args or env function hung")
         self._leaving = self._has_slot = False
         self._changes = Changes()
-        self._starting = services.tasks.spawn(self._start(prepare))
-        self._following = services.tasks.spawn(self._follow())
+        self._starting = context.tasks.spawn(self._start(prepare))
+        self._following = context.tasks.spawn(self._follow())
 
     @property
     def cut(self) -> bool:
@@ -61,7 +70,7 @@ class Link:
     def about_to_end(self) -> bool:
         return bool(self.process and not (self._following.done() or self.process.is_running()))
 
-    def send(self, order: Order) -> None:
+    def send(self, order: ToWorker) -> None:
         if self._early is not None:
             self._early.append(order)
         elif self._channel:
@@ -75,7 +84,7 @@ class Link:
             self._starting.cancel()
             return
         if self._channel and not (self._has_slot or self._recovers):
-            await self._services.retirement_slots.acquire()
+            await self._context.retirement_slots.acquire()
             self._has_slot = True
         self.send(Suspend(time.monotonic(), request.force, request.despite_background))
         if self._channel is None:
@@ -84,7 +93,7 @@ class Link:
     def free_slot(self) -> None:
         if self._has_slot:
             self._has_slot = False
-            self._services.retirement_slots.release()
+            self._context.retirement_slots.release()
 
     def signal(self, *, kill: bool) -> None:
         if self.process:
@@ -103,29 +112,29 @@ class Link:
         if self._leaving or self._early is not None:
             self._changes.notify()
 
-    def _take(self, report: Report) -> None:
+    def _take(self, report: FromWorker) -> None:
         match report:
             case Hello():
                 self.process, self.worker_pid = Process(report.pid, report.started), report.pid
                 return
             case Ready():
                 self.cli_pid = report.cli_pid
-            case Orphan():
+            case OrphanFound():
                 self.worker_pid, self.cli_pid = report.worker_pid, report.cli_pid
-            case Farewell():
+            case ExitReport():
                 self._leaving = True
         self._hear(report)
 
     async def _start(self, prepare: Callable[[], Awaitable[Job]]) -> None:
         try:
             job = await prepare()
-            self._unstarted = Farewell(unwritten=True, problem="no worker was forked")
+            self._unstarted = ExitReport(unwritten=True, problem="no worker was forked")
             await self._fork()
         except StartFailed as error:
-            self._unstarted = Farewell(unwritten=True, problem=str(error), hopeless=True)
+            self._unstarted = ExitReport(unwritten=True, problem=str(error), permanent=True)
         except OSError as error:
-            cause = error.strerror or f"see {self._services.folder.template_log}"
-            self._unstarted = Farewell(unwritten=True, problem=f"no worker was forked: {cause}")
+            cause = error.strerror or f"see {self._context.folder.template_log}"
+            self._unstarted = ExitReport(unwritten=True, problem=f"no worker was forked: {cause}")
         else:
             # Only now, so that no CLI is ever started by a process that we can't name.
             early, self._early = self._early or [], None
@@ -133,8 +142,8 @@ class Link:
                 self.send(order)
 
     async def _fork(self) -> None:
-        patience_s = self._services.limits.start_timeout_s / 2
-        async with self._services.template.fork(patience_s) as self._pipe:
+        patience_s = self._context.limits.start_timeout_s / 2
+        async with self._context.template.fork(patience_s) as self._pipe:
             self._channel = Channel(self._pipe.fileno())
             self._loop.add_reader(self._channel.fd, self.pump)
             await self._changes.until(lambda: self.process or self._leaving)

@@ -9,43 +9,43 @@ from datetime import UTC, datetime
 from functools import partial
 
 from worker_pool._core import effects as do
-from worker_pool._core import events
-from worker_pool._core.endings import UNRECORDABLE
-from worker_pool._delivery.courier import Courier
+from worker_pool._core import inputs
+from worker_pool._core.outcomes import UNRECORDABLE
+from worker_pool._delivery.sender import OutboxSender
 from worker_pool._events import StateChanged, TurnEnded, WorkerRetired
-from worker_pool._ipc.messages import Hurry, Interrupt, Job, Order, Prompt
-from worker_pool._parent import jobs
-from worker_pool._parent.approvals import Approvals
-from worker_pool._parent.link import Link
-from worker_pool._parent.record import Record
-from worker_pool._parent.services import Services
+from worker_pool._host.context import PoolContext
+from worker_pool._host.processes import jobs
+from worker_pool._host.processes.link import Link
+from worker_pool._host.runtime.approvals import Approvals
+from worker_pool._host.runtime.record import Record
+from worker_pool._ipc.protocol import Interrupt, Job, Prompt, StopBackgroundTasks, ToWorker
 from worker_pool._results import Exit
 from worker_pool._store import sessions
 
 log = logging.getLogger("worker_pool")
 
 
-class Performer:
+class EffectRunner:
     """`hear` gets what concerns a generation, `on_settled` is called for each outcome that is on
     disk, and `on_done` after each effect."""
 
     def __init__(
         self,
-        services: Services,
+        context: PoolContext,
         record: Record,
-        courier: Courier,
+        sender: OutboxSender,
         *,
-        hear: Callable[[int, events.Heard], None],
+        hear: Callable[[int, inputs.Heard], None],
         on_settled: Callable[[], None],
         on_done: Callable[[], None],
     ) -> None:
         self.link: Link | None = None
         self.approvals = Approvals(
-            services.approver,
-            services.limits.approval_timeout_s,
-            services.tasks,
+            context.approver,
+            context.limits.approval_timeout_s,
+            context.tasks,
             self._send,
-            lambda count: hear(self._generation, events.Approvals(count)),
+            lambda count: hear(self._generation, inputs.Approvals(count)),
         )
         self.asked = self.done = 0
         """How many effects."""
@@ -55,7 +55,7 @@ class Performer:
         self.wake_failure: do.FailWake | None = None
         self.next_route: str | None = None
         """During a transfer, where what is settled now will most likely go."""
-        self._services, self._record, self._courier = services, record, courier
+        self._context, self._record, self._sender = context, record, sender
         self._hear, self._on_settled, self._on_done = hear, on_settled, on_done
         self._generation = 0
         self._effects: deque[do.Effect] = deque()
@@ -73,7 +73,7 @@ class Performer:
                     self._effects.append(effect)
                     self.asked += 1
         if self._effects and (self._task is None or self._task.done()):
-            self._task = self._services.tasks.spawn(self._work())
+            self._task = self._context.tasks.spawn(self._work())
 
     async def _work(self) -> None:
         while self._effects:
@@ -86,13 +86,13 @@ class Performer:
             self._on_done()
 
     async def _perform(self, effect: do.Effect) -> None:
-        services, record = self._services, self._record
+        context, record = self._context, self._record
         match effect:
             case do.StartWorker(generation):
-                self._start(generation, partial(jobs.hosting, services, record.row, generation))
+                self._start(generation, partial(jobs.hosting, context, record.row, generation))
             case do.StartRecovery(generation, key, delay_s):
                 turn = record.turns.get(key or "")
-                prepare = partial(jobs.recovery, services, record.row, turn, delay_s)
+                prepare = partial(jobs.recovery, context, record.row, turn, delay_s)
                 self._start(generation, prepare, recovers=True)
             case do.RecordReady(generation, ready):
                 await record.note(sessions.record_ready, generation, ready)
@@ -105,28 +105,26 @@ class Performer:
             case do.SendInterrupt():
                 self._send(Interrupt())
                 self.approvals.deny_all()
-            case do.SendHurry():
-                self._send(Hurry())
+            case do.SendStopBackgroundTasks():
+                self._send(StopBackgroundTasks())
             case do.SendSuspend(generation, request) if self.link:
                 await self.link.suspend(request)
-                self._hear(generation, events.SuspendSent())
+                self._hear(generation, inputs.SuspendSent())
                 if request.force:  # Otherwise a turn that is asking goes on, and refuses us.
                     self.approvals.deny_all()
             case do.RecordRetirement():
                 await self._record_retirement(effect)
             case do.Announce():
                 now = datetime.now(UTC)
-                services.publish(StateChanged(session_id=record.row.id, at=now, **vars(effect)))
+                context.publish(StateChanged(session_id=record.row.id, at=now, **vars(effect)))
 
     def _start(
         self, generation: int, prepare: Callable[[], Awaitable[Job]], *, recovers: bool = False
     ) -> None:
         self._generation = generation
-        self.link = Link(
-            self._services, prepare, partial(self._hear, generation), recovers=recovers
-        )
+        self.link = Link(self._context, prepare, partial(self._hear, generation), recovers=recovers)
 
-    def _send(self, order: Order) -> None:
+    def _send(self, order: ToWorker) -> None:
         if self.link:
             self.link.send(order)
 
@@ -139,10 +137,10 @@ class Performer:
             log.error("session %r: an outcome was refused with %s", row.id, type(error).__name__)
             settlement = await self._record.settle(replace(effect, ending=UNRECORDABLE), route)
         if settlement.reply:
-            self._services.publish(TurnEnded(session_id=row.id, reply=settlement.reply))
-        self._courier.announce(settlement.receipts)
-        if self._services.post.sink is not None:
-            self._courier.kick(row.number)
+            self._context.publish(TurnEnded(session_id=row.id, reply=settlement.reply))
+        self._sender.announce(settlement.receipts)
+        if self._context.sink_client.sink is not None:
+            self._sender.kick(row.number)
         self._on_settled()
 
     async def _record_retirement(self, effect: do.RecordRetirement) -> None:
@@ -152,7 +150,7 @@ class Performer:
         self.retired = retirement.generation
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)
-        self._services.publish(
+        self._context.publish(
             WorkerRetired(
                 session_id=id, retirement=retirement, barrier_seconds=effect.barrier_seconds
             )

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from worker_pool._errors import InvalidRequest
-from worker_pool._parent.live_turn import LiveTurn
-from worker_pool._parent.registry import Registry
-from worker_pool._parent.runner import Runner
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import Delivery, Progress, ProgressKind, Reply
 from worker_pool._store import messages, turns
 
@@ -41,8 +41,8 @@ class Turn:
         registry = self._registry()
         async with registry.hold(self._session_id) as runner:
             turn = await self._number(runner)
-            handles = await registry.services.store.run(messages.handles_of, turn)
-            return await runner.courier.settled(runner.record.row.number, handles)
+            handles = await registry.context.store.run(messages.handles_of, turn)
+            return await runner.sender.settled(runner.record.row.number, handles)
 
     async def _reply(self) -> Reply:
         found = await self._find()
@@ -55,7 +55,7 @@ class Turn:
         async with registry.hold(self._session_id) as runner:
             while not (live := runner.record.open_turn(self.id)):
                 number = await self._number(runner)
-                if reply := await registry.services.store.run(turns.reply, number):
+                if reply := await registry.context.store.run(turns.reply, number):
                     return reply
             return live
 

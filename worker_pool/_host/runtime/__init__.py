@@ -1,0 +1,1 @@
+"""One session's runtime: it feeds the machine, and performs the machine's effects."""
