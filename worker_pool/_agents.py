@@ -1,4 +1,4 @@
-"""The agents. In the host each is plain data; its driver and format live in the worker."""
+"""The agents. In the host an agent is plain data, and its driver runs in the worker."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ Env = Mapping[str, Word | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Start:
-    """What an agent's `args` and `env` functions are told of the start that they serve."""
+    """The argument of an agent's `args` and `env` functions. It describes one start of the CLI."""
 
     session_id: str
     generation: int
@@ -25,9 +25,9 @@ class Start:
 
 @dataclass(frozen=True, kw_only=True)
 class Agent:
-    """The base of the agents, for annotations.
+    """The base class of the agents, for use in annotations.
 
-    `command` replaces the program, and `args` are added to it. `env` is laid over the host's
+    `command` replaces the program, and `args` are added to it. `env` is merged into the host's
     environment at each start, where None removes a variable. A CLI that is not `resumable` is
     never suspended.
     """
@@ -38,7 +38,7 @@ class Agent:
     resumable: bool = True
 
     _name: ClassVar[str]
-    """Names its driver, and the agent itself in a pool that has no other."""
+    """The name of the agent's driver. In a pool with one agent, it is the agent's name too."""
     _program: ClassVar[tuple[str, ...]]
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class Pi(Agent):
 
 
 class Demo(Agent):
-    """A small real process that echoes its prompt, and needs no account: test your bot on it."""
+    """A small real process for testing a bot. It echoes its prompt, and needs no account."""
 
     _name = "demo"
     _program = (sys.executable, "-I", "-S", str(Path(__file__).parent / "_demo" / "agent.py"))

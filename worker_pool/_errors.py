@@ -1,4 +1,4 @@
-"""What a wrong or refused call raises. What happens to a turn is a `Reply` instead."""
+"""The errors that a wrong or refused call raises. A turn that fails gives a `Reply` instead."""
 
 
 class PoolError(Exception):

@@ -1,4 +1,4 @@
-"""What `Pool.events()` yields."""
+"""The events that `Pool.events()` yields."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -33,7 +33,7 @@ class WorkerRetired:
     session_id: str
     retirement: Retirement
     barrier_seconds: float | None
-    """From sending `suspend` to reading `suspend_ready`; None if that never came."""
+    """The time from sending `suspend` to reading `suspend_ready`, or None if that never came."""
 
 
 @dataclass(frozen=True, kw_only=True)

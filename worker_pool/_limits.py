@@ -25,6 +25,7 @@ class Limits:
     memory_low: float = 0.85
     max_queued: int = 100
     max_prompt_chars: int = 1_000_000
+    max_file_bytes: int = 50_000_000
     start_timeout_s: float = 90
     turn_timeout_s: float | None = None
     approval_timeout_s: float = 300

@@ -1,4 +1,4 @@
-"""What the pool's calls return. Each set of words may grow."""
+"""The types that the pool's calls return. A later release may add members to any enum."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,6 +23,7 @@ class Outcome(StrEnum):
     LIMITED = auto()
     FAILED = auto()
     INTERRUPTED = auto()
+    MERGED = auto()
 
 
 class ErrorCode(StrEnum):
@@ -35,12 +36,15 @@ class ErrorCode(StrEnum):
     TIMEOUT = auto()
     STOPPED = auto()
     SHUTDOWN = auto()
+    REJECTED = auto()
+    BUDGET = auto()
 
 
 class ProgressKind(StrEnum):
     TEXT = auto()
     RESET = auto()
     TOOL = auto()
+    RETRY = auto()
 
 
 class SuspendOutcome(StrEnum):
@@ -101,11 +105,17 @@ class Reply:
     usage: Usage | None = None
     metadata: Any = None
     context_lost: bool = False
+    merged_into: str | None = None
+    """If the outcome is `merged`, the id of the turn that carried this prompt."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """`text`: append this. `reset`: drop the text so far. `tool`: this tool is being called."""
+    """A step of a running turn.
+
+    For the kind `text`, append `text`. For `reset`, drop the text so far. For `tool`, `text` names
+    the tool that is being called. For `retry`, it says why the CLI is retrying its provider.
+    """
 
     kind: ProgressKind
     text: str = ""
@@ -113,7 +123,7 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class Retirement:
-    """How one generation's worker went."""
+    """Why and how one generation's worker exited."""
 
     reason: str
     generation: int
@@ -144,6 +154,11 @@ class SessionInfo:
     suspend_pending_since: datetime | None
     last_active: datetime
     transcript_path: str | None
+    usage: Usage = Usage()
+    """The sum of the usage of the session's turns."""
+    options: Any = None
+    delayed_by: str | None = None
+    """A sentence that says what holds the session's turn up, where its state does not show it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 from worker_pool._errors import PoolClosed, PoolError
 
 log = logging.getLogger("worker_pool")
-log.addHandler(logging.NullHandler())  # Or a host with no logging would have warnings printed.
+# Without a handler, Python would print our warnings in a host that has not set up logging.
+log.addHandler(logging.NullHandler())
 
 T = TypeVar("T")
 
@@ -21,11 +22,11 @@ LONGEST_POLL_S = 0.05
 
 
 class Tasks:
-    """Owns the pool's tasks. Unlike in a TaskGroup, one that fails takes no other with it."""
+    """Owns the pool's tasks. Unlike in a TaskGroup, a task that fails cancels no other."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
-        # Or a task would carry the variables of whichever caller happened to cause it.
+        # A task must not inherit the context variables of the caller that happened to start it.
         self._context = contextvars.copy_context()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
@@ -34,7 +35,7 @@ class Tasks:
         return task
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """Do a caller's work, which goes on to its end even if the caller is cancelled."""
+        """Run a caller's work to its end, even if the caller is cancelled meanwhile."""
         task = self._own(asyncio.create_task(work))
         task.add_done_callback(_mark_retrieved)
         return await self.result(task)
@@ -65,7 +66,7 @@ def _log_failure(task: "asyncio.Task[Any]") -> None:
 
 
 class Changes:
-    """Lets any number of tasks wait for conditions on something that says when it has changed."""
+    """Lets tasks wait for conditions on an object, which calls `notify` whenever it changes."""
 
     def __init__(self) -> None:
         self._changed = asyncio.Event()
@@ -76,7 +77,7 @@ class Changes:
         self._changed.clear()
 
     def fail(self, error: PoolError) -> None:
-        """From now on, a condition that does not hold never will."""
+        """Make every wait whose condition is false raise this error, from now on."""
         self._error = error
         self.notify()
 
@@ -88,7 +89,7 @@ class Changes:
 
 
 async def poll_until(condition: Callable[[], object], timeout_s: float | None) -> None:
-    """For what gives no sign of changing. It returns at the timeout too."""
+    """Poll the condition until it holds or the timeout passes. A timeout raises nothing."""
     began = time.monotonic()
     while not condition():
         waited_s = time.monotonic() - began
@@ -98,7 +99,7 @@ async def poll_until(condition: Callable[[], object], timeout_s: float | None) -
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Lets the host's other tasks run during a long loop."""
+    """Yield the items, and let the host's other tasks run after every few of them."""
     for count, item in enumerate(items, start=1):
         yield item
         if count % ITEMS_PER_STEP == 0:
@@ -106,7 +107,7 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def uninterrupted(work: Coroutine[Any, Any, None]) -> None:
-    """A cancellation takes effect only once the work is done."""
+    """Run the work to its end, and only then raise a cancellation that came meanwhile."""
     task = asyncio.create_task(work)
     cancellation = None
     while not task.done():
@@ -126,11 +127,12 @@ class NoAnswer(TimeoutError):
 async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float) -> T:
     """Call the host's code, which may hang, swallow a cancellation, or raise one of its own.
 
-    Gives what it returns or raises. `CancelledError` comes out only if the caller is cancelled.
+    This returns or raises what the call does, or raises `NoAnswer`. It raises `CancelledError`
+    only if its own caller is cancelled.
     """
 
     async def run() -> T:
-        result = call()  # A plain function has done its work by now, so it must not seem to fail.
+        result = call()  # The host may have given a plain function, whose result is not awaited.
         return await result if inspect.isawaitable(result) else cast(T, result)
 
     task = asyncio.create_task(run())
@@ -142,12 +144,12 @@ async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float) -> T:
     if unfinished or task.cancelled():
         raise NoAnswer(f"the host's code gave no answer within {timeout_s} s")
     if not isinstance(error := task.exception(), Exception | None):
-        # Such as a group of cancellations, which would end the caller's task as well.
+        # A BaseException, such as a group of cancellations, would end the caller's task as well.
         raise NoAnswer(f"the host's code was ended by {type(error).__name__}")
     return task.result()
 
 
 def _mark_retrieved(task: "asyncio.Task[Any]") -> None:
-    """Or asyncio would log a late exception's text, which may hold secrets."""
+    """Keep asyncio from logging the text of a late exception, which may hold secrets."""
     if not task.cancelled():
         task.exception()

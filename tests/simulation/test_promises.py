@@ -66,8 +66,8 @@ def run_out(world):
         assert not session.open_turns and not session.status.woken
         assert not (session.status.worker and session.status.generation in session.claims)
         for turn in session.files.transcript:
-            if turn.ending.text:
-                assert session.outcomes[turn.key] == turn.ending, "a finished reply was lost"
+            if turn.result.text:
+                assert session.outcomes[turn.key] == turn.result, "a finished reply was lost"
 
 
 @examples(EXAMPLES * 2)

@@ -56,9 +56,9 @@ class Scenario:
     def suspend(self, reason="manual", **how):
         return self.send(inputs.SuspendAsked(Request(reason, **how)))
 
-    def finish(self, key, ending=REPLIED, crowded_since=None):
+    def finish(self, key, result=REPLIED, crowded_since=None):
         """The effects that follow once this turn's outcome is on disk."""
-        assert self.hear(m.TurnFinished(key, True, ending, MARK)) == [do.Settle(key, ending, MARK)]
+        assert self.hear(m.TurnFinished(key, True, result, MARK)) == [do.Settle(key, result, MARK)]
         return self.send(inputs.Settled(crowded_since))
 
     def leave(self):
@@ -82,4 +82,4 @@ def retirement_of(effects):
 def error_of(effects):
     settle = only(effects, do.Settle)
     assert settle.prompted
-    return settle.key, settle.ending.outcome, settle.ending.error_code
+    return settle.key, settle.result.outcome, settle.result.error_code

@@ -171,7 +171,7 @@ def test_each_wake_and_each_prompt_gets_its_own_three_tries():
     s.send(inputs.Submitted("b"))
     tries = [fail_to_start(s) for _ in range(6)]
     assert [len(effects) for effects in tries] == [1, 1, 2, 1, 1, 2]
-    assert "before its CLI was ready" in only(tries[-1], do.Settle).ending.error_message
+    assert "before its CLI was ready" in only(tries[-1], do.Settle).result.error_message
 
 
 def test_an_outcome_forgets_earlier_failures():

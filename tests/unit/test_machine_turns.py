@@ -69,8 +69,8 @@ def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
         m.TurnFinished("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), MARK)
     )
     assert error_of(effects) == ("a", "interrupted", "timeout")
-    assert effects[0].ending.usage == {"cost_usd": 1}
-    assert "turn_timeout_s" in effects[0].ending.error_message
+    assert effects[0].result.usage == {"cost_usd": 1}
+    assert "turn_timeout_s" in effects[0].result.error_message
 
 
 def test_an_unasked_turn_is_timed_from_its_own_beginning():
@@ -91,7 +91,7 @@ def test_a_cli_that_keeps_dying_is_tried_three_times_with_a_backoff():
         only(s.send(inputs.Placed()), do.StartWorker)
     effects = s.hear(NO_START, GONE)
     assert error_of(effects) == ("a", "failed", "start_failed")
-    assert only(effects, do.Settle).ending.error_message == "exited with code 1"
+    assert only(effects, do.Settle).result.error_message == "exited with code 1"
 
 
 def test_the_backoff_doubles_up_to_a_bound():
@@ -121,7 +121,7 @@ def test_a_start_that_hangs_fails_its_turn_with_no_second_try():
         "start_timeout",
         "clean",
     )
-    message = only(effects, do.Settle).ending.error_message
+    message = only(effects, do.Settle).result.error_message
     assert message == "start_timeout_s (90 s) passed: exited with code 1"
 
 
@@ -139,7 +139,7 @@ def test_a_prompt_that_may_have_reached_a_dead_cli_is_not_run_again():
     assert s.state == "retiring"
     effects = s.hear(GONE)
     assert error_of(effects) == ("a", "interrupted", "crashed")
-    assert only(effects, do.Settle).ending.error_message == "signal 9"
+    assert only(effects, do.Settle).result.error_message == "signal 9"
 
 
 def test_a_prompt_that_was_never_written_goes_back_to_the_front():

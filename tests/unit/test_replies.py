@@ -23,7 +23,7 @@ def recovered(path, transcript):
     replies = Replies("pi", Bookmark("pi", "id", str(path)), reports.append)
     replies.expected = Expected("key", dispatch_time=NOON + 0.0004)
     replies.collect_last()
-    return [report.ending.text for report in reports]
+    return [report.result.text for report in reports]
 
 
 def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
@@ -45,4 +45,4 @@ def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tm
     assert concludes("second")
     path.touch()
     assert not concludes("third")
-    assert [report.ending.text for report in reports] == ["the first", "the second"]
+    assert [report.result.text for report in reports] == ["the first", "the second"]

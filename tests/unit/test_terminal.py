@@ -116,7 +116,7 @@ def endings(tmp_path):
         reader.sought = Sought("key", Likeness.of("ours "), 5)
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         reader.read()
-        return [(report.ending.outcome, report.ending.text) for report in reports]
+        return [(report.result.outcome, report.result.text) for report in reports]
 
     return read
 

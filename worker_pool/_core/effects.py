@@ -42,7 +42,7 @@ class Settle:
     """Commit the outcome with the bookmark, announce it, and answer with `Settled`."""
 
     key: str
-    ending: TurnResult
+    result: TurnResult
     bookmark: Bookmark | None = None
     prompted: bool = True
 

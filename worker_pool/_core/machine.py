@@ -189,11 +189,11 @@ class Machine:
             status.running = None
         died = worker.phase is Phase.RECOVERING or worker.farewell
         usual_cause = ErrorCode.CRASHED if died else ErrorCode.STOPPED
-        ending = outcomes.with_cause(over.ending, worker.stop.cause if worker.stop else usual_cause)
-        worker.limited, worker.last_turn_at = ending.outcome == Outcome.LIMITED, self._now
+        result = outcomes.with_cause(over.result, worker.stop.cause if worker.stop else usual_cause)
+        worker.limited, worker.last_turn_at = result.outcome == Outcome.LIMITED, self._now
         if worker.phase is Phase.LIVE and not (over.prompted or status.running):
             worker.stop = None  # It has obeyed, even if another such turn follows with no pause.
-        self._settle(over.key, ending, over.bookmark, prompted=over.prompted)
+        self._settle(over.key, result, over.bookmark, prompted=over.prompted)
 
     def _back_to_work(self, worker: Generation) -> None:
         """The worker knows best. The race goes:
@@ -355,14 +355,14 @@ class Machine:
     def _settle(
         self,
         key: str,
-        ending: protocol.TurnResult,
+        result: protocol.TurnResult,
         bookmark: protocol.Bookmark | None = None,
         *,
         prompted: bool = True,
     ) -> None:
         self.status.unsettled += 1
         self.status.failures = 0
-        self._effects.append(do.Settle(key, ending, bookmark, prompted))
+        self._effects.append(do.Settle(key, result, bookmark, prompted))
 
     def _fail_wake(self, message: str) -> None:
         if self.status.woken:

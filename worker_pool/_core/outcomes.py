@@ -26,8 +26,8 @@ def start_failed(message: str) -> TurnResult:
     return TurnResult(Outcome.FAILED, error_code=ErrorCode.START_FAILED, error_message=message)
 
 
-def with_cause(ending: TurnResult, cause: ErrorCode) -> TurnResult:
+def with_cause(result: TurnResult, cause: ErrorCode) -> TurnResult:
     """A transcript shows that a turn was cut short, but not why."""
-    if ending.outcome != Outcome.INTERRUPTED or ending.error_code:
-        return ending
-    return replace(interrupted(cause), usage=ending.usage)
+    if result.outcome != Outcome.INTERRUPTED or result.error_code:
+        return result
+    return replace(interrupted(cause), usage=result.usage)

@@ -1,1 +1,1 @@
-"""What the parent and a worker say to each other, and how."""
+"""The messages between the host and a worker, and the pipe that carries them."""

@@ -7,11 +7,11 @@ from worker_pool._ipc.frames import Decoder, encode
 
 CHUNK_BYTES = 64 * 1024
 CHUNKS_PER_READ = 16
-"""More than a pipe holds, so one call empties it, yet an endless writer can't keep the caller."""
+"""One call reads more than a pipe holds, but returns even if the writer never stops."""
 
 
 def read_available(fd: int) -> tuple[bytes, bool]:
-    """What a non-blocking descriptor holds now, and whether that was its end."""
+    """Return the bytes that a non-blocking descriptor holds now, and whether it has ended."""
     chunks: list[bytes] = []
     ended = False
     while len(chunks) < CHUNKS_PER_READ and not ended:
@@ -26,7 +26,7 @@ def read_available(fd: int) -> tuple[bytes, bool]:
 
 
 class Backlog:
-    """Bytes on their way into a non-blocking descriptor."""
+    """Buffers the bytes that a non-blocking descriptor has not accepted yet."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd

@@ -1,7 +1,8 @@
 """Turns messages into length-prefixed msgpack frames, and bytes back into messages."""
 
 import struct
-from dataclasses import is_dataclass
+import zlib
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import msgpack
@@ -10,7 +11,12 @@ from worker_pool._ipc import protocol
 
 HEADER = struct.Struct("!I")
 TYPES: list[Any] = [kind for kind in vars(protocol).values() if is_dataclass(kind)]
+# A `Hello` has the same code in every release, so that a host can read any worker's version.
+TYPES.insert(13, TYPES.pop(TYPES.index(protocol.Hello)))
 CODES = {kind: code for code, kind in enumerate(TYPES)}
+FIELDS = [[field.name for field in fields(kind)] for kind in TYPES]
+PROTOCOL_VERSION = zlib.crc32(repr((TYPES, FIELDS)).encode())
+"""It is derived from the messages, so that it changes whenever one of them does."""
 # Paths and variables need not be UTF-8, and Python holds such bytes as lone surrogates.
 UNICODE_ERRORS = "surrogatepass"
 
@@ -21,7 +27,7 @@ def encode(message: object) -> bytes:
 
 
 class Decoder:
-    """A frame that its sender never finished stays in the buffer, and is never seen."""
+    """Yields only whole frames, so a sender that dies in mid-write gives no partial message."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -52,4 +58,4 @@ def _to_extension(message: object) -> msgpack.ExtType:
 
 
 def _from_extension(code: int, data: bytes) -> Any:
-    return TYPES[code](*_unpack(data))
+    return TYPES[code](**dict(zip(FIELDS[code], _unpack(data), strict=False)))

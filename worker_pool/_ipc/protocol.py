@@ -1,4 +1,7 @@
-"""Every message between the parent and a worker. Times named `_at` are monotonic."""
+"""Every message between the host and a worker.
+
+A time whose name ends in `_at` is monotonic, and one that ends in `_time` is Unix time.
+"""
 
 from dataclasses import dataclass, field
 
@@ -16,11 +19,13 @@ class Bookmark:
     check: int = 0
     tasks: list[str] = field(default_factory=list)
     """In an adopted terminal, the tool calls whose background tasks report to the chat."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """What the CLI forgets at a resume and its driver must apply again."""
 
 
 @dataclass(frozen=True)
 class TurnResult:
-    """How a turn ended, in the words of `Outcome`, `ErrorCode` and `Usage`."""
+    """How a turn ended. The values are those of `Outcome`, `ErrorCode` and `Usage`."""
 
     outcome: str
     text: str = ""
@@ -32,7 +37,7 @@ class TurnResult:
 
 @dataclass(frozen=True)
 class WorkerLimits:
-    """The limits that a worker keeps by itself."""
+    """The fields of `Limits` that a worker enforces by itself."""
 
     flush_budget_s: float
     sigterm_after_s: float
@@ -41,102 +46,163 @@ class WorkerLimits:
     background_grace_s: float
 
 
-# From the parent. The first message is one of the jobs, and says what the worker is for.
+# Messages from the host. The first one is always a job, which says what the worker is for.
 
 
 @dataclass(frozen=True)
 class Job:
     lock_path: str
-    timing: WorkerLimits
+    limits: WorkerLimits
     bookmark: Bookmark | None
 
 
 @dataclass(frozen=True)
 class RunCli(Job):
+    """Start an agent CLI, and pass prompts to it."""
+
     driver: str
     command: list[str]
     args: list[str]
     env: dict[str, str]
     cwd: str
     data_dir: str
-    """Where a CLI that lets us choose keeps its transcripts."""
+    """The folder for transcripts, if the CLI lets its driver choose one."""
     resumable: bool
     fresh_id: str
-    """A UUID for the conversation, if it is a new one and the CLI lets us choose."""
+    """The UUID for a new conversation, if the CLI lets its driver choose one."""
+    files_dir: str = ""
+    """The folder of the files that come with prompts. The agent may read it with no approval."""
 
 
 @dataclass(frozen=True)
 class FollowTerminal(Job):
+    """Pass prompts to a CLI that a person runs in a tmux pane."""
+
     pane: str
     env: dict[str, str]
     patience_s: float
-    """How long a dialog or half-typed text may keep a prompt out."""
+    """How long a prompt may wait for a dialog or half-typed text to go away."""
 
 
 @dataclass(frozen=True)
 class Recover(Job):
-    """Start no CLI: end what the last generation left, and read on from the bookmark."""
+    """Start no CLI. End the last generation's processes, and read on from the bookmark."""
 
     key: str | None
-    """Of the turn that was dispatched and has no outcome yet."""
+    """The key of the turn that was dispatched and has no outcome yet."""
     dispatch_time: float
+    steers: list[str] = field(default_factory=list, kw_only=True)
+    """The keys of the prompts that were sent as a `Steer` for that turn."""
 
 
 @dataclass(frozen=True)
 class RecoverTerminal(Recover):
-    """An adopted CLI outlives its worker, so its turn may still be running, and is followed."""
+    """An adopted CLI outlives its worker, so its turn may still be running and is followed."""
 
     terminal: FollowTerminal
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file that comes with a prompt. The prompt's text names its path already."""
+
+    path: str
+    media_type: str
 
 
 @dataclass(frozen=True)
 class Prompt:
     key: str
     text: str
+    files: list[Attachment] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Compact:
+    """Have the CLI compact its context. This is a turn, which ends with a `TurnFinished`."""
+
+    key: str
+    focus: str | None = None
+
+
+@dataclass(frozen=True)
+class Steer:
+    """Add a prompt to the running turn. The worker forgets it if that turn ends first."""
+
+    turn_key: str
+    prompt: Prompt
+
+
+@dataclass(frozen=True)
+class WithdrawSteer:
+    """Forget the `Steer` of the prompt with this key, unless the CLI has it already."""
+
+    key: str
 
 
 @dataclass(frozen=True)
 class Interrupt:
-    pass
+    """Stop the running turn, and keep the CLI."""
 
 
 @dataclass(frozen=True)
 class StopBackgroundTasks:
-    """The session is wanted, so an orphan must wait for its background tasks no longer."""
+    """The host needs the session, so an orphan must stop waiting for its background tasks."""
 
 
 @dataclass(frozen=True)
 class ApprovalAnswer:
     id: str
     allow: bool
+    reason: str | None = None
+    """What to tell the model about a denial."""
+    answers: dict[str, list[str]] = field(default_factory=dict)
+    """For the text of each question, the chosen labels or one free text."""
 
 
 @dataclass(frozen=True)
 class Suspend:
+    """Send every finished reply and then `SuspendReady`, stop the CLI, and exit."""
+
     sent_at: float
     force: bool
     despite_background: bool = False
 
 
-ToWorker = Job | Prompt | Interrupt | StopBackgroundTasks | ApprovalAnswer | Suspend
+ToWorker = (
+    Job
+    | Prompt
+    | Compact
+    | Steer
+    | WithdrawSteer
+    | Interrupt
+    | StopBackgroundTasks
+    | ApprovalAnswer
+    | Suspend
+)
 
 
-# From a worker.
+# Messages from a worker.
 
 
 @dataclass(frozen=True)
 class Hello:
+    """A worker's first message. Every release must be able to read it, so it never changes."""
+
     pid: int
     started: float
+    protocol_version: int = 1
 
 
 @dataclass(frozen=True)
 class Ready:
+    """The CLI can take a prompt."""
+
     cli_pid: int
     bookmark: Bookmark
     context_lost: bool = False
     cwd: str | None = None
-    """Of an adopted CLI, whose folder the parent did not choose."""
+    """The folder of an adopted CLI, which the host did not choose."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +215,7 @@ class OrphanFound:
 
 @dataclass(frozen=True)
 class CliActivity:
-    """What the CLI does besides the parent's prompt. Sent whenever that changes."""
+    """What the CLI is doing besides the host's prompt. It is sent whenever that changes."""
 
     unprompted_turn: bool = False
     background: bool = False
@@ -157,8 +223,17 @@ class CliActivity:
 
 @dataclass(frozen=True)
 class Streamed:
+    """A step of the running turn. `kind` is a value of `ProgressKind`."""
+
     kind: str
     text: str = ""
+
+
+@dataclass(frozen=True)
+class QuestionAsked:
+    text: str
+    options: list[str] = field(default_factory=list)
+    multiple: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,6 +242,9 @@ class ApprovalAsked:
     tool: str
     input_json: str
     summary: str
+    subject: str | None = None
+    """The command or file that makes two calls of this tool the same. None means all the input."""
+    questions: list[QuestionAsked] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -177,35 +255,43 @@ class ApprovalWithdrawn:
 @dataclass(frozen=True)
 class TurnFinished:
     key: str
-    """The prompt's, or for a turn that nobody asked for, the id of its first row."""
+    """The prompt's key. For an unprompted turn, this is the id of its first transcript row."""
     prompted: bool
-    ending: TurnResult
+    result: TurnResult
     bookmark: Bookmark | None
+    joined: list[str] = field(default_factory=list)
+    """The keys of the steers that this turn took."""
+    maybe_joined: list[str] = field(default_factory=list)
+    """The keys of other steers that may have reached the model. The host runs the rest next."""
+    needs_restart: bool = False
+    """The CLI must not get another prompt, so the host should retire this worker."""
 
 
 @dataclass(frozen=True)
 class Busy:
-    """Refuses a `Suspend` that raced with work which the parent had not yet heard of."""
+    """The worker refuses a `Suspend`, because of work that the host had not heard of yet."""
 
 
 @dataclass(frozen=True)
 class SuspendReady:
-    """The barrier. The pipe is FIFO, so whoever reads this has read every reply before it."""
+    """The barrier. The pipe is FIFO, so a host that reads this has read every reply before it."""
 
 
 @dataclass(frozen=True)
 class ExitReport:
-    """The last message: nothing that the worker started is alive, and all is read."""
+    """A worker's last message: its CLI's processes have ended, and the transcript is read."""
 
     bookmark: Bookmark | None = None
     unwritten: bool = False
-    """The parent's open prompt, if there is one, certainly never reached the CLI."""
+    """The host's open prompt, if there is one, certainly never reached the CLI."""
     problem: str | None = None
-    """Why the CLI is gone or never got ready."""
+    """Why the CLI ended by itself, or never got ready."""
     permanent: bool = False
-    """Trying again would not help."""
+    """Another start would fail in the same way."""
     cleaned_up: bool = True
-    """False if the worker itself failed, and another must check what it left."""
+    """False if the worker itself failed, so that a recovery worker must check what it left."""
+    unwritten_steers: list[str] = field(default_factory=list)
+    """The keys of the open turn's steers that certainly never reached the model."""
 
 
 @dataclass(frozen=True)

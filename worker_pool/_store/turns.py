@@ -66,15 +66,15 @@ def mark_dispatched(db: Db, turn: int, at: float) -> tuple[str, bool]:
     return prompt, bool(proactive)
 
 
-def end(db: Db, turn: int, ending: TurnResult) -> bool:
+def end(db: Db, turn: int, result: TurnResult) -> bool:
     """False if it has its outcome already, which then stays."""
-    error = ending.error_code and [ending.error_code, ending.error_message, ending.retry_time]
+    error = result.error_code and [result.error_code, result.error_message, result.retry_time]
     ended = db.execute(
         """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?,
             context_lost = dispatched_at IS NOT NULL
                 AND (SELECT context_lost FROM sessions WHERE number = session)
         WHERE number = ? AND outcome IS NULL RETURNING session, context_lost""",
-        (ending.outcome, ending.text, to_json(error), to_json(ending.usage), turn),
+        (result.outcome, result.text, to_json(error), to_json(result.usage), turn),
     ).fetchall()
     for session, context_lost in ended:
         if context_lost:

@@ -193,7 +193,7 @@ class Conversation:
 
     def _report(self, report: FromWorker) -> None:
         if isinstance(report, TurnFinished) and report.prompted:
-            self._lock.note_ending(report.ending)
+            self._lock.note_ending(report.result)
         self._parent.send(report)
 
     def _write(self) -> None:

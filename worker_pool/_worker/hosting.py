@@ -29,8 +29,8 @@ SWEEP_MARGIN_S = 0.25
 """What is left of the CLI is killed this long before the parent's SIGTERM."""
 
 
-def note_orphan_timeout(lock: SessionLock, timing: WorkerLimits) -> None:
-    message = f"with its host gone, the turn passed orphan_grace_s ({timing.orphan_grace_s} s)"
+def note_orphan_timeout(lock: SessionLock, limits: WorkerLimits) -> None:
+    message = f"with its host gone, the turn passed orphan_grace_s ({limits.orphan_grace_s} s)"
     lock.note_ending(TurnResult("interrupted", error_code="timeout", error_message=message))
 
 
@@ -113,27 +113,27 @@ class Hosting:
 
     def _finish_alone(self, talk: Conversation) -> None:
         """With the host gone, a turn or a task may still finish: the next pool collects that."""
-        now, timing = time.monotonic(), self._job.timing
+        now, limits = time.monotonic(), self._job.limits
         self._alone_since = self._alone_since or now
-        grace_s = timing.orphan_grace_s
+        grace_s = limits.orphan_grace_s
         if not talk.busy:
             waits = talk.doing.background and not self._hurried
-            grace_s = min(grace_s, timing.background_grace_s) if waits else 0
+            grace_s = min(grace_s, limits.background_grace_s) if waits else 0
         self._orphan_until = self._alone_since + grace_s
         if now >= self._orphan_until:
             self._suspend = Suspend(now, force=True)
             if talk.replies and talk.replies.expected:
-                note_orphan_timeout(self._lock, timing)
+                note_orphan_timeout(self._lock, limits)
 
     def _stop(self, talk: Conversation) -> None:
-        timing = self._job.timing
+        limits = self._job.limits
         since = self._suspend.sent_at if self._suspend else time.monotonic()
         if self._suspend:
             drains = [talk.listen, *([talk.replies.collect] if talk.replies else [])]
-            self._parent.pass_barrier(since + timing.flush_budget_s, *drains)
+            self._parent.pass_barrier(since + limits.flush_budget_s, *drains)
         talk.cut_off()
-        margin = min(SWEEP_MARGIN_S, timing.sigterm_after_s / 2)
-        deadline = since + timing.sigterm_after_s - margin
+        margin = min(SWEEP_MARGIN_S, limits.sigterm_after_s / 2)
+        deadline = since + limits.sigterm_after_s - margin
         self._parent.exit_by = deadline + margin / 2
         while talk.cli.exit_code is None and time.monotonic() < deadline:
             self._parent.wait(deadline, talk.cli.readers, talk.cli.writers)

@@ -43,7 +43,7 @@ def serve(pipe: int, host: Process, host_watch: int | None) -> None:
         farewell = ExitReport(problem=f"the worker failed: {error}", cleaned_up=False)
     if farewell:
         parent.send(farewell)
-        parent.flush(parent.exit_by or time.monotonic() + job.timing.sigkill_after_s)
+        parent.flush(parent.exit_by or time.monotonic() + job.limits.sigkill_after_s)
 
 
 def _work(parent: Parent, job: Job) -> ExitReport | None:
@@ -65,7 +65,7 @@ def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
     """Wait for an earlier host's worker to finish, passing on the orders meant for its turn."""
     now = time.monotonic()
     report_at: float | None = now + ORPHAN_AFTER_S
-    kill_at = now + job.timing.orphan_grace_s + job.timing.sigkill_after_s
+    kill_at = now + job.limits.orphan_grace_s + job.limits.sigkill_after_s
     while not lock.try_take():
         parent.wait(time.monotonic() + LOCK_POLL_S)
         now, notes, order = time.monotonic(), lock.peek(), parent.next_order()
@@ -79,7 +79,7 @@ def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
         if holder and type(order) in RELAYED:
             holder.signal(RELAYED[type(order)])
         if holder and isinstance(order, Suspend):
-            kill_at = min(kill_at, now + job.timing.sigterm_after_s)
+            kill_at = min(kill_at, now + job.limits.sigterm_after_s)
         if holder and now >= kill_at:
             holder.signal(signal.SIGKILL)
     return True

@@ -13,7 +13,7 @@ def recover(parent: Parent, lock: SessionLock, job: Recover) -> ExitReport:
 
     def report(found: FromWorker) -> None:
         if isinstance(found, TurnFinished) and found.prompted and noted:
-            found = TurnFinished(found.key, True, _better(found.ending, noted), found.bookmark)
+            found = TurnFinished(found.key, True, _better(found.result, noted), found.bookmark)
         parent.send(found)
 
     if job.bookmark is None:

@@ -135,7 +135,7 @@ class EffectRunner:
             settlement = await self._record.settle(effect, route)
         except Exception as error:  # The turn must end all the same, or its session is stuck.
             log.error("session %r: an outcome was refused with %s", row.id, type(error).__name__)
-            settlement = await self._record.settle(replace(effect, ending=UNRECORDABLE), route)
+            settlement = await self._record.settle(replace(effect, result=UNRECORDABLE), route)
         if settlement.reply:
             self._context.publish(TurnEnded(session_id=row.id, reply=settlement.reply))
         self._sender.announce(settlement.receipts)

@@ -84,9 +84,9 @@ class Record:
         settlement = await self._insist(
             transactions.settle,
             turn,
-            effect.ending,
+            effect.result,
             effect.bookmark,
-            sink_client.split(effect.ending.text, route),
+            sink_client.split(effect.result.text, route),
             has_sink=sink_client.sink is not None,
         )
         self.stored = settlement.row

@@ -56,7 +56,7 @@ def settle(
     db: Db,
     session: int,
     turn: int | NewTurn,
-    ending: TurnResult,
+    result: TurnResult,
     bookmark: Bookmark | None,
     pieces: list[str],
     *,
@@ -68,8 +68,8 @@ def settle(
         if turns.number_of(db, session, turn.id) is not None:
             return Settlement(row)
         turn = turns.add(db, session, turn).number
-    if turns.end(db, turn, ending):
-        ledger.post_reply(db, session, turn, ending.outcome, pieces)
+    if turns.end(db, turn, result):
+        ledger.post_reply(db, session, turn, result.outcome, pieces)
     return Settlement(
         row, turns.reply(db, turn), [] if has_sink else ledger.settle_all(db, session)
     )

@@ -92,7 +92,7 @@ class Attending:
             self._errand = Errand(self._claude, self._lock, self._job.patience_s, pasted.sought)
         else:
             self._claude.take_back(pasted.sought.likeness)
-        grace_s = self._job.timing.orphan_grace_s
+        grace_s = self._job.limits.orphan_grace_s
         deadline = time.monotonic() + grace_s
         while self._step() and (self._errand or self._claude.leftover):
             if time.monotonic() < deadline:
@@ -170,7 +170,7 @@ class Attending:
     def _let_go(self) -> ExitReport:
         errand, alive = self._errand, self._claude.process.is_running()
         if self._suspend:
-            deadline = self._suspend.sent_at + self._job.timing.flush_budget_s
+            deadline = self._suspend.sent_at + self._job.limits.flush_budget_s
             self._parent.pass_barrier(deadline, lambda: _read_last(self._reader))
         elif not alive:
             _read_last(self._reader)
@@ -178,7 +178,7 @@ class Attending:
                 self._reader.conclude(sought.key, failure("crashed", GONE))
         if errand and errand.sought and not errand.entered:
             self._claude.take_back(errand.sought.likeness)
-        deadline = time.monotonic() + self._job.timing.sigterm_after_s / 2
+        deadline = time.monotonic() + self._job.limits.sigterm_after_s / 2
         while alive and self._claude.leftover and time.monotonic() < deadline:
             self._parent.wait(time.monotonic() + TURN_POLL_S)
             self._claude.tidy()
