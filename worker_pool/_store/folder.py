@@ -25,6 +25,25 @@ class Folder:
     def session_lock(self, number: int) -> Path:
         return self.path / "locks" / f"{number}.lock"
 
+    def session_files(self, number: int) -> Path:
+        """The folder of one session's files, which `delete`, `export` and `backup` take whole.
+
+        Whoever writes a file in it creates the folders. Its path changes when the state folder
+        moves or the session is imported, so the store holds only names that are relative to it.
+        """
+        return self.path / "sessions" / str(number)
+
+    def inbox(self, number: int) -> Path:
+        """The folder of the files that came with the session's prompts."""
+        return self.session_files(number) / "inbox"
+
+    def outgoing(self, number: int) -> Path:
+        """The folder of the files that the session sends."""
+        return self.session_files(number) / "outgoing"
+
+    def transcript_copies(self, number: int) -> Path:
+        return self.session_files(number) / "transcripts"
+
     def agent_data(self, driver: str) -> Path:
         return self.transcripts / driver
 

@@ -100,4 +100,9 @@ MIGRATIONS = [
         UNIQUE (session, handle)
     );
     """,
+    """
+    -- SQLite looks for a deleted session's rows in every table, so each table that refers to
+    -- `sessions` needs an index that begins with its `session` column.
+    CREATE INDEX sessions_by_activity ON sessions (last_active);
+    """,
 ]

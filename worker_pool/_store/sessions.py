@@ -7,6 +7,7 @@ from sqlite3 import Row
 
 from worker_pool._ipc.protocol import Bookmark, Ready
 from worker_pool._results import Exit, Retirement
+from worker_pool._store import bookmarks
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, to_json
 
@@ -89,22 +90,21 @@ def record_ready(db: Db, session: int, generation: int, ready: Ready) -> Session
         session,
         "generation = ?, live = 1, bookmark = ?, context_lost = context_lost OR ?,"
         " cwd = coalesce(?, cwd)",
-        *(generation, to_json(ready.bookmark), ready.context_lost, ready.cwd),
+        *(generation, bookmarks.to_column(ready.bookmark), ready.context_lost, ready.cwd),
     )
 
 
 def record_progress(db: Db, session: int, bookmark: Bookmark | None) -> SessionRow:
     changes = "bookmark = coalesce(?, bookmark), last_active = ?"
-    return _update(db, session, changes, to_json(bookmark), time.time())
+    return _update(db, session, changes, bookmarks.to_column(bookmark), time.time())
 
 
 def record_retirement(
     db: Db, session: int, retirement: Retirement, bookmark: Bookmark | None
 ) -> SessionRow:
     changes = "generation = ?, live = 0, retirement = ?, bookmark = coalesce(?, bookmark)"
-    return _update(
-        db, session, changes, retirement.generation, to_json(retirement), to_json(bookmark)
-    )
+    values = retirement.generation, to_json(retirement), bookmarks.to_column(bookmark)
+    return _update(db, session, changes, *values)
 
 
 def close(db: Db, session: int) -> SessionRow:
@@ -139,14 +139,14 @@ def _update(db: Db, session: int, changes: str, *values: object) -> SessionRow:
 
 
 def _session(row: Row) -> SessionRow:
-    bookmark, last = from_json(row["bookmark"]), from_json(row["retirement"])
+    last = from_json(row["retirement"])
     return SessionRow(
         *(row[column] for column in ("id", "agent", "cwd", "route", "options", "pane")),
         number=row["number"],
         closed=bool(row["closed"]),
         generation=row["generation"],
         live=bool(row["live"]),
-        bookmark=bookmark and Bookmark(**bookmark),
+        bookmark=bookmarks.from_column(row["bookmark"]),
         retirement=last and Retirement(**last | {"exit": Exit(last["exit"])}),
         last_active=row["last_active"],
     )

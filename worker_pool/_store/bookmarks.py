@@ -1,0 +1,42 @@
+"""The stored format of a bookmark.
+
+The keys are written out here, so that renaming a field of the pipe's `Bookmark` can't make an old
+state folder unreadable. A key never changes, and a key that is added needs a default.
+"""
+
+import json
+
+from worker_pool._ipc.protocol import Bookmark
+
+
+def to_column(bookmark: Bookmark | None) -> str | None:
+    if bookmark is None:
+        return None
+    return json.dumps(
+        {
+            "driver": bookmark.driver,
+            "conversation": bookmark.conversation,
+            "pattern": bookmark.pattern,
+            "path": bookmark.path,
+            "offset": bookmark.offset,
+            "check": bookmark.check,
+            "tasks": bookmark.tasks,
+            "settings": bookmark.settings,
+        }
+    )
+
+
+def from_column(column: str | None) -> Bookmark | None:
+    if column is None:
+        return None
+    stored = json.loads(column)
+    return Bookmark(
+        driver=stored["driver"],
+        conversation=stored["conversation"],
+        pattern=stored["pattern"],
+        path=stored["path"],
+        offset=stored["offset"],
+        check=stored["check"],
+        tasks=stored["tasks"],
+        settings=stored.get("settings", {}),  # Format 1 has none.
+    )
