@@ -6,7 +6,7 @@ import pytest
 
 from worker_pool import Outcome, RetryLater
 from worker_pool._delivery import rules
-from worker_pool._store.messages import Said
+from worker_pool._store.messages import InterimText
 from worker_pool._store.notices import Notice
 
 
@@ -43,12 +43,18 @@ def test_only_what_can_be_an_id_is_kept_as_one(returned, kept):
     ("said", "suppressed"),
     [
         ([], False),
-        ([Said("working", final=False, all_sent=True)], False),
-        ([Said("done", final=True, all_sent=True)], True),
-        ([Said("done", final=True, all_sent=False)], False),
-        ([Said(" 42", final=False, all_sent=True)], True),
-        ([Said("42", final=False, all_sent=False)], False),
-        ([Said("42", final=True, all_sent=False), Said("hm", final=False, all_sent=True)], False),
+        ([InterimText("working", final=False, all_sent=True)], False),
+        ([InterimText("done", final=True, all_sent=True)], True),
+        ([InterimText("done", final=True, all_sent=False)], False),
+        ([InterimText(" 42", final=False, all_sent=True)], True),
+        ([InterimText("42", final=False, all_sent=False)], False),
+        (
+            [
+                InterimText("42", final=True, all_sent=False),
+                InterimText("hm", final=False, all_sent=True),
+            ],
+            False,
+        ),
     ],
 )
 def test_a_reply_is_suppressed_only_by_its_like_or_a_final_that_was_sent(said, suppressed):

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from worker_pool._delivery import ledger
+from worker_pool._delivery import storage
 from worker_pool._delivery.sink import Message, MessageKind, Sink
 from worker_pool._delivery.split import split_text
 from worker_pool._events import Event
@@ -57,7 +57,7 @@ class SinkClient:
         await self.store.run(messages.recall, session.number, handle)
 
     async def _sent(self, session: SessionRow, handle: int) -> Message:
-        row = await self.store.run(ledger.find_sent, session.number, handle)
+        row = await self.store.run(storage.find_sent, session.number, handle)
         return to_message(session.id, row, row.route or session.route)
 
 

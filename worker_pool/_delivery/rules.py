@@ -5,7 +5,7 @@ from uuid import UUID
 
 from worker_pool._delivery.sink import RetryLater
 from worker_pool._results import DeliveryStatus, Outcome
-from worker_pool._store.messages import Said
+from worker_pool._store.messages import InterimText
 from worker_pool._store.notices import Notice
 from worker_pool._store.values import handle_name
 
@@ -31,7 +31,7 @@ def platform_id(returned: object) -> str | None:
         return None
 
 
-def is_suppressed(reply: str, said: list[Said]) -> bool:
+def is_suppressed(reply: str, said: list[InterimText]) -> bool:
     """Whether the chat has the answer already. A progress note never hides it."""
     return any(s.all_sent and (s.final or s.text.strip() == reply.strip()) for s in said)
 

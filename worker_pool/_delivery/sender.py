@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
-from worker_pool._delivery import ledger, rules
+from worker_pool._delivery import rules, storage
 from worker_pool._delivery.client import SinkClient, to_message
-from worker_pool._delivery.ledger import OutboxItem, Receipt
+from worker_pool._delivery.storage import OutboxItem, SettledMessage
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
@@ -61,19 +61,19 @@ class OutboxSender:
     def within_sink(self) -> bool:
         """Whether the caller is the sink's `send` or `turn_ended` for this session."""
         item = _called_for.get()
-        return item is not None and self._with_sink.get(item.owed.number) is item
+        return item is not None and self._with_sink.get(item.row.number) is item
 
     @property
     def _within_send(self) -> bool:
         item = _called_for.get()
         return item is not None and self.within_sink and isinstance(item.content, MessageRow)
 
-    def kick(self, session: int) -> None:
+    def wake(self, session: int) -> None:
         """Look at the outbox of the session with this number."""
         self._session, self._has_work = session, True
         self._resume()
 
-    def announce(self, receipts: list[Receipt]) -> None:
+    def announce(self, receipts: list[SettledMessage]) -> None:
         for receipt in receipts:
             self._client.publish(
                 DeliverySettled(
@@ -97,7 +97,7 @@ class OutboxSender:
                     return await self._client.store.run(messages.deliveries, session, done)
                 if self._failure:
                     raise type(self._failure)(*self._failure.args)
-                self.kick(session)
+                self.wake(session)
                 for handle in waiting:
                     await ends[handle].wait()
         finally:
@@ -125,7 +125,7 @@ class OutboxSender:
             self._resume()
 
     @contextmanager
-    def impatient(self) -> Iterator[None]:
+    def without_retries(self) -> Iterator[None]:
         """What asks to be tried later gets one more try at most, and that at once."""
         self._patient = False
         self._changes.notify()
@@ -171,10 +171,10 @@ class OutboxSender:
         while self._has_work and not self._paused and (self._waiters or not self._turn_ended):
             self._has_work = False
             if self._client.sink is None:
-                self.announce(await store.insist(ledger.settle_all, self._session))
+                self.announce(await store.insist(storage.settle_all, self._session))
                 continue
             only = self._turn_ended is not None
-            if item := await store.insist(ledger.take, self._session, messages_only=only):
+            if item := await store.insist(storage.take_next, self._session, messages_only=only):
                 self._has_work = True
                 await self._hand_over(item)
 
@@ -197,12 +197,12 @@ class OutboxSender:
             if self._closing and isinstance(error, PoolClosed):
                 self.abandon()  # Our own refusal of the sink's call: the next pool asks it again.
                 raise
-            tries = item.owed.tries + 1
+            tries = item.row.tries + 1
             delay_s = rules.retry_delay_s(tries, error)
             if delay_s is None or not self._patient:
                 self._log(item, error)
                 await self._settle(item, DeliveryStatus.FAILED)
-            elif await self._client.store.insist(outbox.put_back, item.owed):
+            elif await self._client.store.insist(outbox.put_back, item.row):
                 with suppress(TimeoutError):  # A transfer ends the wait, as the route changes.
                     async with asyncio.timeout(delay_s):
                         await self._changes.until(lambda: self._paused or not self._patient)
@@ -210,7 +210,7 @@ class OutboxSender:
             await self._settle(item, DeliveryStatus.SENT, rules.platform_id(returned))
 
     async def _call_sink(self, item: OutboxItem) -> object:
-        sink, owed, content = self._client.sink, item.owed, item.content
+        sink, owed, content = self._client.sink, item.row, item.content
         assert sink is not None
 
         def call() -> Awaitable[object]:
@@ -230,10 +230,10 @@ class OutboxSender:
         self, item: OutboxItem, status: DeliveryStatus, platform_id: str | None = None
     ) -> None:
         store = self._client.store
-        self.announce(await store.insist(ledger.settle, self._session, item, status, platform_id))
+        self.announce(await store.insist(storage.settle, self._session, item, status, platform_id))
 
     def _log(self, item: OutboxItem, error: Exception) -> None:
-        handle = item.owed.handle
+        handle = item.row.handle
         what = "turn_ended" if handle is None else f"sending {handle_name(handle)}"
         # Not the exception's text, which may hold secrets.
         log.warning("session %r: %s failed with %s", self._id, what, type(error).__name__)

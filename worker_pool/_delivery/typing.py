@@ -12,7 +12,7 @@ EVERY_S = 4
 """Platforms show the sign for five seconds or so."""
 
 
-class Typing:
+class TypingIndicator:
     def __init__(self, sink_client: SinkClient, activity: Callable[[str], Activity]) -> None:
         self._client, self._activity = sink_client, activity
         self._key: str | None = None

@@ -29,7 +29,7 @@ class MessageRow:
 
 
 @dataclass(frozen=True)
-class Said:
+class InterimText:
     """What the agent said with one `worker-pool send`."""
 
     text: str
@@ -112,7 +112,7 @@ def reply_text(db: Db, turn: int) -> str:
     return "".join(text for (text,) in db.execute(query, (turn,)))
 
 
-def said_during(db: Db, turn: int) -> list[Said]:
+def interim_texts(db: Db, turn: int) -> list[InterimText]:
     rows = db.execute(
         """SELECT handle - part AS batch, final, status IS 'sent' AND NOT recalled AS sent, text
         FROM messages WHERE turn = ? AND kind = 'interim' ORDER BY handle""",
@@ -120,7 +120,9 @@ def said_during(db: Db, turn: int) -> list[Said]:
     )
     batches = (list(parts) for _, parts in groupby(rows, lambda row: row["batch"]))
     return [
-        Said("".join(p["text"] for p in parts), parts[0]["final"], all(p["sent"] for p in parts))
+        InterimText(
+            "".join(p["text"] for p in parts), parts[0]["final"], all(p["sent"] for p in parts)
+        )
         for parts in batches
     ]
 

@@ -7,7 +7,7 @@ from worker_pool._store.values import to_json
 
 
 @dataclass(frozen=True)
-class Owed:
+class OutboxRow:
     number: int
     handle: int | None
     """None for a turn's `turn_ended`."""
@@ -30,7 +30,7 @@ def add_turn_end(db: Db, session: int, turn: int) -> None:
     db.execute("INSERT INTO outbox (session, turn) VALUES (?, ?)", (session, turn))
 
 
-def first(db: Db, session: int, *, messages_only: bool) -> Owed | None:
+def first(db: Db, session: int, *, messages_only: bool) -> OutboxRow | None:
     row = db.execute(
         """SELECT outbox.number, handle, turn, coalesce(outbox.route, sessions.route),
             offered, tries
@@ -38,7 +38,7 @@ def first(db: Db, session: int, *, messages_only: bool) -> Owed | None:
         WHERE session = ? AND (handle IS NOT NULL OR NOT ?) ORDER BY outbox.number LIMIT 1""",
         (session, messages_only),
     ).fetchone()
-    return Owed(*row) if row else None
+    return OutboxRow(*row) if row else None
 
 
 def waiting_handles(db: Db, session: int) -> set[int]:
@@ -64,7 +64,7 @@ def mark_offered(db: Db, number: int) -> None:
     db.execute("UPDATE outbox SET offered = 1 WHERE number = ?", (number,))
 
 
-def put_back(db: Db, owed: Owed) -> bool:
+def put_back(db: Db, owed: OutboxRow) -> bool:
     """The sink has said that it posted nothing this time. False if the session is deleted."""
     query = "UPDATE outbox SET offered = ?, tries = ? WHERE number = ?"
     return db.execute(query, (owed.offered, owed.tries + 1, owed.number)).rowcount > 0

@@ -85,7 +85,7 @@ async def delete(context: PoolContext, runner: Runner) -> None:
     runner.deleting = True
     try:
         await close(context, runner)
-        with runner.sender.impatient():
+        with runner.sender.without_retries():
             await runner.sender.drain()
         await _erase(context, runner)
     finally:

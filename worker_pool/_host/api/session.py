@@ -9,7 +9,7 @@ from typing import Any
 
 from worker_pool._core import inputs
 from worker_pool._core.status import Request
-from worker_pool._delivery import ledger
+from worker_pool._delivery import storage
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, InvalidRequest, QueueFull
 from worker_pool._host.api import checks, info, lifetime
@@ -169,9 +169,14 @@ class Session:
             turn = runner.current_turn if kind is MessageKind.INTERIM else None
             pieces = context.sink_client.split(text, row.route)
             posting = context.store.run(
-                ledger.post, row.number, turn.number if turn else None, kind, pieces, bool(final)
+                storage.queue_messages,
+                row.number,
+                turn.number if turn else None,
+                kind,
+                pieces,
+                bool(final),
             )
-            runner.sender.kick(row.number)  # Now, so that it goes even if we are cancelled.
+            runner.sender.wake(row.number)  # Now, so that it goes even if we are cancelled.
             return await runner.sender.settled(row.number, await posting)
 
     async def resend(self, handle: str) -> list[Delivery]:
@@ -179,8 +184,8 @@ class Session:
         number = checks.handle(handle)
         async with self._hold() as runner:
             row = self._sendable(runner)
-            posting = self._context.store.run(ledger.post_again, row.number, number)
-            runner.sender.kick(row.number)
+            posting = self._context.store.run(storage.queue_again, row.number, number)
+            runner.sender.wake(row.number)
             return await runner.sender.settled(row.number, await posting)
 
     async def edit(self, handle: str, text: str) -> None:

@@ -140,7 +140,7 @@ class EffectRunner:
             self._context.publish(TurnEnded(session_id=row.id, reply=settlement.reply))
         self._sender.announce(settlement.receipts)
         if self._context.sink_client.sink is not None:
-            self._sender.kick(row.number)
+            self._sender.wake(row.number)
         self._on_settled()
 
     async def _record_retirement(self, effect: do.RecordRetirement) -> None:

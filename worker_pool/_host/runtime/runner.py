@@ -13,7 +13,7 @@ from worker_pool._core.machine import Machine
 from worker_pool._core.status import Request, Status
 from worker_pool._core.suspend import decide
 from worker_pool._delivery.sender import OutboxSender
-from worker_pool._delivery.typing import Typing
+from worker_pool._delivery.typing import TypingIndicator
 from worker_pool._errors import PoolClosed, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.effect_runner import EffectRunner
@@ -75,7 +75,7 @@ class Runner:
         self.deleting = False
         self._context, self._on_change = context, on_change
         self._machine = Machine(self.status, context.limits)
-        self._typing = Typing(context.sink_client, self.record.activity)
+        self._typing = TypingIndicator(context.sink_client, self.record.activity)
         self._changes = Changes()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at: float | None = None
@@ -101,7 +101,7 @@ class Runner:
         queued = [turn.key for turn in turns if turn.key != dispatched]
         if dispatched or self.record.row.live:
             self.performer.retired -= 1
-        self.sender.kick(self.record.row.number)
+        self.sender.wake(self.record.row.number)
         self.handle(inputs.Reopened(queued, dispatched, self.record.row.live))
 
     def handle(self, event: inputs.Event) -> None:

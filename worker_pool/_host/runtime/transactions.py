@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from worker_pool._delivery import ledger, rules
-from worker_pool._delivery.ledger import Receipt
+from worker_pool._delivery import rules, storage
+from worker_pool._delivery.storage import SettledMessage
 from worker_pool._errors import QueueFull
 from worker_pool._ipc.protocol import Bookmark, TurnResult
 from worker_pool._results import Reply
@@ -26,7 +26,7 @@ class Settlement:
     row: SessionRow
     reply: Reply | None = None
     """None for a turn that nobody asked for, if it was recorded before."""
-    receipts: list[Receipt] = field(default_factory=list)
+    receipts: list[SettledMessage] = field(default_factory=list)
 
 
 def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
@@ -69,7 +69,7 @@ def settle(
             return Settlement(row)
         turn = turns.add(db, session, turn).number
     if turns.end(db, turn, result):
-        ledger.post_reply(db, session, turn, result.outcome, pieces)
+        storage.queue_reply(db, session, turn, result.outcome, pieces)
     return Settlement(
-        row, turns.reply(db, turn), [] if has_sink else ledger.settle_all(db, session)
+        row, turns.reply(db, turn), [] if has_sink else storage.settle_all(db, session)
     )

@@ -8,7 +8,7 @@ from worker_pool._errors import HandleNotFound, QueueFull
 from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import messages, notices, outbox, sessions, turns
 from worker_pool._store.messages import MessageRow
-from worker_pool._store.outbox import Owed
+from worker_pool._store.outbox import OutboxRow
 from worker_pool._store.store import Db
 from worker_pool._store.values import handle_name
 
@@ -20,18 +20,18 @@ MAX_WAITING_MESSAGES = 1000
 class OutboxItem:
     """The next thing for the sink: a message, or the reply for a `turn_ended`."""
 
-    owed: Owed
+    row: OutboxRow
     content: MessageRow | Reply
     suppressed: bool = False
 
 
 @dataclass(frozen=True)
-class Receipt:
+class SettledMessage:
     turn_id: str | None
     delivery: Delivery
 
 
-def post(
+def queue_messages(
     db: Db, session: int, turn: int | None, kind: MessageKind, pieces: list[str], final: bool
 ) -> list[int]:
     if outbox.count_messages(db, session) >= MAX_WAITING_MESSAGES:
@@ -41,14 +41,14 @@ def post(
     return handles
 
 
-def post_reply(db: Db, session: int, turn: int, outcome: str, pieces: list[str]) -> None:
+def queue_reply(db: Db, session: int, turn: int, outcome: str, pieces: list[str]) -> None:
     outbox.add_messages(db, session, messages.add(db, session, turn, MessageKind.REPLY, pieces))
     outbox.add_turn_end(db, session, turn)
     if rules.clears_notices(outcome):
         notices.clear_read_by(db, session, turn)
 
 
-def post_again(db: Db, session: int, handle: int) -> list[int]:
+def queue_again(db: Db, session: int, handle: int) -> list[int]:
     """One that is sent or still waiting is left as it is, so that asking twice does no harm."""
     message = messages.find(db, session, handle)
     if message is None or message.recalled:
@@ -67,19 +67,19 @@ def find_sent(db: Db, session: int, handle: int) -> MessageRow:
     return message
 
 
-def take(db: Db, session: int, *, messages_only: bool = False) -> OutboxItem | None:
+def take_next(db: Db, session: int, *, messages_only: bool = False) -> OutboxItem | None:
     """A message is marked as offered before the sink sees it, in case the host then dies."""
-    owed = outbox.first(db, session, messages_only=messages_only)
-    if owed is None:
+    row = outbox.first(db, session, messages_only=messages_only)
+    if row is None:
         return None
-    if owed.handle is None:
-        reply = owed.turn and turns.reply(db, owed.turn)
+    if row.handle is None:
+        reply = row.turn and turns.reply(db, row.turn)
         assert reply
-        return OutboxItem(owed, reply)
-    message = messages.find(db, session, owed.handle)
+        return OutboxItem(row, reply)
+    message = messages.find(db, session, row.handle)
     assert message
-    outbox.mark_offered(db, owed.number)
-    return OutboxItem(owed, message, _is_suppressed(db, session, message))
+    outbox.mark_offered(db, row.number)
+    return OutboxItem(row, message, _is_suppressed(db, session, message))
 
 
 def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
@@ -89,30 +89,30 @@ def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
     if message.part > 1:  # A reply is suppressed whole or not at all.
         first = messages.find(db, session, message.handle - message.part + 1)
         return first is not None and first.status == DeliveryStatus.SUPPRESSED
-    said = messages.said_during(db, message.turn)
+    said = messages.interim_texts(db, message.turn)
     # As it was split, like what was said: a sink's own split may change the text.
     return bool(said) and rules.is_suppressed(messages.reply_text(db, message.turn), said)
 
 
 def settle(
     db: Db, session: int, item: OutboxItem, status: DeliveryStatus, platform_id: str | None
-) -> list[Receipt]:
+) -> list[SettledMessage]:
     message = item.content
-    if not outbox.remove(db, item.owed.number) or isinstance(message, Reply):
+    if not outbox.remove(db, item.row.number) or isinstance(message, Reply):
         return []
-    messages.settle(db, session, message.handle, status, item.owed.route, platform_id)
+    messages.settle(db, session, message.handle, status, item.row.route, platform_id)
     if status in (DeliveryStatus.FAILED, DeliveryStatus.UNCONFIRMED):
         notices.add(db, session, message.handle)
     else:
         notices.clear(db, session, message.handle)
     delivery = Delivery(handle=handle_name(message.handle), status=status, platform_id=platform_id)
-    return [Receipt(message.turn_id, delivery)]
+    return [SettledMessage(message.turn_id, delivery)]
 
 
-def settle_all(db: Db, session: int) -> list[Receipt]:
+def settle_all(db: Db, session: int) -> list[SettledMessage]:
     """With no sink, a message counts as sent."""
-    receipts = []
-    while item := take(db, session):
+    settled = []
+    while item := take_next(db, session):
         status = DeliveryStatus.SUPPRESSED if item.suppressed else DeliveryStatus.SENT
-        receipts += settle(db, session, item, status, None)
-    return receipts
+        settled += settle(db, session, item, status, None)
+    return settled
