@@ -37,6 +37,6 @@ def from_column(column: str | None) -> Bookmark | None:
         path=stored["path"],
         offset=stored["offset"],
         check=stored["check"],
-        tasks=stored["tasks"],
-        settings=stored.get("settings", {}),  # Format 1 has none.
+        tasks=stored.get("tasks", []),
+        settings=stored.get("settings", {}),
     )
