@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from bridge.formats import FORMATS
 from bridge.tail import Cursor, Tail
-from bridge.transcript import Transcript
-from bridge.turns import Draft, Outcome, well_formed
+from bridge.transcript import TranscriptReader
+from bridge.turns import Outcome, ParsedTurn, well_formed
 
 EXPECTED = "it must be as the CLI wrote it, in UTF-8, with one JSON object to each LF-ended line"
 
@@ -32,10 +32,10 @@ def read_turns(path: str | os.PathLike[str], format: str) -> Iterator[Turn]:
     """
     path = os.fspath(path)
     _check_format(path, format)
-    return _turns(Transcript(path, format, Cursor()))
+    return _turns(TranscriptReader(path, format, Cursor()))
 
 
-def _turns(transcript: Transcript) -> Iterator[Turn]:
+def _turns(transcript: TranscriptReader) -> Iterator[Turn]:
     yield from map(_publish, transcript.read(final=True))
     yield from map(_publish, transcript.end())
 
@@ -56,6 +56,6 @@ def _check_format(path: str, format: str) -> None:
         raise FormatError(f"{path} is not a {format} transcript: {EXPECTED}")
 
 
-def _publish(turn: Draft) -> Turn:
+def _publish(turn: ParsedTurn) -> Turn:
     prompt = turn.prompt and well_formed(turn.prompt)
     return Turn(prompt=prompt, outcome=turn.outcome or Outcome.INTERRUPTED, text=turn.text)

@@ -4,42 +4,42 @@ from collections.abc import Iterator
 
 from bridge.formats import FORMATS
 from bridge.tail import Cursor, Row, Tail
-from bridge.turns import Draft
+from bridge.turns import ParsedTurn
 
 
-class Transcript:
+class TranscriptReader:
     def __init__(self, path: str, format: str, cursor: Cursor) -> None:
         self.tail = Tail(path, cursor)
-        self.queue = FORMATS[format]()
+        self.format = FORMATS[format]()
         self._open_since = self._before_row = cursor
 
     @property
     def cursor(self) -> Cursor:
         """Past every turn yielded so far, and before the open one."""
-        return self._open_since if self.queue.open else self.tail.cursor
+        return self._open_since if self.format.open else self.tail.cursor
 
-    def read(self, *, final: bool = False) -> Iterator[Draft]:
+    def read(self, *, final: bool = False) -> Iterator[ParsedTurn]:
         """Yield the turns that the new rows end. The last may stay open: see `end`."""
         for row in self.tail.rows(final=final):
             yield from self.take(row)
 
-    def take(self, row: Row) -> Iterator[Draft]:
+    def take(self, row: Row) -> Iterator[ParsedTurn]:
         """Feed the queue the row that the tail has just given."""
-        was_open = self.queue.open
+        was_open = self.format.open
         try:
-            self.queue.feed(row)
+            self.format.feed(row)
         except (AttributeError, LookupError, TypeError, ValueError):
             self.tail.skipped += 1  # A known kind of row, in a shape that we don't know.
-        if self.queue.open is not was_open:
+        if self.format.open is not was_open:
             self._open_since = self._before_row
         self._before_row = self.tail.cursor
         return self._drain()
 
-    def end(self) -> Iterator[Draft]:
+    def end(self) -> Iterator[ParsedTurn]:
         """Yield the open turn, which the caller knows to be over."""
-        self.queue.end()
+        self.format.end()
         return self._drain()
 
-    def _drain(self) -> Iterator[Draft]:
-        while self.queue.ended:
-            yield self.queue.ended.popleft()
+    def _drain(self) -> Iterator[ParsedTurn]:
+        while self.format.ended:
+            yield self.format.ended.popleft()

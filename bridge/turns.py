@@ -13,13 +13,13 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True)
-class Failure:
+class TurnFailure:
     code: str
     message: str
     retry_at: float | None = None
 
     @classmethod
-    def from_status(cls, status: int | None, message: str) -> "Failure":
+    def from_status(cls, status: int | None, message: str) -> "TurnFailure":
         codes = {401: "auth", 403: "auth", 429: "rate_limit"}
         return cls(codes.get(status or 0, "api"), message)
 
@@ -29,7 +29,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Usage:
+class TokenUsage:
     """`input_tokens` leaves out those read from the cache."""
 
     input_tokens: int = 0
@@ -37,9 +37,9 @@ class Usage:
     cached_tokens: int = 0
     cost_usd: float | None = None
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: "TokenUsage") -> "TokenUsage":
         costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
-        return Usage(
+        return TokenUsage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
@@ -48,7 +48,7 @@ class Usage:
 
 
 @dataclass
-class Draft:
+class ParsedTurn:
     """A turn as far as its rows have been read."""
 
     id: str
@@ -62,8 +62,8 @@ class Draft:
     outcome: Outcome | None = None
     """How it ended, if no more of its rows follow."""
     pieces: list[str] = field(default_factory=list)
-    failure: Failure | None = None
-    usage: Usage | None = None
+    failure: TurnFailure | None = None
+    usage: TokenUsage | None = None
 
     @property
     def text(self) -> str:
@@ -73,7 +73,7 @@ class Draft:
         self.outcome = Outcome.REPLIED if self.text.strip() else Outcome.SILENT
         self.failure = None
 
-    def failed(self, failure: Failure) -> None:
+    def failed(self, failure: TurnFailure) -> None:
         self.outcome, self.failure, self.pieces = failure.outcome, failure, []
 
 

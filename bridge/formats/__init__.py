@@ -1,8 +1,12 @@
 """The transcript formats, by name."""
 
-from bridge.formats.claude import ClaudeTurns
-from bridge.formats.codex import CodexTurns
-from bridge.formats.pi import PiTurns
-from bridge.queue import TurnQueue
+from bridge.formats.base import TranscriptFormat
+from bridge.formats.claude import ClaudeFormat
+from bridge.formats.codex import CodexFormat
+from bridge.formats.pi import PiFormat
 
-FORMATS: dict[str, type[TurnQueue]] = {"claude": ClaudeTurns, "codex": CodexTurns, "pi": PiTurns}
+FORMATS: dict[str, type[TranscriptFormat]] = {
+    "claude": ClaudeFormat,
+    "codex": CodexFormat,
+    "pi": PiFormat,
+}

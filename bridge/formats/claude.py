@@ -1,8 +1,8 @@
 """Claude Code's transcript: a row for each content block, and headless no row for a turn's end."""
 
-from bridge.queue import TurnQueue, text_of, tokens
+from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import Draft, Failure, Usage
+from bridge.turns import ParsedTurn, TokenUsage, TurnFailure
 
 FINAL_STOPS = ("end_turn", "stop_sequence")
 INTERRUPT_MARK = "[Request interrupted by user"
@@ -16,8 +16,8 @@ ERROR_CODES = {
 }
 
 
-def read_usage(usage: Row, cost_usd: float | None = None) -> Usage:
-    return Usage(
+def read_usage(usage: Row, cost_usd: float | None = None) -> TokenUsage:
+    return TokenUsage(
         tokens(usage, "input_tokens", "cache_creation_input_tokens"),
         tokens(usage, "output_tokens"),
         tokens(usage, "cache_read_input_tokens"),
@@ -25,7 +25,7 @@ def read_usage(usage: Row, cost_usd: float | None = None) -> Usage:
     )
 
 
-class ClaudeTurns(TurnQueue):
+class ClaudeFormat(TranscriptFormat):
     def __init__(self) -> None:
         super().__init__()
         self._forget_messages()
@@ -33,7 +33,7 @@ class ClaudeTurns(TurnQueue):
     def _forget_messages(self) -> None:
         self._message_id: str | None = None
         self._stop: str | None = None
-        self._earlier_usage = Usage()
+        self._earlier_usage = TokenUsage()
         self._only_prompted = True
 
     @staticmethod
@@ -46,9 +46,9 @@ class ClaudeTurns(TurnQueue):
         match row.get("type"), self.open:
             case "user", _:
                 self._user(row)
-            case "assistant", Draft() as turn:
+            case "assistant", ParsedTurn() as turn:
                 self._assistant(row, turn)
-            case "attachment", Draft() as turn:
+            case "attachment", ParsedTurn() as turn:
                 self._attachment(row["attachment"], turn)
             case "system", _ if row.get("subtype") == "turn_duration":
                 self.finish()
@@ -60,7 +60,7 @@ class ClaudeTurns(TurnQueue):
         mark = "" if "promptSource" in row else text
         if (row.get("origin") or {}).get("kind") == "task-notification":
             if not (self.open and self._only_prompted):
-                self._begin(Draft(row["uuid"]), row)
+                self._begin(ParsedTurn(row["uuid"]), row)
         elif row.get("isMeta") or row.get("isCompactSummary") or mark.startswith(LOCAL_OUTPUT):
             self._only_prompted = False
             # A row is written with no stop reason if the model is slow to give one.
@@ -70,9 +70,9 @@ class ClaudeTurns(TurnQueue):
             self.end()
         elif not _has_block(content, "tool_result"):
             tentative = mark.startswith(LOCAL_INPUT)
-            self._begin(Draft(row["uuid"], text, [row["uuid"]], tentative=tentative), row)
+            self._begin(ParsedTurn(row["uuid"], text, [row["uuid"]], tentative=tentative), row)
 
-    def _begin(self, turn: Draft, row: Row) -> None:
+    def _begin(self, turn: ParsedTurn, row: Row) -> None:
         # An empty answer leaves no row, but does leave the CLI's nudge for another try.
         is_narration = self.open and self.open.pieces and self._stop in ("tool_use", "max_tokens")
         if not (self._only_prompted or is_narration):
@@ -81,7 +81,7 @@ class ClaudeTurns(TurnQueue):
         self.begin(turn)
         self._forget_messages()
 
-    def _assistant(self, row: Row, turn: Draft) -> None:
+    def _assistant(self, row: Row, turn: ParsedTurn) -> None:
         message = row["message"]
         self._only_prompted = False
         if row.get("isApiErrorMessage"):
@@ -93,9 +93,9 @@ class ClaudeTurns(TurnQueue):
             turn.tentative = False
             self._block(message, turn)
 
-    def _block(self, message: Row, turn: Draft) -> None:
+    def _block(self, message: Row, turn: ParsedTurn) -> None:
         if message.get("id") != self._message_id:
-            self._earlier_usage = turn.usage or Usage()
+            self._earlier_usage = turn.usage or TokenUsage()
             if self._stop != "max_tokens":
                 turn.pieces = []
         self._message_id, self._stop = message.get("id"), message.get("stop_reason")
@@ -110,7 +110,7 @@ class ClaudeTurns(TurnQueue):
             turn.answered()
 
     @staticmethod
-    def _attachment(attachment: Row, turn: Draft) -> None:
+    def _attachment(attachment: Row, turn: ParsedTurn) -> None:
         """A prompt that comes in mid-turn is merged into that turn."""
         if attachment.get("type") != "queued_command":
             return
@@ -125,8 +125,8 @@ def _has_block(content: str | list[Row], kind: str) -> bool:
     return any(block.get("type") == kind for block in content)
 
 
-def _failure(row: Row) -> Failure:
+def _failure(row: Row) -> TurnFailure:
     message = text_of(row["message"]["content"])
     if code := ERROR_CODES.get(row.get("error", "")):
-        return Failure(code, message)
-    return Failure.from_status(row.get("apiErrorStatus"), message)
+        return TurnFailure(code, message)
+    return TurnFailure.from_status(row.get("apiErrorStatus"), message)

@@ -1,8 +1,8 @@
 """Codex's transcript: events that mark each turn's start and end."""
 
-from bridge.queue import TurnQueue, text_of, tokens
+from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import Draft, Failure, Usage
+from bridge.turns import ParsedTurn, TokenUsage, TurnFailure
 
 ERROR_CODES = {
     "rate_limit_exceeded": "rate_limit",
@@ -11,7 +11,7 @@ ERROR_CODES = {
 }
 
 
-class CodexTurns(TurnQueue):
+class CodexFormat(TranscriptFormat):
     def __init__(self) -> None:
         super().__init__()
         self._limit_resets_at: float | None = None
@@ -28,11 +28,13 @@ class CodexTurns(TurnQueue):
         event = row["payload"]
         if event["type"] == "task_started":
             # A compaction is a task too, but one with no prompt and no answer.
-            self.begin(Draft(event["turn_id"], began_at=row.get("timestamp", ""), tentative=True))
+            self.begin(
+                ParsedTurn(event["turn_id"], began_at=row.get("timestamp", ""), tentative=True)
+            )
         elif self.open and event.get("turn_id", self.open.id) == self.open.id:
             self._event(event, self.open)
 
-    def _event(self, event: Row, turn: Draft) -> None:
+    def _event(self, event: Row, turn: ParsedTurn) -> None:
         match event["type"]:
             case "item_completed" if event["item"]["type"] == "UserMessage":
                 turn.prompt = turn.prompt or text_of(event["item"]["content"])
@@ -51,18 +53,20 @@ class CodexTurns(TurnQueue):
                     turn.tentative = turn.tentative and not turn.text
                 self.end()
 
-    def _failure(self, error: Row) -> Failure:
+    def _failure(self, error: Row) -> TurnFailure:
         info, message = error.get("codex_error_info"), error.get("message", "")
         if isinstance(info, dict):
             details = next(iter(info.values()), None) or {}
-            return Failure.from_status(details.get("http_status_code"), message)
+            return TurnFailure.from_status(details.get("http_status_code"), message)
         code = ERROR_CODES.get(info or "", "api")
-        return Failure(code, message, self._limit_resets_at if code == "usage_limit" else None)
+        return TurnFailure(code, message, self._limit_resets_at if code == "usage_limit" else None)
 
 
-def _usage(usage: Row) -> Usage:
+def _usage(usage: Row) -> TokenUsage:
     cached = tokens(usage, "cached_input_tokens")
-    return Usage(tokens(usage, "input_tokens") - cached, tokens(usage, "output_tokens"), cached)
+    return TokenUsage(
+        tokens(usage, "input_tokens") - cached, tokens(usage, "output_tokens"), cached
+    )
 
 
 def _resets_at(limits: Row) -> float | None:

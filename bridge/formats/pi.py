@@ -3,9 +3,9 @@
 import json
 import re
 
-from bridge.queue import TurnQueue, text_of, tokens
+from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import Draft, Failure, Usage
+from bridge.turns import ParsedTurn, TokenUsage, TurnFailure
 
 LEADING_STATUS = re.compile(r"\s*(\d{3})\b")
 
@@ -15,14 +15,14 @@ def read_answer(message: Row) -> str:
     return text_of([block for block in message["content"] if _phase(block) != "commentary"])
 
 
-def read_failure(error: str) -> Failure:
+def read_failure(error: str) -> TurnFailure:
     if "usage limit" in error.lower():
-        return Failure("usage_limit", error)
+        return TurnFailure("usage_limit", error)
     status = LEADING_STATUS.match(error)
-    return Failure.from_status(int(status[1]) if status else None, error)
+    return TurnFailure.from_status(int(status[1]) if status else None, error)
 
 
-class PiTurns(TurnQueue):
+class PiFormat(TranscriptFormat):
     has_prompt_ids = False
 
     @staticmethod
@@ -35,12 +35,12 @@ class PiTurns(TurnQueue):
         message = row["message"]
         if message["role"] == "user":
             prompt = text_of(message["content"])
-            self.begin(Draft(row["id"], prompt, began_at=row.get("timestamp", "")))
+            self.begin(ParsedTurn(row["id"], prompt, began_at=row.get("timestamp", "")))
         elif message["role"] == "assistant" and self.open:
             self._assistant(message, self.open)
 
-    def _assistant(self, message: Row, turn: Draft) -> None:
-        turn.usage = (turn.usage or Usage()) + _usage(message.get("usage") or {})
+    def _assistant(self, message: Row, turn: ParsedTurn) -> None:
+        turn.usage = (turn.usage or TokenUsage()) + _usage(message.get("usage") or {})
         match message["stopReason"]:
             case "stop" | "length":
                 turn.pieces = [read_answer(message)]
@@ -59,9 +59,9 @@ def _phase(block: Row) -> object:
     return json.loads(signature).get("phase") if signature.startswith("{") else None
 
 
-def _usage(usage: Row) -> Usage:
+def _usage(usage: Row) -> TokenUsage:
     cost = (usage.get("cost") or {}).get("total")
-    return Usage(
+    return TokenUsage(
         tokens(usage, "input", "cacheWrite"),
         tokens(usage, "output"),
         tokens(usage, "cacheRead"),

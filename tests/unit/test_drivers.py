@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.turns import Failure
+from bridge.turns import TurnFailure
 from worker_pool._ipc.protocol import RunCli, WorkerLimits
 from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
@@ -16,8 +16,8 @@ def driver(name, **env):
     return DRIVERS[name](job, None)
 
 
-def hear(driver, *events):
-    return [news for event in events for news in driver.hear(event)]
+def parse(driver, *events):
+    return [news for event in events for news in driver.parse(event)]
 
 
 def test_claude_does_not_inherit_the_marks_of_a_claude_above_the_host():
@@ -29,8 +29,8 @@ def test_a_usage_limit_of_claude_says_when_it_resets():
     limit = {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": 99}}
     result = {"type": "result", "is_error": True, "api_error_status": 429, "result": "No more."}
     ready = {"type": "control_response", "response": {"request_id": "ready"}}
-    *_, end = hear(driver("claude"), ready, limit, result)
-    assert (end.outcome, end.failure) == ("limited", Failure("usage_limit", "No more.", 99))
+    *_, end = parse(driver("claude"), ready, limit, result)
+    assert (end.outcome, end.failure) == ("limited", TurnFailure("usage_limit", "No more.", 99))
 
 
 @pytest.mark.parametrize(
@@ -43,16 +43,18 @@ def test_a_usage_limit_of_claude_says_when_it_resets():
 )
 def test_a_question_that_no_one_can_answer_is_refused_and_not_left_waiting(name, question):
     asked = driver(name)
-    assert hear(asked, question) == []
+    assert parse(asked, question) == []
     (refusal,) = map(str, asked.outgoing)
     assert "q7" in refusal
     assert "error" in refusal or "cancelled" in refusal
 
 
 def test_a_summary_is_one_short_line_that_hides_nothing():
-    assert approval("1", "Bash", {}, gist="a\n\x1b[2K\u202eb").summary == "Bash: a \ufffd[2K\ufffdb"
-    assert approval("1", "Ask", {"q": "你好"}, gist=None).summary == 'Ask: {"q": "你好"}'
-    long = approval("1", "Bash", {}, gist="x" * 1000).summary
+    assert (
+        approval("1", "Bash", {}, subject="a\n\x1b[2K\u202eb").summary == "Bash: a \ufffd[2K\ufffdb"
+    )
+    assert approval("1", "Ask", {"q": "你好"}, subject=None).summary == 'Ask: {"q": "你好"}'
+    long = approval("1", "Bash", {}, subject="x" * 1000).summary
     assert (len(long), long[-1]) == (SUMMARY_CHARS, "…")
 
 

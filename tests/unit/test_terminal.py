@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._worker.following import at_end
 from worker_pool._worker.terminal.reader import Reader, Sought
 from worker_pool._worker.terminal.screen import PROMPT_SIGN, input_box
 from worker_pool._worker.terminal.text import Likeness, harmless
+from worker_pool._worker.transcripts.follower import at_end
 
 RULE = "\x1b[38;5;244m" + "─" * 40
 TRICKY = [*"!/@\\ \n\r\x03\x9b\u200b\u200d\ufe0f。a", "\x1b[201~", "exit", "/a.png"]

@@ -18,7 +18,7 @@ NOTED_TEXT_CHARS = 300
 
 
 @dataclass
-class Notes:
+class LockNotes:
     """Kept as one line of JSON, since the next holder may be of a later release."""
 
     boot: str = field(default_factory=processes.boot_id)
@@ -42,7 +42,7 @@ class SessionLock:
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         file = os.fstat(self._fd)
         self.tree_mark = f"{file.st_dev}:{file.st_ino}"
-        self.notes = Notes()
+        self.notes = LockNotes()
 
     def try_take(self) -> bool:
         try:
@@ -51,19 +51,19 @@ class SessionLock:
             return False
         return True
 
-    def read(self) -> Notes | None:
+    def read(self) -> LockNotes | None:
         """The last holder's notes. None if there are none to be trusted."""
         notes = self.peek()
         return notes if notes and notes.boot == processes.boot_id() else None
 
-    def peek(self) -> Notes | None:
+    def peek(self) -> LockNotes | None:
         """The notes of whoever holds the lock now, and so is of this boot."""
         line = os.pread(self._fd, os.fstat(self._fd).st_size, 0).partition(b"\n")[0]
         with suppress(ValueError, TypeError):
-            return Notes(**json.loads(line))
+            return LockNotes(**json.loads(line))
         return None
 
-    def take_over(self, notes: Notes) -> None:
+    def take_over(self, notes: LockNotes) -> None:
         """With the lock taken, end what the last holder left, and go on with these notes."""
         left = self.read()
         if left.tree_alive if left else os.fstat(self._fd).st_size:  # The mark needs no notes.
@@ -77,7 +77,7 @@ class SessionLock:
     def take_over_turn(self, key: str | None) -> bool:
         """Take over with the last holder's notes. Whether this prompt may have reached the CLI:
         with no notes to say otherwise, one that was dispatched may have."""
-        self.take_over(self.read() or Notes(written=key))
+        self.take_over(self.read() or LockNotes(written=key))
         return key is not None and self.notes.written == key
 
     def marked(self) -> list[Process]:
@@ -88,7 +88,7 @@ class SessionLock:
         # One write in place: a kill can't split it, and a full disk doesn't refuse it.
         os.pwrite(self._fd, json.dumps(vars(self.notes)).encode() + b"\n", 0)
 
-    def note_ending(self, ending: TurnResult) -> None:
+    def note_result(self, ending: TurnResult) -> None:
         """For a host that dies before it has stored this: some endings leave no row."""
         if self.notes.ending and ending.outcome == "interrupted":
             # The worker noted why it would cut the turn off. The CLI knows only that it did.

@@ -16,9 +16,9 @@ from worker_pool._ipc.protocol import (
 )
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
-from worker_pool._worker.hosting import Hosting
-from worker_pool._worker.lock import Notes, SessionLock
-from worker_pool._worker.parent import RELAYED, Parent
+from worker_pool._worker.headless.supervisor import CliSupervisor
+from worker_pool._worker.host_link import RELAY_SIGNALS, HostLink
+from worker_pool._worker.lock import LockNotes, SessionLock
 from worker_pool._worker.recovery import recover
 from worker_pool._worker.terminal import attend, recover_terminal
 
@@ -27,57 +27,57 @@ ORPHAN_AFTER_S = 0.1
 """An idle worker of an earlier host is gone by then, and is not worth a report."""
 
 
-def serve(pipe: int, host: Process, host_watch: int | None) -> None:
-    parent = Parent(pipe, host, host_watch)
+def serve(pipe: int, host_process: Process, host_watch: int | None) -> None:
+    host = HostLink(pipe, host_process, host_watch)
     myself = processes.myself()
-    parent.send(Hello(myself.pid, myself.started))
-    while not (job := parent.next_order()) and not parent.gone:
-        parent.wait(None)
+    host.send(Hello(myself.pid, myself.started))
+    while not (job := host.next_message()) and not host.gone:
+        host.wait(None)
     if not isinstance(job, Job):
         return
     try:
-        farewell = _work(parent, job)
+        report = _work(host, job)
     except OSError as error:
         if isinstance(job, Recover):
             raise  # With no farewell, the parent tries again.
-        farewell = ExitReport(problem=f"the worker failed: {error}", cleaned_up=False)
-    if farewell:
-        parent.send(farewell)
-        parent.flush(parent.exit_by or time.monotonic() + job.limits.sigkill_after_s)
+        report = ExitReport(problem=f"the worker failed: {error}", cleaned_up=False)
+    if report:
+        host.send(report)
+        host.flush(host.exit_by or time.monotonic() + job.limits.sigkill_after_s)
 
 
-def _work(parent: Parent, job: Job) -> ExitReport | None:
+def _work(host: HostLink, job: Job) -> ExitReport | None:
     lock = SessionLock(job.lock_path)
-    if not _wait_for_lock(parent, lock, job):
+    if not _wait_for_lock(host, lock, job):
         return None
     if isinstance(job, RecoverTerminal):
-        return recover_terminal(parent, lock, job)
+        return recover_terminal(host, lock, job)
     if isinstance(job, Recover):
-        return recover(parent, lock, job)
-    lock.take_over(Notes())
+        return recover(host, lock, job)
+    lock.take_over(LockNotes())
     if isinstance(job, FollowTerminal):
-        return attend(parent, lock, job)
+        return attend(host, lock, job)
     assert isinstance(job, RunCli)
-    return Hosting(parent, lock, job).run()
+    return CliSupervisor(host, lock, job).run()
 
 
-def _wait_for_lock(parent: Parent, lock: SessionLock, job: Job) -> bool:
+def _wait_for_lock(host: HostLink, lock: SessionLock, job: Job) -> bool:
     """Wait for an earlier host's worker to finish, passing on the orders meant for its turn."""
     now = time.monotonic()
     report_at: float | None = now + ORPHAN_AFTER_S
     kill_at = now + job.limits.orphan_grace_s + job.limits.sigkill_after_s
     while not lock.try_take():
-        parent.wait(time.monotonic() + LOCK_POLL_S)
-        now, notes, order = time.monotonic(), lock.peek(), parent.next_order()
-        if parent.gone or (isinstance(order, Suspend) and not isinstance(job, Recover)):
+        host.wait(time.monotonic() + LOCK_POLL_S)
+        now, notes, order = time.monotonic(), lock.peek(), host.next_message()
+        if host.gone or (isinstance(order, Suspend) and not isinstance(job, Recover)):
             return False
         holder = Process(*notes.worker) if notes and notes.worker else None
         if isinstance(job, Recover) and report_at and (now >= report_at or order):
             cli_pid = notes.cli[0] if notes and notes.cli else None
-            parent.send(OrphanFound(holder.pid if holder else None, cli_pid))
+            host.send(OrphanFound(holder.pid if holder else None, cli_pid))
             report_at = None
-        if holder and type(order) in RELAYED:
-            holder.signal(RELAYED[type(order)])
+        if holder and type(order) in RELAY_SIGNALS:
+            holder.signal(RELAY_SIGNALS[type(order)])
         if holder and isinstance(order, Suspend):
             kill_at = min(kill_at, now + job.limits.sigterm_after_s)
         if holder and now >= kill_at:

@@ -2,29 +2,29 @@
 
 from worker_pool._ipc.protocol import ExitReport, FromWorker, Recover, TurnFinished, TurnResult
 from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
-from worker_pool._worker.parent import Parent
-from worker_pool._worker.replies import Expected, Replies
+from worker_pool._worker.transcripts.matcher import ExpectedTurn, TurnMatcher
 
 
-def recover(parent: Parent, lock: SessionLock, job: Recover) -> ExitReport:
+def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     key = job.key if lock.take_over_turn(job.key) else None
     noted = TurnResult(**lock.notes.ending) if key and lock.notes.ending else None
 
     def report(found: FromWorker) -> None:
         if isinstance(found, TurnFinished) and found.prompted and noted:
             found = TurnFinished(found.key, True, _better(found.result, noted), found.bookmark)
-        parent.send(found)
+        host.send(found)
 
     if job.bookmark is None:
         return ExitReport(unwritten=key is None)
-    replies = Replies(DRIVERS[job.bookmark.driver].format, job.bookmark, report)
+    matcher = TurnMatcher(DRIVERS[job.bookmark.driver].format, job.bookmark, report)
     if key:
-        replies.expected = Expected(key, job.dispatch_time)
-    replies.collect_last(finished=bool(noted and noted.outcome == "replied"))
-    if key and replies.expected and noted and (noted.text or noted.outcome != "replied"):
-        parent.send(TurnFinished(key, True, noted, replies.bookmark))
-    return ExitReport(replies.bookmark, unwritten=key is None)
+        matcher.expected = ExpectedTurn(key, job.dispatch_time)
+    matcher.collect_last(finished=bool(noted and noted.outcome == "replied"))
+    if key and matcher.expected and noted and (noted.text or noted.outcome != "replied"):
+        host.send(TurnFinished(key, True, noted, matcher.bookmark))
+    return ExitReport(matcher.bookmark, unwritten=key is None)
 
 
 def _better(read: TurnResult, noted: TurnResult) -> TurnResult:

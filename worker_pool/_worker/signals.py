@@ -12,7 +12,7 @@ def catch(*numbers: signal.Signals) -> None:
         signal.signal(number, lambda *_: None)
 
 
-class Signals:
+class SignalPipe:
     def __init__(self) -> None:
         self.fd, self._write_fd = os.pipe()
         os.set_blocking(self.fd, False)

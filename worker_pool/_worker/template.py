@@ -16,17 +16,17 @@ from typing import NoReturn
 
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
+from worker_pool._worker.host_link import HOST_POLL_S, RELAY_SIGNALS
 from worker_pool._worker.main import serve
-from worker_pool._worker.parent import HOST_POLL_S, RELAYED
-from worker_pool._worker.signals import Signals, catch
+from worker_pool._worker.signals import SignalPipe, catch
 
 
-class Template:
+class ForkServer:
     def __init__(self, control: socket.socket, host: Process) -> None:
         self._control = control
         self._host = host
         self._host_watch = host.watch()
-        self._signals = Signals()
+        self._signals = SignalPipe()
         self._workers: set[int] = set()
         self._serving = True
 
@@ -101,10 +101,10 @@ def main() -> None:
     if host := Process.find(int(sys.argv[1])):
         # The thread that started us may have had signals blocked, and a mask is inherited.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
-        catch(signal.SIGCHLD, *RELAYED.values())
+        catch(signal.SIGCHLD, *RELAY_SIGNALS.values())
         processes.become_subreaper()
         _preload()
-        template = Template(control, host)
+        template = ForkServer(control, host)
         gc.collect()
         gc.freeze()  # Or each worker's first collection would copy every shared page.
         template.run()

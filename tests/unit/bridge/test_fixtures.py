@@ -9,7 +9,7 @@ import pytest
 
 import bridge
 from bridge.tail import Cursor
-from bridge.transcript import Transcript
+from bridge.transcript import TranscriptReader
 
 FOLDER = Path(__file__).parents[2] / "fixtures"
 
@@ -97,12 +97,12 @@ def test_a_file_that_grows_by_arbitrary_bytes_gives_each_turn_once(
     name, format, data, path, restarts
 ):
     cuts = sorted(random.Random(name).sample(range(len(data)), 400))
-    transcript, turns = Transcript(str(path), format, Cursor()), []
+    transcript, turns = TranscriptReader(str(path), format, Cursor()), []
     with path.open("wb", buffering=0) as file:
         for start, end in itertools.pairwise([0, *cuts, len(data)]):
             file.write(data[start:end])
             if restarts:
-                transcript = Transcript(str(path), format, transcript.cursor)
+                transcript = TranscriptReader(str(path), format, transcript.cursor)
             turns += transcript.read()
     assert brief([*turns, *transcript.end()]) == TURNS[name]
     assert transcript.tail.skipped == 0

@@ -7,8 +7,8 @@ import pytest
 
 import bridge
 from bridge.tail import Cursor
-from bridge.transcript import Transcript
-from bridge.turns import Failure, Usage
+from bridge.transcript import TranscriptReader
+from bridge.turns import TokenUsage, TurnFailure
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def path(tmp_path):
 def read(path):
     def read(format, *rows):
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        transcript = Transcript(str(path), format, Cursor())
+        transcript = TranscriptReader(str(path), format, Cursor())
         return [*transcript.read(), *transcript.end()]
 
     return read
@@ -90,14 +90,14 @@ def test_a_usage_limit_of_codex_says_when_it_resets(read):
     error = {"message": "No more.", "codex_error_info": "usage_limit_exceeded"}
     ending = [event("token_count", rate_limits=limits), event("task_complete", error=error)]
     (turn,) = read("codex", *CODEX_PROMPT, *ending)
-    assert (turn.outcome, turn.failure) == ("limited", Failure("usage_limit", "No more.", 1000))
+    assert (turn.outcome, turn.failure) == ("limited", TurnFailure("usage_limit", "No more.", 1000))
 
 
 @pytest.mark.parametrize("info", [None, "new_kind", {"new_kind": None}, {}])
 def test_an_error_of_codex_in_an_unknown_shape_still_ends_the_turn(read, info):
     error = {"message": "Broken.", "codex_error_info": info}
     (turn,) = read("codex", *CODEX_PROMPT, event("task_complete", error=error))
-    assert turn.failure == Failure("api", "Broken.")
+    assert turn.failure == TurnFailure("api", "Broken.")
 
 
 def test_the_end_of_another_turn_of_codex_is_not_this_ones(read):
@@ -160,4 +160,4 @@ def test_usage_in_an_unknown_shape_does_not_cost_the_reply(read, odd):
             pi_row("assistant", [{"type": "text", "text": "fine"}], stopReason="stop", usage=usage),
         ),
     ]
-    assert [(turn.text, turn.usage) for turn in turns] == [("fine", Usage(0, 5))] * 2
+    assert [(turn.text, turn.usage) for turn in turns] == [("fine", TokenUsage(0, 5))] * 2

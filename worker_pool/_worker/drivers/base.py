@@ -14,13 +14,13 @@ from worker_pool._ipc.protocol import (
     RunCli,
     Streamed,
 )
-from worker_pool._worker.replies import Finished
+from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 SUMMARY_CHARS = 200
 
 
 @dataclass(frozen=True)
-class Opened:
+class ConversationOpened:
     """The CLI is ready for a prompt, in this conversation."""
 
     conversation: str
@@ -28,7 +28,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Refused:
+class StartRefused:
     """The CLI won't open the conversation. If it is `lost`, a fresh one may work."""
 
     message: str
@@ -36,7 +36,7 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class Began:
+class TurnStarted:
     """A turn has begun, asked for or not. Every CLI ignores an interrupt that comes sooner."""
 
 
@@ -47,12 +47,12 @@ class BackgroundTasks:
     count: int
 
 
-News = (
-    Opened
-    | Refused
-    | Began
+DriverEvent = (
+    ConversationOpened
+    | StartRefused
+    | TurnStarted
     | BackgroundTasks
-    | Finished
+    | TurnCompleted
     | Streamed
     | ApprovalAsked
     | ApprovalWithdrawn
@@ -81,15 +81,15 @@ class Driver(ABC):
     def interrupt(self) -> None: ...
 
     @abstractmethod
-    def hear(self, event: Row) -> Iterator[News]: ...
+    def parse(self, event: Row) -> Iterator[DriverEvent]: ...
 
     def answer(self, approval_id: str, allow: bool) -> None:  # noqa: B027 (some CLIs never ask)
         """Allow or deny what an `ApprovalAsked` asked."""
 
 
-def approval(id: str, tool: str, arguments: Row, *, gist: object) -> ApprovalAsked:
+def approval(id: str, tool: str, arguments: Row, *, subject: object) -> ApprovalAsked:
     """The summary is one line, with nothing in it that could hide or reorder what is shown."""
-    words = f"{tool}: {gist or json.dumps(arguments, ensure_ascii=False)}".split()
+    words = f"{tool}: {subject or json.dumps(arguments, ensure_ascii=False)}".split()
     line = " ".join(words)[: SUMMARY_CHARS + 1]
     summary = "".join(char if char.isprintable() else "\ufffd" for char in line)
     if len(summary) > SUMMARY_CHARS:

@@ -7,18 +7,18 @@ from contextlib import suppress
 
 from bridge.formats.claude import read_usage
 from bridge.tail import Row
-from bridge.turns import Failure, Outcome, Usage
+from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Bookmark, RunCli, Streamed
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
-    Began,
+    ConversationOpened,
     Driver,
-    News,
-    Opened,
-    Refused,
+    DriverEvent,
+    StartRefused,
+    TurnStarted,
     approval,
 )
-from worker_pool._worker.replies import Finished
+from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -46,7 +46,7 @@ def transcript_pattern(config: str, conversation: str) -> str:
     return f"{glob.escape(config)}/projects/*/{glob.escape(conversation)}.jsonl"
 
 
-def _usage(result: Row) -> Usage | None:
+def _usage(result: Row) -> TokenUsage | None:
     """None if it is in an unknown shape, which must not keep the turn from ending."""
     with suppress(AttributeError, TypeError):
         # `total_cost_usd` counts every turn so far.
@@ -92,18 +92,18 @@ class ClaudeDriver(Driver):
             verdict = {"behavior": "allow", "updatedInput": arguments}
         self._respond(approval_id, subtype="success", response=verdict)
 
-    def hear(self, event: Row) -> Iterator[News]:
+    def parse(self, event: Row) -> Iterator[DriverEvent]:
         match event:
             case {"type": "stream_event"} if not event.get("parent_tool_use_id"):
                 yield from self._stream(event["event"])
             case {"type": "system", "subtype": "init"}:
                 self._continues_text = False
-                yield Began()
+                yield TurnStarted()
             case {"type": "system", "subtype": "background_tasks_changed"}:
                 yield BackgroundTasks(len(event["tasks"]))
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
-                yield Refused(message, lost="No conversation found" in message)
+                yield StartRefused(message, lost="No conversation found" in message)
             case {"type": "result"}:
                 yield self._finished(event)
             case {"type": "rate_limit_event", "rate_limit_info": limit}:
@@ -112,7 +112,7 @@ class ClaudeDriver(Driver):
             case {"type": "control_response"} if event["response"]["request_id"] == READY_PROBE:
                 self._opened = True
                 pattern = transcript_pattern(config_dir(self._env), self._conversation)
-                yield Opened(self._conversation, pattern)
+                yield ConversationOpened(self._conversation, pattern)
             case {"type": "control_request", "request": {"subtype": "can_use_tool"} as request}:
                 yield self._approval(event["request_id"], request["tool_name"], request["input"])
             case {"type": "control_request"}:
@@ -123,10 +123,10 @@ class ClaudeDriver(Driver):
 
     def _approval(self, id: str, tool: str, arguments: Row) -> ApprovalAsked:
         self._asked_inputs[id] = arguments
-        gist = arguments.get("command") or arguments.get("file_path")
-        return approval(id, tool, arguments, gist=gist)
+        subject = arguments.get("command") or arguments.get("file_path")
+        return approval(id, tool, arguments, subject=subject)
 
-    def _stream(self, event: Row) -> Iterator[News]:
+    def _stream(self, event: Row) -> Iterator[DriverEvent]:
         match event:
             case {"type": "message_start"} if not self._continues_text:
                 yield Streamed("reset")
@@ -137,19 +137,19 @@ class ClaudeDriver(Driver):
             case {"content_block": {"type": "tool_use", "name": str(name)}}:
                 yield Streamed("tool", name)
 
-    def _finished(self, result: Row) -> Finished:
+    def _finished(self, result: Row) -> TurnCompleted:
         key = self._key if self._key in (result.get("user_message_uuids") or ()) else None
         usage = _usage(result)
         text = result.get("result") or ""
         if not result.get("is_error"):
-            return Finished(key, Outcome.REPLIED, text, usage=usage)
+            return TurnCompleted(key, Outcome.REPLIED, text, usage=usage)
         if (result.get("terminal_reason") or "").startswith("aborted"):
-            return Finished(key, Outcome.INTERRUPTED, usage=usage)
+            return TurnCompleted(key, Outcome.INTERRUPTED, usage=usage)
         message = text or " ".join(result.get("errors") or [result.get("subtype", "")])
-        failure = Failure.from_status(result.get("api_error_status"), message)
+        failure = TurnFailure.from_status(result.get("api_error_status"), message)
         if failure.code == "rate_limit" and self._limit_resets_at:
-            failure = Failure("usage_limit", message, self._limit_resets_at)
-        return Finished(key, failure.outcome, failure=failure, usage=usage)
+            failure = TurnFailure("usage_limit", message, self._limit_resets_at)
+        return TurnCompleted(key, failure.outcome, failure=failure, usage=usage)
 
     def _request(self, id: str, subtype: str) -> None:
         request = {"subtype": subtype}

@@ -5,10 +5,17 @@ import os
 from collections.abc import Iterator
 
 from bridge.tail import Row
-from bridge.turns import Failure, Outcome
+from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Bookmark, RunCli, Streamed
-from worker_pool._worker.drivers.base import Began, Driver, News, Opened, Refused, approval
-from worker_pool._worker.replies import Finished
+from worker_pool._worker.drivers.base import (
+    ConversationOpened,
+    Driver,
+    DriverEvent,
+    StartRefused,
+    TurnStarted,
+    approval,
+)
+from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 APPROVALS = {
     "item/commandExecution/requestApproval": "commandExecution",
@@ -60,7 +67,7 @@ class CodexDriver(Driver):
         result = {"decision": "accept" if allow else "decline"}
         self.outgoing.append({"id": self._asked_ids.pop(approval_id), "result": result})
 
-    def hear(self, event: Row) -> Iterator[News]:
+    def parse(self, event: Row) -> Iterator[DriverEvent]:
         method, params = event.get("method"), event.get("params") or {}
         if method is None:
             yield from self._response(str(event["id"]).partition("#")[0], event)
@@ -76,24 +83,26 @@ class CodexDriver(Driver):
     def _approval(self, id: str, tool: str, params: Row) -> ApprovalAsked:
         if changes := self._changes.get(params.get("itemId", "")):
             paths = ", ".join(change["path"] for change in changes)
-            return approval(id, tool, params | {"changes": changes}, gist=paths)
-        return approval(id, tool, params, gist=params.get("command"))
+            return approval(id, tool, params | {"changes": changes}, subject=paths)
+        return approval(id, tool, params, subject=params.get("command"))
 
-    def _response(self, method: str, response: Row) -> Iterator[News]:
+    def _response(self, method: str, response: Row) -> Iterator[DriverEvent]:
         match method, response:
             case "turn/start", {"error": {"message": message}}:
-                yield Finished(self._take_key(), Outcome.FAILED, failure=Failure("api", message))
+                yield TurnCompleted(
+                    self._take_key(), Outcome.FAILED, failure=TurnFailure("api", message)
+                )
             case "initialize" | "thread/start", {"error": {"message": message}}:
-                yield Refused(message)
+                yield StartRefused(message)
             case "thread/resume", {"error": {"message": message}}:
                 # A thread that another process has open is not lost.
-                yield Refused(message, lost="writer" not in message)
+                yield StartRefused(message, lost="writer" not in message)
             case "initialize", _:
                 self.outgoing.append({"method": "initialized"})
                 self._open_thread()
             case "thread/start" | "thread/resume", {"result": {"thread": thread}}:
                 self._thread_id = thread["id"]
-                yield Opened(thread["id"], glob.escape(thread["path"]))
+                yield ConversationOpened(thread["id"], glob.escape(thread["path"]))
 
     def _open_thread(self) -> None:
         if self.resume:
@@ -103,11 +112,11 @@ class CodexDriver(Driver):
             # user's config.toml as a trusted project.
             self._call("thread/start")
 
-    def _notification(self, method: str, params: Row) -> Iterator[News]:
+    def _notification(self, method: str, params: Row) -> Iterator[DriverEvent]:
         match method, params:
             case "turn/started", _:
                 self._turn_id = params["turn"]["id"]
-                yield Began()
+                yield TurnStarted()
             case "item/started", {"item": {"type": "agentMessage"}}:
                 yield Streamed("reset")
             case "item/started", {"item": {"type": kind}} if kind in TOOLS:
@@ -123,14 +132,16 @@ class CodexDriver(Driver):
             case "turn/completed", _:
                 yield self._finished(params["turn"])
 
-    def _finished(self, turn: Row) -> Finished:
+    def _finished(self, turn: Row) -> TurnCompleted:
         key = self._take_key()
         if turn["status"] == "interrupted":
-            return Finished(key, Outcome.INTERRUPTED)
+            return TurnCompleted(key, Outcome.INTERRUPTED)
         if turn.get("error"):
-            return Finished(key, Outcome.FAILED, failure=Failure("api", turn["error"]["message"]))
+            return TurnCompleted(
+                key, Outcome.FAILED, failure=TurnFailure("api", turn["error"]["message"])
+            )
         messages = [item for item in turn.get("items", []) if item["type"] == "agentMessage"]
-        return Finished(key, Outcome.REPLIED, messages[-1]["text"] if messages else "")
+        return TurnCompleted(key, Outcome.REPLIED, messages[-1]["text"] if messages else "")
 
     def _take_key(self) -> str | None:
         key, self._key = self._key, None

@@ -6,10 +6,16 @@ from collections.abc import Iterator
 
 from bridge.formats.pi import read_answer, read_failure
 from bridge.tail import Row
-from bridge.turns import Failure, Outcome
+from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import Bookmark, RunCli, Streamed
-from worker_pool._worker.drivers.base import Began, Driver, News, Opened, Refused
-from worker_pool._worker.replies import Finished
+from worker_pool._worker.drivers.base import (
+    ConversationOpened,
+    Driver,
+    DriverEvent,
+    StartRefused,
+    TurnStarted,
+)
+from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 DIALOGS = ("confirm", "editor", "input", "select")
 
@@ -51,7 +57,7 @@ class PiDriver(Driver):
         self._aborted = True
         self.outgoing.append({"type": "abort"})
 
-    def hear(self, event: Row) -> Iterator[News]:
+    def parse(self, event: Row) -> Iterator[DriverEvent]:
         match event:
             case {"assistantMessageEvent": {"type": "text_delta", "delta": str(text)}}:
                 yield Streamed("text", text)
@@ -66,7 +72,7 @@ class PiDriver(Driver):
                 yield Streamed("tool", name)
             case {"type": "agent_start"}:
                 self._goes_on = True
-                yield Began()
+                yield TurnStarted()
             case {"type": "auto_retry_start" | "compaction_start"}:
                 self._goes_on = True
             case {"type": "compaction_end", "willRetry": True} if self._can_retry():
@@ -91,27 +97,29 @@ class PiDriver(Driver):
         failed = self._last_message is not None and self._last_message["stopReason"] == "error"
         return failed and self._answers_in_a_row == 1
 
-    def _response(self, response: Row) -> Iterator[News]:
+    def _response(self, response: Row) -> Iterator[DriverEvent]:
         match response:
             case {"id": "ready", "data": state} if self.resume and not state["messageCount"]:
-                yield Refused("pi found no conversation in its session file", lost=True)
+                yield StartRefused("pi found no conversation in its session file", lost=True)
             case {"id": "ready"}:
-                yield Opened(self._conversation, glob.escape(self._path))
+                yield ConversationOpened(self._conversation, glob.escape(self._path))
             case {"id": "over"} if self._last_message and not self._goes_on:
                 message, self._last_message = self._last_message, None
                 yield self._finished(message)
             case {"command": "prompt", "success": False, "error": error}:
                 code = "auth" if "API key" in error or "Authentication" in error else "api"
-                yield Finished(self._take_key(), Outcome.FAILED, failure=Failure(code, error))
+                yield TurnCompleted(
+                    self._take_key(), Outcome.FAILED, failure=TurnFailure(code, error)
+                )
 
-    def _finished(self, message: Row) -> Finished:
+    def _finished(self, message: Row) -> TurnCompleted:
         key = self._take_key()
         if message["stopReason"] in ("stop", "length"):
-            return Finished(key, Outcome.REPLIED, read_answer(message))
+            return TurnCompleted(key, Outcome.REPLIED, read_answer(message))
         if message["stopReason"] == "error" and not self._aborted:
             failure = read_failure(message.get("errorMessage", ""))
-            return Finished(key, failure.outcome, failure=failure)
-        return Finished(key, Outcome.INTERRUPTED)
+            return TurnCompleted(key, failure.outcome, failure=failure)
+        return TurnCompleted(key, Outcome.INTERRUPTED)
 
     def _take_key(self) -> str | None:
         key, self._key = self._key, None

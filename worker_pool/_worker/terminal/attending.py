@@ -17,13 +17,13 @@ from worker_pool._ipc.protocol import (
     Suspend,
     TurnResult,
 )
-from worker_pool._worker.following import at_end
+from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
-from worker_pool._worker.parent import Parent
 from worker_pool._worker.terminal.claude import Claude
 from worker_pool._worker.terminal.errand import SLOW_POLL_S, TURN_POLL_S, Errand, Pasted, failure
 from worker_pool._worker.terminal.reader import Reader
 from worker_pool._worker.terminal.tmux import TerminalError
+from worker_pool._worker.transcripts.follower import at_end
 
 QUIET_S = 1
 """An API error or an early Escape leaves no end row, and rows lag behind the status."""
@@ -32,7 +32,7 @@ UNEXPLAINED_QUIET_S = 5
 GONE = "the pane has closed, or its Claude Code has exited"
 
 
-def attend(parent: Parent, lock: SessionLock, job: FollowTerminal) -> ExitReport:
+def attend(host: HostLink, lock: SessionLock, job: FollowTerminal) -> ExitReport:
     try:
         claude = Claude(job.pane, job.env)
     except TerminalError as error:
@@ -42,25 +42,25 @@ def attend(parent: Parent, lock: SessionLock, job: FollowTerminal) -> ExitReport
     # Unless a task may have reported back meanwhile, nothing written since is the chat's.
     bookmark = stored if stored and same and stored.tasks else at_end(now)
     lost = bool(stored and stored.offset and not same)
-    parent.send(Ready(claude.process.pid, bookmark, lost, claude.cwd))
-    return Attending(parent, lock, job, claude, Reader(bookmark, parent.send)).serve()
+    host.send(Ready(claude.process.pid, bookmark, lost, claude.cwd))
+    return Attending(host, lock, job, claude, Reader(bookmark, host.send)).serve()
 
 
-def recover_terminal(parent: Parent, lock: SessionLock, job: RecoverTerminal) -> ExitReport:
+def recover_terminal(host: HostLink, lock: SessionLock, job: RecoverTerminal) -> ExitReport:
     unwritten = not lock.take_over_turn(job.key)
     pasted = Pasted.from_notes(lock.notes.pasted) if lock.notes.pasted else None
     if pasted is None or pasted.sought.key != job.key:
         return ExitReport(job.bookmark, unwritten)
     same = job.bookmark and job.bookmark.conversation == pasted.bookmark.conversation
-    reader = Reader(job.bookmark if job.bookmark and same else pasted.bookmark, parent.send)
+    reader = Reader(job.bookmark if job.bookmark and same else pasted.bookmark, host.send)
     reader.sought = None if unwritten else pasted.sought
     try:
         claude = Claude(job.terminal.pane, job.terminal.env)
     except TerminalError:
         _read_last(reader)
         return ExitReport(reader.bookmark, unwritten, GONE)
-    parent.send(OrphanFound(os.getpid(), claude.process.pid))
-    return Attending(parent, lock, job.terminal, claude, reader).take_up(pasted)
+    host.send(OrphanFound(os.getpid(), claude.process.pid))
+    return Attending(host, lock, job.terminal, claude, reader).take_up(pasted)
 
 
 def _read_last(reader: Reader) -> None:
@@ -72,9 +72,9 @@ def _read_last(reader: Reader) -> None:
 
 class Attending:
     def __init__(
-        self, parent: Parent, lock: SessionLock, job: FollowTerminal, claude: Claude, reader: Reader
+        self, host: HostLink, lock: SessionLock, job: FollowTerminal, claude: Claude, reader: Reader
     ) -> None:
-        self._parent, self._lock, self._job = parent, lock, job
+        self._host, self._lock, self._job = host, lock, job
         self._claude, self._reader = claude, reader
         self._errand: Errand | None = None
         self._suspend: Suspend | None = None
@@ -105,7 +105,7 @@ class Attending:
 
     def _step(self) -> bool:
         """False when it is time to go. A turn needs no worker: the next one finds its reply."""
-        while not self._suspend and (order := self._parent.next_order()):
+        while not self._suspend and (order := self._host.next_message()):
             match order:
                 case Prompt():
                     self._errand = Errand(self._claude, self._lock, self._job.patience_s, order)
@@ -113,7 +113,7 @@ class Attending:
                     self._errand.interrupting = True
                 case Suspend():
                     self._suspend = order
-        if self._suspend or self._parent.gone or not self._claude.process.is_running():
+        if self._suspend or self._host.gone or not self._claude.process.is_running():
             return False
         self._claude.refresh()
         self._read()
@@ -122,12 +122,12 @@ class Attending:
             self._give_up(ending)
         if (doing := CliActivity(background=self._claude.state == "shell")) != self._doing:
             self._doing = doing
-            self._parent.send(doing)
+            self._host.send(doing)
         return True
 
     def _pause(self) -> None:
         pause_s = TURN_POLL_S if self._reader.open_turn or self._claude.leftover else SLOW_POLL_S
-        self._parent.wait(time.monotonic() + (self._errand.pause_s if self._errand else pause_s))
+        self._host.wait(time.monotonic() + (self._errand.pause_s if self._errand else pause_s))
 
     def _read(self) -> None:
         self._reader.read()
@@ -152,12 +152,12 @@ class Attending:
         sought, left = self._reader.sought, self._reader.bookmark
         # A prompt that crossed the change is in the new transcript already.
         bookmark = replace(conversation if sought else at_end(conversation), tasks=left.tasks)
-        self._reader = Reader(bookmark, self._parent.send)
+        self._reader = Reader(bookmark, self._host.send)
         self._reader.sought = sought
         if self._errand and self._errand.sought:
             Pasted(self._errand.sought, bookmark).note(self._lock)
         lost = bool(left.offset)
-        self._parent.send(Ready(self._claude.process.pid, bookmark, lost, self._claude.cwd))
+        self._host.send(Ready(self._claude.process.pid, bookmark, lost, self._claude.cwd))
         self._reader.read()
 
     def _give_up(self, ending: TurnResult) -> None:
@@ -171,7 +171,7 @@ class Attending:
         errand, alive = self._errand, self._claude.process.is_running()
         if self._suspend:
             deadline = self._suspend.sent_at + self._job.limits.flush_budget_s
-            self._parent.pass_barrier(deadline, lambda: _read_last(self._reader))
+            self._host.pass_barrier(deadline, lambda: _read_last(self._reader))
         elif not alive:
             _read_last(self._reader)
             if sought := self._reader.sought:
@@ -180,7 +180,7 @@ class Attending:
             self._claude.take_back(errand.sought.likeness)
         deadline = time.monotonic() + self._job.limits.sigterm_after_s / 2
         while alive and self._claude.leftover and time.monotonic() < deadline:
-            self._parent.wait(time.monotonic() + TURN_POLL_S)
+            self._host.wait(time.monotonic() + TURN_POLL_S)
             self._claude.tidy()
         unwritten = not (errand and errand.entered)
         return ExitReport(self._reader.bookmark, unwritten, None if alive else GONE)

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from bridge.queue import text_of
+from bridge.formats.base import text_of
 from bridge.tail import Row
-from bridge.transcript import Transcript
-from bridge.turns import Draft, Outcome
+from bridge.transcript import TranscriptReader
+from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
-from worker_pool._worker.following import Follower, is_unasked_news
-from worker_pool._worker.replies import ending_of
 from worker_pool._worker.terminal.text import Likeness
+from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
+from worker_pool._worker.transcripts.matcher import result_of
 
 MOST_TASKS = 20
 TASK_FIELDS = ("backgroundTaskId", "taskId", "isAsync")
@@ -29,7 +29,7 @@ class Sought:
     key: str
     likeness: Likeness
     paste_time: float
-    turn: Draft | None = None
+    turn: ParsedTurn | None = None
     """Set once the transcript confirms it."""
 
 
@@ -39,16 +39,16 @@ class Reader:
     def __init__(self, bookmark: Bookmark, report: Callable[[FromWorker], None]) -> None:
         self.sought: Sought | None = None
         self.last_row_at = time.monotonic()
-        self._follower, self._report = Follower("claude", bookmark), report
+        self._follower, self._report = TranscriptFollower("claude", bookmark), report
         self._tasks = list(bookmark.tasks)
-        self._ours: Draft | None = None
+        self._ours: ParsedTurn | None = None
 
     @property
     def bookmark(self) -> Bookmark:
         return replace(self._follower.bookmark, tasks=list(self._tasks))
 
     @property
-    def open_turn(self) -> Draft | None:
+    def open_turn(self) -> ParsedTurn | None:
         """The chat's, if it has one."""
         return self._ours
 
@@ -65,17 +65,17 @@ class Reader:
                 self._pass_on(turn)
         self._ours = None
 
-    def _take(self, transcript: Transcript, row: Row) -> None:
+    def _take(self, transcript: TranscriptReader, row: Row) -> None:
         self.last_row_at = time.monotonic()
         for turn in transcript.take(row):
             if turn.outcome is Outcome.SILENT and row.get("type") == "user":
                 turn.outcome = Outcome.INTERRUPTED  # An Escape before the first word leaves no row.
             self._pass_on(turn)
-        if turn_now := transcript.queue.open:
+        if turn_now := transcript.format.open:
             with suppress(AttributeError, LookupError, TypeError, ValueError):
                 self._recognise(turn_now, row)
 
-    def _recognise(self, turn: Draft, row: Row) -> None:
+    def _recognise(self, turn: ParsedTurn, row: Row) -> None:
         sought = self.sought
         if sought and sought.turn is None and _confirms(row, sought):
             sought.turn = self._ours = turn
@@ -86,14 +86,14 @@ class Reader:
             calls = [block["tool_use_id"] for block in row["message"]["content"]]
             self._tasks = [*self._tasks, *calls][-MOST_TASKS:]
 
-    def _pass_on(self, turn: Draft) -> None:
+    def _pass_on(self, turn: ParsedTurn) -> None:
         if turn is not self._ours:
             return
         self._ours = None
         if self.sought and self.sought.turn is turn:
-            self.conclude(self.sought.key, ending_of(turn))
-        elif is_unasked_news(turn):
-            self._report(TurnFinished(turn.id, False, ending_of(turn), self.bookmark))
+            self.conclude(self.sought.key, result_of(turn))
+        elif is_reportable_unprompted(turn):
+            self._report(TurnFinished(turn.id, False, result_of(turn), self.bookmark))
 
     def conclude(self, key: str, ending: TurnResult) -> None:
         self.sought = None

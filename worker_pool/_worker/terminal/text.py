@@ -57,9 +57,9 @@ class Likeness:
     def of(cls, text: str) -> "Likeness":
         import hashlib  # It loads OpenSSL, which no other worker should pay for.
 
-        gist = _gist(text)
-        digest = hashlib.sha256(gist.encode(errors="replace")).hexdigest()[:32]
-        return cls(digest, len(gist), gist[-TAIL_CHARS:], text.count("\n"))
+        subject = _gist(text)
+        digest = hashlib.sha256(subject.encode(errors="replace")).hexdigest()[:32]
+        return cls(digest, len(subject), subject[-TAIL_CHARS:], text.count("\n"))
 
     def is_prompt(self, prompt: str) -> bool:
         """Whether it is the text of this transcript row."""

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bridge.tail import Cursor, end_of
-from bridge.transcript import Transcript
-from bridge.turns import Draft, Outcome
+from bridge.transcript import TranscriptReader
+from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark
 
 
-class Follower:
+class TranscriptFollower:
     def __init__(self, format: str, start: Bookmark) -> None:
-        self.transcript: Transcript | None = None
+        self.transcript: TranscriptReader | None = None
         self._format, self._start = format, start
 
     @property
@@ -22,10 +22,10 @@ class Follower:
             return self._start
         return _moved(self._start, self.transcript.tail.path, self.transcript.cursor)
 
-    def find(self) -> Transcript | None:
+    def find(self) -> TranscriptReader | None:
         if self.transcript is None and (path := locate(self._start)):
             cursor = Cursor(self._start.offset, self._start.check)
-            self.transcript = Transcript(path, self._format, cursor)
+            self.transcript = TranscriptReader(path, self._format, cursor)
         return self.transcript
 
 
@@ -43,7 +43,7 @@ def at_end(bookmark: Bookmark) -> Bookmark:
     return bookmark
 
 
-def is_unasked_news(turn: Draft) -> bool:
+def is_reportable_unprompted(turn: ParsedTurn) -> bool:
     """One that nobody asked for is dropped if it was silent or cut short."""
     return turn.prompt is None and (turn.outcome is Outcome.REPLIED or turn.failure is not None)
 

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from dataclasses import replace
 
-from bridge.turns import Draft, Outcome, well_formed
+from bridge.turns import Outcome, ParsedTurn, well_formed
 from worker_pool._ipc.protocol import (
     ApprovalAsked,
     ApprovalWithdrawn,
@@ -18,12 +18,23 @@ from worker_pool._ipc.protocol import (
     Streamed,
     TurnFinished,
 )
-from worker_pool._worker.cli import Cli, find_program
 from worker_pool._worker.drivers import DRIVERS
-from worker_pool._worker.drivers.base import BackgroundTasks, Began, News, Opened, Refused
+from worker_pool._worker.drivers.base import (
+    BackgroundTasks,
+    ConversationOpened,
+    DriverEvent,
+    StartRefused,
+    TurnStarted,
+)
+from worker_pool._worker.headless.process import CliProcess, find_program
+from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
-from worker_pool._worker.parent import Parent
-from worker_pool._worker.replies import Expected, Finished, Replies, ending_of
+from worker_pool._worker.transcripts.matcher import (
+    ExpectedTurn,
+    TurnCompleted,
+    TurnMatcher,
+    result_of,
+)
 
 LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
@@ -35,27 +46,27 @@ STREAM_BACKLOG_BYTES = 1024 * 1024
 class Conversation:
     def __init__(
         self,
-        parent: Parent,
+        host: HostLink,
         lock: SessionLock,
         job: RunCli,
         resume: Bookmark | None,
         *,
         context_lost: bool,
     ) -> None:
-        self.replies: Replies | None = None
+        self.matcher: TurnMatcher | None = None
         """Set once the CLI is ready."""
-        self.refusal: Refused | None = None
+        self.refusal: StartRefused | None = None
         self.doing = CliActivity()
-        self._parent, self._lock, self._context_lost = parent, lock, context_lost
+        self._host, self._lock, self._context_lost = host, lock, context_lost
         self._held: Prompt | None = None
         self._in_turn = self._interrupting = self._stream_dropped = False
-        self._ends: deque[tuple[Finished, float]] = deque()
+        self._ends: deque[tuple[TurnCompleted, float]] = deque()
         self._approvals: set[str] = set()
         self._tasks = 0
         self._report_due_by = 0.0
         self._driver = DRIVERS[job.driver](job, resume)
         command = [find_program(job.command[0], job.env), *job.command[1:]]
-        self.cli = Cli(*self._driver.launch(command), lock)
+        self.cli = CliProcess(*self._driver.launch(command), lock)
         self._write()
 
     @property
@@ -74,16 +85,16 @@ class Conversation:
         return self._report_due_by if self.doing.background and not self._tasks else None
 
     @property
-    def _expected(self) -> Expected | None:
-        return self.replies.expected if self.replies else None
+    def _expected(self) -> ExpectedTurn | None:
+        return self.matcher.expected if self.matcher else None
 
     def prompt(self, prompt: Prompt) -> None:
         self._held = prompt
 
     def interrupt(self) -> None:
         if self._held:
-            ending = ending_of(Draft(self._held.key, outcome=Outcome.INTERRUPTED))
-            self._parent.send(TurnFinished(self._held.key, True, ending, None))
+            ending = result_of(ParsedTurn(self._held.key, outcome=Outcome.INTERRUPTED))
+            self._host.send(TurnFinished(self._held.key, True, ending, None))
             self._held = None
         # A turn that has ended and waits only for its last row must not pass this on to the next.
         has_ended = any(end.key for end, _ in self._ends)
@@ -108,7 +119,7 @@ class Conversation:
     def step(self) -> None:
         """Do all that can be done now."""
         self.listen()
-        if self._parent.gone:
+        if self._host.gone:
             for approval_id in list(self._approvals):
                 self.answer(approval_id, allow=False)
         # Every CLI would merge a prompt into a turn that is running.
@@ -119,39 +130,39 @@ class Conversation:
         doing = CliActivity(bool(self._in_turn or self._ends) and not self._expected, background)
         if doing != self.doing:
             self.doing = doing
-            self._parent.send(doing)
+            self._host.send(doing)
 
     def listen(self, *, patient: bool = True) -> None:
         """Take in the CLI's events, and report the turns that they end."""
         for event in self.cli.poll():
             try:
-                news = list(self._driver.hear(event))
+                news = list(self._driver.parse(event))
             except (AttributeError, LookupError, TypeError, ValueError):
-                self._parent.send(Log("passed over an event of the CLI in an unknown shape"))
+                self._host.send(Log("passed over an event of the CLI in an unknown shape"))
                 continue
             for item in news:
-                self._learn(item)
-        while self._ends and self.replies:
+                self._handle(item)
+        while self._ends and self.matcher:
             end, deadline = self._ends[0]
-            if not self.replies.conclude(end, patient=patient and time.monotonic() < deadline):
+            if not self.matcher.conclude(end, patient=patient and time.monotonic() < deadline):
                 break
             self._ends.popleft()
 
-    def _learn(self, news: News) -> None:
+    def _handle(self, news: DriverEvent) -> None:
         match news:
             case Streamed():
                 self._stream(news)
-            case Opened():
+            case ConversationOpened():
                 self._open(news)
-            case Refused():
+            case StartRefused():
                 self.refusal = news
-            case Began():
+            case TurnStarted():
                 self._in_turn, self._stream_dropped = True, False
                 if self._interrupting:
                     self._driver.interrupt()
                 if not self._expected:
                     self._report_due_by = 0
-            case Finished():
+            case TurnCompleted():
                 self._finish(news)
             case BackgroundTasks(count):
                 if count < self._tasks:
@@ -159,18 +170,18 @@ class Conversation:
                 self._tasks = count
             case ApprovalAsked():
                 self._approvals.add(news.id)
-                self._parent.send(news)
+                self._host.send(news)
             case ApprovalWithdrawn():
                 self._approvals.discard(news.id)
-                self._parent.send(news)
+                self._host.send(news)
 
-    def _open(self, opened: Opened) -> None:
+    def _open(self, opened: ConversationOpened) -> None:
         fresh = Bookmark(self._driver.job.driver, opened.conversation, opened.pattern)
         bookmark = self._driver.resume or fresh
-        self.replies = Replies(self._driver.format, bookmark, self._report)
-        self._parent.send(Ready(self.cli.pid, bookmark, self._context_lost))
+        self.matcher = TurnMatcher(self._driver.format, bookmark, self._report)
+        self._host.send(Ready(self.cli.pid, bookmark, self._context_lost))
 
-    def _finish(self, end: Finished) -> None:
+    def _finish(self, end: TurnCompleted) -> None:
         self._in_turn = False
         self._interrupting = self._interrupting and not end.key and bool(self._expected)
         self._ends.append((end, time.monotonic() + LATE_ROW_PATIENCE_S))
@@ -179,22 +190,22 @@ class Conversation:
 
     def _stream(self, piece: Streamed) -> None:
         # The parent mends a stream at its end, so what it is too slow for can be left out.
-        self._stream_dropped |= self._parent.backlog_bytes > STREAM_BACKLOG_BYTES
+        self._stream_dropped |= self._host.backlog_bytes > STREAM_BACKLOG_BYTES
         if self._expected and not self._stream_dropped:
-            self._parent.send(replace(piece, text=well_formed(piece.text)))
+            self._host.send(replace(piece, text=well_formed(piece.text)))
 
     def _write_prompt(self, prompt: Prompt) -> None:
-        assert self.replies
+        assert self.matcher
         self._lock.note(written=prompt.key, ending=None)
         self._held, self._report_due_by = None, 0
-        self.replies.expected = Expected(prompt.key, time.time())
+        self.matcher.expected = ExpectedTurn(prompt.key, time.time())
         self.cli.mark_prompt()
         self._driver.prompt(prompt.key, prompt.text)
 
     def _report(self, report: FromWorker) -> None:
         if isinstance(report, TurnFinished) and report.prompted:
-            self._lock.note_ending(report.result)
-        self._parent.send(report)
+            self._lock.note_result(report.result)
+        self._host.send(report)
 
     def _write(self) -> None:
         while self._driver.outgoing:

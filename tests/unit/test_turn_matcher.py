@@ -4,7 +4,7 @@ import json
 
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._worker.replies import Expected, Finished, Replies
+from worker_pool._worker.transcripts.matcher import ExpectedTurn, TurnCompleted, TurnMatcher
 
 NOON = 1_798_200_000
 
@@ -20,9 +20,9 @@ def pi_turn(time, answer):
 def recovered(path, transcript):
     path.write_text(transcript)
     reports = []
-    replies = Replies("pi", Bookmark("pi", "id", str(path)), reports.append)
-    replies.expected = Expected("key", dispatch_time=NOON + 0.0004)
-    replies.collect_last()
+    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON + 0.0004)
+    matcher.collect_last()
     return [report.result.text for report in reports]
 
 
@@ -34,11 +34,11 @@ def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
 
 def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tmp_path):
     path, reports = tmp_path / "pi.jsonl", []
-    replies = Replies("pi", Bookmark("pi", "id", str(path)), reports.append)
+    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
 
     def concludes(key, *, patient=True):
-        replies.expected = Expected(key, dispatch_time=NOON)
-        return replies.conclude(Finished(key, Outcome.REPLIED, f"the {key}"), patient=patient)
+        matcher.expected = ExpectedTurn(key, dispatch_time=NOON)
+        return matcher.conclude(TurnCompleted(key, Outcome.REPLIED, f"the {key}"), patient=patient)
 
     assert not concludes("first")
     assert concludes("first", patient=False)

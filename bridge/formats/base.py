@@ -5,17 +5,17 @@ from collections import deque
 from typing import ClassVar
 
 from bridge.tail import Row
-from bridge.turns import Draft, Outcome
+from bridge.turns import Outcome, ParsedTurn
 
 
-class TurnQueue(ABC):
+class TranscriptFormat(ABC):
     """A format is a subclass that says what each of its rows does to the open turn."""
 
     has_prompt_ids: ClassVar[bool] = True
 
     def __init__(self) -> None:
-        self.open: Draft | None = None
-        self.ended: deque[Draft] = deque()
+        self.open: ParsedTurn | None = None
+        self.ended: deque[ParsedTurn] = deque()
 
     @staticmethod
     @abstractmethod
@@ -26,7 +26,7 @@ class TurnQueue(ABC):
     def feed(self, row: Row) -> None:
         """Take in the next row, passing over one of an unknown kind."""
 
-    def begin(self, turn: Draft) -> None:
+    def begin(self, turn: ParsedTurn) -> None:
         self.end()
         self.open = turn
 

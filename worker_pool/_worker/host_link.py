@@ -16,14 +16,14 @@ from worker_pool._ipc.protocol import (
     ToWorker,
 )
 from worker_pool._system.processes import Process
-from worker_pool._worker.signals import Signals
+from worker_pool._worker.signals import SignalPipe
 
 HOST_POLL_S = 2
 """Where a process can't be watched, how often to check that the host is still there."""
 LONGEST_WAIT_S = 3600
 """A limit may be set to what means for ever, which `select` refuses."""
 
-RELAYED: dict[type, signal.Signals] = {
+RELAY_SIGNALS: dict[type, signal.Signals] = {
     Interrupt: signal.SIGUSR1,
     StopBackgroundTasks: signal.SIGUSR2,
     Suspend: signal.SIGTERM,
@@ -31,15 +31,15 @@ RELAYED: dict[type, signal.Signals] = {
 """How the next pool's orders reach a worker whose pipe has closed. Such a suspend is forced."""
 
 
-class Parent:
-    def __init__(self, pipe: int, host: Process, host_watch: int | None) -> None:
+class HostLink:
+    def __init__(self, pipe: int, process: Process, host_watch: int | None) -> None:
         self.gone = False
         self.exit_by: float | None = None
         """When to exit even with messages unsent, which another worker will then recover."""
         self._channel = Channel(pipe)
-        self._host = host
+        self._process = process
         self._host_watch = host_watch
-        self._signals = Signals()
+        self._signals = SignalPipe()
         self._orders: list[ToWorker] = []
 
     @property
@@ -50,7 +50,7 @@ class Parent:
         if not self.gone:
             self._channel.send(report)
 
-    def next_order(self) -> ToWorker | None:
+    def next_message(self) -> ToWorker | None:
         return self._orders.pop(0) if self._orders else None
 
     def wait(
@@ -94,14 +94,14 @@ class Parent:
             self._orders += self._channel.receive()
             self.gone = self._channel.ended
         elif self._host_watch is None:
-            self.gone = not self._host.is_running()
+            self.gone = not self._process.is_running()
         else:  # A child that the host forked may be keeping the pipe open.
             self.gone = self._host_watch in ready
 
     def _take_signals(self) -> None:
         numbers = self._signals.take()
         self._orders += [
-            kind() for kind in (Interrupt, StopBackgroundTasks) if RELAYED[kind] in numbers
+            kind() for kind in (Interrupt, StopBackgroundTasks) if RELAY_SIGNALS[kind] in numbers
         ]
-        if RELAYED[Suspend] in numbers:
+        if RELAY_SIGNALS[Suspend] in numbers:
             self._orders.append(Suspend(time.monotonic(), force=True))

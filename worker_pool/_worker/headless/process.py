@@ -25,7 +25,7 @@ def find_program(name: str, env: dict[str, str]) -> str:
     raise FileNotFoundError(f"{name} was not found, or can't be run: install it, or set `command`")
 
 
-class Cli:
+class CliProcess:
     def __init__(self, argv: list[str], env: dict[str, str], lock: SessionLock) -> None:
         self.exit_code: int | None = None
         self._lock = lock

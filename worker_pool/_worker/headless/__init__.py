@@ -1,0 +1,1 @@
+"""Runs an agent CLI as a child process, and talks to it through a driver."""

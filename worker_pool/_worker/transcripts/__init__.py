@@ -1,0 +1,1 @@
+"""Follows a transcript, and matches its turns to the prompts of the host."""
