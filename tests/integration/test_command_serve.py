@@ -71,7 +71,7 @@ async def test_the_file_gives_agents_limits_and_tcp_whose_token_no_agent_sees(st
     )
     env = {"WORKER_POOL_TOKEN": "secret", "REMOVED": "no"}
     async with serving("--config", config, env=env) as process:
-        port = process.greeting.split()[-1]
+        port = process.ready_line.split()[-1]
         curl = Curl("-H", "Authorization: Bearer secret", base=f"http://127.0.0.1:{port}")
         assert (await curl.post(path_of("chat", "turns"), prompt="too long"))[0] == 413
         await curl.post(path_of("chat", "wake"))

@@ -102,7 +102,7 @@ async def test_exact_offline_and_unknown_are_kept_apart(pool, suspend, tmp_path)
 
 
 @pytest.mark.parametrize("which", ["all", "chat"])
-async def test_a_hung_supervisor_delays_no_other(pool, which, tmp_path):
+async def test_a_hung_pool_delays_no_other(pool, which, tmp_path):
     await pool.session("chat").wake()
     both = ("--state-dir", tmp_path / "hung", "--state-dir", pool.state_dir)
     async with serving(*both[:2]) as hung:

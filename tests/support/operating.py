@@ -33,7 +33,7 @@ class Ran:
 
 
 def environment(extra=None):
-    """Without the variables that these tests would have if an agent of a pool ran them."""
+    """Drop the pool's own variables, which are set when an agent of a pool runs these tests."""
     ours = {name: text for name, text in os.environ.items() if not name.startswith("WORKER_POOL")}
     return ours | {name: str(value) for name, value in (extra or {}).items()}
 
@@ -66,12 +66,12 @@ async def run(*words, env=None, stdin=b""):
 
 @asynccontextmanager
 async def serving(*words, env=None):
-    """`worker-pool serve`, once it says that it is ready. That line is its `greeting`."""
+    """Run `worker-pool serve`, and yield once it logs that it is ready, in its `ready_line`."""
     async with command("serve", *words, env=env) as process:
         async with asyncio.timeout(PATIENCE_S):
             while b"serving on" not in (line := await process.stderr.readline()):
                 assert line, "serve ended before it was ready"
-        process.greeting = line.decode()
+        process.ready_line = line.decode()
         yield process
 
 
@@ -114,7 +114,7 @@ def path_of(id, *rest):
 
 
 class Curl:
-    """Each call gives the status and the body, as JSON if it is that."""
+    """Each call returns the status and the body, which is parsed if it is JSON."""
 
     def __init__(self, *options, base="http://pool"):
         self._words, self._base = ["curl", "-qsS", "--noproxy", "*", "--path-as-is", *options], base
@@ -137,7 +137,7 @@ class Curl:
 
     @asynccontextmanager
     async def stream(self, path):
-        """An async iterator of (name, data), once the stream has begun."""
+        """Yield an async iterator of (name, data) once the stream has begun."""
 
         async def events(lines):
             async for line in lines:

@@ -4,7 +4,7 @@ import pytest
 
 from worker_pool import ClaudeCode, Limits, Pi
 from worker_pool._cli import settings
-from worker_pool._cli.text import Failure
+from worker_pool._cli.text import CommandError
 
 SAMPLE = """\
 state_dir = "state"
@@ -67,6 +67,6 @@ def test_a_file_gives_its_agents_and_limits_with_paths_beside_it(read, data, tmp
     ],
 )
 def test_what_is_wrong_is_named(read, data, cause):
-    with pytest.raises(Failure) as failure:
+    with pytest.raises(CommandError) as failure:
         read(data)
     assert cause in failure.value.message

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import click
 
 from worker_pool._cli import options
-from worker_pool._cli.client import Json, NoAnswer, Refused, Supervisor, session_path
-from worker_pool._cli.text import Failure, excerpt, paragraphs, print_json
+from worker_pool._cli.client import ErrorResponse, Json, PoolClient, Unreachable, session_path
+from worker_pool._cli.text import CommandError, excerpt, paragraphs, print_json
 from worker_pool._cli.why import cause
 
-SUBMIT_PATIENCE_S = 30
+SUBMIT_TIMEOUT_S = 30
 
 
 @click.command("ask", context_settings=options.TAKES_TEXT)
@@ -28,7 +28,7 @@ def ask_command(
     agent: str | None,
     cwd: str | None,
     turn_id: str | None,
-    supervisor: Supervisor,
+    client: PoolClient,
     as_json: bool,
 ) -> None:
     """Ask a session something, and stream its reply.
@@ -37,42 +37,44 @@ def ask_command(
     """
     cwd = cwd and os.path.abspath(os.path.expanduser(cwd))
     fields = {"prompt": prompt, "agent": agent, "cwd": cwd, "turn_id": turn_id}
-    turn = supervisor.post(session_path(id, "turns"), SUBMIT_PATIENCE_S, **fields)["turn_id"]
-    screen, live = Screen(), sys.stdout.isatty() and not as_json
+    turn = client.post(session_path(id, "turns"), SUBMIT_TIMEOUT_S, **fields)["turn_id"]
+    printer, live = ReplyPrinter(), sys.stdout.isatty() and not as_json
     try:
-        reply = _follow(supervisor, id, turn, screen.show if live else lambda _: None)
+        reply = _follow(client, id, turn, printer.show if live else lambda _: None)
         if as_json:
             print_json(reply)
-        elif not live:  # A pipe gets the answer alone, as narration can't be taken back.
-            screen.write(reply["text"])
-    except (KeyboardInterrupt, NoAnswer, Refused) as error:
-        problem = error.message if isinstance(error, Failure) else "stopped waiting"
-        raise Failure(f"{problem}; for the reply, ask again with --turn-id {turn}") from None
+        elif not live:  # A pipe gets only the final answer, since narration can't be unprinted.
+            printer.write(reply["text"])
+    except (KeyboardInterrupt, Unreachable, ErrorResponse) as error:
+        problem = error.message if isinstance(error, CommandError) else "stopped waiting"
+        raise CommandError(f"{problem}; for the reply, ask again with --turn-id {turn}") from None
     finally:
-        screen.end_line()
+        printer.end_line()
     if reply["outcome"] == "silent":
         click.echo(cause(reply), err=True)
     elif reply["outcome"] != "replied":
-        raise Failure(cause(reply))
+        raise CommandError(cause(reply))
 
 
-def _follow(supervisor: Supervisor, id: str, turn: str, show: Callable[[Json], None]) -> Json:
-    for name, data in supervisor.stream(session_path(id, "turns", turn, "stream")):
+def _follow(client: PoolClient, id: str, turn: str, show: Callable[[Json], None]) -> Json:
+    for name, data in client.stream(session_path(id, "turns", turn, "stream")):
         if name == "Reply":
             return data
         if name == "Progress":
             show(data)
         elif name == "Error":
-            raise Refused(data)
-    raise NoAnswer("the pool closed before the turn ended")
+            raise ErrorResponse(data)
+    raise Unreachable("the pool closed before the turn ended")
 
 
-class Screen:
+class ReplyPrinter:
+    """Prints a turn's progress, and remembers whether the last line is still open."""
+
     def __init__(self) -> None:
         self._in_line = False
 
     def show(self, progress: Json) -> None:
-        """Text that is dropped stays on the screen, and what replaces it starts a new line."""
+        """Print one step. After a `reset` the old text stays, and a new line begins."""
         if progress["kind"] == "text":
             self.write(progress["text"])
             return

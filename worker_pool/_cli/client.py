@@ -10,25 +10,27 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from worker_pool._cli.text import Failure
+from worker_pool._cli.text import CommandError
 from worker_pool.control._address import connect
 
 Json = dict[str, Any]
 
-PATIENCE_S = 5
+TIMEOUT_S = 5
 STREAM_SILENCE_S = 60
-"""A pool that is well writes to a stream four times as often."""
+"""A healthy pool writes a keep-alive comment to each stream every 15 seconds."""
 
 
-class Offline(Failure):
+class NotRunning(CommandError):
     """The pool's lock is free, so it is certain that no pool is running."""
 
 
-class NoAnswer(Failure):
-    """A pool may be running, and what it has done of the request is unknown."""
+class Unreachable(CommandError):
+    """A pool may be running but gave no answer, so the request may or may not have been done."""
 
 
-class Refused(Failure):
+class ErrorResponse(CommandError):
+    """The pool answered with an error body."""
+
     def __init__(self, body: Json) -> None:
         super().__init__(body.get("message") or body["error"])
         self.code: str = body["error"]
@@ -36,20 +38,20 @@ class Refused(Failure):
 
 def session_path(id: str, *rest: str) -> str:
     if not id:
-        raise Failure("the session id is empty")
+        raise CommandError("the session id is empty")
     try:
         return "/api/sessions/" + "/".join(quote(part, safe="") for part in (id, *rest))
     except UnicodeEncodeError:
-        raise Failure(f"the id {id!r} is not UTF-8") from None
+        raise CommandError(f"the id {id!r} is not UTF-8") from None
 
 
 @dataclass(frozen=True)
-class Supervisor:
-    """The process that has a state folder open, if there is one."""
+class PoolClient:
+    """Calls the pool that has this state folder open. Each call makes its own connection."""
 
     state_dir: Path
 
-    def get(self, path: str, timeout_s: float = PATIENCE_S, **query: object) -> Json:
+    def get(self, path: str, timeout_s: float = TIMEOUT_S, **query: object) -> Json:
         with self._open(f"{path}?{urlencode(query).lower()}", None, timeout_s) as response:
             return dict(json.load(response))
 
@@ -57,7 +59,7 @@ class Supervisor:
         with self._open(path, json.dumps(fields).encode(), timeout_s) as response:
             return dict(json.load(response))
 
-    def sessions(self, timeout_s: float = PATIENCE_S, **query: object) -> list[Json]:
+    def sessions(self, timeout_s: float = TIMEOUT_S, **query: object) -> list[Json]:
         return list(self.get("/api/sessions", timeout_s, **query)["sessions"])
 
     def stream(self, path: str) -> Iterator[tuple[str, Json]]:
@@ -76,30 +78,30 @@ class Supervisor:
             try:
                 connection.sock = connect(self.state_dir, timeout_s)
             except OSError as error:
-                raise self._unreachable(error) from None
+                raise self._connect_error(error) from None
             try:
                 connection.request("GET" if body is None else "POST", path, body)
                 response = connection.getresponse()
                 if response.status >= 400:
-                    raise Refused(json.load(response))
+                    raise ErrorResponse(json.load(response))
                 yield response
             except TimeoutError:
-                raise self._no_answer(f"did not answer within {timeout_s:g} s") from None
+                raise self._unreachable(f"did not answer within {timeout_s:g} s") from None
             except (OSError, HTTPException, ValueError) as error:
-                raise self._no_answer(f"broke off its answer ({error})") from None
+                raise self._unreachable(f"broke off its answer ({error})") from None
 
-    def _unreachable(self, cause: OSError) -> Failure:
+    def _connect_error(self, cause: OSError) -> CommandError:
         try:
             with open(self.state_dir / "pool.lock", "rb") as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             hint = "it is starting, closing or hung, or its host does not call control.serve"
-            return self._no_answer(f"is up, but its socket fails ({cause.strerror}): {hint}")
+            return self._unreachable(f"is up, but its socket fails ({cause.strerror}): {hint}")
         except (FileNotFoundError, NotADirectoryError):
-            return Offline(f"no pool is running in {self.state_dir}, and none ever has")
+            return NotRunning(f"no pool is running in {self.state_dir}, and none ever has")
         except OSError as error:
-            return self._no_answer(f"can't be read ({error.strerror}): run this as its user")
-        return Offline(f"no pool is running in {self.state_dir}")
+            return self._unreachable(f"can't be read ({error.strerror}): run this as its user")
+        return NotRunning(f"no pool is running in {self.state_dir}")
 
-    def _no_answer(self, problem: str) -> NoAnswer:
-        return NoAnswer(f"the pool in {self.state_dir} {problem}")
+    def _unreachable(self, problem: str) -> Unreachable:
+        return Unreachable(f"the pool in {self.state_dir} {problem}")

@@ -1,4 +1,4 @@
-"""`demo`: suspends idle and busy sessions, and resumes one. All it shows is measured as it runs."""
+"""`demo`: suspends idle and busy sessions, and resumes one. Every figure is measured."""
 
 import asyncio
 import tempfile
@@ -21,7 +21,7 @@ from worker_pool import (
     WorkerRetired,
 )
 from worker_pool._cli.settings import AGENTS, make_limits
-from worker_pool._cli.text import Failure, excerpt, size
+from worker_pool._cli.text import CommandError, excerpt, size
 
 WORDS = ("walnut", "harbour", "violet", "lantern", "meadow")
 BUSY_SESSIONS = 2
@@ -35,12 +35,12 @@ class Prompts:
     recall: str
 
 
-FOR_THE_ECHO = Prompts(
+DEMO_PROMPTS = Prompts(
     remember="Remember the word {}.",
     long="A long answer, from first word to last. {{slow:2}}",
     recall="What did I tell you? {{recall}}",
 )
-FOR_A_MODEL = Prompts(
+MODEL_PROMPTS = Prompts(
     remember="The word for today is {}. Use no tools, and answer only: OK",
     long="Without using any tools, explain in about 150 words how tides work.",
     recall="What is the word for today? Use no tools, and answer with that word alone.",
@@ -52,7 +52,7 @@ FOR_A_MODEL = Prompts(
     "--agent",
     type=click.Choice(list(AGENTS)),
     default="demo",
-    help="Default: demo, which needs no account. A real one takes eight short turns of yours.",
+    help="Default: demo, which needs no account. A real one spends eight short turns.",
 )
 def demo_command(agent: str) -> None:
     """Show a suspend of busy sessions, and a resume."""
@@ -60,11 +60,11 @@ def demo_command(agent: str) -> None:
         try:
             asyncio.run(_run(agent, Path(folder)))
         except PoolError as error:
-            raise Failure(str(error)) from None
+            raise CommandError(str(error)) from None
 
 
 async def _run(agent: str, folder: Path) -> None:
-    prompts = FOR_THE_ECHO if agent == "demo" else FOR_A_MODEL
+    prompts = DEMO_PROMPTS if agent == "demo" else MODEL_PROMPTS
     (cwd := folder / "work").mkdir()
     pool = Pool(AGENTS[agent](), state_dir=folder / "state", limits=make_limits(LIMITS))
     async with pool:
@@ -79,7 +79,7 @@ async def _run(agent: str, folder: Path) -> None:
             click.echo(f"\n   {freed}; {len(left)} workers left")
             _step(f"3. Ask {chats[0].id} for its word: it resumes, with its context")
             await _resume(chats[0], prompts)
-        finally:  # A real CLI keeps its transcripts in the user's home.
+        finally:  # Otherwise a real CLI's transcripts would stay in the user's home.
             await asyncio.gather(*(chat.delete() for chat in chats))
 
 
@@ -131,7 +131,7 @@ async def _resume(chat: Session, prompts: Prompts) -> None:
 def _answer(reply: Reply) -> str:
     if reply.outcome is not Outcome.REPLIED:
         cause = reply.error.message if reply.error else "it gave no answer"
-        raise Failure(f"the turn of {reply.session_id} ended as {reply.outcome}: {cause}")
+        raise CommandError(f"the turn of {reply.session_id} ended as {reply.outcome}: {cause}")
     return f'"{excerpt(reply.text, 46)}"'
 
 

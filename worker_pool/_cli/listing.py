@@ -6,9 +6,9 @@ from concurrent.futures import as_completed
 
 import click
 
-from worker_pool._cli import background, options, table
-from worker_pool._cli.client import Json, Supervisor
-from worker_pool._cli.text import Failure, line, print_json
+from worker_pool._cli import options, table, threads
+from worker_pool._cli.client import Json, PoolClient
+from worker_pool._cli.text import CommandError, line, print_json
 
 
 @click.command("list")
@@ -16,24 +16,22 @@ from worker_pool._cli.text import Failure, line, print_json
 @options.many_pools
 @options.timeout
 @options.as_json
-def list_command(
-    live: bool, supervisors: list[Supervisor], timeout_s: float, as_json: bool
-) -> None:
+def list_command(live: bool, clients: list[PoolClient], timeout_s: float, as_json: bool) -> None:
     """List the sessions: state, memory and queue."""
-    asked = {background.start(one.sessions, timeout_s, live_only=live): one for one in supervisors}
+    asked = {threads.start(one.sessions, timeout_s, live_only=live): one for one in clients}
     everything: list[Json] = []
     unread: list[Json] = []
     for future in asked if as_json else as_completed(asked):
         state_dir = str(asked[future].state_dir)
         try:
             sessions = future.result()
-        except Failure as failure:
+        except CommandError as failure:
             failure.show()
             unread.append({"state_dir": state_dir, "message": failure.message})
             continue
         everything += [{"state_dir": state_dir, **info} for info in sessions]
         if not as_json:
-            if len(supervisors) > 1:
+            if len(clients) > 1:
                 click.secho(f"{line(state_dir)}:", underline=True)
             print_sessions(sessions)
     if as_json:

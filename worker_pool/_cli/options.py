@@ -7,19 +7,19 @@ from pathlib import Path
 
 import click
 
-from worker_pool._cli.client import PATIENCE_S, Supervisor
-from worker_pool._cli.text import Failure
+from worker_pool._cli.client import TIMEOUT_S, PoolClient
+from worker_pool._cli.text import CommandError
 
 STATE_DIR_VARIABLE = "WORKER_POOL_STATE_DIR"
 STATE_DIR_HELP = f"The pool's state folder. Default: ${STATE_DIR_VARIABLE}."
 TAKES_TEXT = {"ignore_unknown_options": True}
-"""Lets a text begin with a dash, as a list in Markdown does."""
+"""These settings let a text argument begin with a dash, as a Markdown list does."""
 
 
 def folder(given: str | None) -> Path:
     path = os.environ.get(STATE_DIR_VARIABLE) if given is None else given
     if not path:
-        raise Failure(f"no pool is named: give --state-dir, or set {STATE_DIR_VARIABLE}")
+        raise CommandError(f"no pool is named: give --state-dir, or set {STATE_DIR_VARIABLE}")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -27,35 +27,39 @@ def text_or_stdin(_context: click.Context, _parameter: click.Parameter, value: s
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig") if value == "-" else value
     except UnicodeDecodeError as error:
-        raise Failure(f"standard input is not UTF-8: {error}") from None
+        raise CommandError(f"standard input is not UTF-8: {error}") from None
 
 
-def _one(_context: click.Context, _parameter: click.Parameter, given: list[str]) -> Supervisor:
+def _one_client(
+    _context: click.Context, _parameter: click.Parameter, given: list[str]
+) -> PoolClient:
     if len(given) > 1:
         raise click.BadParameter("this command takes only one")
-    return Supervisor(folder(given[0] if given else None))
+    return PoolClient(folder(given[0] if given else None))
 
 
-def _all(_: click.Context, _parameter: click.Parameter, given: list[str]) -> list[Supervisor]:
+def _all_clients(
+    _: click.Context, _parameter: click.Parameter, given: list[str]
+) -> list[PoolClient]:
     folders = [folder(one) for one in given] or [folder(None)]
-    return [Supervisor(one) for one in {os.path.realpath(one): one for one in folders}.values()]
+    return [PoolClient(one) for one in {os.path.realpath(one): one for one in folders}.values()]
 
 
-def _a_number(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
+def _reject_nan(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
     if math.isnan(value):
         raise click.BadParameter("nan is not a number")
     return value
 
 
 one_pool = click.option(
-    "--state-dir", "supervisor", metavar="DIR", multiple=True, callback=_one, help=STATE_DIR_HELP
+    "--state-dir", "client", metavar="DIR", multiple=True, callback=_one_client, help=STATE_DIR_HELP
 )
 many_pools = click.option(
     "--state-dir",
-    "supervisors",
+    "clients",
     metavar="DIR",
     multiple=True,
-    callback=_all,
+    callback=_all_clients,
     help=f"{STATE_DIR_HELP} Repeat it for several pools.",
 )
 timeout = click.option(
@@ -63,8 +67,8 @@ timeout = click.option(
     "timeout_s",
     metavar="SECONDS",
     type=click.FloatRange(0, 3600, min_open=True),
-    default=PATIENCE_S,
-    callback=_a_number,
-    help=f"How long a pool may take to list its sessions. Default: {PATIENCE_S}.",
+    default=TIMEOUT_S,
+    callback=_reject_nan,
+    help=f"How long a pool may take to list its sessions. Default: {TIMEOUT_S}.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

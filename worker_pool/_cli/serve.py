@@ -13,7 +13,7 @@ import click
 from worker_pool import Agent, Pool, PoolError, control
 from worker_pool._cli import options, settings
 from worker_pool._cli.settings import AGENTS, Settings
-from worker_pool._cli.text import Failure, paragraphs
+from worker_pool._cli.text import CommandError, paragraphs
 
 TOKEN_VARIABLE = "WORKER_POOL_TOKEN"
 
@@ -61,22 +61,22 @@ def serve_command(
         )
         asyncio.run(_serve(pool, list(offered), tcp))
     except PoolError as error:
-        raise Failure(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 def _agents(named: tuple[str, ...], in_file: dict[str, Agent]) -> dict[str, Agent]:
-    """Those named come first, with the file's settings where it has them."""
+    """Put the agents of `--agent` first. They keep any settings that the file gives them."""
     return ({name: AGENTS[name]() for name in named} | in_file) or {"demo": AGENTS["demo"]()}
 
 
 def _tcp(port: int | None, host: str | None) -> dict[str, Any]:
-    token = os.environ.pop(TOKEN_VARIABLE, "").strip()  # Or every agent would inherit it.
+    token = os.environ.pop(TOKEN_VARIABLE, "").strip()  # Agents must not inherit the token.
     if port is None:
         if host is not None:
-            raise Failure("a host is for TCP: give a port too")
+            raise CommandError("a host is for TCP: give a port too")
         return {}
     if not token:
-        raise Failure(f"TCP needs a bearer token: put one in {TOKEN_VARIABLE}")
+        raise CommandError(f"TCP needs a bearer token: put one in {TOKEN_VARIABLE}")
     return {"port": port, "token": token} | ({} if host is None else {"host": host})
 
 
@@ -94,7 +94,7 @@ async def _serve(pool: Pool, agents: list[str], tcp: dict[str, Any]) -> None:
     def interrupt() -> None:
         log.info("interrupting the running turns")
         pool.on_exit = "interrupt"
-        running.cancel()  # A pool that is left by cancellation gives no grace.
+        running.cancel()  # Cancellation makes the pool skip shutdown_grace_s.
 
     running = asyncio.create_task(run())
     loop.add_signal_handler(signal.SIGTERM, terminated.set)
@@ -103,8 +103,8 @@ async def _serve(pool: Pool, agents: list[str], tcp: dict[str, Any]) -> None:
         await running
 
 
-class _AsText(logging.Formatter):
-    """A line of the log may quote a CLI's error output."""
+class _EscapingFormatter(logging.Formatter):
+    """Escapes control characters, since a line of the log may quote a CLI's error output."""
 
     def format(self, record: logging.LogRecord) -> str:
         return paragraphs(super().format(record))
@@ -112,5 +112,5 @@ class _AsText(logging.Formatter):
 
 def _log_to_stderr() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_AsText("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_EscapingFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])

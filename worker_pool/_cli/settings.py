@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from worker_pool import Agent, ClaudeCode, Codex, Demo, InvalidRequest, Limits, Pi
-from worker_pool._cli.text import Failure
+from worker_pool._cli.text import CommandError
 
 Table = dict[str, Any]
 
@@ -40,11 +40,11 @@ def read(path: Path) -> Settings:
     try:
         return _settings(tomllib.loads(path.read_text("utf-8-sig")), path.absolute().parent)
     except OSError as error:
-        raise Failure(f"{path} can't be read: {error.strerror}") from None
+        raise CommandError(f"{path} can't be read: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise Failure(f"{path} is not UTF-8, which TOML must be: save it as that") from None
+        raise CommandError(f"{path} is not UTF-8, which TOML must be: save it as that") from None
     except (tomllib.TOMLDecodeError, InvalidRequest) as error:
-        raise Failure(f"{path}: {error}") from None
+        raise CommandError(f"{path}: {error}") from None
 
 
 def parse_limit(assignment: str) -> tuple[str, object]:

@@ -6,11 +6,11 @@ from urllib.parse import unquote
 import click
 
 from worker_pool._cli import options
-from worker_pool._cli.client import Json, NoAnswer, Supervisor, session_path
-from worker_pool._cli.text import Failure, line, print_json
+from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
+from worker_pool._cli.text import CommandError, line, print_json
 
 SESSION_VARIABLE = "WORKER_POOL_SESSION_ID"
-PATIENCE_S = 100
+TIMEOUT_S = 100
 """Less than a CLI gives its shell tool, so that the model gets to read what happened."""
 ADVICE = {
     "failed": "the user did not get it",
@@ -23,12 +23,12 @@ ADVICE = {
 @click.option("--final", is_flag=True, help="This is the answer: don't send the turn's own too.")
 @options.one_pool
 @options.as_json
-def send_command(text: str, final: bool, supervisor: Supervisor, as_json: bool) -> None:
+def send_command(text: str, final: bool, client: PoolClient, as_json: bool) -> None:
     """Send the user a message, from inside a turn.
 
     Prints each message's handle and status. A TEXT of - is read from standard input.
     """
-    answer = _call(supervisor, "send", text=text, interim=True, final=final)
+    answer = _call(client, "send", text=text, interim=True, final=final)
     if as_json:
         print_json(answer)
     else:
@@ -45,12 +45,12 @@ def send_command(text: str, final: bool, supervisor: Supervisor, as_json: bool) 
 @click.argument("text", callback=options.text_or_stdin)
 @options.one_pool
 @options.as_json
-def edit_command(handle: str, text: str, supervisor: Supervisor, as_json: bool) -> None:
+def edit_command(handle: str, text: str, client: PoolClient, as_json: bool) -> None:
     """Change a sent message, from inside a turn.
 
     HANDLE is what `send` printed, such as m3. A TEXT of - is read from standard input.
     """
-    answer = _call(supervisor, "edit", handle=handle, text=text)
+    answer = _call(client, "edit", handle=handle, text=text)
     _confirm(answer, f"{handle} edited", as_json)
 
 
@@ -58,22 +58,24 @@ def edit_command(handle: str, text: str, supervisor: Supervisor, as_json: bool) 
 @click.argument("handle")
 @options.one_pool
 @options.as_json
-def recall_command(handle: str, supervisor: Supervisor, as_json: bool) -> None:
+def recall_command(handle: str, client: PoolClient, as_json: bool) -> None:
     """Take back a sent message, from inside a turn.
 
     HANDLE is what `send` printed, such as m3.
     """
-    _confirm(_call(supervisor, "recall", handle=handle), f"{handle} recalled", as_json)
+    _confirm(_call(client, "recall", handle=handle), f"{handle} recalled", as_json)
 
 
-def _call(supervisor: Supervisor, action: str, **fields: object) -> Json:
+def _call(client: PoolClient, action: str, **fields: object) -> Json:
     id = unquote(os.environ.get(SESSION_VARIABLE, ""))
     if not id:
-        raise Failure(f"{SESSION_VARIABLE} is not set: `{action}` is for an agent inside a turn")
+        raise CommandError(
+            f"{SESSION_VARIABLE} is not set: `{action}` is for an agent inside a turn"
+        )
     try:
-        return supervisor.post(session_path(id, action), PATIENCE_S, **fields)
-    except NoAnswer as error:
-        raise Failure(f"`{action}` is unconfirmed, as {error.message}") from None
+        return client.post(session_path(id, action), TIMEOUT_S, **fields)
+    except Unreachable as error:
+        raise CommandError(f"`{action}` is unconfirmed, as {error.message}") from None
 
 
 def _confirm(answer: Json, words: str, as_json: bool) -> None:

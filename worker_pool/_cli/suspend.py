@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import click
 
-from worker_pool._cli import background, options
-from worker_pool._cli.client import Json, Offline, Refused, Supervisor, session_path
-from worker_pool._cli.naming import resolve
-from worker_pool._cli.text import Failure, line, print_json, warn
+from worker_pool._cli import options, threads
+from worker_pool._cli.client import ErrorResponse, Json, NotRunning, PoolClient, session_path
+from worker_pool._cli.prefixes import resolve
+from worker_pool._cli.text import CommandError, line, print_json, warn
 
-PATIENCE_S = 300
-"""For a pool that has just answered a listing, and may have hundreds of workers to retire."""
+TIMEOUT_S = 300
+"""The timeout is long because a pool may have hundreds of workers to retire."""
 OFFLINE, UNKNOWN, NOT_FOUND = "supervisor_offline", "unknown", "session_not_active"
 MEANINGS = {
     "suspended": ("suspended", ""),
@@ -30,8 +30,8 @@ COLOURS = {"suspended": "green", "deferred": "yellow", "skipped": None, "failed"
 
 
 @dataclass(frozen=True)
-class Result:
-    supervisor: Supervisor | None
+class Row:
+    client: PoolClient | None
     session_id: str | None
     """None stands for all the sessions of a pool that could not be listed."""
     outcome: str
@@ -51,7 +51,7 @@ def suspend_command(
     dry_run: bool,
     force: bool,
     reason: str,
-    supervisors: list[Supervisor],
+    clients: list[PoolClient],
     timeout_s: float,
     as_json: bool,
 ) -> None:
@@ -63,12 +63,14 @@ def suspend_command(
         raise click.UsageError("give either ids or `all`")
     if "" in (*ids, reason):
         raise click.UsageError("an id or the reason is empty")
-    round = Round(supervisors, timeout_s, {"dry_run": dry_run, "force": force, "reason": reason})
+    suspender = Suspender(
+        clients, timeout_s, {"dry_run": dry_run, "force": force, "reason": reason}
+    )
     results = []
-    for result in round.of_all() if ids == ("all",) else round.of(list(dict.fromkeys(ids))):
+    for result in suspender.every() if ids == ("all",) else suspender.named([*dict.fromkeys(ids)]):
         results.append(result)
         if not as_json:
-            click.echo(_line(result, dry_run, name_pool=len(supervisors) > 1))
+            click.echo(_line(result, dry_run, name_pool=len(clients) > 1))
     totals = Counter(_category(result, dry_run) for result in results)
     if as_json:
         print_json({"results": [_document(result) for result in results]})
@@ -81,29 +83,33 @@ def suspend_command(
 
 
 @dataclass(frozen=True)
-class Round:
-    """Each pool is listed first, so that a hung one is left no request to act on later."""
+class Suspender:
+    """Suspends sessions in several pools at once.
 
-    supervisors: list[Supervisor]
+    Each pool must answer a listing first. Otherwise a hung pool would be left with a suspend
+    request, and would act on it whenever it recovered.
+    """
+
+    clients: list[PoolClient]
     timeout_s: float
     fields: Json
 
-    def of_all(self) -> Iterator[Result]:
-        asked = [background.start(self._suspend_all, one) for one in self.supervisors]
+    def every(self) -> Iterator[Row]:
+        asked = [threads.start(self._suspend_all, one) for one in self.clients]
         for future in as_completed(asked):
             yield from future.result()
 
-    def of(self, typed: list[str]) -> Iterator[Result]:
-        """A whole id waits for no other pool. A prefix must, to be known as unambiguous."""
-        asked = {background.start(self._suspend_whole, one, typed): one for one in self.supervisors}
-        listed: dict[Supervisor, set[str]] = {}
-        unread: list[Result] = []
+    def named(self, typed: list[str]) -> Iterator[Row]:
+        """Suspend whole ids at once. A prefix waits for every pool, since it may be ambiguous."""
+        asked = {threads.start(self._suspend_whole, one, typed): one for one in self.clients}
+        listed: dict[PoolClient, set[str]] = {}
+        unread: list[Row] = []
         for future in as_completed(asked):
             try:
                 listed[asked[future]], results = future.result()
                 yield from results
-            except Failure as failure:
-                unread.append(_unread(asked[future], None, failure))
+            except CommandError as failure:
+                unread.append(_failed_row(asked[future], None, failure))
         everywhere = set().union(*listed.values())
         done = everywhere.intersection(typed)
         unsure = any(result.outcome == UNKNOWN for result in unread)
@@ -111,61 +117,59 @@ class Round:
             try:
                 id = resolve(prefix, everywhere)
                 if unsure:
-                    raise Failure("give the whole id, as a pool that may have it can't be read")
-            except Failure as failure:
-                only = self.supervisors[0] if len(self.supervisors) == 1 else None
-                yield Result(only, prefix, NOT_FOUND, failure.message)
+                    raise CommandError(
+                        "give the whole id, as a pool that may have it can't be read"
+                    )
+            except CommandError as failure:
+                only = self.clients[0] if len(self.clients) == 1 else None
+                yield Row(only, prefix, NOT_FOUND, failure.message)
                 continue
             if id not in done:
                 done.add(id)
                 yield from (self._suspend(one, id) for one, ids in listed.items() if id in ids)
         for result in unread:
-            yield from (
-                Result(result.supervisor, id, result.outcome, result.detail) for id in typed
-            )
+            yield from (Row(result.client, id, result.outcome, result.detail) for id in typed)
 
-    def _suspend_all(self, supervisor: Supervisor) -> list[Result]:
+    def _suspend_all(self, client: PoolClient) -> list[Row]:
         try:
-            supervisor.sessions(self.timeout_s, live_only=True, memory=False)
-            results = supervisor.post("/api/suspend-all", PATIENCE_S, **self.fields)["results"]
-        except Failure as failure:
-            return [_unread(supervisor, None, failure)]
+            client.sessions(self.timeout_s, live_only=True, memory=False)
+            results = client.post("/api/suspend-all", TIMEOUT_S, **self.fields)["results"]
+        except CommandError as failure:
+            return [_failed_row(client, None, failure)]
         open_ones = (one for one in results if one["outcome"] != NOT_FOUND)
-        return [Result(supervisor, one["session_id"], one["outcome"]) for one in open_ones]
+        return [Row(client, one["session_id"], one["outcome"]) for one in open_ones]
 
-    def _suspend_whole(
-        self, supervisor: Supervisor, typed: list[str]
-    ) -> tuple[set[str], list[Result]]:
-        ids = {info["id"] for info in supervisor.sessions(self.timeout_s, memory=False)}
-        asked = [background.start(self._suspend, supervisor, id) for id in typed if id in ids]
+    def _suspend_whole(self, client: PoolClient, typed: list[str]) -> tuple[set[str], list[Row]]:
+        ids = {info["id"] for info in client.sessions(self.timeout_s, memory=False)}
+        asked = [threads.start(self._suspend, client, id) for id in typed if id in ids]
         return ids, [future.result() for future in asked]
 
-    def _suspend(self, supervisor: Supervisor, id: str) -> Result:
+    def _suspend(self, client: PoolClient, id: str) -> Row:
         try:
-            answer = supervisor.post(session_path(id, "suspend"), PATIENCE_S, **self.fields)
-        except Failure as failure:
-            if isinstance(failure, Refused) and failure.code in MEANINGS:
-                return Result(supervisor, id, failure.code)
-            return _unread(supervisor, id, failure)
-        return Result(supervisor, id, answer["reason"])
+            answer = client.post(session_path(id, "suspend"), TIMEOUT_S, **self.fields)
+        except CommandError as failure:
+            if isinstance(failure, ErrorResponse) and failure.code in MEANINGS:
+                return Row(client, id, failure.code)
+            return _failed_row(client, id, failure)
+        return Row(client, id, answer["reason"])
 
 
-def _unread(supervisor: Supervisor, id: str | None, failure: Failure) -> Result:
-    outcome = OFFLINE if isinstance(failure, Offline) else UNKNOWN
-    return Result(supervisor, id, outcome, failure.message)
+def _failed_row(client: PoolClient, id: str | None, failure: CommandError) -> Row:
+    outcome = OFFLINE if isinstance(failure, NotRunning) else UNKNOWN
+    return Row(client, id, outcome, failure.message)
 
 
-def _category(result: Result, dry_run: bool) -> str:
+def _category(result: Row, dry_run: bool) -> str:
     if dry_run and result.outcome == UNKNOWN:
         return UNKNOWN
     return MEANINGS.get(result.outcome, MEANINGS[UNKNOWN])[0]
 
 
-def _line(result: Result, dry_run: bool, *, name_pool: bool) -> str:
+def _line(result: Row, dry_run: bool, *, name_pool: bool) -> str:
     category = _category(result, dry_run)
     name = "all" if result.session_id is None else result.session_id
-    if name_pool and result.supervisor and not result.detail:
-        name += f" in {result.supervisor.state_dir}"
+    if name_pool and result.client and not result.detail:
+        name += f" in {result.client.state_dir}"
     detail = result.detail or MEANINGS.get(result.outcome, MEANINGS[UNKNOWN])[1]
     notes = [note for note in (result.outcome, detail) if note not in ("", category)]
     remark = f"  ({': '.join(notes)})" if notes else ""
@@ -178,8 +182,8 @@ def _total(totals: Counter[str], dry_run: bool) -> str:
     return f"Dry run, nothing changed: {counts}" if dry_run else f"Total: {counts}"
 
 
-def _document(result: Result) -> Json:
+def _document(result: Row) -> Json:
     if result.outcome == NOT_FOUND and result.detail:
         warn(result.detail)
-    state_dir = str(result.supervisor.state_dir) if result.supervisor else None
+    state_dir = str(result.client.state_dir) if result.client else None
     return {"state_dir": state_dir, "session_id": result.session_id, "outcome": result.outcome}

@@ -24,7 +24,7 @@ NARROWEST_ID = 12
 
 
 def lines(sessions: list[Json], screen_width: int | None) -> list[str]:
-    """On a screen, long ids are cut to fit. In a pipe they are whole."""
+    """Return the table's lines. Long ids are cut to fit a screen, and kept whole in a pipe."""
     rows = [HEADINGS, *map(_cells, sessions)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     if screen_width is None:

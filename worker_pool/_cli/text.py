@@ -1,4 +1,4 @@
-"""Makes values fit to show. What others wrote is shown as text, and never acts on a terminal."""
+"""Formats values for display, and escapes text so that it never acts on a terminal."""
 
 import json
 import re
@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 import click
 
-ACTIVE = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
-"""Control characters but tab and newline, and those that reverse the text's direction."""
-IN_PARAGRAPHS = re.compile(rf"(?!\r\n)[{ACTIVE}]")
-IN_A_LINE = re.compile(rf"[{ACTIVE}\t\n\u2028\u2029]")
+CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+"""These are the control characters except tab and newline, and the bidirectional overrides."""
+IN_PARAGRAPHS = re.compile(rf"(?!\r\n)[{CONTROLS}]")
+IN_A_LINE = re.compile(rf"[{CONTROLS}\t\n\u2028\u2029]")
 
 
-class Failure(click.ClickException):
+class CommandError(click.ClickException):
     """Ends the command with one line and the status 1."""
 
     def format_message(self) -> str:

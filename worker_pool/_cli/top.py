@@ -1,4 +1,4 @@
-"""`top`: the sessions, live, with those that most need a look first."""
+"""`top`: shows the sessions live, the most urgent first."""
 
 import os
 import select
@@ -14,46 +14,46 @@ from rich.console import Console
 from rich.text import Text
 
 from worker_pool._cli import options, table
-from worker_pool._cli.client import Json, Supervisor
+from worker_pool._cli.client import Json, PoolClient
 from worker_pool._cli.listing import print_sessions
-from worker_pool._cli.text import Failure, line, print_json
+from worker_pool._cli.text import CommandError, line, print_json
 
 REFRESH_S = 1
 LINES_BESIDE_SESSIONS = 5
-AT_REST = {"idle": 1, "dormant": 2}
+RESTING_RANKS = {"idle": 1, "dormant": 2}
 
 
 @click.command("top")
 @options.one_pool
 @options.as_json
-def top_command(supervisor: Supervisor, as_json: bool) -> None:
+def top_command(client: PoolClient, as_json: bool) -> None:
     """Watch the sessions live. Press q to leave.
 
     In a pipe it prints them once.
     """
-    sessions = sorted(supervisor.sessions(), key=_urgency)
+    sessions = sorted(client.sessions(), key=_urgency)
     if as_json:
         print_json({"sessions": sessions})
     elif not sys.stdout.isatty():
         print_sessions(sessions)
     else:
         with suppress(KeyboardInterrupt):
-            _watch(supervisor, sessions)
+            _watch(client, sessions)
 
 
-def _watch(supervisor: Supervisor, sessions: list[Json]) -> None:
+def _watch(client: PoolClient, sessions: list[Json]) -> None:
     console, problem = Console(), None
     with console.screen() as screen, _single_keys():
         while True:
-            title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(str(supervisor.state_dir))}"
+            title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(str(client.state_dir))}"
             body = problem or "\n".join(_frame(sessions, *console.size))
             text = Text.from_ansi(f"{click.style(title, dim=True)}\n{body}", no_wrap=not problem)
             screen.update(text)
             if _wants_to_leave():
                 return
             try:
-                sessions, problem = sorted(supervisor.sessions(), key=_urgency), None
-            except Failure as failure:  # It may be restarting, so keep watching.
+                sessions, problem = sorted(client.sessions(), key=_urgency), None
+            except CommandError as failure:  # The pool may be restarting, so keep watching.
                 problem = click.style(failure.format_message(), fg="red")
 
 
@@ -64,9 +64,9 @@ def _frame(sessions: list[Json], width: int, height: int) -> list[str]:
 
 
 def _urgency(info: Json) -> tuple[object, ...]:
-    """The oldest pending suspend, then the busy, the idle and the dormant."""
+    """Sort the oldest pending suspend first, and then busy, idle and dormant sessions."""
     pending = info["suspend_pending_since"]
-    rest = 0 if info["queued"] else AT_REST.get(info["state"], 0)
+    rest = 0 if info["queued"] else RESTING_RANKS.get(info["state"], 0)
     return pending is None, pending, rest, info["id"]
 
 
@@ -84,7 +84,7 @@ def _single_keys() -> Iterator[None]:
 
 
 def _wants_to_leave() -> bool:
-    """Waits for a key, or until the next frame is due."""
+    """Wait for a key until the next frame is due, and return whether it was q."""
     keyboard = [sys.stdin] if sys.stdin.isatty() else []
     if not select.select(keyboard, [], [], REFRESH_S)[0]:
         return False

@@ -2,9 +2,9 @@
 
 import click
 
-from worker_pool._cli import background, options
-from worker_pool._cli.client import Json, NoAnswer, Supervisor, session_path
-from worker_pool._cli.naming import resolve
+from worker_pool._cli import options, threads
+from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
+from worker_pool._cli.prefixes import resolve
 from worker_pool._cli.text import age, excerpt, line, print_json
 
 SETTLING_S = 2
@@ -34,18 +34,18 @@ STATES = {
 )
 @options.one_pool
 @options.as_json
-def why_command(id: str, count: int, supervisor: Supervisor, as_json: bool) -> None:
+def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
     """Tell what became of a session's last turns.
 
     ID is a session's id, or a start that only one id has.
     """
-    id = resolve(id, [info["id"] for info in supervisor.sessions(memory=False)])
-    info = supervisor.get(session_path(id))
-    turns = _last_turns(supervisor, id, count, info["queued"])
+    id = resolve(id, [info["id"] for info in client.sessions(memory=False)])
+    info = client.get(session_path(id))
+    turns = _last_turns(client, id, count, info["queued"])
     if as_json:
         print_json({"session": info, "turns": turns})
         return
-    click.echo(f"{click.style(line(id), bold=True)} is {_doing(info)}.")
+    click.echo(f"{click.style(line(id), bold=True)} is {_state_summary(info)}.")
     if since := info["suspend_pending_since"]:
         click.echo(f"A suspend has been pending for {age(since)}.")
     for turn in turns:
@@ -63,7 +63,7 @@ def why_command(id: str, count: int, supervisor: Supervisor, as_json: bool) -> N
 def verdict(reply: Json | None, deliveries: list[Json] | None) -> str:
     if reply is None:
         return "not ended yet"
-    words = _sending(deliveries) if reply["outcome"] == "replied" else cause(reply)
+    words = _delivery_summary(deliveries) if reply["outcome"] == "replied" else cause(reply)
     if deliveries:
         words += " (" + ", ".join(f"{one['handle']} {one['status']}" for one in deliveries) + ")"
     if reply["context_lost"]:
@@ -72,15 +72,15 @@ def verdict(reply: Json | None, deliveries: list[Json] | None) -> str:
 
 
 def cause(reply: Json) -> str:
-    """Of a turn that has no answer."""
+    """Say why a turn has no answer."""
     if not (error := reply["error"]):
         return f"{reply['outcome']}: the agent ended its turn without an answer"
     retry = f"; try again at {error['retry_at']}" if error["retry_at"] else ""
     return f"{reply['outcome']} ({error['code']}): {error['message']}{retry}"
 
 
-def _sending(deliveries: list[Json] | None) -> str:
-    """The reply's own messages come last, after any that the agent sent on the way."""
+def _delivery_summary(deliveries: list[Json] | None) -> str:
+    """Say whether the reply was sent. Its messages follow any that the agent sent earlier."""
     if deliveries is None:
         return "answered but not sent yet: the sink is slow, or the session is being transferred"
     statuses = [delivery["status"] for delivery in deliveries] or ["sent"]
@@ -95,34 +95,34 @@ def _sending(deliveries: list[Json] | None) -> str:
     return "answered, but not every message was sent"
 
 
-def _doing(info: Json) -> str:
+def _state_summary(info: Json) -> str:
     state, queued = info["state"], info["queued"]
     if state == "dormant" and queued:
-        return f"dormant, with {queued} queued: it waits for a place, or to try a start again"
+        return f"dormant, with {queued} queued: it waits for a slot, or to try a start again"
     meaning = f": {STATES[state]}" if state in STATES else ""
     return f"{state}, with {queued} queued{meaning}" if queued else f"{state}{meaning}"
 
 
-def _last_turns(supervisor: Supervisor, id: str, count: int, queued: int) -> list[Json]:
-    """The last that ended, and the first of those that are open."""
-    listed = supervisor.get(session_path(id, "turns"), limit=count + queued + 1)["turns"]
+def _last_turns(client: PoolClient, id: str, count: int, queued: int) -> list[Json]:
+    """Describe the last `count` turns that ended, and the first open one."""
+    listed = client.get(session_path(id, "turns"), limit=count + queued + 1)["turns"]
     ended = [turn for turn in listed if not turn["open"]][-count:]
     shown = ended + [turn for turn in listed if turn["open"]][:1]
-    history = supervisor.get(session_path(id, "history"), limit=count * ENTRIES_PER_TURN + queued)
+    history = client.get(session_path(id, "history"), limit=count * ENTRIES_PER_TURN + queued)
     prompts = {entry["turn_id"]: entry for entry in history["history"] if entry["role"] == "user"}
     asked = [
-        background.start(_describe, supervisor, id, turn, prompts.get(turn["turn_id"], {}))
+        threads.start(_describe, client, id, turn, prompts.get(turn["turn_id"], {}))
         for turn in shown
     ]
     return [future.result() for future in asked]
 
 
-def _describe(supervisor: Supervisor, id: str, turn: Json, prompt: Json) -> Json:
+def _describe(client: PoolClient, id: str, turn: Json, prompt: Json) -> Json:
     path = session_path(id, "turns", turn["turn_id"])
-    reply = None if turn["open"] else supervisor.get(path)
+    reply = None if turn["open"] else client.get(path)
     try:
-        deliveries = reply and supervisor.get(f"{path}/deliveries", SETTLING_S)["deliveries"]
-    except NoAnswer:
+        deliveries = reply and client.get(f"{path}/deliveries", SETTLING_S)["deliveries"]
+    except Unreachable:
         deliveries = None
     return {
         "turn_id": turn["turn_id"],

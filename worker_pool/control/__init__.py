@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Loaded on first use: an agent's `worker-pool send` comes through here, without aiohttp.
+        # Names load on first use, so that the command's client can import this without aiohttp.
         if name != "serve":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from worker_pool.control._server import serve

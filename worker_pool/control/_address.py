@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOCKET_NAME = "control.sock"
 MAX_ADDRESS_BYTES = 103
-"""What macOS allows. Linux allows four more."""
+"""This is the limit on macOS. Linux allows four bytes more."""
 
 
 def connect(state_dir: Path, timeout_s: float) -> socket.socket:
@@ -33,7 +33,11 @@ def is_served(state_dir: Path) -> bool:
 
 @contextmanager
 def listening(state_dir: Path) -> Iterator[socket.socket]:
-    """It is made under another name, so it appears 0600 and listening, over any stale one."""
+    """Listen on the control socket for the length of the block.
+
+    The socket is bound under another name and then renamed. So it replaces any stale one, and
+    has the mode 0600 and accepts connections from the moment it appears.
+    """
     path, draft = state_dir / SOCKET_NAME, state_dir / "control.new"
     with socket.socket(socket.AF_UNIX) as listener:
         draft.unlink(missing_ok=True)
@@ -47,13 +51,14 @@ def listening(state_dir: Path) -> Iterator[socket.socket]:
             yield listener
         finally:
             with suppress(FileNotFoundError):
-                if os.path.samestat(ours, path.stat()):  # Or the next pool is serving already.
+                # The next pool may have replaced the socket already.
+                if os.path.samestat(ours, path.stat()):
                     path.unlink()
 
 
 @contextmanager
 def _address_of(path: Path) -> Iterator[str]:
-    """A short way to the path. A chdir would do, but it would move a host's other threads too."""
+    """Yield an alias of the path that fits an address. A chdir would affect the host's threads."""
     if len(os.fsencode(path)) <= MAX_ADDRESS_BYTES:
         yield str(path)
     elif os.path.isdir("/proc/self/fd"):

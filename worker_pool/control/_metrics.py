@@ -28,7 +28,7 @@ BACKSTOPS = {Exit.TERMINATED: ("sigterm",), Exit.KILLED: ("sigterm", "sigkill")}
 
 
 class Metrics:
-    """In a registry of its own, so that the host's metrics and other pools' are left alone."""
+    """One pool's metrics. They have their own registry, so they can't clash with the host's."""
 
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
@@ -39,7 +39,7 @@ class Metrics:
         )
         self._turns = self._counter("turns", "Turns that ended.", outcome=Outcome)
         self._deliveries = self._counter("deliveries", "Settled messages.", status=DeliveryStatus)
-        self._retirements = self._counter("retirements", "Workers that went.", exit=Exit)
+        self._retirements = self._counter("retirements", "Workers that exited.", exit=Exit)
         self._misses = self._counter("barrier_misses", "Suspends with no confirmed barrier.")
         self._backstops = self._counter(
             "backstops", "Signals sent to a late worker.", signal=BACKSTOPS[Exit.KILLED]
@@ -106,7 +106,7 @@ class Metrics:
         return Gauge(f"worker_pool_{name}", meaning, labels, registry=self._registry)
 
     def _counter(self, name: str, meaning: str, **label: Iterable[str]) -> Counter:
-        """Each of the label's values starts at 0, or a rate would miss its first step."""
+        """Make a counter with every label value at 0, so that a rate sees its first increment."""
         counter = Counter(f"worker_pool_{name}", meaning, label, registry=self._registry)
         for values in label.values():
             for value in values:

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def start(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-    """On a daemon thread: an executor's would make Ctrl-C wait for the call that hangs."""
+    """Run `work` on a daemon thread. With an executor, Ctrl-C would wait for a hung call."""
     future: Future[T] = Future()
 
     def run() -> None:
