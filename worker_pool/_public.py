@@ -1,6 +1,7 @@
 """The public names, which `worker_pool` gives out."""
 
 from worker_pool._agents import Agent, ClaudeCode, Codex, Demo, Pi, Start
+from worker_pool._approvals import Allow, ApprovalRequest, Deny, Question
 from worker_pool._delivery.sink import Activity, Message, MessageKind, RetryLater, Sink
 from worker_pool._errors import (
     HandleNotFound,
@@ -23,7 +24,6 @@ from worker_pool._events import (
 from worker_pool._host.api.pool import Pool
 from worker_pool._host.api.session import Session
 from worker_pool._host.api.turn import Turn
-from worker_pool._host.runtime.approvals import ApprovalRequest
 from worker_pool._limits import Limits
 from worker_pool._results import (
     Delivery,
@@ -48,6 +48,7 @@ from worker_pool._results import (
 __all__ = [
     "Activity",
     "Agent",
+    "Allow",
     "ApprovalRequest",
     "ClaudeCode",
     "Codex",
@@ -55,6 +56,7 @@ __all__ = [
     "DeliverySettled",
     "DeliveryStatus",
     "Demo",
+    "Deny",
     "Entry",
     "ErrorCode",
     "Event",
@@ -73,6 +75,7 @@ __all__ = [
     "PoolLocked",
     "Progress",
     "ProgressKind",
+    "Question",
     "QueueFull",
     "Reply",
     "Retirement",

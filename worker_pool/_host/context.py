@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from worker_pool._agents import Agent
+from worker_pool._approvals import Approver
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Sink
 from worker_pool._events import Event
 from worker_pool._host.processes.template import Template
-from worker_pool._host.runtime.approvals import Approver
 from worker_pool._limits import Limits
 from worker_pool._store.folder import Folder
 from worker_pool._store.store import Store

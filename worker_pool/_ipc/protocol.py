@@ -203,6 +203,8 @@ class Ready:
     context_lost: bool = False
     cwd: str | None = None
     """The folder of an adopted CLI, which the host did not choose."""
+    resumable: bool = True
+    """False if the CLI turns out to be unable to resume, so that it must not be suspended."""
 
 
 @dataclass(frozen=True)

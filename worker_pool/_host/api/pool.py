@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from worker_pool._agents import Agent
+from worker_pool._approvals import Approver
 from worker_pool._core.status import Request, Slot, Status, of_idle
 from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
@@ -20,7 +21,6 @@ from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
 from worker_pool._host.context import PoolContext
 from worker_pool._host.registry import Registry
-from worker_pool._host.runtime.approvals import Approver
 from worker_pool._host.runtime.runner import fill_from_row
 from worker_pool._host.shutdown import shut_down
 from worker_pool._limits import Limits

@@ -4,10 +4,9 @@ import asyncio
 import json
 import logging
 import uuid
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
 
+from worker_pool._approvals import ApprovalRequest, Approver
 from worker_pool._delivery.sink import Activity
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 from worker_pool._tasks import Tasks, bounded
@@ -15,22 +14,6 @@ from worker_pool._tasks import Tasks, bounded
 log = logging.getLogger("worker_pool")
 
 MAX_PENDING = 100
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApprovalRequest:
-    id: str
-    """Unique across sessions and restarts, so that an old button can't answer a new request."""
-    tool: str
-    input: Any
-    summary: str
-    session_id: str
-    turn_id: str | None
-    route: str
-    metadata: Any
-
-
-Approver = Callable[[ApprovalRequest], Awaitable[bool]]
 
 
 class Approvals:
