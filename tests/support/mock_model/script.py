@@ -1,0 +1,128 @@
+"""Decides what the mock model answers to a request.
+
+A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}}`` asks for:
+
+    slow:SECONDS     the echo, streamed over that time
+    big:KB           that much filler, then the echo
+    say:TEXT         TEXT, with JSON escapes such as \\u2028 decoded
+    tool:COMMAND     narration and a shell call, then the echo
+    risky:COMMAND    the same, but Codex is told to ask for approval too
+    patch:FILE       a patch that adds the file, then the echo (Codex)
+    background:CMD   a background shell call, then the echo (Claude Code)
+    think            thinking, then the echo
+    cutoff           "first half, " stopped at max_tokens, then the echo if the CLI asks for more
+    recall           the conversation's earlier prompts, one to a line
+    cached           the echo, with 7 more input tokens that were read from the cache
+    full             the echo, with so many tokens counted that the CLI compacts the conversation
+    overflow         the error of a conversation that is too long once, then the echo
+    empty            no content
+    status:CODE      that HTTP error, every time
+    flaky:CODE       that HTTP error once, then the echo
+    torn             a stream that breaks off after "false start, " once, then the echo (ACP agents)
+"""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+DIRECTIVE = re.compile(r"\{\{(\w+)(?::(.*?))?\}\}", re.DOTALL)
+INJECTED_BY_CLI = (
+    "<system-reminder>",
+    "<environment_context>",
+    "Output token limit",
+    "<user_info>",  # Grok
+    "<session_context>",  # Gemini CLI
+    "[System:",  # Hermes
+)
+GROK_WRAPPER = re.compile(r"<user_query>\n(.*)\n</user_query>", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call to the model: the conversation's prompts, oldest first, and the key it used."""
+
+    prompts: list[str]
+    continues_turn: bool
+    api_key: str
+    body: str = field(compare=False, repr=False)
+    """The conversation's messages, as JSON."""
+    payload: Json = field(compare=False, repr=False)
+    """The whole HTTP body, which also has the model's name, its instructions and its tools."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str = ""
+    thinking: str = ""
+    command: str = ""
+    background: bool = False
+    risky: bool = False
+    cached_tokens: int = 0
+    cut_off: bool = False
+    torn: bool = False
+    seconds: float = 0
+    status: int = 200
+    error: str = "mock error"
+
+
+def answer(request: Request, attempt: int) -> Answer:
+    prompt = request.prompts[-1] if request.prompts else ""
+    verb, argument = (DIRECTIVE.findall(prompt) or [("", "")])[-1]
+    echo = "echo: " + DIRECTIVE.sub("", prompt).strip()
+    match verb:
+        case "status":
+            return Answer(status=int(argument))
+        case "flaky" if attempt == 1:
+            return Answer(status=int(argument))
+        case "overflow" if attempt == 1:
+            return Answer(status=400, error="prompt is too long: 300000 tokens > 200000 maximum")
+        case "torn" if attempt == 1:
+            return Answer("false start, ", torn=True)
+        case "slow":
+            return Answer(echo, seconds=float(argument))
+        case "big":
+            return Answer("0123456789abcde\n" * 64 * int(argument) + echo)
+        case "say":
+            return Answer(json.loads(f'"{argument}"'))
+        case "think":
+            return Answer(echo, thinking="pondering", seconds=0.5)
+        case "recall":
+            return Answer("\n".join(request.prompts[:-1]) or "(nothing)")
+        case "cached":
+            return Answer(echo, cached_tokens=7)
+        case "full" if attempt == 1:
+            return Answer(echo, cached_tokens=5_000_000)
+        case "empty":
+            return Answer()
+        case "cutoff" if not request.continues_turn:
+            return Answer("first half, ", cut_off=True)
+        case "risky" if not request.continues_turn:
+            return Answer("Let me check.", command=argument, risky=True)
+        case "patch" if not request.continues_turn:
+            patch = f"*** Begin Patch\n*** Add File: {argument}\n+new\n*** End Patch"
+            return Answer("Let me check.", command=f"apply_patch <<'EOF'\n{patch}\nEOF")
+        case "tool" | "background" if not request.continues_turn:
+            return Answer("Let me check.", command=argument, background=verb == "background")
+    return Answer(echo)
+
+
+def read_request(items: list[Json], api_key: str, payload: Json) -> Request:
+    prompts: list[str] = []
+    continues_turn = False
+    for item in items:
+        content = item.get("content") or []
+        texts = [content] if isinstance(content, str) else [p.get("text", "") for p in content]
+        texts = [found[1] if (found := GROK_WRAPPER.search(t)) else t for t in texts]
+        typed = [t for t in texts if t and not t.lstrip().startswith(INJECTED_BY_CLI)]
+        if any("<task-id>" in text for text in texts):
+            prompts += ["a task's report"] if continues_turn else []  # A person's prompt wins.
+            typed, continues_turn = [t for t in typed if "<task-id>" not in t], False
+        if item.get("role") == "user" and typed:
+            prompts += typed
+            continues_turn = False
+        elif item.get("role") == "assistant" or item.get("type") == "function_call":
+            continues_turn = True
+    return Request(prompts, continues_turn, api_key, json.dumps(items), payload)

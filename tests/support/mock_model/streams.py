@@ -1,0 +1,175 @@
+"""Writes an answer as an event stream, in each provider's format."""
+
+import json
+import time
+import uuid
+from io import BufferedIOBase
+from typing import Any
+
+from tests.support.mock_model.script import Answer, Json
+
+SHELL_TOOLS = ("bash", "terminal", "run_shell_command", "run_terminal_command")
+SLOW_PIECES = 10
+TORN_AFTER_S = 0.3
+USAGE = {"input_tokens": 10, "output_tokens": 5}
+ESCALATION = {"sandbox_permissions": "require_escalated", "justification": "It writes a file."}
+
+
+def shell_call(functions: list[Json], command: str) -> tuple[str, Json]:
+    """The name of this agent's shell tool, and arguments that fit its schema."""
+    tool = next(function for function in functions if function["name"] in SHELL_TOOLS)
+    schema = tool.get("parameters") or tool["parametersJsonSchema"]
+    fillers = {"string": "A check.", "boolean": False}
+    needed = {key: fillers[schema["properties"][key]["type"]] for key in schema["required"]}
+    return tool["name"], needed | {"command": command}
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{uuid.uuid4().hex[:20]}"
+
+
+def chat_head(body: Json, kind: str) -> Json:
+    return {"id": new_id("chatcmpl"), "object": kind, "created": 1, "model": body["model"]}
+
+
+def chat_usage(reply: Answer) -> Json:
+    read, written = USAGE["input_tokens"] + reply.cached_tokens, USAGE["output_tokens"]
+    counts = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    return counts | {"prompt_tokens_details": {"cached_tokens": reply.cached_tokens}}
+
+
+def gemini_chunk(part: Json, reply: Answer, *, last: bool = False) -> Json:
+    candidate: Json = {"index": 0, "content": {"role": "model", "parts": [part]}}
+    if not last:
+        return {"candidates": [candidate]}
+    read, written = USAGE["input_tokens"] + reply.cached_tokens, USAGE["output_tokens"]
+    usage = {"promptTokenCount": read, "candidatesTokenCount": written}
+    usage |= {"totalTokenCount": read + written, "cachedContentTokenCount": reply.cached_tokens}
+    candidate["finishReason"] = "MAX_TOKENS" if reply.cut_off else "STOP"
+    return {"candidates": [candidate], "usageMetadata": usage}
+
+
+class EventStream:
+    """The body of one streamed response."""
+
+    def __init__(self, wfile: BufferedIOBase) -> None:
+        self.wfile = wfile
+
+    def event(self, kind: str, **fields: Any) -> None:
+        data = json.dumps({"type": kind, **fields})
+        self.wfile.write(f"event: {kind}\ndata: {data}\n\n".encode())
+
+    @staticmethod
+    def pieces(text: str, seconds: float) -> Any:
+        count = SLOW_PIECES if seconds else 1
+        for index in range(count):
+            time.sleep(seconds / count)
+            if piece := text[len(text) * index // count : len(text) * (index + 1) // count]:
+                yield piece
+
+    def stream_messages(self, body: Json, reply: Answer) -> None:
+        usage = USAGE | {"cache_read_input_tokens": reply.cached_tokens}
+        head = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
+        self.event("message_start", message={**head, "model": body["model"], "usage": usage})
+        blocks = [(k, t) for k, t in (("thinking", reply.thinking), ("text", reply.text)) if t]
+        for index, (kind, text) in enumerate(blocks):
+            self.event("content_block_start", index=index, content_block={"type": kind, kind: ""})
+            for piece in self.pieces(text, reply.seconds):
+                delta = {"type": f"{kind}_delta", kind: piece}
+                self.event("content_block_delta", index=index, delta=delta)
+            if kind == "thinking":
+                delta = {"type": "signature_delta", "signature": "c2ln"}
+                self.event("content_block_delta", index=index, delta=delta)
+            self.event("content_block_stop", index=index)
+        if reply.command:
+            call = {"type": "tool_use", "id": new_id("toolu"), "name": "Bash", "input": {}}
+            arguments = {"command": reply.command, "run_in_background": reply.background}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+            self.event("content_block_start", index=len(blocks), content_block=call)
+            self.event("content_block_delta", index=len(blocks), delta=delta)
+            self.event("content_block_stop", index=len(blocks))
+        stop = "tool_use" if reply.command else "max_tokens" if reply.cut_off else "end_turn"
+        self.event("message_delta", delta={"stop_reason": stop}, usage=usage)
+        self.event("message_stop")
+
+    def stream_response(self, body: Json, reply: Answer) -> None:
+        response: Json = {"id": new_id("resp"), "output": []}
+        self.event("response.created", response=response)
+        if reply.thinking:
+            thought: Json = {"type": "reasoning", "id": new_id("rs"), "summary": []}
+            self.event("response.output_item.added", output_index=0, item=thought)
+            summary = [{"type": "summary_text", "text": reply.thinking}]
+            self.finish_item(response, {**thought, "summary": summary})
+        if reply.text:
+            phase = "commentary" if reply.command else "final_answer"
+            item = {"type": "message", "id": new_id("msg"), "role": "assistant", "phase": phase}
+            at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+            self.event("response.output_item.added", output_index=0, item={**item, "content": []})
+            part = {"type": "output_text", "text": "", "annotations": []}
+            self.event("response.content_part.added", part=part, **at)
+            for piece in self.pieces(reply.text, reply.seconds):
+                self.event("response.output_text.delta", delta=piece, **at)
+            self.finish_item(response, {**item, "content": [{**part, "text": reply.text}]})
+        if reply.command:
+            is_pi = any(tool.get("name") == "bash" for tool in body["tools"])
+            name, key = ("bash", "command") if is_pi else ("exec_command", "cmd")
+            call = {"type": "function_call", "id": new_id("fc"), "call_id": new_id("call")}
+            call |= {"name": name, "arguments": ""}
+            arguments = json.dumps({key: reply.command} | (ESCALATION if reply.risky else {}))
+            self.event("response.output_item.added", output_index=1, item=call)
+            self.event("response.function_call_arguments.delta", output_index=1, delta=arguments)
+            self.finish_item(response, {**call, "arguments": arguments})
+        self.finish_response(response, reply)
+
+    def data(self, chunk: Json) -> None:
+        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+
+    def stream_chat(self, body: Json, reply: Answer) -> None:
+        head = chat_head(body, "chat.completion.chunk")
+
+        def send(delta: Json, finish: str | None = None) -> None:
+            self.data(head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+        send({"role": "assistant", "content": ""})
+        if reply.thinking:
+            send({"reasoning_content": reply.thinking})
+        for piece in self.pieces(reply.text, reply.seconds):
+            send({"content": piece})
+        if reply.torn:
+            time.sleep(TORN_AFTER_S)
+            return
+        if reply.command:
+            name, arguments = shell_call([t["function"] for t in body["tools"]], reply.command)
+            function = {"name": name, "arguments": json.dumps(arguments)}
+            call = {"index": 0, "id": new_id("call"), "type": "function", "function": function}
+            send({"tool_calls": [call]})
+        send({}, "tool_calls" if reply.command else "length" if reply.cut_off else "stop")
+        self.data(head | {"choices": [], "usage": chat_usage(reply)})
+        self.wfile.write(b"data: [DONE]\n\n")
+
+    def stream_gemini(self, body: Json, reply: Answer) -> None:
+        if reply.thinking:
+            self.data(gemini_chunk({"text": reply.thinking, "thought": True}, reply))
+        for piece in self.pieces(reply.text, reply.seconds):
+            self.data(gemini_chunk({"text": piece}, reply))
+        if reply.torn:
+            time.sleep(TORN_AFTER_S)
+            return
+        part: Json = {"text": ""}
+        if reply.command:
+            name, arguments = shell_call(body["tools"][0]["functionDeclarations"], reply.command)
+            part = {"functionCall": {"name": name, "args": arguments}}
+        self.data(gemini_chunk(part, reply, last=True))
+
+    def finish_response(self, response: Json, reply: Answer) -> None:
+        read = USAGE["input_tokens"] + reply.cached_tokens  # This API counts cached ones in.
+        usage: Json = USAGE | {"input_tokens": read, "total_tokens": read + USAGE["output_tokens"]}
+        usage["input_tokens_details"] = {"cached_tokens": reply.cached_tokens}
+        status = "incomplete" if reply.cut_off else "completed"
+        if reply.cut_off:
+            response["incomplete_details"] = {"reason": "max_output_tokens"}
+        self.event(f"response.{status}", response=response | {"status": status, "usage": usage})
+
+    def finish_item(self, response: Json, item: Json) -> None:
+        self.event("response.output_item.done", output_index=len(response["output"]), item=item)
+        response["output"].append(item)
