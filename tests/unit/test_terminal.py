@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._worker.terminal.reader import Reader, Sought
+from worker_pool._worker.terminal.reader import ChatTurnReader, PastedPrompt
 from worker_pool._worker.terminal.screen import PROMPT_SIGN, input_box
-from worker_pool._worker.terminal.text import Likeness, harmless
+from worker_pool._worker.terminal.text import Fingerprint, escape_prompt
 from worker_pool._worker.transcripts.follower import at_end
 
 RULE = "\x1b[38;5;244m" + "─" * 40
@@ -22,7 +22,7 @@ TRICKY = [*"!/@\\ \n\r\x03\x9b\u200b\u200d\ufe0f。a", "\x1b[201~", "exit", "/a.
     "prompt", ["hello!", "a/b me@example.org", "  indented\n\tcode", "exit now", "1️⃣ 👩‍💻 می‌خواهم"]
 )
 def test_ordinary_text_is_pasted_as_it_is(prompt):
-    assert harmless(prompt) == prompt + " "
+    assert escape_prompt(prompt) == prompt + " "
 
 
 @pytest.mark.parametrize(
@@ -37,13 +37,13 @@ def test_ordinary_text_is_pasted_as_it_is(prompt):
         ("\u200b \u2060", ""),
     ],
 )
-def test_what_the_ui_would_act_on_is_disarmed(prompt, pasted):
-    assert harmless(prompt) == pasted
+def test_what_the_ui_would_act_on_is_escaped(prompt, pasted):
+    assert escape_prompt(prompt) == pasted
 
 
 @given(st.lists(st.sampled_from(TRICKY) | st.characters(codec="utf-8")).map("".join))
 def test_no_prompt_becomes_a_key_a_command_or_a_mention(prompt):
-    text = harmless(prompt)
+    text = escape_prompt(prompt)
     assert not re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]|\A\s*[!/]|(\A|\s)@\S|\\\Z", text)
     assert text.strip() != "exit"
 
@@ -63,7 +63,7 @@ def test_no_prompt_becomes_a_key_a_command_or_a_mention(prompt):
     ],
 )
 def test_a_paste_is_known_in_the_box_unless_something_is_added(box, is_ours):
-    assert Likeness.of("word " * 20 + "\nend ").fills(box) is is_ours
+    assert Fingerprint.of("word " * 20 + "\nend ").fills(box) is is_ours
 
 
 @pytest.mark.parametrize(
@@ -106,14 +106,14 @@ def answered(text):
 
 
 @pytest.fixture
-def endings(tmp_path):
+def results(tmp_path):
     """What is reported of these rows, after "ours" was pasted at the time 5."""
 
     def read(*rows, old=()):
         path, reports = tmp_path / "t.jsonl", []
         path.write_text("".join(json.dumps(row) + "\n" for row in old))
-        reader = Reader(at_end(Bookmark("claude", "t", str(path))), reports.append)
-        reader.sought = Sought("key", Likeness.of("ours "), 5)
+        reader = ChatTurnReader(at_end(Bookmark("claude", "t", str(path))), reports.append)
+        reader.pasted = PastedPrompt("key", Fingerprint.of("ours "), 5)
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         reader.read()
         return [(report.result.outcome, report.result.text) for report in reports]
@@ -121,22 +121,22 @@ def endings(tmp_path):
     return read
 
 
-def test_the_same_words_from_before_the_paste_are_not_ours_in_a_replaced_file(endings):
+def test_the_same_words_from_before_the_paste_are_not_ours_in_a_replaced_file(results):
     rows = [typed("ours", at=1), *answered("old"), typed("ours"), *answered("new")]
-    assert endings(*rows, old=[typed("gone")]) == [("replied", "new")]
+    assert results(*rows, old=[typed("gone")]) == [("replied", "new")]
 
 
-def test_the_persons_turns_around_ours_are_passed_over(endings):
+def test_the_persons_turns_around_ours_are_passed_over(results):
     theirs = [typed("theirs"), *answered("private")]
     repeated = [typed("ours", at=11), *answered("again")]
-    found = endings(*theirs, typed("ours"), *answered("public"), *repeated)
+    found = results(*theirs, typed("ours"), *answered("public"), *repeated)
     assert found == [("replied", "public")]
 
 
-def test_a_prompt_that_is_merged_into_a_turn_owns_its_reply(endings):
+def test_a_prompt_that_is_merged_into_a_turn_owns_its_reply(results):
     merged = row("attachment", attachment={"type": "queued_command", "prompt": "ours"})
-    assert endings(typed("theirs"), merged, *answered("both")) == [("replied", "both")]
+    assert results(typed("theirs"), merged, *answered("both")) == [("replied", "both")]
 
 
-def test_a_turn_that_the_person_takes_back_gets_no_later_answer(endings):
-    assert endings(typed("ours"), typed("theirs"), *answered("private")) == [("interrupted", "")]
+def test_a_turn_that_the_person_takes_back_gets_no_later_answer(results):
+    assert results(typed("ours"), typed("theirs"), *answered("private")) == [("interrupted", "")]

@@ -20,7 +20,7 @@ from worker_pool._worker.headless.supervisor import CliSupervisor
 from worker_pool._worker.host_link import RELAY_SIGNALS, HostLink
 from worker_pool._worker.lock import LockNotes, SessionLock
 from worker_pool._worker.recovery import recover
-from worker_pool._worker.terminal import attend, recover_terminal
+from worker_pool._worker.terminal import follow_terminal, recover_terminal
 
 LOCK_POLL_S = 0.02
 ORPHAN_AFTER_S = 0.1
@@ -56,7 +56,7 @@ def _work(host: HostLink, job: Job) -> ExitReport | None:
         return recover(host, lock, job)
     lock.take_over(LockNotes())
     if isinstance(job, FollowTerminal):
-        return attend(host, lock, job)
+        return follow_terminal(host, lock, job)
     assert isinstance(job, RunCli)
     return CliSupervisor(host, lock, job).run()
 

@@ -1,5 +1,5 @@
-"""Attends a Claude Code that a person runs in a tmux pane."""
+"""Adopted terminals: passes prompts to a Claude Code that a person runs in a tmux pane."""
 
-from worker_pool._worker.terminal.attending import attend, recover_terminal
+from worker_pool._worker.terminal.relay import follow_terminal, recover_terminal
 
-__all__ = ["attend", "recover_terminal"]
+__all__ = ["follow_terminal", "recover_terminal"]

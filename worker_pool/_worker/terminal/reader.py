@@ -12,32 +12,32 @@ from bridge.tail import Row
 from bridge.transcript import TranscriptReader
 from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
-from worker_pool._worker.terminal.text import Likeness
+from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
 from worker_pool._worker.transcripts.matcher import result_of
 
-MOST_TASKS = 20
+MAX_TASKS = 20
 TASK_FIELDS = ("backgroundTaskId", "taskId", "isAsync")
 """A tool's result has one of these if the tool goes on in the background."""
 TASK_CALL = r"<tool-use-id>(.*?)</tool-use-id>"
 
 
 @dataclass
-class Sought:
-    """A prompt of ours. The UI gives its row an id of its own, so it is known by text and time."""
+class PastedPrompt:
+    """A prompt from the chat. The UI chooses its row's id, so text and time identify the row."""
 
     key: str
-    likeness: Likeness
+    fingerprint: Fingerprint
     paste_time: float
     turn: ParsedTurn | None = None
-    """Set once the transcript confirms it."""
+    """This is None until the prompt shows in the transcript."""
 
 
-class Reader:
-    """Reports the sought turn, and those in which a task that the chat began reports back."""
+class ChatTurnReader:
+    """Reports the pasted prompt's turn, and the reports of tasks that the chat began."""
 
     def __init__(self, bookmark: Bookmark, report: Callable[[FromWorker], None]) -> None:
-        self.sought: Sought | None = None
+        self.pasted: PastedPrompt | None = None
         self.last_row_at = time.monotonic()
         self._follower, self._report = TranscriptFollower("claude", bookmark), report
         self._tasks = list(bookmark.tasks)
@@ -49,20 +49,20 @@ class Reader:
 
     @property
     def open_turn(self) -> ParsedTurn | None:
-        """The chat's, if it has one."""
+        """The chat's turn that is running, if there is one."""
         return self._ours
 
     def read(self, *, final: bool = False) -> None:
         if transcript := self._follower.find():
-            with suppress(OSError):  # A prompt then fails as unconfirmed.
+            with suppress(OSError):  # The prompt then fails, because its row is never found.
                 for row in transcript.tail.rows(final=final):
                     self._take(transcript, row)
 
     def end_turn(self) -> None:
-        """The chat's turn is over, though no row says so."""
+        """End the chat's turn, which the caller knows to be over although no row says so."""
         if self._follower.transcript and self._ours:
             for turn in self._follower.transcript.end():
-                self._pass_on(turn)
+                self._report_if_ours(turn)
         self._ours = None
 
     def _take(self, transcript: TranscriptReader, row: Row) -> None:
@@ -70,38 +70,38 @@ class Reader:
         for turn in transcript.take(row):
             if turn.outcome is Outcome.SILENT and row.get("type") == "user":
                 turn.outcome = Outcome.INTERRUPTED  # An Escape before the first word leaves no row.
-            self._pass_on(turn)
+            self._report_if_ours(turn)
         if turn_now := transcript.format.open:
             with suppress(AttributeError, LookupError, TypeError, ValueError):
                 self._recognise(turn_now, row)
 
     def _recognise(self, turn: ParsedTurn, row: Row) -> None:
-        sought = self.sought
-        if sought and sought.turn is None and _confirms(row, sought):
-            sought.turn = self._ours = turn
+        pasted = self.pasted
+        if pasted and pasted.turn is None and _confirms(row, pasted):
+            pasted.turn = self._ours = turn
         elif turn.prompt is None and row.get("uuid") == turn.id:
             if set(re.findall(TASK_CALL, text_of(row["message"]["content"]))) & set(self._tasks):
                 self._ours = turn
         elif turn is self._ours and any(map(row["toolUseResult"].get, TASK_FIELDS)):
             calls = [block["tool_use_id"] for block in row["message"]["content"]]
-            self._tasks = [*self._tasks, *calls][-MOST_TASKS:]
+            self._tasks = [*self._tasks, *calls][-MAX_TASKS:]
 
-    def _pass_on(self, turn: ParsedTurn) -> None:
+    def _report_if_ours(self, turn: ParsedTurn) -> None:
         if turn is not self._ours:
             return
         self._ours = None
-        if self.sought and self.sought.turn is turn:
-            self.conclude(self.sought.key, result_of(turn))
+        if self.pasted and self.pasted.turn is turn:
+            self.report_result(self.pasted.key, result_of(turn))
         elif is_reportable_unprompted(turn):
             self._report(TurnFinished(turn.id, False, result_of(turn), self.bookmark))
 
-    def conclude(self, key: str, ending: TurnResult) -> None:
-        self.sought = None
-        self._report(TurnFinished(key, True, ending, self.bookmark))
+    def report_result(self, key: str, result: TurnResult) -> None:
+        self.pasted = None
+        self._report(TurnFinished(key, True, result, self.bookmark))
 
 
-def _confirms(row: Row, sought: Sought) -> bool:
-    """Its own row; or, if a turn began just before the Enter, the one that merges it into that."""
+def _confirms(row: Row, pasted: PastedPrompt) -> bool:
+    """True if this row holds the pasted prompt, alone or merged into a turn that had just begun."""
     match row:
         case {"type": "user", "promptSource": _, "message": {"content": content}}:
             pass
@@ -109,5 +109,5 @@ def _confirms(row: Row, sought: Sought) -> bool:
             pass
         case _:
             return False
-    is_new = datetime.fromisoformat(row["timestamp"]).timestamp() >= sought.paste_time
-    return is_new and sought.likeness.is_prompt(text_of(content))
+    is_new = datetime.fromisoformat(row["timestamp"]).timestamp() >= pasted.paste_time
+    return is_new and pasted.fingerprint.is_prompt(text_of(content))

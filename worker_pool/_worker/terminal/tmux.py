@@ -1,14 +1,14 @@
-"""One tmux pane: what it shows, and bytes for the program in it."""
+"""Captures the screen of one tmux pane, and writes to the program in it."""
 
 import os
 
-TMUX_PATIENCE_S = 5
+TMUX_TIMEOUT_S = 5
 RELATIVE = tuple("+-!~{.:")
-"""To tmux, a name that begins so means a pane near whichever was last used."""
+"""To tmux, a name with one of these prefixes means a pane near whichever was last used."""
 
 
 class TerminalError(Exception):
-    """Says why the pane can't be used."""
+    """The pane can't be used, and the message says why."""
 
 
 class Pane:
@@ -20,22 +20,22 @@ class Pane:
         self._env = env
         # Even with no shell, tmux takes a word that ends in a semicolon as the end of a command.
         self._target = name[:-1] + r"\;" if name.endswith(";") else name
-        id, pid, self.tty = self._look("#{pane_id} #{pane_pid} #{pane_tty}")[1].split(" ")
+        id, pid, self.tty = self._capture("#{pane_id} #{pane_pid} #{pane_tty}")[1].split(" ")
         self.pid = int(pid)
         self._target = id  # A name such as `work` moves with the person's focus.
 
     def screen(self) -> tuple[list[str], int]:
-        """Its lines, with their styles, and the cursor's row."""
-        lines, row = self._look("#{cursor_y}")
+        """Return the pane's lines, with their styles, and the cursor's row."""
+        lines, row = self._capture("#{cursor_y}")
         return lines, int(row)
 
     def write(self, text: str) -> None:
-        """Unlike `send-keys`, this passes copy mode by, and reaches no synchronised pane."""
+        """Write through a buffer. Unlike `send-keys`, that bypasses copy mode and linked panes."""
         buffer = ("-b", f"worker-pool-{os.getpid()}")
         paste = ("paste-buffer", "-d", "-r", *buffer, "-t", self._target)
         self._run("load-buffer", *buffer, "-", ";", *paste, stdin=text)
 
-    def _look(self, format: str) -> tuple[list[str], str]:
+    def _capture(self, format: str) -> tuple[list[str], str]:
         # By itself, `display-message` would answer for another pane if this one is missing.
         capture = ("capture-pane", "-p", "-e", "-t", self._target)
         output = self._run(*capture, ";", "display-message", "-p", "-t", self._target, format)
@@ -51,12 +51,12 @@ class Pane:
                 input=stdin.encode(),
                 env=self._env,
                 capture_output=True,
-                timeout=TMUX_PATIENCE_S,
+                timeout=TMUX_TIMEOUT_S,
             )
         except FileNotFoundError:
             raise TerminalError("tmux was not found: install it, or add it to PATH") from None
         except subprocess.TimeoutExpired:
-            raise TerminalError(f"tmux did not answer in {TMUX_PATIENCE_S} s") from None
+            raise TerminalError(f"tmux did not answer in {TMUX_TIMEOUT_S} s") from None
         except ValueError:
             raise TerminalError("a pane's name can't hold a NUL character") from None
         if done.returncode:

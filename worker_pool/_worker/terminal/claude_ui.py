@@ -1,4 +1,4 @@
-"""The Claude Code in a pane: what it says of itself, and the few things we type into it."""
+"""The Claude Code in a pane: its status file, its input box, and the keys that it is sent."""
 
 import fcntl
 import os
@@ -11,29 +11,29 @@ from worker_pool._ipc.protocol import Bookmark
 from worker_pool._system.processes import LINUX, Process
 from worker_pool._worker.drivers.claude import config_dir, transcript_pattern
 from worker_pool._worker.terminal.screen import input_box
-from worker_pool._worker.terminal.text import Likeness
+from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.terminal.tmux import Pane, TerminalError
 
-CLAIM_PATIENCE_S = 0.5
+CLAIM_TIMEOUT_S = 0.5
 """A worker that is exiting may give up its session a moment before its pane."""
 READY_STATES = ("idle", "shell")
-"""With `shell`, the turn is over and a command still runs in the background."""
+"""In the state `shell`, the turn is over and a command still runs in the background."""
 ERASE_LINE = "\x15\x7f"
-"""Ctrl-U and Backspace. Ctrl-C would be shorter, but a second one quits."""
-MOST_LINES = 30
-DRAW_PATIENCE_S = 2
-"""For keys that the UI has read to show on its screen."""
+"""These keys are Ctrl-U and Backspace. Ctrl-C would be shorter, but a second one quits the CLI."""
+MAX_LINES = 30
+DRAW_TIMEOUT_S = 2
+"""How long the UI may take to draw keys that it has read."""
 
 
-class Claude:
-    """Claims the pane for as long as this worker lives."""
+class ClaudeUi:
+    """Holds a lock on the pane for as long as this worker lives."""
 
     def __init__(self, pane_name: str, env: dict[str, str]) -> None:
         self._pane = Pane(pane_name, env)
         self.process, self._config, self._status = _find(self._pane)
         self._device = _claim(self._pane)
-        self.leftover: Likeness | None = None
-        """Text of ours that may be in the input box or on its way there, and is to be erased."""
+        self.leftover: Fingerprint | None = None
+        """Pasted text that must be erased. It may be in the input box, or on its way there."""
         self._leftover_until = 0.0
 
     @property
@@ -54,11 +54,11 @@ class Claude:
         return Bookmark("claude", id, transcript_pattern(self._config, id))
 
     def refresh(self) -> None:
-        """A file that is being rewritten, or is gone, leaves the last status standing."""
+        """Read the status file again. If it is missing or half written, keep the last status."""
         self._status = _read_status(self._config, self.process) or self._status
 
     def box(self) -> str | None:
-        """The text that Enter would submit now; None if Enter might do anything else."""
+        """The text that Enter would submit now, or None if Enter might do anything else."""
         return None if self.leftover else self._box()
 
     def paste(self, text: str) -> None:
@@ -70,19 +70,19 @@ class Claude:
     def press_escape(self) -> None:
         self._type("\x1b")
 
-    def take_back(self, pasted: Likeness) -> None:
-        """Or it would pass for the person's, and keep every later prompt out."""
-        self.leftover, self._leftover_until = pasted, time.monotonic() + DRAW_PATIENCE_S
-        self.tidy()
+    def erase(self, pasted: Fingerprint) -> None:
+        """Erase a paste, which would otherwise look half typed and block every later prompt."""
+        self.leftover, self._leftover_until = pasted, time.monotonic() + DRAW_TIMEOUT_S
+        self.erase_leftover()
 
-    def tidy(self) -> None:
+    def erase_leftover(self) -> None:
         """Erase the leftover once it shows, unless the person has added to it."""
         if self.leftover is None:
             return
         if self._has_unread_keys():
-            self._leftover_until = time.monotonic() + DRAW_PATIENCE_S
+            self._leftover_until = time.monotonic() + DRAW_TIMEOUT_S
         elif self.leftover.fills(self._box() or ""):
-            self._type(ERASE_LINE * MOST_LINES)
+            self._type(ERASE_LINE * MAX_LINES)
             self.leftover = None
         elif time.monotonic() >= self._leftover_until:
             self.leftover = None
@@ -100,13 +100,13 @@ class Claude:
         return False
 
     def _type(self, keys: str) -> None:
-        # Keys may arrive despite an error, or be lost without one: only their effect is trusted.
+        # Keys may arrive despite an error, or be lost without one, so callers check their effect.
         with suppress(TerminalError):
             self._pane.write(keys)
 
 
 def _find(pane: Pane) -> tuple[Process, str, Row]:
-    """Nearest the pane's own process first, since a tool may run a Claude Code of its own."""
+    """Find the Claude Code nearest to the pane's own process, since a tool may run another."""
     import psutil
 
     root = Process.find(pane.pid)
@@ -130,9 +130,9 @@ def _read_status(config: str, process: Process) -> Row | None:
 
 
 def _claim(pane: Pane) -> int:
-    """The lock is on the pane's device, which is the same under each of its names."""
+    """Lock the pane's device, which is the same under each of the pane's names."""
     device = os.open(pane.tty, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
-    deadline = time.monotonic() + CLAIM_PATIENCE_S
+    deadline = time.monotonic() + CLAIM_TIMEOUT_S
     while time.monotonic() < deadline:
         with suppress(BlockingIOError):
             fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
