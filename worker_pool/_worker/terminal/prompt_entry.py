@@ -19,7 +19,7 @@ FAST_POLL_S, TURN_POLL_S, SLOW_POLL_S = 0.02, 0.1, 0.5
 
 @dataclass(frozen=True)
 class PasteNote:
-    """What the next worker needs in message to find a prompt. Noted before the paste."""
+    """What the next worker needs to find a prompt. It goes in the lock file before the paste."""
 
     pasted: PastedPrompt
     bookmark: Bookmark
