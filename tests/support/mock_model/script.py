@@ -9,6 +9,8 @@ A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}
     risky:COMMAND    the same, but Codex is told to ask for approval too
     patch:FILE       a patch that adds the file, then the echo (Codex)
     background:CMD   a background shell call, then the echo (Claude Code)
+    call:NAME JSON   narration and a call of any tool, then the echo (write "} }" for "}}")
+    lastword:CMD     the echo and a shell call in one message, and then an empty message
     think            thinking, then the echo
     cutoff           "first half, " stopped at max_tokens, then the echo if the CLI asks for more
     recall           the conversation's earlier prompts, one to a line
@@ -58,6 +60,9 @@ class Answer:
     text: str = ""
     thinking: str = ""
     command: str = ""
+    tool: str = ""
+    arguments: str = ""
+    """With `tool`, a call of that tool with this JSON, in place of a shell `command`."""
     background: bool = False
     risky: bool = False
     cached_tokens: int = 0
@@ -99,6 +104,11 @@ def answer(request: Request, attempt: int) -> Answer:
             return Answer()
         case "cutoff" if not request.continues_turn:
             return Answer("first half, ", cut_off=True)
+        case "call" if not request.continues_turn:
+            tool, _, arguments = argument.partition(" ")
+            return Answer("Let me check.", tool=tool, arguments=arguments or "{}")
+        case "lastword":
+            return Answer() if request.continues_turn else Answer(echo, command=argument)
         case "risky" if not request.continues_turn:
             return Answer("Let me check.", command=argument, risky=True)
         case "patch" if not request.continues_turn:

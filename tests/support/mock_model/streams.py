@@ -81,14 +81,16 @@ class EventStream:
                 delta = {"type": "signature_delta", "signature": "c2ln"}
                 self.event("content_block_delta", index=index, delta=delta)
             self.event("content_block_stop", index=index)
-        if reply.command:
-            call = {"type": "tool_use", "id": new_id("toolu"), "name": "Bash", "input": {}}
-            arguments = {"command": reply.command, "run_in_background": reply.background}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+        if calls_tool := reply.command or reply.tool:
+            name = reply.tool or "Bash"
+            call = {"type": "tool_use", "id": new_id("toolu"), "name": name, "input": {}}
+            shell = {"command": reply.command, "run_in_background": reply.background}
+            arguments = reply.arguments or json.dumps(shell)
+            delta = {"type": "input_json_delta", "partial_json": arguments}
             self.event("content_block_start", index=len(blocks), content_block=call)
             self.event("content_block_delta", index=len(blocks), delta=delta)
             self.event("content_block_stop", index=len(blocks))
-        stop = "tool_use" if reply.command else "max_tokens" if reply.cut_off else "end_turn"
+        stop = "tool_use" if calls_tool else "max_tokens" if reply.cut_off else "end_turn"
         self.event("message_delta", delta={"stop_reason": stop}, usage=usage)
         self.event("message_stop")
 
