@@ -21,6 +21,11 @@ class Bookmark:
     """In an adopted terminal, the tool calls whose background tasks report to the chat."""
     settings: dict[str, str] = field(default_factory=dict)
     """What the CLI forgets at a resume and its driver must apply again."""
+    extra_files: list[str] = field(default_factory=list)
+    """Globs for other files and folders with the conversation's text, which `delete` must erase.
+
+    The host remembers each one that it has seen, and leaves this empty in the next job.
+    """
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Job:
     lock_path: str
     limits: WorkerLimits
     bookmark: Bookmark | None
+    transcript_copy: str = field(default="", kw_only=True)
+    """Where the host keeps its own link or copy of the bookmark's transcript."""
 
 
 @dataclass(frozen=True)
