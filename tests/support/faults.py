@@ -24,7 +24,7 @@ from worker_pool._system import processes
 DEMO = list(Demo._program)
 NEVER_ENDS = "{{slow:600}}"
 PATIENT = {"flush_budget_s": 40, "sigterm_after_s": 50, "sigkill_after_s": 60}
-"""Limits under which no backstop fires, however slow the machine."""
+"""With these limits no worker is terminated or killed, however slow the machine is."""
 HASTY = {"flush_budget_s": 0.05, "sigterm_after_s": 0.2, "sigkill_after_s": 0.4}
 MOCK_THREAD = re.compile("serve_forever|process_request")
 """A mock model's threads, like its TCP sockets, come and go by themselves."""
@@ -42,7 +42,7 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")' "$0" "$@"
 
 
 def hide_linux(monkeypatch, folder):
-    """This process, and the hosts, templates and workers after it, take the paths of macOS."""
+    """Make this process, and each host, template and worker it starts, behave as on macOS."""
     python = folder / "python"
     python.write_text(WITHOUT_LINUX.format(python=shlex.quote(sys.executable)))
     python.chmod(0o755)
@@ -51,12 +51,12 @@ def hide_linux(monkeypatch, folder):
 
 
 def wrapped(script, command=DEMO):
-    """A `command` that is this shell script, run in the session's folder. "$@" is the CLI."""
+    """Return a `command` that runs this script in the session's folder, with the CLI as "$@"."""
     return ["/bin/sh", "-c", script, "sh", *command]
 
 
 async def pids_in(path, count=1):
-    """The pids that a script writes to this file, a line each."""
+    """Wait for a script to write its pids to this file, one to a line, and return them."""
     await until(lambda: path.exists() and path.read_text().count("\n") >= count)
     return [int(line) for line in path.read_text().split()]
 
@@ -71,7 +71,7 @@ def tree(pid):
 
 
 async def kill(*pids):
-    """All are stopped first, so that none acts on another's death."""
+    """Stop all the processes before killing any, so that none reacts to another's death."""
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in pids:
             with suppress(ProcessLookupError):
@@ -84,12 +84,12 @@ async def gone(*pids):
 
 
 def files_under(folder):
-    """Unlike `rglob`, this bears with a folder that vanishes, as Claude Code's locks do."""
+    """Unlike `rglob`, this function tolerates a folder that vanishes, as Claude Code's locks do."""
     return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
 
 
 def rows(folder):
-    """Every whole row of the transcripts under this folder."""
+    """Return every whole row of the transcripts under this folder."""
     paths = [path for path in files_under(folder) if path.suffix == ".jsonl"]
     lines = [line for path in paths for line in path.read_bytes().split(b"\n")]
     found = []
@@ -100,7 +100,7 @@ def rows(folder):
 
 
 def runs(folder, prompt):
-    """How often a CLI has taken this prompt, by its own account."""
+    """Count how often the transcripts show that a CLI took this prompt."""
     return sum(row["type"] == "user" and prompt in str(row["message"]) for row in rows(folder))
 
 
@@ -112,14 +112,14 @@ def has_answered(folder, prompt):
 
 
 def notes(state_dir):
-    """What the first session's worker has noted in its lock file."""
+    """Return what the first session's worker has noted in its lock file."""
     with suppress(ValueError):
         return json.loads((state_dir / "locks/1.lock").read_text().partition("\n")[0])
     return {}
 
 
 async def submit_unread(session, state_dir, prompt):
-    """Leaves the turn `t` in the input of a CLI that is frozen. Gives the session's info."""
+    """Leave the turn `t` in the input of a frozen CLI, and return the session's info."""
     await session.wake()
     info, earlier = await session.info(), notes(state_dir)["written"]
     freeze(info.cli_pid)
@@ -130,7 +130,7 @@ async def submit_unread(session, state_dir, prompt):
 
 
 async def submit_unheard(session, state_dir, prompt):
-    """Leaves the turn `t` answered in the transcript, and its worker frozen and unaware of that."""
+    """Leave the turn `t` answered in the transcript, with its worker frozen before reading it."""
     info = await submit_unread(session, state_dir, prompt)
     freeze(info.worker_pid)
     thaw(info.cli_pid)
@@ -139,7 +139,7 @@ async def submit_unheard(session, state_dir, prompt):
 
 
 def fork_a_sleeper():
-    """As `multiprocessing` does: the child has a copy of every descriptor."""
+    """Fork as `multiprocessing` does, so that the child has a copy of every descriptor."""
     if pid := os.fork():
         return pid
     time.sleep(600)
@@ -147,7 +147,7 @@ def fork_a_sleeper():
 
 
 def start_a_noisy_thread():
-    """It holds the locks of logging, of importing and of a file nearly all the time."""
+    """Start a thread that nearly always holds the locks of logging, importing and a file."""
 
     def make_noise():
         with open(os.devnull, "w") as file:
@@ -163,7 +163,7 @@ def start_a_noisy_thread():
 
 
 def census():
-    """What this process holds."""
+    """Count the resources that this process holds."""
     me = psutil.Process()
     zombies = [child for child in me.children(recursive=True) if not is_alive(child.pid)]
     threads = [thread for thread in threading.enumerate() if not MOCK_THREAD.search(thread.name)]
@@ -177,7 +177,7 @@ def census():
 
 
 async def back_to(before, count):
-    """Waits until the async function `count` gives no more of anything than `before`."""
+    """Wait until the async function `count` gives no more of anything than `before`."""
 
     async def excess():
         return {what: n - before[what] for what, n in (await count()).items() if n > before[what]}

@@ -1,3 +1,5 @@
+"""Fixtures for the failure tests. Each test must leave no descriptor, thread or task behind."""
+
 import sys
 
 import pytest
@@ -7,11 +9,11 @@ from tests.support.faults import hide_linux, no_leaks
 
 @pytest.fixture(params=["linux", "portable"])
 def system(request, monkeypatch, tmp_path):
-    """Runs the test as it is, and again with no /proc, pidfds or subreapers, as on macOS."""
+    """Run the test as it is, and again with no /proc, pidfds or subreapers, as on macOS."""
     if request.param == "portable":
         hide_linux(monkeypatch, tmp_path)
     elif sys.platform != "linux":
-        pytest.skip("it needs Linux")
+        pytest.skip("this variant needs Linux")
     return request.param
 
 

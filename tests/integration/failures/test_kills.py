@@ -16,6 +16,8 @@ async def test_a_turn_ends_once_whichever_process_dies(step, victim, state_dir, 
 @pytest.mark.parametrize(
     ("step", "victim"), [("running", "host"), ("answered", "all"), ("stopping_its_cli", "worker")]
 )
-async def test_so_it_does_without_what_only_linux_has(step, victim, state_dir, cwd, monkeypatch):
+async def test_a_turn_ends_once_without_the_features_of_linux(
+    step, victim, state_dir, cwd, monkeypatch
+):
     hide_linux(monkeypatch, state_dir.parent)
     assert verdict(await kill_at(step, victim, Demo(), state_dir, cwd)) == fate(step, victim)

@@ -1,4 +1,4 @@
-"""A busy worker outlives a host that is killed or detaches, and the next pool takes it up."""
+"""A busy worker outlives a host that is killed or detaches, and the next pool finds it."""
 
 import time
 
@@ -15,19 +15,22 @@ from worker_pool import Demo, PoolClosed
 
 @pytest.fixture
 def orphan(make_pool, state_dir):
-    """`await orphan(prompt)` leaves the turn `t` of `chat` to a worker whose pool has detached."""
+    """`await orphan(prompt)` leaves the turn `t` of `chat` to a worker whose pool has detached.
 
-    async def leave(prompt, *, held=False, **limits):
+    With `frozen`, the CLI stays stopped before it has read the prompt.
+    """
+
+    async def leave(prompt, *, frozen=False, **limits):
         async with make_pool(on_exit="detach", **limits) as pool:
             info = await submit_unread(pool.session("chat"), state_dir, prompt)
-            if not held:
+            if not frozen:
                 thaw(info.cli_pid)
         return info
 
     return leave
 
 
-async def taken_up(chat, orphan):
+async def orphan_found(chat, orphan):
     async def is_known():
         info = await chat.info()
         return info if info.worker_pid == orphan.worker_pid else None
@@ -45,7 +48,7 @@ async def test_the_next_pool_collects_the_reply_and_goes_on(how, state_dir, make
     sink = Recorder()
     async with make_pool(sink=sink) as pool:
         chat = pool.session("chat")
-        info = await taken_up(chat, left)
+        info = await orphan_found(chat, left)
         assert (info.state, info.cli_pid, info.queued) == ("working", left.cli_pid, 1)
         assert [live.id for live in await pool.sessions(live_only=True)] == ["chat"]
         assert (await chat.suspend(dry_run=True)).outcome == "deferred"
@@ -58,7 +61,7 @@ async def test_the_next_pool_collects_the_reply_and_goes_on(how, state_dir, make
 async def test_a_reply_given_with_no_pool_is_collected_and_its_id_runs_nothing(
     orphan, make_pool, state_dir
 ):
-    left = await orphan("hello", held=True)
+    left = await orphan("hello", frozen=True)
     thaw(left.cli_pid)
     await gone(left.worker_pid)
     for _ in range(2):
@@ -70,8 +73,8 @@ async def test_a_reply_given_with_no_pool_is_collected_and_its_id_runs_nothing(
 @pytest.mark.parametrize(
     ("prompt", "outcome"), [("{{empty}}", "silent"), ("{{status:429}}", "limited")]
 )
-async def test_an_ending_with_no_answer_is_collected_too(prompt, outcome, orphan, make_pool):
-    thaw((await orphan(prompt, held=True)).cli_pid)
+async def test_an_outcome_with_no_answer_is_collected_too(prompt, outcome, orphan, make_pool):
+    thaw((await orphan(prompt, frozen=True)).cli_pid)
     async with make_pool() as pool:
         assert (await pool.session("chat").turn("t")).outcome == outcome
 
@@ -86,7 +89,7 @@ async def test_detaching_ends_idle_workers_and_tells_waiters(make_pool):
     with pytest.raises(PoolClosed):
         await turn
     async with make_pool() as pool:
-        await taken_up(pool.session("busy"), busy)
+        await orphan_found(pool.session("busy"), busy)
     assert not is_alive(busy.worker_pid)
 
 
@@ -97,7 +100,7 @@ async def test_an_orphan_can_be_stopped(call, at_once, orphan, make_pool):
     async with make_pool(**faults.PATIENT) as pool:
         chat = pool.session("chat")
         if not at_once:
-            await taken_up(chat, left)
+            await orphan_found(chat, left)
         await (chat.suspend(force=True) if call == "force" else getattr(chat, call)())
         reply = await chat.turn("t")
         assert (reply.outcome, reply.error.code) == ("interrupted", "stopped")
@@ -130,39 +133,39 @@ async def test_an_orphan_gives_up_after_orphan_grace_s(make_pool):
     assert "orphan_grace_s" in reply.error.message
 
 
-async def test_an_orphan_keeps_to_turn_timeout_s(orphan, make_pool):
+async def test_an_orphan_obeys_turn_timeout_s(orphan, make_pool):
     await orphan(NEVER_ENDS)
     async with make_pool(turn_timeout_s=0.1) as pool:
         assert (await pool.session("chat").turn("t")).error.code == "timeout"
 
 
 async def test_waiting_for_an_orphan_is_no_start_timeout(orphan, make_pool):
-    left = await orphan("hello", held=True)
+    left = await orphan("hello", frozen=True)
     async with make_pool(start_timeout_s=1.5, **HASTY) as pool:
         chat, began = pool.session("chat"), time.monotonic()
-        await taken_up(chat, left)
+        await orphan_found(chat, left)
         await until(lambda: time.monotonic() > began + 2.1)
         thaw(left.cli_pid)
         assert (await chat.turn("t")).text == "echo: hello"
 
 
-async def test_an_orphan_takes_a_place(orphan, make_pool):
-    left = await orphan("hello", held=True)
+async def test_an_orphan_takes_a_slot(orphan, make_pool):
+    left = await orphan("hello", frozen=True)
     async with make_pool(max_live=1) as pool:
         waiting = await pool.session("other").submit("next")
-        await taken_up(pool.session("chat"), left)
+        await orphan_found(pool.session("chat"), left)
         assert (await pool.session("other").info()).state == "dormant"
         thaw(left.cli_pid)
         assert (await waiting).text == "echo: next"
 
 
 async def test_an_orphan_outlives_several_pools_and_a_killed_template(orphan, make_pool, state_dir):
-    left = await orphan("hello", held=True)
+    left = await orphan("hello", frozen=True)
     await kill(template_of(left.worker_pid))
     async with make_pool(on_exit="detach") as pool:
-        await taken_up(pool.session("chat"), left)
+        await orphan_found(pool.session("chat"), left)
     async with make_pool() as pool:
-        await taken_up(pool.session("chat"), left)
+        await orphan_found(pool.session("chat"), left)
         thaw(left.cli_pid)
         assert (await pool.session("chat").turn("t")).text == "echo: hello"
 

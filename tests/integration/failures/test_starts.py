@@ -1,4 +1,4 @@
-"""CLIs that don't start, don't stop or can't resume, and hosts that are hard to start them from."""
+"""The pool copes with a CLI that won't start, stop or resume, and with a host under strain."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from worker_pool import Demo, StartFailed
 
 async def test_a_cli_that_always_exits_is_tried_with_a_backoff_and_then_fails(make_pool, cwd):
     starts = []
-    script = '[ -e mended ] && exec "$@"; echo "no such model" >&2; exit 3'
+    script = '[ -e fixed ] && exec "$@"; echo "no such model" >&2; exit 3'
     agent = Demo(command=wrapped(script), env=lambda start: starts.append(time.monotonic()))
     async with make_pool(agent) as pool:
         chat = pool.session("chat")
@@ -27,10 +27,10 @@ async def test_a_cli_that_always_exits_is_tried_with_a_backoff_and_then_fails(ma
         assert (reply.outcome, reply.error.code) == ("failed", "start_failed")
         assert "exited with code 3: no such model" in reply.error.message
         first_wait, second_wait = (later - earlier for earlier, later in pairwise(starts))
-        assert first_wait >= 0.1 and second_wait >= 0.2  # A slow machine only lengthens them.
+        assert first_wait >= 0.1 and second_wait >= 0.2  # Load can only lengthen the waits.
         with pytest.raises(StartFailed, match="no such model"):
             await chat.wake()
-        (cwd / "mended").touch()
+        (cwd / "fixed").touch()
         assert (await chat.ask("again")).text == "echo: again"
 
 

@@ -1,4 +1,4 @@
-"""A store that is full, damaged, too new or in use."""
+"""The pool loses nothing when its store is full, damaged, too new or in use."""
 
 import asyncio
 import resource
@@ -16,7 +16,7 @@ from worker_pool import InvalidRequest, PoolLocked, StoreError
 
 
 async def fill_disk(host):
-    """From now on the host can write to no file. Its workers still can."""
+    """Make every file write of the host fail. Its workers can still write."""
     await host.apply(resource.setrlimit, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
 
 
@@ -47,7 +47,7 @@ async def test_a_full_disk_refuses_a_prompt_until_there_is_room(state_dir, cwd):
         assert (await chat.ask("{{recall}}", turn_id="t")).text == "first"
 
 
-async def test_a_reply_is_neither_told_nor_sent_until_it_can_be_stored(state_dir, cwd):
+async def test_a_reply_is_neither_returned_nor_sent_until_it_can_be_stored(state_dir, cwd):
     async with hosted(state_dir, sink="records") as host:
         chat = host.session("chat")
         await answer_on_a_full_disk(host, state_dir)
@@ -107,7 +107,7 @@ def execute(path, statement):
 
 
 def garble_schema(path):
-    """Everywhere, as unused parts of the file may hold a stale copy."""
+    """Damage every copy of the statement, since unused pages may hold a stale one."""
     path.write_bytes(path.read_bytes().replace(b"CREATE TABLE turns", b"\xff\xfeEATE TABLE turns"))
 
 
@@ -131,11 +131,11 @@ def contents(state_dir):
 async def test_a_bad_store_is_refused_by_name_and_left_untouched(damage, make_pool, state_dir):
     async with make_pool() as pool:
         await pool.session("chat").send("hello")
-    spoil, complaint = DAMAGE[damage]
-    spoil(state_dir / "pool.db")
+    corrupt, expected = DAMAGE[damage]
+    corrupt(state_dir / "pool.db")
     before = contents(state_dir)
     for _ in range(2):
-        with pytest.raises(StoreError, match=rf"pool\.db is .*{complaint}"):
+        with pytest.raises(StoreError, match=rf"pool\.db is .*{expected}"):
             await make_pool().__aenter__()
     assert contents(state_dir) == before
     (state_dir / "pool.db").unlink()
@@ -143,7 +143,7 @@ async def test_a_bad_store_is_refused_by_name_and_left_untouched(damage, make_po
         assert await pool.sessions() == []
 
 
-async def test_so_is_one_whose_log_a_killed_host_left(make_pool, state_dir):
+async def test_a_damaged_store_with_a_write_ahead_log_is_left_untouched(make_pool, state_dir):
     async with make_pool():
         pass
     async with hosted(state_dir) as host:

@@ -1,4 +1,4 @@
-"""A retirement whose worker, or whose host, does not keep its time."""
+"""A suspend loses no reply when the worker or the host misses one of its deadlines."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ FIVE_MB_ANSWER = "0123456789abcde\n" * 64 * 5120 + "echo: large"
 
 
 def block_until(condition):
-    """Holds up the event loop, as a careless host does."""
+    """Block the event loop until the condition holds, as a host with blocking code would."""
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline
@@ -82,7 +82,9 @@ async def test_a_worker_that_never_wakes_is_killed_and_its_reply_recovered(make_
         assert (await chat.ask("{{recall}}")).text == "hello"
 
 
-async def test_a_host_that_was_blocked_past_the_backstops_blames_no_worker(make_pool, state_dir):
+async def test_a_host_that_was_blocked_past_the_deadlines_still_sees_a_clean_exit(
+    make_pool, state_dir
+):
     async with make_pool(flush_budget_s=1.8, sigterm_after_s=1.9, sigkill_after_s=2) as pool:
         chat = pool.session("chat")
         info = await submit_unheard(chat, state_dir, "hello")
@@ -105,19 +107,19 @@ async def test_five_megabytes_that_are_unread_at_a_suspend_arrive_whole(make_poo
         assert (await chat.turn("t")).text == FIVE_MB_ANSWER
 
 
-async def test_a_frame_that_is_never_finished_stalls_nobody_and_loses_nothing(pool, state_dir):
+async def test_a_frame_that_is_never_finished_stalls_no_session_and_loses_nothing(pool, state_dir):
     chat = pool.session("chat")
     info = await submit_unread(chat, state_dir, FIVE_MB + "large")
     thaw(info.cli_pid)
     block_until(lambda: faults.notes(state_dir).get("ending"))
-    freeze(info.worker_pid)  # No pipe holds 5 MB, so it is in the middle of a frame.
+    freeze(info.worker_pid)  # No pipe holds 5 MB, so the worker is in the middle of a frame.
     assert (await pool.session("other").ask("hello")).text == "echo: hello"
     assert await chat.turns(open_only=True)
     await kill(info.worker_pid)
     assert (await chat.turn("t")).text == FIVE_MB_ANSWER
 
 
-async def test_a_frozen_template_holds_up_no_suspend_and_is_replaced(make_pool):
+async def test_a_frozen_template_delays_no_suspend_and_is_replaced(make_pool):
     async with make_pool(start_timeout_s=4) as pool:
         chat = pool.session("chat")
         await chat.ask("first")

@@ -28,21 +28,21 @@ exec "$@"
 """One child ignores SIGTERM, the other is in a session of its own, and both lose their parent."""
 
 
-def untidy(script=LEAVES_CHILDREN):
+def wrapped_demo(script=LEAVES_CHILDREN):
     return Demo(command=wrapped(script))
 
 
-async def awake(chat, cwd, children=2):
-    """The session's info, and the pids of all that its worker has started."""
+async def start_tree(chat, cwd, children=2):
+    """Run a turn. Return the session's info, and the pids of the CLI and its children."""
     await chat.ask("hello")
     info = await chat.info()
     return info, [info.cli_pid, *await pids_in(cwd / "pids", children)]
 
 
-async def test_none_is_alive_when_suspend_returns(make_pool, cwd):
-    async with make_pool(untidy(), **PATIENT) as pool:
+async def test_no_process_is_alive_when_suspend_returns(make_pool, cwd):
+    async with make_pool(wrapped_demo(), **PATIENT) as pool:
         chat = pool.session("chat")
-        info, started = await awake(chat, cwd)
+        info, started = await start_tree(chat, cwd)
         assert all(map(is_alive, started))
         retirement = (await chat.suspend()).retirement
         assert not any(map(is_alive, [info.worker_pid, *started]))
@@ -50,10 +50,10 @@ async def test_none_is_alive_when_suspend_returns(make_pool, cwd):
 
 
 @pytest.mark.parametrize("victims", ["cli", "worker", "template worker cli"])
-async def test_none_is_alive_when_a_crashed_session_is_dormant(victims, make_pool, cwd):
-    async with make_pool(untidy()) as pool:
+async def test_no_process_is_alive_when_a_crashed_session_is_dormant(victims, make_pool, cwd):
+    async with make_pool(wrapped_demo()) as pool:
         chat = pool.session("chat")
-        info, started = await awake(chat, cwd)
+        info, started = await start_tree(chat, cwd)
         pids = {"cli": info.cli_pid, "worker": info.worker_pid}
         pids["template"] = template_of(info.worker_pid)
         await kill(*(pids[victim] for victim in victims.split()))
@@ -61,30 +61,32 @@ async def test_none_is_alive_when_a_crashed_session_is_dormant(victims, make_poo
         assert not any(map(is_alive, started))
 
 
-async def test_none_is_alive_when_a_frozen_worker_has_been_killed(make_pool, cwd):
-    async with make_pool(untidy(), **HASTY) as pool:
-        info, started = await awake(pool.session("chat"), cwd)
+async def test_no_process_is_alive_when_a_frozen_worker_has_been_killed(make_pool, cwd):
+    async with make_pool(wrapped_demo(), **HASTY) as pool:
+        info, started = await start_tree(pool.session("chat"), cwd)
         freeze(info.worker_pid)
     assert not any(map(is_alive, [info.worker_pid, *started]))
 
 
 async def test_an_idle_worker_ends_all_that_it_started_when_its_host_is_killed(state_dir, cwd):
-    async with hosted(state_dir, untidy()) as host:
-        info, started = await awake(host.session("chat"), cwd)
+    async with hosted(state_dir, wrapped_demo()) as host:
+        info, started = await start_tree(host.session("chat"), cwd)
         template = template_of(info.worker_pid)
         await host.kill()
     await gone(template, info.worker_pid, *started)
 
 
 @pytest.mark.parametrize("notes", ["kept", "garbled"])
-async def test_the_next_pool_ends_what_nobody_was_left_to(notes, state_dir, cwd, make_pool):
-    async with hosted(state_dir, untidy()) as host:
-        info, (_, *children) = await awake(host.session("chat"), cwd)
+async def test_the_next_pool_ends_the_processes_of_a_killed_worker(
+    notes, state_dir, cwd, make_pool
+):
+    async with hosted(state_dir, wrapped_demo()) as host:
+        info, (_, *children) = await start_tree(host.session("chat"), cwd)
         await kill(host.pid, template_of(info.worker_pid), info.worker_pid)
     assert all(map(is_alive, children))
     if notes == "garbled":
         (state_dir / "locks/1.lock").write_text("?")
-    async with make_pool(untidy()) as pool:
+    async with make_pool(wrapped_demo()) as pool:
         await pool.session("chat").wait_dormant()
         assert not any(map(is_alive, children))
 
@@ -94,14 +96,14 @@ async def test_a_reused_pid_is_not_signalled(state_dir, cwd, make_pool):
         await host.session("chat").ask("hello")
         info = await host.session("chat").info()
         await kill(host.pid, template_of(info.worker_pid), info.worker_pid, info.cli_pid)
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
-        earlier = [stranger.pid, Process.find(stranger.pid).started - 1]
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as unrelated:
+        earlier = [unrelated.pid, Process.find(unrelated.pid).started - 1]
         notes = faults.notes(state_dir) | {"worker": earlier, "cli": earlier}
         assert notes["tree_alive"]
         (state_dir / "locks/1.lock").write_text(json.dumps(notes))
         async with make_pool() as pool:
             assert (await pool.session("chat").ask("{{recall}}")).text == "hello"
-        assert stranger.poll() is None
+        assert unrelated.poll() is None
 
 
 async def test_a_prompt_waits_for_a_cli_that_is_slow_to_exit(make_pool, cwd):
@@ -110,7 +112,7 @@ async def test_a_prompt_waits_for_a_cli_that_is_slow_to_exit(make_pool, cwd):
     trap ': >stopping; until [ -e released ]; do sleep 0.01; done; rmdir running; exit' TERM
     exec 3<&0; "$@" <&3 & wait
     """
-    async with make_pool(untidy(script), **PATIENT) as pool:
+    async with make_pool(wrapped_demo(script), **PATIENT) as pool:
         chat = pool.session("chat")
         await chat.ask("first")
         suspending = asyncio.create_task(chat.suspend())
@@ -126,7 +128,7 @@ async def test_a_prompt_waits_for_a_cli_that_is_slow_to_exit(make_pool, cwd):
 
 
 async def test_a_cli_that_ignores_sigterm_is_killed(make_pool):
-    async with make_pool(untidy("trap '' TERM; exec \"$@\""), **HASTY) as pool:
+    async with make_pool(wrapped_demo("trap '' TERM; exec \"$@\""), **HASTY) as pool:
         chat = pool.session("chat")
         await chat.wake()
         info = await chat.info()
@@ -136,9 +138,9 @@ async def test_a_cli_that_ignores_sigterm_is_killed(make_pool):
 
 async def test_only_linux_finds_an_orphan_that_has_cleared_its_environment(system, make_pool, cwd):
     script = '(env -i /bin/sleep 600 & echo $! >pids); exec "$@"'
-    async with make_pool(untidy(script), **PATIENT) as pool:
+    async with make_pool(wrapped_demo(script), **PATIENT) as pool:
         chat = pool.session("chat")
-        _, (_, hidden) = await awake(chat, cwd, children=1)
+        _, (_, hidden) = await start_tree(chat, cwd, children=1)
         await chat.suspend()
         survived = is_alive(hidden)
         if survived:

@@ -1,4 +1,4 @@
-"""However a pool is left, no process is, and the next pool finds every turn accounted for."""
+"""However a pool closes, it leaves no process, and the next pool can account for every turn."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from worker_pool import Demo, PoolClosed
 
 
 async def keep_busy(pool, state_dir):
-    """One idle session, and `chat` with the endless turn `t` and one queued behind it."""
+    """Wake one idle session, and give `chat` the endless turn `t` with another queued behind it."""
     chat = pool.session("chat")
     await chat.submit(NEVER_ENDS + "endless", turn_id="t")
     await chat.submit("behind it", turn_id="queued")
@@ -26,8 +26,8 @@ async def keep_busy(pool, state_dir):
     await until(lambda: faults.runs(state_dir, "endless"))
 
 
-async def cause_at_next_open(make_pool, state_dir):
-    """Why `t` was interrupted."""
+async def error_code_at_next_open(make_pool, state_dir):
+    """Open the pool again, and return the error code with which the turn `t` was interrupted."""
     assert not started_for(state_dir)
     async with make_pool() as pool:
         chat = pool.session("chat")
@@ -52,7 +52,7 @@ async def test_a_turn_that_ends_within_the_grace_is_answered_and_sent(make_pool,
 async def test_a_turn_that_outlasts_the_grace_is_interrupted(make_pool, state_dir):
     async with make_pool(shutdown_grace_s=0.05) as pool:
         await keep_busy(pool, state_dir)
-    assert await cause_at_next_open(make_pool, state_dir) == "shutdown"
+    assert await error_code_at_next_open(make_pool, state_dir) == "shutdown"
 
 
 async def test_a_prompt_whose_worker_is_starting_stays_queued(make_pool, cwd):
@@ -83,7 +83,7 @@ async def test_cancelling_the_host_skips_the_grace_and_nothing_else(when, make_p
         await asyncio.sleep(0)
     with pytest.raises(asyncio.CancelledError):
         await task
-    assert await cause_at_next_open(make_pool, state_dir) == "shutdown"
+    assert await error_code_at_next_open(make_pool, state_dir) == "shutdown"
 
 
 @pytest.mark.parametrize("steps", [0, 1, 2, 3, 4, 6])
@@ -102,9 +102,11 @@ async def test_a_cancelled_opening_leaves_the_folder_free(steps, make_pool):
         assert await pool.sessions() == []
 
 
-@pytest.mark.parametrize("when", ["in the block", "as it leaves", "as workers go", "at the last"])
+@pytest.mark.parametrize(
+    "when", ["in the block", "in the exit", "as workers exit", "at the very end"]
+)
 async def test_a_loop_that_ends_with_the_pool_open_leaves_nothing(when, make_pool, state_dir):
-    """`asyncio.run` then cancels every task at once, the pool's own among them."""
+    """When its coroutine returns, `asyncio.run` cancels every task, the pool's own included."""
     pool = make_pool()
 
     async def host(busy):
@@ -118,9 +120,9 @@ async def test_a_loop_that_ends_with_the_pool_open_leaves_nothing(when, make_poo
         busy = asyncio.get_running_loop().create_future()
         task = asyncio.create_task(host(busy))
         workers = await busy
-        if when == "as workers go":
+        if when == "as workers exit":
             await asyncio.sleep(0.001)
-        if when == "at the last":
+        if when == "at the very end":
             while not task.done() and not has_ended_its_tasks():
                 await asyncio.sleep(0)
         return workers
@@ -131,7 +133,7 @@ async def test_a_loop_that_ends_with_the_pool_open_leaves_nothing(when, make_poo
     with ThreadPoolExecutor() as thread:
         workers = thread.submit(asyncio.run, main()).result()
     assert not any(map(is_alive, workers))
-    assert await cause_at_next_open(make_pool, state_dir) in ("shutdown", "crashed")
+    assert await error_code_at_next_open(make_pool, state_dir) in ("shutdown", "crashed")
 
 
 async def test_ctrl_c_interrupts_at_once_and_leaves_nothing(make_pool, state_dir):
@@ -139,7 +141,7 @@ async def test_ctrl_c_interrupts_at_once_and_leaves_nothing(make_pool, state_dir
         await keep_busy(host, state_dir)
         assert await host.kill(signal.SIGINT) == -signal.SIGINT
     assert not started_for(state_dir.parent)
-    assert await cause_at_next_open(make_pool, state_dir) == "shutdown"
+    assert await error_code_at_next_open(make_pool, state_dir) == "shutdown"
 
 
 async def test_ctrl_c_again_and_again_loses_nothing(make_pool, state_dir):
@@ -150,4 +152,4 @@ async def test_ctrl_c_again_and_again_loses_nothing(make_pool, state_dir):
             await asyncio.sleep(0.002)
         await host.kill()
     await until(lambda: not started_for(state_dir.parent))
-    assert await cause_at_next_open(make_pool, state_dir) in ("shutdown", "crashed", "timeout")
+    assert await error_code_at_next_open(make_pool, state_dir) in ("shutdown", "crashed", "timeout")
