@@ -19,7 +19,7 @@ class FormatError(ValueError):
 @dataclass(frozen=True, kw_only=True)
 class Turn:
     prompt: str | None
-    """None for a turn that nobody asked for, such as a background task reporting back."""
+    """None for an unprompted turn, such as a background task reporting back."""
     outcome: Outcome
     text: str
 
@@ -58,4 +58,4 @@ def _check_format(path: str, format: str) -> None:
 
 def _publish(turn: ParsedTurn) -> Turn:
     prompt = turn.prompt and well_formed(turn.prompt)
-    return Turn(prompt=prompt, outcome=turn.outcome or Outcome.INTERRUPTED, text=turn.text)
+    return Turn(prompt=prompt, outcome=turn.final_outcome, text=turn.text)

@@ -3,6 +3,11 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from bridge.tail import Cursor
+
+LIMIT_CODES = ("budget", "rate_limit", "usage_limit")
+ANSWER_SEPARATOR = "\n\n"
+
 
 class Outcome(StrEnum):
     REPLIED = "replied"
@@ -14,9 +19,12 @@ class Outcome(StrEnum):
 
 @dataclass(frozen=True)
 class TurnFailure:
+    """Why a turn failed. `bridge.errors.classify` makes one from a provider's error."""
+
     code: str
     message: str
     retry_at: float | None = None
+    """The Unix time at which a limit resets."""
 
     @classmethod
     def from_status(cls, status: int | None, message: str) -> "TurnFailure":
@@ -25,7 +33,7 @@ class TurnFailure:
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome.LIMITED if self.code in ("rate_limit", "usage_limit") else Outcome.FAILED
+        return Outcome.LIMITED if self.code in LIMIT_CODES else Outcome.FAILED
 
 
 @dataclass(frozen=True)
@@ -49,36 +57,77 @@ class TokenUsage:
 
 @dataclass
 class ParsedTurn:
-    """A turn as far as its rows have been read."""
+    """A turn as far as its rows have been read.
+
+    A format adds the text of the model's current message to `pieces`, and then says what that text
+    was: an answer (`answered`), narration (`called_tool`) or a false start (`next_message`).
+    """
 
     id: str
     prompt: str | None = None
     """None for a turn that the CLI began by itself."""
     prompt_ids: list[str] = field(default_factory=list)
-    """Of its own prompt and of any merged into it, where the format has such ids."""
+    """The ids of its own prompt and of those that joined it, if the format has such ids."""
     began_at: str = ""
     tentative: bool = False
-    """It may be a local command or a compaction: it counts only once the model answers."""
+    """True while it may be a local command or a compaction, which do not count as turns."""
     outcome: Outcome | None = None
-    """How it ended, if no more of its rows follow."""
+    """How the model's last message left the turn. None means that the model is still at work."""
     pieces: list[str] = field(default_factory=list)
+    earlier_answers: list[str] = field(default_factory=list)
+    narration: str = ""
+    """The last text that came before a tool call."""
     failure: TurnFailure | None = None
     usage: TokenUsage | None = None
+    start: Cursor = field(default_factory=Cursor)
+    """The position before its first row, which the reader fills in."""
+
+    @property
+    def answers(self) -> list[str]:
+        """Every answer that the model finished. Narration counts only if it is all there is."""
+        if self.outcome is not Outcome.REPLIED:
+            return self.earlier_answers
+        last = "".join(self.pieces)
+        finished = [*self.earlier_answers, last] if last.strip() else self.earlier_answers
+        return finished or [self.narration]
 
     @property
     def text(self) -> str:
-        return well_formed("".join(self.pieces))
+        return well_formed(ANSWER_SEPARATOR.join(self.answers))
+
+    @property
+    def final_outcome(self) -> Outcome:
+        """The outcome if no more rows follow. A finished answer counts, whatever came after it."""
+        return Outcome.REPLIED if self.answers else self.outcome or Outcome.INTERRUPTED
 
     def answered(self) -> None:
-        self.outcome = Outcome.REPLIED if self.text.strip() else Outcome.SILENT
-        self.failure = None
+        """Record that the model has finished, with `pieces` as its answer. They may be empty."""
+        said = self.earlier_answers or self.narration or "".join(self.pieces).strip()
+        self.outcome, self.failure = Outcome.REPLIED if said else Outcome.SILENT, None
+
+    def called_tool(self) -> None:
+        """Record that the current message calls a tool, which makes its text narration."""
+        if (text := "".join(self.pieces)).strip():
+            self.narration = text
+        self.outcome, self.failure, self.pieces = None, None, []
+
+    def next_message(self) -> None:
+        """Record that the model goes on. A finished answer is kept, and other text is dropped."""
+        if self.outcome is Outcome.REPLIED and (text := "".join(self.pieces)).strip():
+            self.earlier_answers.append(text)
+        self.outcome, self.failure, self.pieces = None, None, []
 
     def failed(self, failure: TurnFailure) -> None:
-        self.outcome, self.failure, self.pieces = failure.outcome, failure, []
+        self.next_message()
+        self.outcome, self.failure = failure.outcome, failure
+
+    def interrupted(self) -> None:
+        self.next_message()
+        self.outcome = Outcome.INTERRUPTED
 
 
 def well_formed(text: str) -> str:
-    """Join surrogate pairs and replace lone halves with U+FFFD, so that it encodes as UTF-8."""
+    """Join surrogate pairs and replace lone halves with U+FFFD, so that the text is valid UTF-8."""
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

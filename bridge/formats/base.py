@@ -1,17 +1,20 @@
-"""Collects rows into turns: one that is open, and those that have ended."""
+"""The base of every format, which collects rows into one open turn and the ended ones."""
 
 from abc import ABC, abstractmethod
 from collections import deque
 from typing import ClassVar
 
 from bridge.tail import Row
-from bridge.turns import Outcome, ParsedTurn
+from bridge.turns import ParsedTurn
 
 
 class TranscriptFormat(ABC):
     """A format is a subclass that says what each of its rows does to the open turn."""
 
     has_prompt_ids: ClassVar[bool] = True
+    """False if the CLI can't store a prompt's key. Each user row must then begin a turn."""
+    marks_turn_end: ClassVar[bool] = False
+    """True if the CLI writes a row at every turn's end, so that an open turn is still running."""
 
     def __init__(self) -> None:
         self.open: ParsedTurn | None = None
@@ -41,19 +44,19 @@ class TranscriptFormat(ABC):
         turn, self.open = self.open, None
         if turn is None or turn.tentative:
             return
-        turn.outcome = turn.outcome or Outcome.INTERRUPTED
-        if turn.outcome is not Outcome.REPLIED:
-            turn.pieces = []
+        if turn.outcome is None:
+            turn.interrupted()
         self.ended.append(turn)
 
     def abort(self) -> None:
+        """End the open turn as interrupted. The answers that it had finished are kept."""
         if self.open:
-            self.open.outcome, self.open.failure = Outcome.INTERRUPTED, None
+            self.open.interrupted()
         self.end()
 
 
 def tokens(usage: Row, *names: str) -> int:
-    """The sum of these counts. One that is missing or no number must not cost its row's text."""
+    """Sum these counts. A missing or odd count is skipped, so that its row is still read."""
     return sum(count for name in names if isinstance(count := usage.get(name), int))
 
 

@@ -4,7 +4,8 @@ import json
 
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._worker.transcripts.matcher import ExpectedTurn, TurnCompleted, TurnMatcher
+from worker_pool._worker.drivers.base import TurnCompleted
+from worker_pool._worker.transcripts.matcher import ExpectedTurn, TurnMatcher
 
 NOON = 1_798_200_000
 

@@ -26,6 +26,10 @@ class Bookmark:
 
     The host remembers each one that it has seen, and leaves this empty in the next job.
     """
+    turn_ids: list[str] | None = None
+    """The ids of the first and the last turn that were read. None means that they are not known."""
+    incomplete: bool = False
+    """The transcript lacks earlier turns, so the next resume loses context."""
 
 
 @dataclass(frozen=True)
@@ -210,6 +214,8 @@ class Ready:
     context_lost: bool = False
     cwd: str | None = None
     """The folder of an adopted CLI, which the host did not choose."""
+    version: str | None = None
+    """The CLI's version, if its driver knows it by now."""
     resumable: bool = True
     """False if the CLI turns out to be unable to resume, so that it must not be suspended."""
 

@@ -22,6 +22,8 @@ def to_column(bookmark: Bookmark | None) -> str | None:
             "check": bookmark.check,
             "tasks": bookmark.tasks,
             "settings": bookmark.settings,
+            "turn_ids": bookmark.turn_ids,
+            "incomplete": bookmark.incomplete,
         }
     )
 
@@ -39,4 +41,6 @@ def from_column(column: str | None) -> Bookmark | None:
         check=stored["check"],
         tasks=stored.get("tasks", []),
         settings=stored.get("settings", {}),
+        turn_ids=stored.get("turn_ids"),
+        incomplete=stored.get("incomplete", False),
     )

@@ -1,22 +1,39 @@
-"""What a driver is: one CLI's headless protocol, as lines in and news out."""
+"""The interface of a driver, which speaks one CLI's headless protocol without touching its process.
 
+The worker calls a driver's method, and only when that has returned does it act on the events and
+write the `outgoing` lines. A driver that keeps a journal therefore has each line on disk first.
+"""
+
+import binascii
 import json
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bridge.tail import Row
+from bridge.tail import Row, parse_row
+from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
+    Attachment,
     Bookmark,
+    Log,
+    Prompt,
+    QuestionAsked,
     RunCli,
     Streamed,
 )
-from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 SUMMARY_CHARS = 200
+IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+MAX_INLINE_BYTES = 64 * 1024 * 1024
+"""The images of one prompt pass through the worker's memory, so their total size is bounded."""
+VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 
 @dataclass(frozen=True)
@@ -25,19 +42,58 @@ class ConversationOpened:
 
     conversation: str
     pattern: str
+    """A glob that matches the transcript, wherever the CLI may move it."""
+    resumable: bool = True
+    missing: str | None = None
+    """Why earlier turns are missing from a resumed conversation, if the driver knows of any."""
 
 
 @dataclass(frozen=True)
 class StartRefused:
-    """The CLI won't open the conversation. If it is `lost`, a fresh one may work."""
+    """The CLI won't open the conversation."""
 
     message: str
     lost: bool = False
+    """The CLI said definitely that there is no such conversation. Only this starts a fresh one."""
+    permanent: bool = False
+    """Another start would fail in the same way, so the host does not retry."""
 
 
 @dataclass(frozen=True)
 class TurnStarted:
-    """A turn has begun, asked for or not. Every CLI ignores an interrupt that comes sooner."""
+    """A turn has begun, prompted or not. Every CLI ignores an interrupt that comes sooner."""
+
+
+@dataclass(frozen=True)
+class TurnCompleted:
+    """The CLI says that a turn is over, and will not retry it.
+
+    A prompt gets exactly one. If the CLI runs a steer as a turn of its own, the driver holds this
+    event back until that turn is over too, and the worker joins the answers from the transcript.
+    """
+
+    key: str | None
+    """The prompt's key, or None for an unprompted turn."""
+    outcome: Outcome | None
+    """None if the event can't be understood, which leaves the outcome to the transcript."""
+    text: str = ""
+    """The last answer that the model finished, or its last piece, whatever the outcome.
+
+    The worker waits for the transcript to hold this text. It is never an error's message.
+    """
+    failure: TurnFailure | None = None
+    usage: TokenUsage | None = None
+    joined: Sequence[str] = ()
+    """The keys of the steers that the CLI says it took. The transcript may show more."""
+    needs_restart: bool = False
+    """This process must not get another prompt."""
+
+
+@dataclass(frozen=True)
+class SteerDropped:
+    """The CLI refused or discarded this steer, and will certainly never give it to the model."""
+
+    key: str
 
 
 @dataclass(frozen=True)
@@ -51,47 +107,123 @@ DriverEvent = (
     ConversationOpened
     | StartRefused
     | TurnStarted
-    | BackgroundTasks
     | TurnCompleted
+    | SteerDropped
+    | BackgroundTasks
     | Streamed
     | ApprovalAsked
     | ApprovalWithdrawn
+    | Log
 )
 
 
 class Driver(ABC):
     format: ClassVar[str]
-    """The transcript's, in `bridge.formats`."""
+    """The name of the transcript's format in `bridge.formats`."""
+    oldest_version: str | None = None
+    """The oldest version of the CLI that passes the contract suite."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         self.job = job
         self.resume = resume
-        """The conversation to go on with. Its `path` is of a file that exists."""
+        """The conversation to resume. Its `path` is None if no transcript was found."""
         self.outgoing: list[Row] = []
         """Lines for the CLI, which the worker takes after each call."""
+        self.events: list[DriverEvent] = []
+        """Events from methods other than `parse`, which the worker takes after each call."""
+        self.version: str | None = None
+        """Text that holds the CLI's version. The worker refuses one below `oldest_version`."""
+        self.settings = dict(resume.settings) if resume else {}
+        """What the CLI forgets at a resume. The worker stores every change for the next driver."""
+        self.extra_files: list[str] = []
+        """Globs for the CLI's other copies of the conversation, which `delete` must erase."""
+        self.running_tools: set[str] = set()
+        """The ids of the turn's tool calls that are running. A steer waits until there is one."""
+        self.finishing = False
+        """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
 
     @abstractmethod
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        """The whole command line and the environment. Also queues the first lines."""
+        """Return the whole command line and the environment, and queue the first lines.
+
+        A `ValueError` fails the start for good, with its message.
+        """
 
     @abstractmethod
-    def prompt(self, key: str, text: str) -> None: ...
+    def prompt(self, prompt: Prompt) -> None:
+        """Queue the prompt, in a form that the CLI can't take for a command."""
 
     @abstractmethod
     def interrupt(self) -> None: ...
 
     @abstractmethod
-    def parse(self, event: Row) -> Iterator[DriverEvent]: ...
+    def parse(self, event: Row) -> Iterator[DriverEvent]:
+        """Translate one line of the CLI. A line in an unknown shape may raise, and is logged."""
 
-    def answer(self, approval_id: str, allow: bool) -> None:  # noqa: B027 (some CLIs never ask)
-        """Allow or deny what an `ApprovalAsked` asked."""
+    def steer(self, prompt: Prompt) -> None:
+        """Queue a prompt that joins the running turn. This is called only while a tool runs."""
+        self.events.append(SteerDropped(prompt.key))
+
+    def compact(self, key: str, focus: str | None) -> None:
+        """Queue a compaction. It ends with a `TurnCompleted` for this key, as a prompt does."""
+        failure = TurnFailure("start_failed", "this agent has no way to compact its context")
+        self.events.append(TurnCompleted(key, Outcome.FAILED, failure=failure))
+
+    def answer(self, answer: ApprovalAnswer) -> None:  # noqa: B027 (some CLIs never ask)
+        """Queue the answer to an `ApprovalAsked`."""
+
+    def inline_images(self, prompt: Prompt) -> Iterator[tuple[str, str]]:
+        """Yield the media type and the base64 data of each of the prompt's images."""
+        room = MAX_INLINE_BYTES
+        for image in images(prompt):
+            try:
+                with open(image.path, "rb") as file:
+                    if (size := os.fstat(file.fileno()).st_size) > room:
+                        raise OSError(0, "the prompt's images are too large together")
+                    data = binascii.b2a_base64(file.read(), newline=False).decode()
+            except OSError as error:
+                self.events.append(Log(f"the model got only an image's path: {error.strerror}"))
+            else:
+                room -= size
+                yield image.media_type, data
 
 
-def approval(id: str, tool: str, arguments: Row, *, subject: object) -> ApprovalAsked:
-    """The summary is one line, with nothing in it that could hide or reorder what is shown."""
-    words = f"{tool}: {subject or json.dumps(arguments, ensure_ascii=False)}".split()
+def images(prompt: Prompt) -> list[Attachment]:
+    """Return the prompt's files that a model can take as images."""
+    return [file for file in prompt.files if file.media_type in IMAGE_TYPES]
+
+
+def approval(
+    id: str, tool: str, arguments: Row, *, subject: object, questions: Sequence[QuestionAsked] = ()
+) -> ApprovalAsked:
+    """Build a request whose summary is one line, with nothing that could hide or reorder its text.
+
+    `subject` is the call's command or file. A remembered approval covers every call of this tool
+    with the same subject, so pass None unless the subject says all that the approver must know.
+    """
+    shown = subject or " ".join(question.text for question in questions)
+    words = f"{tool}: {shown or json.dumps(arguments, ensure_ascii=False)}".split()
     line = " ".join(words)[: SUMMARY_CHARS + 1]
     summary = "".join(char if char.isprintable() else "\ufffd" for char in line)
     if len(summary) > SUMMARY_CHARS:
         summary = summary[: SUMMARY_CHARS - 1] + "…"
-    return ApprovalAsked(id, tool, json.dumps(arguments), summary)
+    same_call = str(subject) if subject else None
+    return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
+
+
+def npm_version(program: str, *packages: str) -> str | None:
+    """Return the version of the npm package that holds this program, if it is one of these."""
+    folder = os.path.realpath(program)
+    while (folder := os.path.dirname(folder)) != "/":
+        with suppress(OSError), open(f"{folder}/package.json", "rb") as file:
+            manifest = parse_row(file.read()) or {}
+            if manifest.get("name") in packages:
+                return str(manifest.get("version"))
+    return None
+
+
+def parse_version(text: str | None) -> tuple[int, ...] | None:
+    """Return the first X.Y.Z in the text. A build from source says 0.0.0, which tells nothing."""
+    found = VERSION.search(text or "")
+    version = tuple(map(int, found.groups())) if found else ()
+    return version if any(version) else None

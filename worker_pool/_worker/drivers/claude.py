@@ -8,17 +8,25 @@ from contextlib import suppress
 from bridge.formats.claude import read_usage
 from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
-from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Bookmark, RunCli, Streamed
+from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
+    ApprovalAsked,
+    ApprovalWithdrawn,
+    Bookmark,
+    Prompt,
+    RunCli,
+    Streamed,
+)
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     ConversationOpened,
     Driver,
     DriverEvent,
     StartRefused,
+    TurnCompleted,
     TurnStarted,
     approval,
 )
-from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -76,7 +84,8 @@ class ClaudeDriver(Driver):
         env = {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self._env
         return [*command, *self.job.args, *HEADLESS, *conversation], env
 
-    def prompt(self, key: str, text: str) -> None:
+    def prompt(self, prompt: Prompt) -> None:
+        key, text = prompt.key, prompt.text
         self._key = key
         # Without `client_composed`, `/x` is a command and `@path` inlines any file.
         row = {"type": "user", "uuid": key, "client_composed": True}
@@ -85,7 +94,8 @@ class ClaudeDriver(Driver):
     def interrupt(self) -> None:
         self._request(os.urandom(16).hex(), "interrupt")
 
-    def answer(self, approval_id: str, allow: bool) -> None:
+    def answer(self, answer: ApprovalAnswer) -> None:
+        approval_id, allow = answer.id, answer.allow
         verdict: Row = {"behavior": "deny", "message": "This was not approved."}
         arguments = self._asked_inputs.pop(approval_id, {})
         if allow:

@@ -6,16 +6,24 @@ from collections.abc import Iterator
 
 from bridge.tail import Row
 from bridge.turns import Outcome, TurnFailure
-from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Bookmark, RunCli, Streamed
+from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
+    ApprovalAsked,
+    ApprovalWithdrawn,
+    Bookmark,
+    Prompt,
+    RunCli,
+    Streamed,
+)
 from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
     DriverEvent,
     StartRefused,
+    TurnCompleted,
     TurnStarted,
     approval,
 )
-from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 APPROVALS = {
     "item/commandExecution/requestApproval": "commandExecution",
@@ -55,7 +63,8 @@ class CodexDriver(Driver):
         self._call("initialize", clientInfo={"name": "agent-worker-pool", "version": "1"})
         return [native_binary(command[0]), *command[1:], *self.job.args, "app-server"], self.job.env
 
-    def prompt(self, key: str, text: str) -> None:
+    def prompt(self, prompt: Prompt) -> None:
+        key, text = prompt.key, prompt.text
         self._key = key
         content = [{"type": "text", "text": text}]
         self._call("turn/start", threadId=self._thread_id, input=content, clientUserMessageId=key)
@@ -63,7 +72,8 @@ class CodexDriver(Driver):
     def interrupt(self) -> None:
         self._call("turn/interrupt", threadId=self._thread_id, turnId=self._turn_id)
 
-    def answer(self, approval_id: str, allow: bool) -> None:
+    def answer(self, answer: ApprovalAnswer) -> None:
+        approval_id, allow = answer.id, answer.allow
         result = {"decision": "accept" if allow else "decline"}
         self.outgoing.append({"id": self._asked_ids.pop(approval_id), "result": result})
 

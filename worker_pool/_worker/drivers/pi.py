@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from bridge.formats.pi import read_answer, read_failure
 from bridge.tail import Row
 from bridge.turns import Outcome, TurnFailure
-from worker_pool._ipc.protocol import Bookmark, RunCli, Streamed
+from worker_pool._ipc.protocol import Bookmark, Prompt, RunCli, Streamed
 from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
     DriverEvent,
     StartRefused,
+    TurnCompleted,
     TurnStarted,
 )
-from worker_pool._worker.transcripts.matcher import TurnCompleted
 
 DIALOGS = ("confirm", "editor", "input", "select")
 
@@ -42,12 +42,13 @@ class PiDriver(Driver):
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         os.makedirs(self.job.data_dir, exist_ok=True)
-        if self.resume:
+        if self.resume and self.resume.path:
             _end_last_line(self._path)
         self.outgoing.append({"type": "get_state", "id": "ready"})
         return [*command, *self.job.args, "--mode", "rpc", "--session", self._path], self.job.env
 
-    def prompt(self, key: str, text: str) -> None:
+    def prompt(self, prompt: Prompt) -> None:
+        key, text = prompt.key, prompt.text
         self._key, self._aborted = key, False
         # A slash at the very start would run an extension's command, a skill or a template.
         message = f" {text}" if text.startswith("/") else text

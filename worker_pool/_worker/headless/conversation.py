@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from bridge.turns import Outcome, ParsedTurn, well_formed
 from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
     Bookmark,
@@ -24,6 +25,7 @@ from worker_pool._worker.drivers.base import (
     ConversationOpened,
     DriverEvent,
     StartRefused,
+    TurnCompleted,
     TurnStarted,
 )
 from worker_pool._worker.headless.process import CliProcess, find_program
@@ -31,7 +33,6 @@ from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.transcripts.matcher import (
     ExpectedTurn,
-    TurnCompleted,
     TurnMatcher,
     result_of,
 )
@@ -110,10 +111,10 @@ class Conversation:
             self._write()
         self.cli.terminate()
 
-    def answer(self, approval_id: str, allow: bool) -> None:
-        if approval_id in self._approvals:
-            self._approvals.remove(approval_id)
-            self._driver.answer(approval_id, allow)
+    def answer(self, answer: ApprovalAnswer) -> None:
+        if answer.id in self._approvals:
+            self._approvals.remove(answer.id)
+            self._driver.answer(answer)
             self._write()
 
     def step(self) -> None:
@@ -121,7 +122,7 @@ class Conversation:
         self.listen()
         if self._host.gone:
             for approval_id in list(self._approvals):
-                self.answer(approval_id, allow=False)
+                self.answer(ApprovalAnswer(approval_id, allow=False))
         # Every CLI would merge a prompt into a turn that is running.
         if self._held and not (self._in_turn or self._ends) and self.cli.exit_code is None:
             self._write_prompt(self._held)
@@ -168,6 +169,8 @@ class Conversation:
                 if count < self._tasks:
                     self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
                 self._tasks = count
+            case Log():
+                self._host.send(news)
             case ApprovalAsked():
                 self._approvals.add(news.id)
                 self._host.send(news)
@@ -200,7 +203,7 @@ class Conversation:
         self._held, self._report_due_by = None, 0
         self.matcher.expected = ExpectedTurn(prompt.key, time.time())
         self.cli.mark_prompt()
-        self._driver.prompt(prompt.key, prompt.text)
+        self._driver.prompt(prompt)
 
     def _report(self, report: FromWorker) -> None:
         if isinstance(report, TurnFinished) and report.prompted:
@@ -208,5 +211,7 @@ class Conversation:
         self._host.send(report)
 
     def _write(self) -> None:
+        while self._driver.events:
+            self._handle(self._driver.events.pop(0))
         while self._driver.outgoing:
             self.cli.send(self._driver.outgoing.pop(0))

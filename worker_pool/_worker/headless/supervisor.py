@@ -105,7 +105,7 @@ class CliSupervisor:
             case StopBackgroundTasks():
                 self._hurried = True
             case ApprovalAnswer():
-                conversation.answer(order.id, order.allow)
+                conversation.answer(order)
             case Suspend(force=True):
                 self._suspend = order
             case Suspend():

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bridge.tail import Cursor, end_of
 from bridge.transcript import TranscriptReader
-from bridge.turns import Outcome, ParsedTurn
+from bridge.turns import ParsedTurn
 from worker_pool._ipc.protocol import Bookmark
 
 
@@ -45,7 +45,7 @@ def at_end(bookmark: Bookmark) -> Bookmark:
 
 def is_reportable_unprompted(turn: ParsedTurn) -> bool:
     """One that nobody asked for is dropped if it was silent or cut short."""
-    return turn.prompt is None and (turn.outcome is Outcome.REPLIED or turn.failure is not None)
+    return turn.prompt is None and (bool(turn.answers) or turn.failure is not None)
 
 
 def _moved(bookmark: Bookmark, path: str, cursor: Cursor) -> Bookmark:

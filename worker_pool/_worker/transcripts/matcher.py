@@ -6,25 +6,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from bridge.transcript import TranscriptReader
-from bridge.turns import Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
+from bridge.turns import Outcome, ParsedTurn, well_formed
 from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished, TurnResult
+from worker_pool._worker.drivers.base import TurnCompleted
 from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
 
 LAST_TIME = 253_402_300_799
 """The last second that a `datetime` can hold."""
-
-
-@dataclass(frozen=True)
-class TurnCompleted:
-    """A CLI's own word that a turn is over."""
-
-    key: str | None
-    """The prompt's; None for a turn that nobody asked for."""
-    outcome: Outcome
-    text: str = ""
-    """The answer, or at least its last piece."""
-    failure: TurnFailure | None = None
-    usage: TokenUsage | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +64,7 @@ class TurnMatcher:
         if self._transcript and (last := self._open_turn()):
             if finished and last.pieces and self._is_expected(last):
                 last.answered()
-            has_outcome = last.outcome is not None
+            has_outcome = last.outcome is not None or bool(last.answers)
             for turn in self._transcript.end():
                 if has_outcome:
                     self._pass_on(turn)
@@ -172,7 +160,9 @@ class TurnMatcher:
 
 
 def _ends_with(turn: ParsedTurn, text: str) -> bool:
-    return turn.text.rstrip().endswith(well_formed(text).rstrip())
+    return (
+        well_formed("".join(turn.pieces) or turn.text).rstrip().endswith(well_formed(text).rstrip())
+    )
 
 
 def _merged(turn: ParsedTurn, end: TurnCompleted) -> ParsedTurn:
@@ -185,16 +175,16 @@ def _merged(turn: ParsedTurn, end: TurnCompleted) -> ParsedTurn:
     elif end.failure:
         knows_more = end.failure.retry_at is not None
         turn.failed(end.failure if knows_more else turn.failure or end.failure)
-    elif turn.outcome is not Outcome.REPLIED:
-        turn.outcome, turn.failure = Outcome.INTERRUPTED, None
+    elif end.outcome:
+        turn.interrupted()
     return turn
 
 
 def result_of(turn: ParsedTurn) -> TurnResult:
-    outcome = turn.outcome or Outcome.INTERRUPTED
+    outcome = turn.final_outcome
     text = turn.text if outcome is Outcome.REPLIED else ""
     ending = TurnResult(str(outcome), text, usage=vars(turn.usage) if turn.usage else None)
-    if failure := turn.failure:
+    if outcome is not Outcome.REPLIED and (failure := turn.failure):
         message = well_formed(failure.message)
         at = failure.retry_at
         retry_time = at if isinstance(at, int | float) and 0 < at <= LAST_TIME else None
