@@ -1,4 +1,4 @@
-"""Opens the store's file: refuses one that is damaged or too new, and migrates an older one."""
+"""Opens the store's file. A damaged or newer one is refused, and an older one is migrated."""
 
 import sqlite3
 from contextlib import closing
@@ -27,7 +27,7 @@ def connect(folder: Folder) -> sqlite3.Connection:
 
 
 def _inspect(folder: Folder) -> int:
-    """Its format version, found without writing a byte to it."""
+    """Check the store and return its format version, without writing a byte to it."""
     path = folder.store
     has_log = path.with_name(f"{path.name}-wal").exists()
     uri = f"{path.as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
@@ -36,21 +36,21 @@ def _inspect(folder: Folder) -> int:
             ((version,),) = db.execute("PRAGMA user_version")
             ((application,),) = db.execute("PRAGMA application_id")
             ((tables,),) = db.execute("SELECT count(*) FROM sqlite_schema")
-            # The check reads the whole file, so it is spared a store that nothing has touched.
-            trusted = not has_log and folder.is_sealed()
-            ((verdict,),) = [("ok",)] if trusted else db.execute("PRAGMA quick_check(1)")
+            # The check reads the whole file, so skip it if nothing changed since a clean close.
+            trusted = not has_log and folder.is_unchanged_since_close()
+            ((finding,),) = [("ok",)] if trusted else db.execute("PRAGMA quick_check(1)")
     except sqlite3.OperationalError:
         raise
     except sqlite3.DatabaseError as error:
-        verdict = str(error)
-    if verdict == "ok" and not tables and folder.was_ever_sealed() and not path.stat().st_size:
-        verdict = "it is empty"
-    if verdict == "ok" and tables and application != APPLICATION_ID:
-        verdict = "it is another program's database"
-    if verdict == "ok" and version < 0:
-        verdict = f"its format version is {version}"
-    if verdict != "ok":
-        raise StoreError(f"{path} is damaged ({verdict}): restore it, or move it away")
+        finding = str(error)
+    if finding == "ok" and not tables and folder.was_ever_closed() and not path.stat().st_size:
+        finding = "it is empty"
+    if finding == "ok" and tables and application != APPLICATION_ID:
+        finding = "it is another program's database"
+    if finding == "ok" and version < 0:
+        finding = f"its format version is {version}"
+    if finding != "ok":
+        raise StoreError(f"{path} is damaged ({finding}): restore it, or move it away")
     if version > len(MIGRATIONS):
         raise StoreError(
             f"{path} is of a newer format ({version}) than this release reads "

@@ -8,13 +8,15 @@ from pathlib import Path
 from worker_pool._errors import PoolLocked, StoreError
 
 LOCK_TRIES = 5
-"""The command line holds the lock for an instant, to learn whether a pool is running."""
+"""One try is not enough: the command line takes the lock briefly to see if a pool is running."""
 
 
 _held: set["Folder"] = set()
 
 
 class Folder:
+    """The paths in one state folder, and this process's lock on it."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "pool.db"
@@ -68,7 +70,8 @@ class Folder:
 
     def unlock(self) -> None:
         if self._lock_fd is not None:
-            fcntl.flock(self._lock_fd, fcntl.LOCK_UN)  # The host's own children may share it.
+            # Closing the file would not free the lock while a child of the host shares it.
+            fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
             self.close_lock()
 
     def close_lock(self) -> None:
@@ -77,17 +80,17 @@ class Folder:
         if fd is not None:
             os.close(fd)
 
-    def seal(self) -> None:
-        """Note the cleanly closed store's size and time, so that the next open can trust it."""
+    def record_clean_close(self) -> None:
+        """Record the store's size and change time, so that the next open can skip its check."""
         assert self._lock_fd is not None
         os.pwrite(self._lock_fd, self._stamp(), 0)
 
-    def is_sealed(self) -> bool:
+    def is_unchanged_since_close(self) -> bool:
         assert self._lock_fd is not None
         stamp = self._stamp()
         return os.pread(self._lock_fd, len(stamp), 0) == stamp
 
-    def was_ever_sealed(self) -> bool:
+    def was_ever_closed(self) -> bool:
         assert self._lock_fd is not None
         return os.fstat(self._lock_fd).st_size > 0
 
@@ -96,10 +99,10 @@ class Folder:
         return f"{stat.st_size:20} {stat.st_ctime_ns:20}\n".encode()
 
 
-def _leave_locks_to_parent() -> None:
-    """Or a child that the host forks, should it outlive the host, would keep the next pool out."""
+def _close_inherited_locks() -> None:
+    """A child that the host forks may outlive it, and must not keep the next pool out."""
     for folder in list(_held):
         folder.close_lock()
 
 
-os.register_at_fork(after_in_child=_leave_locks_to_parent)
+os.register_at_fork(after_in_child=_close_inherited_locks)

@@ -1,4 +1,4 @@
-"""Follows a state folder that was moved or copied: some transcripts are kept inside it."""
+"""Updates the stored paths of the transcripts inside a state folder that was moved or copied."""
 
 import glob
 import json
@@ -7,7 +7,7 @@ from worker_pool._store.store import Db
 
 
 def settle_at(db: Db, transcripts: str) -> None:
-    """Point all that names the folder's transcripts at the place where they now are."""
+    """Rewrite every stored path under the last `transcripts` folder to be under this one."""
     row = db.execute("SELECT transcripts FROM whereabouts").fetchone()
     earlier = json.loads(row[0]) if row else None
     if earlier == transcripts:
@@ -15,14 +15,14 @@ def settle_at(db: Db, transcripts: str) -> None:
     db.execute("DELETE FROM whereabouts")
     db.execute("INSERT INTO whereabouts VALUES (?)", (json.dumps(transcripts),))
     if earlier:
-        as_path = _opening(earlier), _opening(transcripts)
-        as_pattern = _opening(glob.escape(earlier)), _opening(glob.escape(transcripts))
+        as_path = _json_prefix(earlier), _json_prefix(transcripts)
+        as_pattern = _json_prefix(glob.escape(earlier)), _json_prefix(glob.escape(transcripts))
         db.execute("UPDATE transcripts SET pattern = replace(pattern, ?, ?)", as_pattern)
         for field, (old, new) in {'"path": ': as_path, '"pattern": ': as_pattern}.items():
             query = "UPDATE sessions SET bookmark = replace(bookmark, ?, ?)"
             db.execute(query, (field + old, field + new))
 
 
-def _opening(folder: str) -> str:
-    """How a JSON string begins that is a path within this folder."""
+def _json_prefix(folder: str) -> str:
+    """Return the start of the JSON string of any path in this folder."""
     return json.dumps(f"{folder}/").removesuffix('"')

@@ -44,7 +44,7 @@ def page(db: Db, after: int, size: int) -> list[SessionRow]:
 
 
 def unfinished(db: Db) -> list[SessionRow]:
-    """The sessions that an earlier pool left work for, found without reading the others."""
+    """Return the sessions in which an earlier pool left work, without reading the others."""
     rows = db.execute(
         """SELECT * FROM sessions WHERE number IN (
             SELECT number FROM sessions INDEXED BY live_sessions WHERE live
@@ -56,7 +56,7 @@ def unfinished(db: Db) -> list[SessionRow]:
 
 
 def create(db: Db, new: NewSession) -> SessionRow:
-    """Also starts a closed session afresh."""
+    """Create the session, or start it afresh if its id belongs to a closed one."""
     (row,) = db.execute(
         """INSERT INTO sessions (id, agent, cwd, route, options, pane, last_active)
         VALUES (:id, :agent, :cwd, :route, :options_json, :pane, :now)
@@ -82,7 +82,7 @@ def set_route(db: Db, session: int, route: str) -> SessionRow:
 def record_ready(db: Db, session: int, generation: int, ready: Ready) -> SessionRow:
     db.execute(
         "INSERT OR IGNORE INTO transcripts SELECT number, ? FROM sessions"
-        " WHERE number = ? AND pane IS NULL",  # An adopted CLI's transcript is its person's.
+        " WHERE number = ? AND pane IS NULL",  # An adopted CLI's transcript is not ours.
         (json.dumps(ready.bookmark.pattern), session),
     )
     return _update(
@@ -118,7 +118,7 @@ def close(db: Db, session: int) -> SessionRow:
 
 
 def last_closed_handle(db: Db, session: int) -> int:
-    """Of the conversations before the one that its id last started."""
+    """Return the last handle that was given out before the session last started afresh."""
     ((handle,),) = db.execute("SELECT closed_handle FROM sessions WHERE number = ?", (session,))
     return int(handle)
 

@@ -1,4 +1,4 @@
-"""Runs the store's queries on a thread of their own, committing those that coincide as one."""
+"""Runs the store's queries on one thread, and commits those that wait together as a group."""
 
 import asyncio
 import logging
@@ -27,23 +27,25 @@ RETRY_S = 0.25
 
 
 @dataclass
-class Call:
+class QueuedQuery:
     query: Callable[[Db], Any]
     future: "asyncio.Future[Any]"
     alone: bool = False
-    """It can't run inside a transaction."""
+    """True if the query can't run inside a transaction."""
     result: Any = None
     error: BaseException | None = None
 
 
 class Store:
-    """Each query is atomic, they run in the order of the calls, and none returns before it is on
-    disk. Cancelling the wait does not cancel the query."""
+    """Runs queries in the order of the calls. Each is atomic, and on disk when it returns.
+
+    Cancelling the wait for a query does not cancel the query.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._loop = asyncio.get_running_loop()
-        self._calls: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[QueuedQuery | None] = queue.SimpleQueue()
         self._closed = False
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._thread = threading.Thread(target=self._serve, name="worker-pool-store", daemon=True)
@@ -69,7 +71,7 @@ class Store:
     async def insist(
         self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """For what has happened, and can't be refused: try until there is room for it."""
+        """Record something that has already happened, trying again until the store accepts it."""
         warned = False
         while True:
             try:
@@ -87,11 +89,11 @@ class Store:
     def _submit(self, query: Callable[[Db], T], *, alone: bool = False) -> "asyncio.Future[T]":
         if self._closed:
             raise PoolClosed("the pool is closed")
-        call = Call(query, self._loop.create_future(), alone)
+        call = QueuedQuery(query, self._loop.create_future(), alone)
         self._calls.put(call)
         return call.future
 
-    # The rest runs on the store's thread, but for `_resolve`.
+    # The methods below run on the store's thread.
 
     def _connect(self) -> None:
         self._folder.lock()
@@ -110,7 +112,7 @@ class Store:
             if None in waiting:
                 return self._disconnect()
 
-    def _perform(self, batch: list[Call]) -> None:
+    def _perform(self, batch: list[QueuedQuery]) -> None:
         db: Any = self._db
         try:
             if not batch[0].alone:
@@ -126,7 +128,7 @@ class Store:
             if len(batch) == 1:
                 batch[0].error = self._explained(error)
                 return
-            for call in batch:  # Each fails alone.
+            for call in batch:  # Run each by itself, so that one bad query fails no other.
                 self._perform([call])
 
     def _scrub(self, db: Db, asked_after: int) -> None:
@@ -151,13 +153,13 @@ class Store:
         if self._db:
             with suppress(OSError, sqlite3.Error):
                 self._db.close()
-                self._folder.seal()
+                self._folder.record_clean_close()
         self._folder.unlock()
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._stopped.set_result, None)
 
 
-def _resolve(batch: list[Call]) -> None:
+def _resolve(batch: list[QueuedQuery]) -> None:
     for call in batch:
         if call.future.done():
             continue

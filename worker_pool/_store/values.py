@@ -1,4 +1,4 @@
-"""How values are written in the store's columns."""
+"""Converts values to and from the form that they have in the store's columns."""
 
 import json
 from datetime import UTC, datetime
