@@ -4,25 +4,46 @@ import sqlite3
 from contextlib import closing
 
 from worker_pool._errors import StoreError
+from worker_pool._store.checkpoints import LOG_BYTES
 from worker_pool._store.folder import Folder
 from worker_pool._store.schema import APPLICATION_ID, MIGRATIONS
 
+OLDEST_SQLITE = (3, 35)
+"""The queries use `RETURNING`."""
+
 
 def connect(folder: Folder) -> sqlite3.Connection:
+    """Open the store for writing. The caller must run its checkpoints, with a `Checkpointer`."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(
+            f"this Python has SQLite {sqlite3.sqlite_version}, and the store needs "
+            f"{'.'.join(map(str, OLDEST_SQLITE))} or newer: upgrade SQLite, or use another Python"
+        )
     version = _inspect(folder) if folder.store.exists() else 0
     db = sqlite3.connect(folder.store, isolation_level=None, timeout=1)
     try:
         db.row_factory = sqlite3.Row
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-            "PRAGMA journal_size_limit = 8388608;"
+            "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 0;"
+            f"PRAGMA journal_size_limit = {LOG_BYTES};"
         )
+        if version == 1:
+            # Format 1 left old text in unused parts of the file, which `delete` would now miss.
+            db.execute("VACUUM")
         for step, script in enumerate(MIGRATIONS[version:], start=version + 1):
             stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {step};"
             db.executescript(f"BEGIN; {script} {stamp} COMMIT;")
     except BaseException:
         db.close()
         raise
+    return db
+
+
+def connect_reader(folder: Folder) -> sqlite3.Connection:
+    """Open the store of this process's pool for long reads on another thread."""
+    db = sqlite3.connect(f"{folder.store.as_uri()}?mode=ro", uri=True, isolation_level=None)
+    db.row_factory = sqlite3.Row
     return db
 
 

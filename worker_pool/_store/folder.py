@@ -20,6 +20,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "pool.db"
+        self.reserve = path / "reserve"
         self.transcripts = path / "transcripts"
         self.template_log = path / "template.log"
         self._lock_fd: int | None = None
@@ -44,6 +45,7 @@ class Folder:
         return self.session_files(number) / "outgoing"
 
     def transcript_copies(self, number: int) -> Path:
+        """The folder of the pool's own link or copy of each of the session's transcripts."""
         return self.session_files(number) / "transcripts"
 
     def agent_data(self, driver: str) -> Path:

@@ -8,13 +8,14 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from worker_pool._errors import PoolClosed, StoreError
+from worker_pool._store.checkpoints import Checkpointer
 from worker_pool._store.connection import connect
 from worker_pool._store.folder import Folder
+from worker_pool._store.reserve import NO_ROOM, Reserve
 
 log = logging.getLogger("worker_pool")
 
@@ -50,8 +51,10 @@ class Store:
         self._stopped: asyncio.Future[None] = self._loop.create_future()
         self._thread = threading.Thread(target=self._serve, name="worker-pool-store", daemon=True)
         self._db: Db | None = None
-        self._scrubs = self._last_scrub = 0
-        """How many have begun, and which was the last to succeed."""
+        self._checkpointer: Checkpointer | None = None
+        self._reserve: Reserve | None = None
+        self.snapshot_lock = asyncio.Lock()
+        """Hold this while reading through a second connection, which would block `scrub`."""
 
     async def open(self) -> None:
         self._thread.start()
@@ -83,8 +86,9 @@ class Store:
                 await asyncio.sleep(RETRY_S)
 
     async def scrub(self) -> None:
-        """Rewrite the file, since deleted text lingers in free pages, page gaps and the log."""
-        await self._submit(partial(self._scrub, asked_after=self._scrubs), alone=True)
+        """Erase the last traces of deleted rows, in a time that the store's size doesn't affect."""
+        async with self.snapshot_lock:
+            await self._submit(self._erase_log, alone=True)
 
     def _submit(self, query: Callable[[Db], T], *, alone: bool = False) -> "asyncio.Future[T]":
         if self._closed:
@@ -97,7 +101,13 @@ class Store:
 
     def _connect(self) -> None:
         self._folder.lock()
+        self._reserve = Reserve(self._folder.reserve)
         self._db = connect(self._folder)
+        self._reserve.guard(self._db)
+        self._checkpointer = Checkpointer(self._db, self._folder.store)
+        with suppress(sqlite3.OperationalError):
+            self._erase_log(self._db)  # The last host may have been killed during a `delete`.
+        self._reserve.has_room()
 
     def _serve(self) -> None:
         while True:
@@ -109,10 +119,22 @@ class Store:
                     self._perform(batch)
                     with suppress(RuntimeError):  # The loop is closed.
                         self._loop.call_soon_threadsafe(_resolve, batch)
+                    self._checkpoint_if_due()
             if None in waiting:
                 return self._disconnect()
 
     def _perform(self, batch: list[QueuedQuery]) -> None:
+        error = self._attempt(batch)
+        if error and len(batch) > 1:
+            for call in batch:  # Run each by itself, so that one bad query fails no other.
+                self._perform([call])
+            return
+        while error and self._reserve and self._reserve.release_for(error):
+            error = self._attempt(batch)
+        if error:
+            batch[0].error = self._explained(error)
+
+    def _attempt(self, batch: list[QueuedQuery]) -> Exception | None:
         db: Any = self._db
         try:
             if not batch[0].alone:
@@ -125,35 +147,45 @@ class Store:
             if db and db.in_transaction:
                 with suppress(sqlite3.Error):
                     db.execute("ROLLBACK")
-            if len(batch) == 1:
-                batch[0].error = self._explained(error)
-                return
-            for call in batch:  # Run each by itself, so that one bad query fails no other.
-                self._perform([call])
+            return error
+        return None
 
-    def _scrub(self, db: Db, asked_after: int) -> None:
-        """One that began after it was asked for will do, so many deletes share a rewrite."""
-        if self._last_scrub > asked_after:
-            return
-        self._scrubs += 1
-        db.execute("VACUUM")
-        ((blocked, _, _),) = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        if blocked:
-            raise sqlite3.OperationalError("another program reads it, so its log can't be erased")
-        self._last_scrub = self._scrubs
+    def _checkpoint_if_due(self) -> None:
+        if self._checkpointer:
+            # The log is safe meanwhile, and a fault that lasts makes the queries fail too.
+            with suppress(OSError, sqlite3.Error):
+                self._checkpointer.run_if_due()
+
+    def _erase_log(self, _: Db) -> None:
+        assert self._checkpointer
+        try:
+            self._checkpointer.erase_log()
+        except OSError as error:
+            raise sqlite3.OperationalError(error.strerror) from error
 
     def _explained(self, error: Exception) -> Exception:
-        if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+        if (
+            type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+            or str(error) == NO_ROOM
+        ):
             explained = StoreError(f"the store {self._folder.store} can't be used: {error}")
             explained.__cause__ = error
             return explained
         return error
 
     def _disconnect(self) -> None:
+        if self._reserve:
+            with suppress(OSError):
+                self._reserve.remove()
+        if self._db and self._checkpointer:
+            with suppress(sqlite3.Error):
+                self._erase_log(self._db)  # Closing would run a checkpoint that zeroes nothing.
         if self._db:
             with suppress(OSError, sqlite3.Error):
                 self._db.close()
                 self._folder.record_clean_close()
+        if self._checkpointer:
+            self._checkpointer.close()
         self._folder.unlock()
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._stopped.set_result, None)
