@@ -2,7 +2,16 @@
 
 from worker_pool._agents import Agent, ClaudeCode, Codex, Demo, Pi, Start
 from worker_pool._approvals import Allow, ApprovalRequest, Deny, Question
-from worker_pool._delivery.sink import Activity, Message, MessageKind, RetryLater, Sink
+from worker_pool._delivery.sink import (
+    Activity,
+    File,
+    Message,
+    MessageKind,
+    NoListener,
+    Preview,
+    RetryLater,
+    Sink,
+)
 from worker_pool._errors import (
     HandleNotFound,
     InvalidRequest,
@@ -62,17 +71,20 @@ __all__ = [
     "Event",
     "EventsMissed",
     "Exit",
+    "File",
     "HandleNotFound",
     "InvalidRequest",
     "Limits",
     "Message",
     "MessageKind",
+    "NoListener",
     "Outcome",
     "Pi",
     "Pool",
     "PoolClosed",
     "PoolError",
     "PoolLocked",
+    "Preview",
     "Progress",
     "ProgressKind",
     "Question",

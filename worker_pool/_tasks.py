@@ -124,7 +124,7 @@ class NoAnswer(TimeoutError):
     """The call did not end in time, or was cancelled by somebody else."""
 
 
-async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float) -> T:
+async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float | None) -> T:
     """Call the host's code, which may hang, swallow a cancellation, or raise one of its own.
 
     This returns or raises what the call does, or raises `NoAnswer`. It raises `CancelledError`

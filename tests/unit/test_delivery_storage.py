@@ -40,7 +40,7 @@ class StoredSession:
 
     def post(self, *pieces, turn=None, final=False):
         kind = "interim" if turn else "host"
-        return storage.queue_messages(self.db, self.session, turn, kind, pieces, final)
+        return storage.queue_messages(self.db, self.session, turn, kind, list(pieces), final)
 
     def take(self, **how):
         return storage.take_next(self.db, self.session, **how)

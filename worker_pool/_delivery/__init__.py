@@ -1,1 +1,1 @@
-"""Takes messages from the outbox to the host's sink."""
+"""Delivers messages from the outbox to the host's sink."""

@@ -1,12 +1,14 @@
-"""What all sessions' couriers share, and the calls to the sink that bypass the outbox."""
+"""The pool's use of its sink: splitting texts, and turning stored rows into its calls."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from worker_pool._delivery import storage
-from worker_pool._delivery.sink import Message, MessageKind, Sink
-from worker_pool._delivery.split import split_text
+from worker_pool._delivery.files import SavedFile
+from worker_pool._delivery.sink import File, Message, MessageKind, Preview, Sink
+from worker_pool._delivery.storage import OutboxItem
+from worker_pool._errors import InvalidRequest
 from worker_pool._events import Event
 from worker_pool._store import messages
 from worker_pool._store.messages import MessageRow
@@ -27,54 +29,80 @@ class SinkClient:
     publish: Callable[[Event], None]
 
     def split(self, text: str, route: str) -> list[str]:
+        """Split a text as the sink wishes. This never raises, and never loses the text."""
         if not text or text.isspace():
             return []
-        if self.sink is None:
+        if (sink := self.sink) is None:
             return [text]
-        try:
-            pieces = self.sink.split(text, route)
-            if isinstance(pieces, str):
-                raise TypeError("not a list")
-            # Encoding refuses what is no text, or none that the store would take.
-            pieces = [piece for piece in pieces if piece.encode() and not piece.isspace()]
-            if pieces:
-                return pieces
-            raise ValueError("no pieces")
-        except Exception as error:
-            log.warning("the sink's split failed with %s; using the default", type(error).__name__)
-            return split_text(text, self.sink.max_chars)
+        for split in (sink.split, lambda *args: Sink.split(sink, *args)):
+            try:
+                return _checked(split(text, route))
+            except Exception as error:
+                log.warning("the sink's split failed with %s", type(error).__name__)
+        return [text]
 
     async def edit(self, session: SessionRow, handle: int, text: str) -> None:
-        message = replace(await self._sent(session, handle), text=text)
+        message = replace(await self._find_sent(session, handle), text=text)
+        if message.file:
+            raise InvalidRequest(f"{message.handle} is a file: recall it, and send another")
         if (sink := self.sink) is not None:
             await bounded(lambda: sink.edit(message), self.timeout_s)
         await self.store.run(messages.edit, session.number, handle, text)
 
     async def recall(self, session: SessionRow, handle: int) -> None:
-        message = await self._sent(session, handle)
+        message = await self._find_sent(session, handle)
         if (sink := self.sink) is not None:
             await bounded(lambda: sink.recall(message), self.timeout_s)
         await self.store.run(messages.recall, session.number, handle)
 
-    async def _sent(self, session: SessionRow, handle: int) -> Message:
+    def call(
+        self, sink: Sink, session_id: str, session: int, item: OutboxItem
+    ) -> Awaitable[object]:
+        """Call the method of the sink that an item of the outbox is for."""
+        content, preview = item.content, item.preview
+        if isinstance(content, MessageRow):
+            message = replace(
+                self._to_message(session_id, session, content, item.row.route),
+                redelivered=bool(item.row.offered),
+                replaces=preview.platform_id if preview else None,
+            )
+            return sink.send_file(message) if message.file else sink.send(message)
+        if preview is None:
+            return sink.turn_ended(content, item.row.route)
+        turn = {"session_id": session_id, "turn_id": content.turn_id, "metadata": content.metadata}
+        return sink.discard_preview(Preview(**turn, **vars(preview), text=""))
+
+    def _to_message(self, session_id: str, session: int, row: MessageRow, route: str) -> Message:
+        file = None
+        if row.file_json:
+            saved = SavedFile(**from_json(row.file_json))
+            path = self.store.folder.outgoing(session) / saved.relative_path
+            file = File(saved.name, path, saved.media_type, saved.size)
+        return Message(
+            session_id=session_id,
+            turn_id=row.turn_id,
+            route=route,
+            metadata=from_json(row.metadata_json),
+            kind=MessageKind(row.kind),
+            part=row.part,
+            parts=row.parts,
+            handle=handle_name(row.handle),
+            key=row.key,
+            text="" if file else row.text,
+            platform_id=row.platform_id,
+            file=file,
+        )
+
+    async def _find_sent(self, session: SessionRow, handle: int) -> Message:
         row = await self.store.run(storage.find_sent, session.number, handle)
-        return to_message(session.id, row, row.route or session.route)
+        return self._to_message(session.id, session.number, row, row.route or session.route)
 
 
-def to_message(
-    session_id: str, row: MessageRow, route: str, *, redelivered: bool = False
-) -> Message:
-    return Message(
-        session_id=session_id,
-        turn_id=row.turn_id,
-        route=route,
-        metadata=from_json(row.metadata_json),
-        kind=MessageKind(row.kind),
-        part=row.part,
-        parts=row.parts,
-        handle=handle_name(row.handle),
-        key=row.key,
-        text=row.text,
-        platform_id=row.platform_id,
-        redelivered=redelivered,
-    )
+def _checked(pieces: list[str]) -> list[str]:
+    if isinstance(pieces, str):
+        raise TypeError("the pieces are not a list")
+    # Encoding raises for a piece that is no string, or that SQLite would refuse.
+    pieces = [piece for piece in pieces if piece.encode() and not piece.isspace()]
+    if not pieces:
+        raise ValueError("there are no pieces")
+    return pieces

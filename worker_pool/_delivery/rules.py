@@ -15,29 +15,29 @@ QUOTED_CHARS = 80
 
 
 def retry_delay_s(tries: int, error: Exception) -> float | None:
-    """How long to wait after this many tries, the last of which raised this; None to give up."""
+    """Return the delay before the next try, or None to give up. The last try raised `error`."""
     if tries >= MAX_TRIES or not isinstance(error, RetryLater):
         return None
     return min(error.after_s, MAX_RETRY_DELAY_S) if error.after_s > 0 else 0
 
 
 def platform_id(returned: object) -> str | None:
-    """What to keep of all that `send` may return. The message was sent, whatever it is."""
+    """Return what the sink returned as an id, or None if it can't be one."""
     if isinstance(returned, bool) or not isinstance(returned, str | int | UUID):
         return None
     try:
         return str(returned).encode().decode()
-    except ValueError:  # The store takes no lone surrogate.
+    except ValueError:  # SQLite refuses a lone surrogate.
         return None
 
 
-def is_suppressed(reply: str, said: list[InterimText]) -> bool:
-    """Whether the chat has the answer already. A progress note never hides it."""
-    return any(s.all_sent and (s.final or s.text.strip() == reply.strip()) for s in said)
+def is_suppressed(reply: str, interim: list[InterimText]) -> bool:
+    """Return True if the agent has sent its answer already. A progress note does not count."""
+    return any(one.all_sent and (one.final or one.text.strip() == reply.strip()) for one in interim)
 
 
 def clears_notices(outcome: str) -> bool:
-    """Only a turn that ran its course shows that the model has read them."""
+    """Only a turn that the model finished shows that the model has read the notices."""
     return outcome in (Outcome.REPLIED, Outcome.SILENT)
 
 
@@ -46,9 +46,9 @@ def with_notices(prompt: str, notices: list[Notice]) -> str:
 
 
 def _notice_line(notice: Notice) -> str:
-    fate = "was not delivered"
+    what = "was not delivered"
     if notice.status == DeliveryStatus.UNCONFIRMED:
-        fate = "may not have been delivered"
+        what = "may not have been delivered"
     start = json.dumps(notice.text[:QUOTED_CHARS], ensure_ascii=False)
     handle = handle_name(notice.handle)
-    return f"[Delivery notice: an earlier message ({handle}) {fate} to the chat. It began: {start}]"
+    return f"[Delivery notice: an earlier message ({handle}) {what} to the chat. It began: {start}]"

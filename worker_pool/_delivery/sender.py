@@ -1,4 +1,4 @@
-"""Carries one session's outbox to the sink, in order, whatever becomes of its workers."""
+"""Delivers one session's outbox to the sink, in order, whatever becomes of its workers."""
 
 import asyncio
 import logging
@@ -8,155 +8,202 @@ from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 from worker_pool._delivery import rules, storage
-from worker_pool._delivery.client import SinkClient, to_message
+from worker_pool._delivery.client import SinkClient
+from worker_pool._delivery.listener import ListenerWait
+from worker_pool._delivery.outgoing import OutgoingFiles
+from worker_pool._delivery.preview import LivePreview
+from worker_pool._delivery.sink import Activity, NoListener, Sink, implements
 from worker_pool._delivery.storage import OutboxItem, SettledMessage
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
-from worker_pool._results import Delivery, DeliveryStatus, Reply
-from worker_pool._store import messages, outbox
+from worker_pool._results import Delivery, DeliveryStatus, Progress, Reply
+from worker_pool._store import outbox
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.values import handle_name
 from worker_pool._tasks import Changes, NoAnswer, bounded
 
 log = logging.getLogger("worker_pool")
 
-_called_for: ContextVar[OutboxItem | None] = ContextVar("called_for", default=None)
-"""In the sink's code, and in the tasks that it starts: what it was called for."""
+_current_item: ContextVar[OutboxItem | None] = ContextVar("current_item", default=None)
+"""In the sink's code, and in the tasks that it starts, the item that the sink was called for."""
 
 
 class OutboxSender:
     """The sink may call its own session, and must never be left waiting for itself.
 
-    So later messages wait for a `turn_ended` only while nobody waits for them, as that may be the
-    `turn_ended`, telling its user something. And within `send` nothing waits for the outbox.
+    Two rules prevent that. A call from inside `Sink.send` never waits for the outbox. And while
+    `Sink.turn_ended` runs, later messages go ahead as soon as somebody waits for one of them,
+    because that somebody may be `turn_ended` itself.
     """
 
     def __init__(
         self, sink_client: SinkClient, session_id: str, on_idle: Callable[[], None]
     ) -> None:
-        self._client, self._id, self._on_idle = sink_client, session_id, on_idle
+        self._client, self._store = sink_client, sink_client.store
+        self._id, self._on_idle = session_id, on_idle
         self._session = 0
-        self._carrying: asyncio.Task[None] | None = None
-        self._turn_ended: asyncio.Task[None] | None = None
-        self._with_sink: dict[int, OutboxItem] = {}
-        """By their numbers in the outbox: at most a message and a turn's end."""
-        self._has_work = self._paused = self._closing = False
-        self._patient = True
-        self._waiters = 0
-        self._awaited: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        """By handle, so that a message that settles wakes only those who wait for it."""
-        self._failure: PoolError | None = None
         self._changes = Changes()
+        self._listener = ListenerWait(self._changes)
+        self._files = OutgoingFiles(self._store)
+        self._previews: dict[int, LivePreview] = {}
+        """The previews of running turns, by the turn's number."""
+        self._sending: asyncio.Task[None] | None = None
+        self._ending_turn: asyncio.Task[None] | None = None
+        self._in_flight: dict[int, OutboxItem] = {}
+        """The items that the sink has now, by outbox number: at most a message and a turn end."""
+        self._has_work = self._paused = self._pool_is_closing = False
+        self._may_retry = True
+        self._waiter_count = 0
+        self._settled_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        """One event for each handle, so that a message wakes only those who wait for it."""
+        self._failure: PoolError | None = None
 
     @property
     def idle(self) -> bool:
-        return not (self._carrying or self._turn_ended or self._has_work)
+        return not (self._sending or self._ending_turn or self._has_work)
 
     @property
     def held(self) -> bool:
-        """Paused, with nothing under way. The sink may itself have paused it, and be busy still."""
-        return self._paused and not (self._carrying or self._turn_ended)
+        """True if the outbox can't move: it is paused with no call under way, or nobody listens."""
+        return self._listener.absent or (self._paused and not (self._sending or self._ending_turn))
 
     @property
     def within_sink(self) -> bool:
-        """Whether the caller is the sink's `send` or `turn_ended` for this session."""
-        item = _called_for.get()
-        return item is not None and self._with_sink.get(item.row.number) is item
+        """True if the caller is the sink, in a call from this session's outbox."""
+        item = _current_item.get()
+        return item is not None and self._in_flight.get(item.row.number) is item
 
     @property
     def _within_send(self) -> bool:
-        item = _called_for.get()
+        item = _current_item.get()
         return item is not None and self.within_sink and isinstance(item.content, MessageRow)
 
     def wake(self, session: int) -> None:
-        """Look at the outbox of the session with this number."""
+        """Look for new items in the outbox of the session with this number."""
         self._session, self._has_work = session, True
         self._resume()
 
-    def announce(self, receipts: list[SettledMessage]) -> None:
-        for receipt in receipts:
+    def announce(self, settled: list[SettledMessage]) -> None:
+        """Publish an event for each of these messages, and wake those who wait for them."""
+        for one in settled:
             self._client.publish(
-                DeliverySettled(
-                    session_id=self._id, turn_id=receipt.turn_id, delivery=receipt.delivery
-                )
+                DeliverySettled(session_id=self._id, turn_id=one.turn_id, delivery=one.delivery)
             )
-            if awaited := self._awaited.pop(receipt.delivery.handle, None):
-                awaited.set()
+            if event := self._settled_events.pop(one.delivery.handle, None):
+                event.set()
 
-    async def settled(self, session: int, handles: list[int]) -> list[Delivery]:
-        """Wait for these messages. Within `send`, it gives those that have settled so far."""
-        self._waiters += 1
+    def show_preview(
+        self,
+        session: int,
+        turn: int,
+        activity: Callable[[], Activity],
+        stream: Callable[[], AsyncIterator[Progress]],
+    ) -> None:
+        """Preview a running turn until its stream ends. Asking again does nothing."""
+        sink = self._client.sink
+        if sink is None or turn in self._previews or not implements(sink, "preview"):
+            return
+        preview = LivePreview(self._client, session, turn, activity, self._may_preview)
+        self._previews[turn] = preview
+        following = self._client.tasks.spawn(preview.follow(stream()))
+        following.add_done_callback(lambda _: self._previews.pop(turn))
+
+    async def settled(
+        self, session: int, handles: list[int], *, later_pieces: bool = True
+    ) -> list[Delivery]:
+        """Wait until these messages have settled, with the pieces that are yet to be cut from them.
+
+        Inside `Sink.send`, or if the messages need a sink and the pool has none, this returns
+        only those that have settled so far.
+        """
+        self._waiter_count += 1
         try:
+            watched = handles
             while True:
-                ends = {
-                    h: self._awaited.setdefault(handle_name(h), asyncio.Event()) for h in handles
-                }
-                waiting = await self._client.store.run(outbox.waiting_among, session, handles)
-                if not waiting or self._within_send:
-                    done = [handle for handle in handles if handle not in waiting]
-                    return await self._client.store.run(messages.deliveries, session, done)
+                # The events come first, so that a message that settles during the query is seen.
+                events = {h: self._settled_event(h) for h in watched}
+                done, waiting = await self._store.run(
+                    storage.progress, session, handles, later_pieces=later_pieces
+                )
+                has_sink = self._client.sink is not None
+                watched = [h for h, for_sink in waiting.items() if has_sink or not for_sink]
+                if not watched or self._within_send:
+                    return done
                 if self._failure:
                     raise type(self._failure)(*self._failure.args)
                 self.wake(session)
-                for handle in waiting:
-                    await ends[handle].wait()
+                for handle in events.keys() & watched:
+                    await events[handle].wait()
         finally:
-            self._waiters -= 1
+            self._waiter_count -= 1
 
     async def drain(self) -> None:
-        """Wait until the sink is owed nothing. The sink itself waits for what it can."""
+        """Wait until the outbox is empty or nobody listens. The sink waits only for what it can."""
         if self.within_sink:
-            waiting = await self._client.store.run(outbox.waiting_handles, self._session)
-            await self.settled(self._session, list(waiting))
+            waiting = await self._store.run(outbox.waiting_handles, self._session)
+            await self.settled(self._session, waiting)
             return
         self._resume()
-        await self._changes.until(lambda: self.idle)
+        await self._changes.until(lambda: self.idle or (self._listener.absent and self._may_retry))
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Begins once the send under way has settled, unless that send is the caller."""
+        """The block begins once the send under way has settled, unless that send is the caller."""
         self._paused = True
         self._changes.notify()
         try:
-            await self._changes.until(lambda: not self._carrying or self._within_send)
+            await self._changes.until(lambda: not self._sending or self._within_send)
             yield
         finally:
             self._paused = False
             self._resume()
+            self._changes.notify()
 
     @contextmanager
     def without_retries(self) -> Iterator[None]:
-        """What asks to be tried later gets one more try at most, and that at once."""
-        self._patient = False
+        """In the block, an item gets one more try at once, and fails if nobody listens."""
+        self._may_retry = False
         self._changes.notify()
         try:
             yield
         finally:
-            self._patient = True
+            self._may_retry = True
 
     def expect_close(self) -> None:
-        self._closing = True
+        self._pool_is_closing = True
 
     def abandon(self) -> None:
+        """Stop for good, as the pool is closing. The next pool sends what is left."""
         self._paused = True
         self._failure = PoolClosed("the pool closed first: its next open sends what is left")
         self._changes.fail(self._failure)
         self._wake_waiters()
 
+    def _settled_event(self, handle: int) -> asyncio.Event:
+        return self._settled_events.setdefault(handle_name(handle), asyncio.Event())
+
     def _wake_waiters(self) -> None:
-        while self._awaited:
-            self._awaited.popitem()[1].set()
+        while self._settled_events:
+            self._settled_events.popitem()[1].set()
+
+    async def _may_preview(self, is_first: bool) -> None:
+        # A new preview waits for the outbox, or its reply would stand above earlier messages.
+        await self._changes.until(lambda: not self._paused and (self.idle or not is_first))
+
+    @property
+    def _may_send(self) -> bool:
+        return not self._paused and (self._waiter_count > 0 or not self._ending_turn)
 
     def _resume(self) -> None:
-        blocked = self._paused or (self._turn_ended and not self._waiters)
-        if self._has_work and not (self._carrying or blocked):
-            self._carrying = self._client.tasks.spawn(self._carry())
-            self._carrying.add_done_callback(self._task_done)
+        if self._has_work and self._may_send and not self._sending:
+            self._sending = self._client.tasks.spawn(self._send_all())
+            self._sending.add_done_callback(self._task_done)
 
     def _task_done(self, task: "asyncio.Task[None]") -> None:
-        self._carrying = None if task is self._carrying else self._carrying
-        if task is self._turn_ended:
-            self._turn_ended, self._has_work = None, True
+        if task is self._sending:
+            self._sending = None
+        if task is self._ending_turn:
+            self._ending_turn, self._has_work = None, True
         if task.cancelled() or task.exception():
             self._has_work = False
             self._failure = self._failure or PoolError("sending has stopped: see the host's log")
@@ -166,74 +213,113 @@ class OutboxSender:
         self._changes.notify()
         self._on_idle()
 
-    async def _carry(self) -> None:
-        store = self._client.store
-        while self._has_work and not self._paused and (self._waiters or not self._turn_ended):
+    async def _send_all(self) -> None:
+        while self._has_work and self._may_send:
             self._has_work = False
-            if self._client.sink is None:
-                self.announce(await store.insist(storage.settle_all, self._session))
-                continue
-            only = self._turn_ended is not None
-            if item := await store.insist(storage.take_next, self._session, messages_only=only):
-                self._has_work = True
-                await self._hand_over(item)
+            if (sink := self._client.sink) is None:
+                self.announce(await self._store.insist(storage.settle_all, self._session))
+            else:
+                await self._send_next(sink)
 
-    async def _hand_over(self, item: OutboxItem) -> None:
-        if isinstance(item.content, Reply):
-            self._turn_ended = self._client.tasks.spawn(self._offer(item))
-            self._turn_ended.add_done_callback(self._task_done)
+    async def _send_next(self, sink: Sink) -> None:
+        store, session, only = self._store, self._session, self._ending_turn is not None
+        has_listener = True
+        if self._listener.is_needed(sink):
+            if not await store.insist(outbox.first, session, messages_only=only):
+                self._listener.reset()
+                return
+            has_listener = await self._listener.wait(sink, self._stops_waiting_for_listener)
+            if self._paused:
+                self._has_work = True
+                return
+        item = await store.insist(storage.take_next, session, messages_only=only)
+        if item is None:
+            return
+        self._has_work = True
+        if not has_listener:
+            self._log(item, NoListener())
+            await self._settle(item, DeliveryStatus.FAILED)
+        elif (item := await self._prepare(item)) is None:
+            return
+        elif isinstance(item.content, Reply):
+            self._ending_turn = self._client.tasks.spawn(self._offer(sink, item))
+            self._ending_turn.add_done_callback(self._task_done)
         elif item.suppressed:
             await self._settle(item, DeliveryStatus.SUPPRESSED)
         else:
-            await self._offer(item)
+            await self._offer(sink, item)
 
-    async def _offer(self, item: OutboxItem) -> None:
+    def _stops_waiting_for_listener(self) -> bool:
+        return self._paused or (self._listener.absent and not self._may_retry)
+
+    async def _prepare(self, item: OutboxItem) -> OutboxItem | None:
+        """End the preview of the item's turn, and split its text if that is still to be done."""
+        row, content, pieces = item.row, item.content, None
+        turn = row.turn
+        if isinstance(content, MessageRow):
+            turn = content.turn if content.kind == "reply" else None
+            if row.unsplit and (split := self._client.split(content.text, row.route)):
+                pieces = split if split != [content.text] else None
+        if preview := self._previews.get(turn or 0):
+            await preview.finish()
+        if not (preview or pieces):
+            return item
+        return await self._store.insist(storage.reload, self._session, row, pieces)
+
+    async def _offer(self, sink: Sink, item: OutboxItem) -> None:
         try:
-            returned = await self._call_sink(item)
+            returned = await self._call_sink(sink, item)
         except NoAnswer as error:
+            self._listener.reset()
             self._log(item, error)
             await self._settle(item, DeliveryStatus.UNCONFIRMED)
         except Exception as error:
-            if self._closing and isinstance(error, PoolClosed):
-                self.abandon()  # Our own refusal of the sink's call: the next pool asks it again.
-                raise
-            tries = item.row.tries + 1
-            delay_s = rules.retry_delay_s(tries, error)
-            if delay_s is None or not self._patient:
-                self._log(item, error)
-                await self._settle(item, DeliveryStatus.FAILED)
-            elif await self._client.store.insist(outbox.put_back, item.row):
-                with suppress(TimeoutError):  # A transfer ends the wait, as the route changes.
-                    async with asyncio.timeout(delay_s):
-                        await self._changes.until(lambda: self._paused or not self._patient)
+            await self._handle_refusal(item, error)
         else:
+            self._listener.reset()
             await self._settle(item, DeliveryStatus.SENT, rules.platform_id(returned))
 
-    async def _call_sink(self, item: OutboxItem) -> object:
-        sink, owed, content = self._client.sink, item.row, item.content
-        assert sink is not None
+    async def _handle_refusal(self, item: OutboxItem, error: Exception) -> None:
+        if self._pool_is_closing and isinstance(error, PoolClosed):
+            self.abandon()  # The pool itself refused a call by the sink, so the next pool retries.
+            raise error
+        if isinstance(error, NoListener) and self._may_retry:
+            self._listener.refused()
+            if not error.maybe_received:
+                await self._store.insist(outbox.put_back, item.row, count_try=False)
+            return
+        self._listener.reset()
+        delay_s = rules.retry_delay_s(item.row.tries + 1, error)
+        if delay_s is None or not self._may_retry:
+            self._log(item, error)
+            await self._settle(item, DeliveryStatus.FAILED)
+        elif await self._store.insist(outbox.put_back, item.row):
+            with suppress(TimeoutError):  # A transfer ends the wait, since the route changes.
+                async with asyncio.timeout(delay_s):
+                    await self._changes.until(lambda: self._paused or not self._may_retry)
 
+    async def _call_sink(self, sink: Sink, item: OutboxItem) -> object:
         def call() -> Awaitable[object]:
-            _called_for.set(item)
-            if isinstance(content, Reply):
-                return sink.turn_ended(content, owed.route)
-            again = bool(owed.offered)
-            return sink.send(to_message(self._id, content, owed.route, redelivered=again))
+            _current_item.set(item)
+            return self._client.call(sink, self._id, self._session, item)
 
-        self._with_sink[owed.number] = item
+        self._in_flight[item.row.number] = item
         try:
-            return await bounded(call, self._client.timeout_s)
+            return await bounded(call, sink.call_timeout_s or self._client.timeout_s)
         finally:
-            del self._with_sink[owed.number]
+            del self._in_flight[item.row.number]
 
     async def _settle(
         self, item: OutboxItem, status: DeliveryStatus, platform_id: str | None = None
     ) -> None:
-        store = self._client.store
-        self.announce(await store.insist(storage.settle, self._session, item, status, platform_id))
+        settled = await self._store.insist(storage.settle, self._session, item, status, platform_id)
+        if isinstance(item.content, MessageRow) and item.content.file_json:
+            await self._files.sweep(self._session)
+        self.announce(settled)
 
     def _log(self, item: OutboxItem, error: Exception) -> None:
-        handle = item.row.handle
-        what = "turn_ended" if handle is None else f"sending {handle_name(handle)}"
-        # Not the exception's text, which may hold secrets.
+        what = "discard_preview" if item.preview else "turn_ended"
+        if item.row.handle is not None:
+            what = f"sending {handle_name(item.row.handle)}"
+        # The exception's text is left out, since it may hold secrets.
         log.warning("session %r: %s failed with %s", self._id, what, type(error).__name__)

@@ -1,28 +1,36 @@
-"""The transactions of delivery. Each runs whole on the store's thread."""
+"""The transactions of delivery. Each function runs atomically on the store's thread."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from worker_pool._delivery import rules
+from worker_pool._delivery.files import SavedFile
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, QueueFull
 from worker_pool._results import Delivery, DeliveryStatus, Reply
-from worker_pool._store import messages, notices, outbox, sessions, turns
+from worker_pool._store import messages, notices, outbox, previews, sessions, turns
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.outbox import OutboxRow
+from worker_pool._store.previews import PreviewRow
 from worker_pool._store.store import Db
 from worker_pool._store.values import handle_name
 
 MAX_WAITING_MESSAGES = 1000
-"""Past this, `send` is refused. A reply never is: it waits on disk, however slow the sink."""
+"""Past this many, `send` is refused. A reply is never refused, however slow the sink is."""
+
+Pieces = list[str] | str
+"""The pieces of a text, or a whole text that is to be split when the sink is about to get it."""
 
 
 @dataclass(frozen=True)
 class OutboxItem:
-    """The next thing for the sink: a message, or the reply for a `turn_ended`."""
+    """The next thing for the sink: a message, or the reply of a turn that has ended."""
 
     row: OutboxRow
     content: MessageRow | Reply
     suppressed: bool = False
+    preview: PreviewRow | None = None
+    """The preview that this message replaces, or that must be discarded before this turn end."""
 
 
 @dataclass(frozen=True)
@@ -32,31 +40,45 @@ class SettledMessage:
 
 
 def queue_messages(
-    db: Db, session: int, turn: int | None, kind: MessageKind, pieces: list[str], final: bool
+    db: Db,
+    session: int,
+    turn: int | None,
+    kind: MessageKind,
+    pieces: Pieces,
+    final: bool,
+    files: Sequence[SavedFile] = (),
 ) -> list[int]:
+    """Queue a text and then the files, and return their handles."""
     if outbox.count_messages(db, session) >= MAX_WAITING_MESSAGES:
         raise QueueFull(f"{MAX_WAITING_MESSAGES} messages are waiting for the sink already")
-    handles = messages.add(db, session, turn, kind, pieces, final=final)
-    outbox.add_messages(db, session, handles)
-    return handles
+    handles = _queue_text(db, session, turn, kind, pieces, final=final)
+    if not files:
+        return handles
+    # If there is a text, the text is the answer. A file that arrives must not hide its failure.
+    names = [file.name for file in files]
+    file_handles = _queue_text(db, session, turn, kind, names, final=final and not handles)
+    for handle, file in zip(file_handles, files, strict=True):
+        messages.attach_file(db, session, handle, file)
+    return handles + file_handles
 
 
-def queue_reply(db: Db, session: int, turn: int, outcome: str, pieces: list[str]) -> None:
-    outbox.add_messages(db, session, messages.add(db, session, turn, MessageKind.REPLY, pieces))
+def queue_reply(db: Db, session: int, turn: int, outcome: str, pieces: Pieces) -> None:
+    _queue_text(db, session, turn, MessageKind.REPLY, pieces)
     outbox.add_turn_end(db, session, turn)
     if rules.clears_notices(outcome):
         notices.clear_read_by(db, session, turn)
 
 
 def queue_again(db: Db, session: int, handle: int) -> list[int]:
-    """One that is sent or still waiting is left as it is, so that asking twice does no harm."""
+    """Leave a message alone if it is sent or still waiting, so that asking twice does no harm."""
     message = messages.find(db, session, handle)
     if message is None or message.recalled:
         raise HandleNotFound(f"there is no message {handle_name(handle)} to send again")
-    if handle <= sessions.last_closed_handle(db, session):  # The route may be another's by now.
+    # The id has started afresh since, so its route may now lead to somebody else.
+    if message.first_handle <= sessions.last_closed_handle(db, session):
         raise HandleNotFound(f"{handle_name(handle)} is of a conversation that was closed")
     if message.status != DeliveryStatus.SENT and not outbox.waiting_among(db, session, [handle]):
-        outbox.add_messages(db, session, [handle])
+        outbox.add_messages(db, session, message.turn, [handle])
     return [handle]
 
 
@@ -67,39 +89,50 @@ def find_sent(db: Db, session: int, handle: int) -> MessageRow:
     return message
 
 
-def take_next(db: Db, session: int, *, messages_only: bool = False) -> OutboxItem | None:
+def progress(
+    db: Db, session: int, handles: list[int], *, later_pieces: bool
+) -> tuple[list[Delivery], dict[int, bool]]:
+    """Return the deliveries of the messages that have settled, and `waiting_among` the others."""
+    if later_pieces:
+        handles = messages.with_later_pieces(db, session, handles)
+    waiting = outbox.waiting_among(db, session, handles)
+    return messages.deliveries(db, session, [h for h in handles if h not in waiting]), waiting
+
+
+def take_next(
+    db: Db, session: int, *, messages_only: bool = False, has_sink: bool = True
+) -> OutboxItem | None:
     """A message is marked as offered before the sink sees it, in case the host then dies."""
-    row = outbox.first(db, session, messages_only=messages_only)
-    if row is None:
+    row = outbox.first(db, session, messages_only=messages_only, has_sink=has_sink)
+    if row and row.handle is not None:
+        outbox.mark_offered(db, row.number)
+    return _load(db, session, row) if row else None
+
+
+def reload(db: Db, session: int, row: OutboxRow, pieces: list[str] | None) -> OutboxItem | None:
+    """Read a taken item again. With `pieces`, split its message first, and return the first."""
+    if not outbox.holds(db, row.number):  # The session was deleted meanwhile.
         return None
-    if row.handle is None:
-        reply = row.turn and turns.reply(db, row.turn)
-        assert reply
-        return OutboxItem(row, reply)
-    message = messages.find(db, session, row.handle)
-    assert message
-    outbox.mark_offered(db, row.number)
-    return OutboxItem(row, message, _is_suppressed(db, session, message))
-
-
-def _is_suppressed(db: Db, session: int, message: MessageRow) -> bool:
-    # One that has a status is being sent again, which somebody asked for.
-    if message.kind != MessageKind.REPLY or message.turn is None or message.status:
-        return False
-    if message.part > 1:  # A reply is suppressed whole or not at all.
-        first = messages.find(db, session, message.handle - message.part + 1)
-        return first is not None and first.status == DeliveryStatus.SUPPRESSED
-    said = messages.interim_texts(db, message.turn)
-    # As it was split, like what was said: a sink's own split may change the text.
-    return bool(said) and rules.is_suppressed(messages.reply_text(db, message.turn), said)
+    if pieces and row.handle:
+        outbox.add_later_pieces(db, session, row, messages.split(db, session, row.handle, pieces))
+    return _load(db, session, row)
 
 
 def settle(
     db: Db, session: int, item: OutboxItem, status: DeliveryStatus, platform_id: str | None
 ) -> list[SettledMessage]:
     message = item.content
+    if isinstance(message, Reply) and item.preview and item.row.turn:
+        # The call was `discard_preview`. The row stays for the `turn_ended` that follows it.
+        previews.remove(db, session, item.row.turn)
+        outbox.reset_tries(db, item.row.number)
+        return []
     if not outbox.remove(db, item.row.number) or isinstance(message, Reply):
         return []
+    if item.preview and message.turn and status is DeliveryStatus.SENT:
+        platform_id = platform_id or item.preview.platform_id
+        if platform_id == item.preview.platform_id:  # Otherwise the sink posted a new message.
+            previews.remove(db, session, message.turn)
     messages.settle(db, session, message.handle, status, item.row.route, platform_id)
     if status in (DeliveryStatus.FAILED, DeliveryStatus.UNCONFIRMED):
         notices.add(db, session, message.handle)
@@ -110,9 +143,41 @@ def settle(
 
 
 def settle_all(db: Db, session: int) -> list[SettledMessage]:
-    """With no sink, a message counts as sent."""
+    """In a pool with no sink, count every message as sent, unless it is meant for a sink."""
     settled = []
-    while item := take_next(db, session):
+    while item := take_next(db, session, has_sink=False):
         status = DeliveryStatus.SUPPRESSED if item.suppressed else DeliveryStatus.SENT
         settled += settle(db, session, item, status, None)
     return settled
+
+
+def _queue_text(
+    db: Db, session: int, turn: int | None, kind: str, pieces: Pieces, *, final: bool = False
+) -> list[int]:
+    texts = [pieces] if isinstance(pieces, str) else pieces
+    handles = messages.add(db, session, turn, kind, texts, final=final)
+    outbox.add_messages(db, session, turn, handles, unsplit=isinstance(pieces, str))
+    return handles
+
+
+def _load(db: Db, session: int, row: OutboxRow) -> OutboxItem:
+    if row.handle is None:
+        assert row.turn
+        reply = turns.reply(db, row.turn)
+        assert reply
+        return OutboxItem(row, reply, preview=previews.find(db, session, row.turn))
+    message = messages.find(db, session, row.handle)
+    assert message
+    # A message that has a status is being sent again, on somebody's request.
+    if message.kind != MessageKind.REPLY or message.turn is None or message.status:
+        return OutboxItem(row, message)
+    if message.part > 1:  # A reply is suppressed whole or not at all.
+        first = messages.find(db, session, message.first_handle)
+        return OutboxItem(row, message, bool(first and first.status == DeliveryStatus.SUPPRESSED))
+    # Both sides are compared as they were split, since a sink's own split may change the text.
+    interim = messages.interim_texts(db, message.turn)
+    if interim and rules.is_suppressed(messages.reply_text(db, message.turn), interim):
+        return OutboxItem(row, message, suppressed=True)
+    preview = previews.find(db, session, message.turn)
+    in_same_chat = preview and preview.route == row.route
+    return OutboxItem(row, message, preview=preview if in_same_chat else None)

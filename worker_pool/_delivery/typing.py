@@ -1,15 +1,15 @@
-"""Keeps the sink's typing sign up while a turn runs. It is decoration, and can cost nothing."""
+"""Keeps the platform's typing indicator up while a turn runs. Its failures are ignored."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
 from worker_pool._delivery.client import SinkClient
-from worker_pool._delivery.sink import Activity, Sink
+from worker_pool._delivery.sink import Activity, Sink, implements
 from worker_pool._tasks import bounded
 
 EVERY_S = 4
-"""Platforms show the sign for five seconds or so."""
+"""Platforms show the indicator for about five seconds."""
 
 
 class TypingIndicator:
@@ -19,14 +19,14 @@ class TypingIndicator:
         self._task: asyncio.Task[None] | None = None
 
     def show(self, key: str | None) -> None:
-        """For the turn with this key; or with None, for none."""
+        """Show the indicator for the turn with this key. None stops it."""
         sink = self._client.sink
         if key == self._key or sink is None:
             return
         if self._task:
             self._task.cancel()
         self._key, self._task = key, None
-        if key is not None and getattr(sink.typing, "__func__", None) is not Sink.typing:
+        if key is not None and implements(sink, "typing"):
             self._task = self._client.tasks.spawn(self._repeat(sink, self._activity(key)))
 
     @staticmethod

@@ -1,4 +1,4 @@
-"""Queries on messages: the sent log, and the history that it makes with the prompts."""
+"""Queries on messages, and on the history, which is the prompts and the sent messages."""
 
 import time
 import uuid
@@ -8,7 +8,7 @@ from itertools import groupby
 from worker_pool._errors import InvalidRequest
 from worker_pool._results import Delivery, DeliveryStatus, Entry, Role
 from worker_pool._store.store import Db
-from worker_pool._store.values import handle_name, to_datetime
+from worker_pool._store.values import handle_name, to_datetime, to_json
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,15 @@ class MessageRow:
     route: str | None
     platform_id: str | None
     text: str
+    """For a file, its name."""
+    file_json: str | None
+    first_handle: int
+    """The handle of the first piece of the same text."""
 
 
 @dataclass(frozen=True)
 class InterimText:
-    """What the agent said with one `worker-pool send`."""
+    """The text of one `worker-pool send`, with its pieces joined."""
 
     text: str
     final: bool
@@ -40,37 +44,77 @@ class InterimText:
 def add(
     db: Db, session: int, turn: int | None, kind: str, pieces: list[str], *, final: bool = False
 ) -> list[int]:
-    """Gives their handles."""
-    count = len(pieces)
-    numbered = db.execute(
-        "UPDATE sessions SET last_handle = last_handle + ? WHERE number = ? RETURNING last_handle",
-        (count, session),
-    ).fetchall()
-    if not numbered:
-        raise InvalidRequest("the session was deleted meanwhile")
-    before = numbered[0]["last_handle"] - count
-    shared = (session, turn, turn or _current_turn(db, session), kind, final, count)
+    """Store the pieces of one text, and return their handles."""
+    handles = _new_handles(db, session, len(pieces))
+    shared = (session, turn, turn or _current_turn(db, session), kind, final, len(pieces))
     db.executemany(
         """INSERT INTO messages
             (session, turn, follows, kind, final, parts, part, handle, key, text)
         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
         (
-            (*shared, part, before + part, str(uuid.uuid4()), text)
-            for part, text in enumerate(pieces, start=1)
+            (*shared, part, handle, str(uuid.uuid4()), text)
+            for part, (handle, text) in enumerate(zip(handles, pieces, strict=True), start=1)
         ),
     )
-    return list(range(before + 1, before + count + 1))
+    return handles
+
+
+def attach_file(db: Db, session: int, handle: int, file: object) -> None:
+    query = "UPDATE messages SET file = ? WHERE session = ? AND handle = ?"
+    db.execute(query, (to_json(file), session, handle))
+
+
+def split(db: Db, session: int, handle: int, pieces: list[str]) -> list[int]:
+    """Make a stored message the first of these pieces, and return the handles of the others."""
+    query = "UPDATE messages SET text = ?, parts = ? WHERE session = ? AND handle = ?"
+    db.execute(query, (pieces[0], len(pieces), session, handle))
+    handles = _new_handles(db, session, len(pieces) - 1)
+    db.executemany(
+        """INSERT INTO messages
+            (session, turn, follows, kind, final, parts, split_from, part, handle, key, text)
+        SELECT session, turn, follows, kind, final, parts, handle, ?, ?, ?, ?
+        FROM messages WHERE session = ? AND handle = ?""",
+        (
+            (part, later, str(uuid.uuid4()), text, session, handle)
+            for part, (later, text) in enumerate(zip(handles, pieces[1:], strict=True), start=2)
+        ),
+    )
+    return handles
+
+
+def with_later_pieces(db: Db, session: int, handles: list[int]) -> list[int]:
+    """Return the handles, each followed by those of the pieces that `split` cut from it."""
+    rows = db.execute(
+        """SELECT handle FROM messages WHERE session = ? AND handle >= ?
+            AND coalesce(split_from, handle) IN (SELECT value FROM json_each(?))
+        ORDER BY coalesce(split_from, handle), handle""",
+        (session, min(handles, default=None), to_json(handles)),
+    )
+    return [handle for (handle,) in rows]
 
 
 def find(db: Db, session: int, handle: int) -> MessageRow | None:
     row = db.execute(
         """SELECT handle, turn, turns.id, metadata, kind, part, parts, messages.key, status,
-            recalled, route, platform_id, messages.text
+            recalled, route, platform_id, messages.text, messages.file,
+            coalesce(split_from, handle - part + 1)
         FROM messages LEFT JOIN turns ON turns.number = turn
         WHERE messages.session = ? AND handle = ?""",
         (session, handle),
     ).fetchone()
     return MessageRow(*row) if row else None
+
+
+def files_in_use(db: Db, session: int) -> list[str]:
+    """Return the JSON of each file that waits in the outbox, or that `resend` could send."""
+    rows = db.execute(
+        """SELECT file FROM messages WHERE session = :session AND file IS NOT NULL AND (
+            handle IN (SELECT handle FROM outbox WHERE session = :session)
+            OR status IS NOT 'sent'
+                AND handle > (SELECT closed_handle FROM sessions WHERE number = :session))""",
+        {"session": session},
+    )
+    return [file for (file,) in rows]
 
 
 def settle(
@@ -114,8 +158,9 @@ def reply_text(db: Db, turn: int) -> str:
 
 def interim_texts(db: Db, turn: int) -> list[InterimText]:
     rows = db.execute(
-        """SELECT handle - part AS batch, final, status IS 'sent' AND NOT recalled AS sent, text
-        FROM messages WHERE turn = ? AND kind = 'interim' ORDER BY handle""",
+        """SELECT coalesce(split_from, handle - part + 1) AS batch, final,
+            status IS 'sent' AND NOT recalled AS sent, iif(file IS NULL, text, '') AS text
+        FROM messages WHERE turn = ? AND kind = 'interim' ORDER BY batch, handle""",
         (turn,),
     )
     batches = (list(parts) for _, parts in groupby(rows, lambda row: row["batch"]))
@@ -157,7 +202,19 @@ def history(db: Db, session: int, limit: int | None) -> list[Entry]:
     ][::-1]
 
 
+def _new_handles(db: Db, session: int, count: int) -> list[int]:
+    rows = db.execute(
+        "UPDATE sessions SET last_handle = last_handle + ? WHERE number = ? RETURNING last_handle",
+        (count, session),
+    ).fetchall()
+    if not rows:
+        raise InvalidRequest("the session was deleted meanwhile")
+    last = rows[0]["last_handle"]
+    return list(range(last - count + 1, last + 1))
+
+
 def _current_turn(db: Db, session: int) -> int:
+    """Return the turn after which a message with no turn of its own stands in the history."""
     ((turn,),) = db.execute(
         """SELECT coalesce(
             (SELECT min(number) FROM turns INDEXED BY open_turns

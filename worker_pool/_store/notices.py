@@ -15,7 +15,7 @@ class Notice:
 
 
 def add(db: Db, session: int, handle: int) -> None:
-    """One that replaces an earlier notice of the same message is unread again."""
+    """Add an unread notice, in place of any earlier notice of the same message."""
     db.execute(
         "INSERT OR REPLACE INTO notices (session, handle) SELECT number, :handle FROM sessions"
         " WHERE number = :session AND NOT closed AND closed_handle < :handle",
@@ -29,7 +29,7 @@ def add(db: Db, session: int, handle: int) -> None:
 
 
 def read(db: Db, session: int, turn: int) -> list[Notice]:
-    """Reading clears nothing: it only notes which turn has seen them."""
+    """Return the notices, and record which turn read them. They stay until that turn ends well."""
     db.execute("UPDATE notices SET read_by = ? WHERE session = ?", (turn, session))
     rows = db.execute(
         "SELECT handle, status, text FROM notices JOIN messages USING (session, handle)"

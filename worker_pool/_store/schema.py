@@ -104,5 +104,30 @@ MIGRATIONS = [
     -- SQLite looks for a deleted session's rows in every table, so each table that refers to
     -- `sessions` needs an index that begins with its `session` column.
     CREATE INDEX sessions_by_activity ON sessions (last_active);
+
+    -- For a later piece of a text that was split after it was stored, the first piece's handle.
+    ALTER TABLE messages ADD COLUMN split_from INTEGER;
+    -- For a message that is a file, JSON with its path relative to the session's outgoing folder.
+    ALTER TABLE messages ADD COLUMN file TEXT;
+    -- A pool with no sink leaves a row that is `for_sink` alone. The text of a row that is
+    -- `unsplit` is split when the sink is about to get it.
+    ALTER TABLE outbox ADD COLUMN for_sink INTEGER NOT NULL DEFAULT 1;
+    ALTER TABLE outbox ADD COLUMN unsplit INTEGER NOT NULL DEFAULT 0;
+
+    -- One row: the last turn that a pool with a sink has had, or NULL if the last pool had a sink.
+    -- Format 1 did not record that, so it is told from the traces that only a sink leaves.
+    CREATE TABLE last_sink (newest INTEGER);
+    INSERT INTO last_sink SELECT CASE WHEN NOT EXISTS (SELECT * FROM outbox) AND NOT EXISTS (
+        SELECT * FROM messages WHERE platform_id IS NOT NULL OR status IN ('failed', 'unconfirmed')
+    ) THEN 0 END;
+
+    -- The preview messages that are in the chat, until a reply replaces them or they are discarded.
+    CREATE TABLE previews (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        turn INTEGER NOT NULL,
+        route TEXT NOT NULL,
+        platform_id TEXT NOT NULL,
+        PRIMARY KEY (session, turn)
+    ) WITHOUT ROWID;
     """,
 ]

@@ -44,7 +44,7 @@ class Store:
     """
 
     def __init__(self, folder: Folder) -> None:
-        self._folder = folder
+        self.folder = folder
         self._loop = asyncio.get_running_loop()
         self._calls: queue.SimpleQueue[QueuedQuery | None] = queue.SimpleQueue()
         self._closed = False
@@ -100,11 +100,11 @@ class Store:
     # The methods below run on the store's thread.
 
     def _connect(self) -> None:
-        self._folder.lock()
-        self._reserve = Reserve(self._folder.reserve)
-        self._db = connect(self._folder)
+        self.folder.lock()
+        self._reserve = Reserve(self.folder.reserve)
+        self._db = connect(self.folder)
         self._reserve.guard(self._db)
-        self._checkpointer = Checkpointer(self._db, self._folder.store)
+        self._checkpointer = Checkpointer(self._db, self.folder.store)
         with suppress(sqlite3.OperationalError):
             self._erase_log(self._db)  # The last host may have been killed during a `delete`.
         self._reserve.has_room()
@@ -168,7 +168,7 @@ class Store:
             type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
             or str(error) == NO_ROOM
         ):
-            explained = StoreError(f"the store {self._folder.store} can't be used: {error}")
+            explained = StoreError(f"the store {self.folder.store} can't be used: {error}")
             explained.__cause__ = error
             return explained
         return error
@@ -183,10 +183,10 @@ class Store:
         if self._db:
             with suppress(OSError, sqlite3.Error):
                 self._db.close()
-                self._folder.record_clean_close()
+                self.folder.record_clean_close()
         if self._checkpointer:
             self._checkpointer.close()
-        self._folder.unlock()
+        self.folder.unlock()
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._stopped.set_result, None)
 

@@ -1,0 +1,128 @@
+"""Shows a running turn's text through `Sink.preview`, and stores the id of the preview message."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from worker_pool._delivery import rules
+from worker_pool._delivery.client import SinkClient
+from worker_pool._delivery.sink import Activity, NoListener, Preview, RetryLater, Sink
+from worker_pool._errors import PoolError
+from worker_pool._results import Progress, ProgressKind
+from worker_pool._store import previews
+from worker_pool._store.previews import PreviewRow
+from worker_pool._tasks import NoAnswer, bounded
+
+log = logging.getLogger("worker_pool")
+
+MAX_WAIT_S = 5
+"""How long a reply waits for a call of `preview` that is under way."""
+
+
+class LivePreview:
+    """The preview of one turn. One task makes the calls, so they never overlap.
+
+    `may_show(first)` returns when a call may be made, where `first` says that the call would post
+    a new message. `activity` gives the turn's present route.
+    """
+
+    def __init__(
+        self,
+        client: SinkClient,
+        session: int,
+        turn: int,
+        activity: Callable[[], Activity],
+        may_show: Callable[[bool], Awaitable[None]],
+    ) -> None:
+        assert client.sink is not None
+        self._client, self._sink = client, client.sink
+        self._session, self._turn = session, turn
+        self._activity, self._may_show = activity, may_show
+        self._text = ""
+        self._tool: str | None = None
+        self._changed = asyncio.Event()
+        self._stored: PreviewRow | None = None
+        self._in_call = self._stopped = self._has_warned = False
+        self._showing = client.tasks.spawn(self._show_changes())
+
+    async def follow(self, stream: AsyncIterator[Progress]) -> None:
+        """Show the turn's progress until the turn ends and the last call has returned."""
+        try:
+            async for progress in stream:
+                self._add(progress)
+        finally:
+            self._stop()
+        await asyncio.wait([self._showing])
+
+    async def finish(self) -> None:
+        """Make no more calls, and return once the id is stored or the last call is given up."""
+        self._stop()
+        await asyncio.wait([self._showing], timeout=min(MAX_WAIT_S, self._client.timeout_s))
+        self._showing.cancel()
+
+    def _stop(self) -> None:
+        self._stopped = True
+        if not self._in_call:
+            self._showing.cancel()
+
+    def _add(self, progress: Progress) -> None:
+        match progress.kind:
+            case ProgressKind.TEXT:
+                # Only one message's worth is shown, so a long turn's text need not be kept.
+                self._text = (self._text + progress.text)[: 2 * self._sink.max_chars]
+                self._tool = None
+            case ProgressKind.RESET:
+                self._text = ""
+            case ProgressKind.TOOL:
+                self._tool = progress.text
+        self._changed.set()
+
+    async def _show_changes(self) -> None:
+        # An earlier pool may have posted a preview for this turn.
+        self._stored = await self._client.store.run(previews.find, self._session, self._turn)
+        shown = None
+        while True:
+            await self._changed.wait()
+            await self._may_show(self._stored is None)
+            self._changed.clear()
+            activity, content = self._activity(), (self._text, self._tool)
+            if self._stored and self._stored.route != activity.route:
+                return  # The session was transferred. The turn's end discards the old preview.
+            if content == shown or not (self._text.strip() or self._tool):
+                continue
+            pause_s, self._in_call = self._sink.preview_every_s, True
+            try:
+                await self._call(activity)
+                shown = content
+            except NoAnswer as error:
+                self._warn(activity, error)
+                return  # The call may yet land, so another could overlap it or post twice.
+            except (RetryLater, NoListener) as error:
+                pause_s = max(pause_s, rules.retry_delay_s(0, error) or 0)
+                self._changed.set()
+            except Exception as error:
+                self._warn(activity, error)
+            finally:
+                self._in_call = False
+            if self._stopped:
+                return
+            await asyncio.sleep(pause_s)
+
+    async def _call(self, activity: Activity) -> None:
+        text = self._text if self._text.strip() else ""
+        if self._sink.length(text) > self._sink.max_chars:
+            text = Sink.split(self._sink, text, activity.route)[0]
+        known_id = self._stored.platform_id if self._stored else None
+        preview = Preview(**vars(activity), text=text, tool=self._tool, platform_id=known_id)
+        returned = await bounded(lambda: self._sink.preview(preview), self._client.timeout_s)
+        if (platform_id := rules.platform_id(returned)) and platform_id != known_id:
+            self._stored = PreviewRow(activity.route, platform_id)
+            with suppress(PoolError):  # On a full disk, the reply is sent as a new message.
+                await self._client.store.run(previews.save, self._session, self._turn, self._stored)
+
+    def _warn(self, activity: Activity, error: Exception) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            name = type(error).__name__  # The exception's text may hold secrets.
+            log.warning("session %r: preview failed with %s", activity.session_id, name)
