@@ -1,6 +1,7 @@
 """The state folder: its layout, and the lock that keeps a second pool out."""
 
 import fcntl
+import hashlib
 import os
 import time
 from pathlib import Path
@@ -47,6 +48,12 @@ class Folder:
     def transcript_copies(self, number: int) -> Path:
         """The folder of the pool's own link or copy of each of the session's transcripts."""
         return self.session_files(number) / "transcripts"
+
+    def transcript_copy(self, number: int, conversation: str) -> Path:
+        """The folder of one conversation's copy. A CLI may use any text as a conversation's id."""
+        return (
+            self.transcript_copies(number) / hashlib.sha256(conversation.encode()).hexdigest()[:16]
+        )
 
     def agent_data(self, driver: str) -> Path:
         return self.transcripts / driver

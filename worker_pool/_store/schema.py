@@ -104,6 +104,17 @@ MIGRATIONS = [
     -- SQLite looks for a deleted session's rows in every table, so each table that refers to
     -- `sessions` needs an index that begins with its `session` column.
     CREATE INDEX sessions_by_activity ON sessions (last_active);
+    CREATE INDEX sessions_in_order ON sessions (closed, number);
+
+    -- The working folder that the pool made for the session, and that `delete` removes.
+    ALTER TABLE sessions ADD COLUMN own_folder TEXT;
+    -- A delete or an import is under way. If the host dies, the next one erases the session.
+    ALTER TABLE sessions ADD COLUMN erasing INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX sessions_being_erased ON sessions (number) WHERE erasing;
+    -- Format 1 kept no copy of a transcript, so the pool has yet to make one.
+    ALTER TABLE sessions ADD COLUMN copy_due INTEGER NOT NULL DEFAULT 0;
+    UPDATE sessions SET copy_due = 1 WHERE bookmark IS NOT NULL AND pane IS NULL;
+    CREATE INDEX sessions_awaiting_copy ON sessions (last_active) WHERE copy_due;
 
     -- For a later piece of a text that was split after it was stored, the first piece's handle.
     ALTER TABLE messages ADD COLUMN split_from INTEGER;

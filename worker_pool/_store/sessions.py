@@ -1,7 +1,9 @@
 """Queries on sessions."""
 
+import glob
 import json
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from sqlite3 import Row
 
@@ -20,6 +22,8 @@ class NewSession:
     route: str
     options_json: str
     pane: str | None = None
+    own_folder: str | None = None
+    """The working folder that the pool made for this id, in this conversation or an earlier one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,12 @@ class SessionRow(NewSession):
     bookmark: Bookmark | None
     retirement: Retirement | None
     last_active: float
+    erasing: bool = False
+    """A `delete` or an import has begun and not finished, so the next open erases the session."""
+
+    @property
+    def works_in_own_folder(self) -> bool:
+        return self.cwd == self.own_folder
 
 
 def find(db: Db, id: str) -> SessionRow | None:
@@ -38,9 +48,56 @@ def find(db: Db, id: str) -> SessionRow | None:
     return _session(row) if row else None
 
 
-def page(db: Db, after: int, size: int) -> list[SessionRow]:
-    query = "SELECT * FROM sessions WHERE number > ? AND NOT closed ORDER BY number LIMIT ?"
-    return [_session(row) for row in db.execute(query, (after, size))]
+def select(db: Db, clauses: str, *values: object) -> list[SessionRow]:
+    return [_session(row) for row in db.execute(f"SELECT * FROM sessions WHERE {clauses}", values)]
+
+
+def every(db: Db) -> Iterator[SessionRow]:
+    return map(_session, db.execute("SELECT * FROM sessions"))
+
+
+def page(db: Db, after: int, size: int, *, closed: bool = False) -> list[SessionRow]:
+    clauses = "closed = ? AND number > ? AND NOT erasing ORDER BY number LIMIT ?"
+    return select(db, clauses, closed, after, size)
+
+
+def count_open(db: Db) -> int:
+    ((count,),) = db.execute("SELECT count(*) FROM sessions WHERE closed = 0")
+    return int(count)
+
+
+def being_erased(db: Db) -> list[SessionRow]:
+    return select(db, "erasing")
+
+
+def awaiting_copy(db: Db, size: int) -> list[SessionRow]:
+    """Return sessions of format 1 whose transcripts have no copy yet, the longest unused first."""
+    return select(db, "copy_due ORDER BY last_active LIMIT ?", size)
+
+
+def mark_copied(db: Db, numbers: list[int]) -> None:
+    db.executemany("UPDATE sessions SET copy_due = 0 WHERE number = ?", ((n,) for n in numbers))
+
+
+def inactive_page(db: Db, since: float, after: SessionRow | None, size: int) -> list[SessionRow]:
+    """Return sessions that have had no turn since that time, the longest unused first."""
+    position = (after.last_active, after.number) if after else (0, 0)
+    clauses = "last_active <= ? AND (last_active, number) > (?, ?) ORDER BY last_active, number"
+    return select(db, f"{clauses} LIMIT ?", since, *position, size)
+
+
+def is_inactive(db: Db, session: int, since: float) -> bool:
+    """True if the session has no work waiting, and has had no turn or message since that time."""
+    row = db.execute(
+        """SELECT 1 FROM sessions WHERE number = :session AND last_active <= :since
+        AND NOT EXISTS (SELECT 1 FROM turns INDEXED BY open_turns
+                        WHERE session = :session AND outcome IS NULL)
+        AND NOT EXISTS (SELECT 1 FROM outbox WHERE session = :session)
+        AND NOT EXISTS (SELECT 1 FROM messages WHERE session = :session
+                        AND handle = last_handle AND settled_at > :since)""",
+        {"session": session, "since": since},
+    ).fetchone()
+    return row is not None
 
 
 def unfinished(db: Db) -> list[SessionRow]:
@@ -50,7 +107,7 @@ def unfinished(db: Db) -> list[SessionRow]:
             SELECT number FROM sessions INDEXED BY live_sessions WHERE live
             UNION ALL SELECT session FROM turns INDEXED BY open_turns WHERE outcome IS NULL
             UNION ALL SELECT session FROM outbox
-        ) ORDER BY last_active"""
+        ) AND NOT erasing ORDER BY last_active"""
     )
     return [_session(row) for row in rows]
 
@@ -58,10 +115,11 @@ def unfinished(db: Db) -> list[SessionRow]:
 def create(db: Db, new: NewSession) -> SessionRow:
     """Create the session, or start it afresh if its id belongs to a closed one."""
     (row,) = db.execute(
-        """INSERT INTO sessions (id, agent, cwd, route, options, pane, last_active)
-        VALUES (:id, :agent, :cwd, :route, :options_json, :pane, :now)
+        """INSERT INTO sessions (id, agent, cwd, route, options, pane, own_folder, last_active)
+        VALUES (:id, :agent, :cwd, :route, :options_json, :pane, :own_folder, :now)
         ON CONFLICT (id) DO UPDATE SET
             agent = :agent, cwd = :cwd, route = :route, options = :options_json, pane = :pane,
+            own_folder = coalesce(:own_folder, own_folder), erasing = 0,
             last_active = :now, closed = 0, closed_handle = last_handle,
             closed_turn = coalesce((SELECT max(number) FROM turns
                                     WHERE session = sessions.number), 0)
@@ -72,20 +130,20 @@ def create(db: Db, new: NewSession) -> SessionRow:
 
 
 def set_options(db: Db, session: int, options_json: str) -> SessionRow:
-    return _update(db, session, "options = ?", options_json)
+    return update(db, session, "options = ?", options_json)
 
 
 def set_route(db: Db, session: int, route: str) -> SessionRow:
-    return _update(db, session, "route = ?", route)
+    return update(db, session, "route = ?", route)
+
+
+def set_own_folder(db: Db, session: int, path: str) -> SessionRow:
+    return update(db, session, "cwd = ?, own_folder = ?", path, path)
 
 
 def record_ready(db: Db, session: int, generation: int, ready: Ready) -> SessionRow:
-    db.execute(
-        "INSERT OR IGNORE INTO transcripts SELECT number, ? FROM sessions"
-        " WHERE number = ? AND pane IS NULL",  # An adopted CLI's transcript is not ours.
-        (json.dumps(ready.bookmark.pattern), session),
-    )
-    return _update(
+    _record_files(db, session, ready.bookmark)
+    return update(
         db,
         session,
         "generation = ?, live = 1, bookmark = ?, context_lost = context_lost OR ?,"
@@ -95,26 +153,32 @@ def record_ready(db: Db, session: int, generation: int, ready: Ready) -> Session
 
 
 def record_progress(db: Db, session: int, bookmark: Bookmark | None) -> SessionRow:
+    _record_files(db, session, bookmark)
     changes = "bookmark = coalesce(?, bookmark), last_active = ?"
-    return _update(db, session, changes, bookmarks.to_column(bookmark), time.time())
+    return update(db, session, changes, bookmarks.to_column(bookmark), time.time())
 
 
 def record_retirement(
     db: Db, session: int, retirement: Retirement, bookmark: Bookmark | None
 ) -> SessionRow:
+    _record_files(db, session, bookmark)
     changes = "generation = ?, live = 0, retirement = ?, bookmark = coalesce(?, bookmark)"
     values = retirement.generation, to_json(retirement), bookmarks.to_column(bookmark)
-    return _update(db, session, changes, *values)
+    return update(db, session, changes, *values)
 
 
-def close(db: Db, session: int) -> SessionRow:
+def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
+    for row in select(db, "number = ?", session):
+        _record_files(db, session, row.bookmark)  # Format 1 recorded no transcript's exact path.
     db.execute("DELETE FROM notices WHERE session = ?", (session,))
     db.execute(
         "UPDATE outbox SET route = (SELECT route FROM sessions WHERE number = session)"
         " WHERE session = ? AND route IS NULL",
         (session,),
     )
-    return _update(db, session, "closed = 1, bookmark = NULL, context_lost = 0")
+    return update(
+        db, session, "closed = 1, bookmark = NULL, context_lost = 0, erasing = ?", erasing
+    )
 
 
 def last_closed_handle(db: Db, session: int) -> int:
@@ -132,16 +196,32 @@ def delete(db: Db, session: int) -> None:
     db.execute("DELETE FROM sessions WHERE number = ?", (session,))
 
 
-def _update(db: Db, session: int, changes: str, *values: object) -> SessionRow:
+def update(db: Db, session: int, changes: str, *values: object) -> SessionRow:
     query = f"UPDATE sessions SET {changes} WHERE number = ? RETURNING *"
     (row,) = db.execute(query, (*values, session))
     return _session(row)
 
 
+def _record_files(db: Db, session: int, bookmark: Bookmark | None) -> None:
+    """Remember each file that `delete` must erase. An adopted CLI's files are not ours to erase."""
+    if bookmark is None:
+        return
+    patterns = {bookmark.pattern, glob.escape(bookmark.path or ""), *bookmark.extra_files}
+    db.executemany(
+        "INSERT OR IGNORE INTO transcripts SELECT number, ? FROM sessions"
+        " WHERE number = ? AND pane IS NULL",
+        ((json.dumps(pattern), session) for pattern in patterns if pattern),
+    )
+
+
 def _session(row: Row) -> SessionRow:
     last = from_json(row["retirement"])
     return SessionRow(
-        *(row[column] for column in ("id", "agent", "cwd", "route", "options", "pane")),
+        *(
+            row[column]
+            for column in ("id", "agent", "cwd", "route", "options", "pane", "own_folder")
+        ),
+        erasing=bool(row["erasing"]),
         number=row["number"],
         closed=bool(row["closed"]),
         generation=row["generation"],

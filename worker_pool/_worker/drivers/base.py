@@ -172,6 +172,24 @@ class Driver(ABC):
     def answer(self, answer: ApprovalAnswer) -> None:  # noqa: B027 (some CLIs never ask)
         """Queue the answer to an `ApprovalAsked`."""
 
+    @classmethod
+    def transcript_location(
+        cls, job: RunCli, conversation: str, header: Row
+    ) -> tuple[str, str] | None:
+        """Return the path where this job's CLI looks for a conversation, and a glob for it.
+
+        The worker restores a lost or imported transcript there. `header` is its first row.
+        """
+        return None
+
+    @classmethod
+    def current_header(cls, job: RunCli, conversation: str, header: Row) -> Row:
+        """Return the transcript's first row as it must be for this job's CLI to resume it.
+
+        The working folder may have changed, and an imported conversation has a new id.
+        """
+        return header
+
     def inline_images(self, prompt: Prompt) -> Iterator[tuple[str, str]]:
         """Yield the media type and the base64 data of each of the prompt's images."""
         room = MAX_INLINE_BYTES

@@ -1,0 +1,131 @@
+"""The steps of an import that write to the state folder.
+
+The session's row is added first, and is marked as being erased until the last step. If the host
+is killed in between, the next pool erases all that the import has written.
+"""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from worker_pool._errors import InvalidRequest
+from worker_pool._ipc.transcript_copy import BESIDE, MEMORY, TRANSCRIPT
+from worker_pool._store import archive, bookmarks, sessions, tables
+from worker_pool._store.archive import Manifest
+from worker_pool._store.folder import Folder
+from worker_pool._store.sessions import NewSession, SessionRow
+from worker_pool._store.store import Db
+from worker_pool._store.tables import Values
+from worker_pool._store.values import from_json
+from worker_pool._system import files
+
+ROWS_PER_BATCH = 200
+BATCH_BYTES = 1024 * 1024
+MAX_ROW_BYTES = 1024 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class PendingImport:
+    path: str
+    manifest: Manifest
+    session: int
+    conversation: str
+    """A new id, so that the session shares no transcript with its source under the same HOME."""
+    turns_after: int
+    work_folder: str | None
+    """Where the archive's working folder is unpacked."""
+
+    def turn_number(self, rank: int) -> int:
+        if not 0 < rank <= self.manifest.turn_count:
+            raise ValueError("a row names a turn that it lacks")
+        return self.turns_after + rank
+
+
+def begin(db: Db, path: str, manifest: Manifest, new: NewSession) -> PendingImport:
+    number = sessions.create(db, new).number
+    sessions.close(db, number, erasing=True)
+    turns_after = tables.reserve_turn_numbers(db, manifest.turn_count)
+    return PendingImport(path, manifest, number, str(uuid.uuid4()), turns_after, new.own_folder)
+
+
+def extract(folder: Folder, pending: PendingImport) -> None:
+    root = folder.session_files(pending.session)
+    copy = folder.transcript_copy(pending.session, pending.conversation)
+    targets = {archive.ROWS: root / archive.ROWS}
+    for part in (folder.inbox(pending.session), folder.outgoing(pending.session)):
+        targets[f"{archive.FILES}/{part.name}"] = part
+    for name in (BESIDE, MEMORY, TRANSCRIPT):
+        targets[f"{archive.CONVERSATION}/{name}"] = copy / name
+    if pending.work_folder:
+        os.makedirs(pending.work_folder, mode=0o700, exist_ok=True)
+        targets[archive.WORK] = Path(pending.work_folder)
+    archive.extract(pending.path, targets)
+    lacks_transcript = pending.manifest.session["bookmark"] and not (copy / TRANSCRIPT).is_file()
+    if lacks_transcript or not targets[archive.ROWS].is_file():
+        raise archive.damaged(pending.path, "a part of it is missing")
+    for written in filter(None, (str(root), pending.work_folder)):
+        files.sync_folders_under(written)
+        files.sync_folder(os.path.dirname(written))
+
+
+def row_batches(folder: Folder, pending: PendingImport) -> Iterator[list[tuple[str, Values]]]:
+    """Yield the extracted rows, with their new turn numbers, and then remove their file."""
+    path, batch, size = folder.session_files(pending.session) / archive.ROWS, [], 0
+    with open(path, "rb") as file:
+        while line := file.readline(MAX_ROW_BYTES):
+            table, values = json.loads(line)
+            _check_file_paths(values)
+            batch.append((table, tables.renumbered(table, values, pending.turn_number)))
+            size += len(line)
+            if len(batch) == ROWS_PER_BATCH or size >= BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    yield batch
+    path.unlink()
+
+
+def move_into(source: str, target: str) -> None:
+    """Move the unpacked working folder's contents into a folder that the caller chose."""
+    names = os.listdir(source)
+    if taken := [name for name in names if os.path.lexists(os.path.join(target, name))]:
+        raise InvalidRequest(f"the cwd {target} has a {taken[0]!r} already: use an empty folder")
+    for name in names:
+        os.rename(os.path.join(source, name), os.path.join(target, name))
+    os.rmdir(source)
+    files.sync_folder(target)
+
+
+def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
+    """Give the session's row the archive's values, which ends its erasure."""
+    values = tables.renumbered("sessions", pending.manifest.session, pending.turn_number)
+    bookmark = bookmarks.from_column(values["bookmark"])
+    if bookmark:  # The next worker finds no transcript, and so restores it from the copy.
+        bookmark = replace(bookmark, conversation=pending.conversation, path=None, pattern="")
+    values |= {
+        "number": pending.session,
+        "id": new.id,
+        "cwd": new.cwd,
+        "route": new.route,
+        "own_folder": new.own_folder,
+        "bookmark": bookmarks.to_column(bookmark),
+        "pane": None,
+        "live": 0,
+        "erasing": 0,
+        "copy_due": 0,
+    }
+    if not values.keys() <= tables.column_names(db, "sessions"):
+        raise ValueError("its session does not fit the store's table")
+    # The source may have sent these since, so the sink must be told that each may be a repeat.
+    db.execute("UPDATE outbox SET offered = 1 WHERE session = ?", (pending.session,))
+    changes = ", ".join(f"{column} = ?" for column in values)
+    return sessions.update(db, pending.session, changes, *values.values())
+
+
+def _check_file_paths(values: Values) -> None:
+    """A row must not name a file outside the session's folder, which would then be sent."""
+    saved = [from_json(values.get("file")), *(from_json(values.get("files")) or ())]
+    for file in filter(None, saved):
+        archive.split_path(file["relative_path"])

@@ -1,0 +1,109 @@
+"""Reads, writes and deletes all the rows of one session, in whichever tables the schema has.
+
+Nothing here lists the tables or their columns, so a new one can't be forgotten. A table belongs to
+sessions if it has a foreign key to `sessions`. A column holds a turn's number if it is called
+`turn`, ends in `_turn`, or is in `TURN_COLUMNS`.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from worker_pool._store.store import Db
+
+Values = dict[str, Any]
+
+TURN_COLUMNS = ("turn", "follows", "read_by")
+LOCAL_TABLES = ("transcripts",)
+"""These hold paths on this machine, which another state folder must not erase."""
+DELETES_PER_STEP = 200
+
+
+def session_tables(db: Db) -> list[str]:
+    """Return the tables in the order of their creation, so each comes after those it refers to."""
+    rows = db.execute(
+        """SELECT name FROM sqlite_schema WHERE type = 'table' AND EXISTS (
+            SELECT 1 FROM pragma_foreign_key_list(name) WHERE "table" = 'sessions'
+        ) ORDER BY rowid"""
+    )
+    return [name for (name,) in rows]
+
+
+def turn_ranks(db: Db, session: int) -> dict[int, int]:
+    """Number the session's turns from 1, since their numbers mean nothing in another store."""
+    rows = db.execute("SELECT number FROM turns WHERE session = ? ORDER BY number", (session,))
+    return {number: rank for rank, (number,) in enumerate(rows, start=1)}
+
+
+def renumbered(table: str, values: Values, new_number: Callable[[int], int]) -> Values:
+    """Return the row with every turn's number replaced. Zero and NULL stand for no turn."""
+    return {
+        column: new_number(value) if _holds_turn(table, column) and value else value
+        for column, value in values.items()
+    }
+
+
+def read_rows(db: Db, session: int, ranks: dict[int, int]) -> Iterator[tuple[str, Values]]:
+    for table in session_tables(db):
+        if table in LOCAL_TABLES:
+            continue
+        query = f"SELECT * FROM {table} WHERE session = ? ORDER BY {_key(db, table)}"
+        for row in db.execute(query, (session,)):
+            values = dict(row)
+            del values["session"]
+            if table != "turns":
+                values.pop("number", None)  # It only gives the order, and the next store sets it.
+            yield table, renumbered(table, values, ranks.__getitem__)
+
+
+def reserve_turn_numbers(db: Db, count: int) -> int:
+    """Return the number after which `count` turn numbers are free, and will stay so."""
+    query = "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'turns' RETURNING seq"
+    for (last,) in db.execute(query, (count,)).fetchall():
+        return int(last) - count
+    db.execute("INSERT INTO sqlite_sequence VALUES ('turns', ?)", (count,))
+    return 0
+
+
+def insert_rows(db: Db, session: int, rows: list[tuple[str, Values]]) -> None:
+    """Raise `ValueError` for a table or a column that the schema lacks."""
+    tables = set(session_tables(db)) - set(LOCAL_TABLES)
+    columns = {table: column_names(db, table) - {"session"} for table in tables}
+    for table, values in rows:
+        if not values.keys() <= columns.get(table, set()) or not values:
+            raise ValueError("a row does not fit the store's tables")
+        names, marks = ", ".join(values), ", ?" * len(values)
+        query = f"INSERT INTO {table} (session, {names}) VALUES (?{marks})"
+        db.execute(query, (session, *values.values()))
+
+
+def delete_some_rows(db: Db, session: int) -> bool:
+    """Delete a few of the session's rows, so that no other query waits long.
+
+    Return whether any are left. The row in `sessions` goes last.
+    """
+    room = DELETES_PER_STEP
+    for table in reversed(session_tables(db)):
+        key = _key(db, table)
+        room -= db.execute(
+            f"DELETE FROM {table} WHERE ({key}) IN "
+            f"(SELECT {key} FROM {table} WHERE session = ? LIMIT ?)",
+            (session, room),
+        ).rowcount
+        if not room:
+            return True
+    db.execute("DELETE FROM sessions WHERE number = ?", (session,))
+    return False
+
+
+def column_names(db: Db, table: str) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", (table,))}
+
+
+def _holds_turn(table: str, column: str) -> bool:
+    is_own_number = (table, column) == ("turns", "number")
+    return is_own_number or column in TURN_COLUMNS or column.endswith("_turn")
+
+
+def _key(db: Db, table: str) -> str:
+    rows = db.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (table,))
+    return ", ".join(name for (name,) in rows) or "rowid"

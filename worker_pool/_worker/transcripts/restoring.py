@@ -1,0 +1,104 @@
+"""Puts the state folder's copy of a transcript back where the CLI looks for it, before a resume."""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+
+from bridge.tail import CHECKED_BYTES, parse_row
+from worker_pool._ipc.protocol import Bookmark, Job, RunCli
+from worker_pool._ipc.transcript_copy import RESTORED, TRANSCRIPT, originals
+from worker_pool._system import files
+from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.transcripts.follower import locate
+
+MAX_HEADER_BYTES = 4 * 1024 * 1024
+
+
+def readable_bookmark(job: Job) -> Bookmark | None:
+    """Return the job's bookmark, pointing at the copy if the CLI's own transcript is gone."""
+    copy = os.path.join(job.transcript_copy, TRANSCRIPT)
+    if job.bookmark and not locate(job.bookmark) and files.is_regular(copy):
+        return replace(job.bookmark, path=copy)
+    return job.bookmark
+
+
+def restore_transcript(job: RunCli) -> RunCli:
+    """Return the job with a bookmark for the transcript as it now is.
+
+    An `OSError` must fail the start, since going on would give up a conversation that we have.
+    """
+    bookmark, copy = job.bookmark, os.path.join(job.transcript_copy, TRANSCRIPT)
+    if not (bookmark and job.resumable and bookmark.driver == job.driver):
+        return job
+    if bookmark.path and bookmark.path.endswith(f"/{TRANSCRIPT}"):
+        bookmark = replace(bookmark, path=None)  # A recovery worker read the copy.
+    found = locate(bookmark)
+    if files.is_regular(copy) and not (found and _size(found) >= min(bookmark.offset, _size(copy))):
+        bookmark = _restore(job, replace(bookmark, path=found or bookmark.path), copy)
+        found = locate(bookmark)
+    if found:
+        bookmark = _update_header(job, bookmark, found)
+        with suppress(OSError):
+            os.utime(found)  # Claude Code deletes old transcripts as it starts, even this one.
+    return replace(job, bookmark=bookmark)
+
+
+def _restore(job: RunCli, bookmark: Bookmark, copy: str) -> Bookmark:
+    first_line = _first_line(copy)
+    location: tuple[str, str] | None
+    if bookmark.path and os.path.isdir(os.path.dirname(bookmark.path)):
+        location = bookmark.path, bookmark.pattern  # A wrapper command may have chosen this folder.
+    else:
+        header = parse_row(first_line) or {}
+        location = DRIVERS[job.driver].transcript_location(job, bookmark.conversation, header)
+    if location is None:
+        return bookmark
+    path, pattern = location
+    _note_for_delete(job.transcript_copy, path)
+    for name, original in originals(path).items():
+        if name != TRANSCRIPT and not os.path.lexists(original):
+            files.mirror(os.path.join(job.transcript_copy, name), original)
+    if _size(path) <= _size(copy) or _first_line(path) != first_line:
+        files.mirror(copy, path)
+    return replace(bookmark, path=path, pattern=pattern)
+
+
+def _update_header(job: RunCli, bookmark: Bookmark, path: str) -> Bookmark:
+    """Rewrite the transcript if its driver needs another first row, and move the cursor too."""
+    old_line = _first_line(path)
+    old = parse_row(old_line) or {}
+    new = DRIVERS[job.driver].current_header(job, bookmark.conversation, old)
+    if new == old:
+        return bookmark
+    new_line = json.dumps(new, separators=(",", ":")).encode() + b"\n"
+    was_in_step = _check_at(path, bookmark.offset) == bookmark.check
+    with open(path, "rb") as reader, files.replacing(path) as writer:
+        writer.write(new_line)
+        reader.seek(len(old_line))
+        files.copy_bytes(reader, writer)
+    if bookmark.offset < len(old_line) or not was_in_step:
+        return bookmark
+    offset = bookmark.offset + len(new_line) - len(old_line)
+    return replace(bookmark, offset=offset, check=_check_at(path, offset))
+
+
+def _first_line(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.readline(MAX_HEADER_BYTES)
+
+
+def _check_at(path: str, offset: int) -> int:
+    count = min(offset, CHECKED_BYTES)
+    with open(path, "rb") as file:
+        return zlib.crc32(os.pread(file.fileno(), count, offset - count))
+
+
+def _note_for_delete(copy_folder: str, path: str) -> None:
+    with files.DurableFile(os.path.join(copy_folder, RESTORED), os.O_APPEND) as file:
+        file.write(os.fsencode(path) + b"\0")
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
