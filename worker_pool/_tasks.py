@@ -88,6 +88,28 @@ class Changes:
             await self._changed.wait()
 
 
+class Timer:
+    """Calls a function once at a monotonic time. Setting another time replaces the last."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self._at: float | None = None
+        self._handle: asyncio.TimerHandle | None = None
+
+    def set(self, at: float | None) -> None:
+        if at == self._at:
+            return
+        if self._handle:
+            self._handle.cancel()
+        self._at, self._handle = at, None
+        if at is not None:
+            self._handle = asyncio.get_running_loop().call_later(at - time.monotonic(), self._fire)
+
+    def _fire(self) -> None:
+        self._at = self._handle = None
+        self._function()
+
+
 async def poll_until(condition: Callable[[], object], timeout_s: float | None) -> None:
     """Poll the condition until it holds or the timeout passes. A timeout raises nothing."""
     began = time.monotonic()

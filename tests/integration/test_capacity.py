@@ -10,7 +10,7 @@ from tests.support.gate import Gate
 from tests.support.processes import is_alive
 from tests.support.waiting import in_state, next_event, speaking, until
 from worker_pool import Demo, StateChanged, TurnEnded, WorkerRetired
-from worker_pool._host import capacity
+from worker_pool._host import memory_pressure
 from worker_pool._system import memory
 from worker_pool._system.processes import Process
 
@@ -154,7 +154,7 @@ class Gauge:
 
 @pytest.fixture
 def gauge(monkeypatch):
-    monkeypatch.setattr(capacity, "MEMORY_CHECK_S", 0.01)
+    monkeypatch.setattr(memory_pressure, "MEMORY_CHECK_S", 0.01)
     monkeypatch.setattr(memory, "used_fraction", Gauge())
     return memory.used_fraction
 

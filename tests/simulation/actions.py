@@ -1,10 +1,10 @@
 """All that a script can do to the world. Each action is given the world and one session."""
 
 from worker_pool._core import inputs
+from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.slots import Slots
-from worker_pool._core.status import Request, Slot
+from worker_pool._core.status import Slot
 from worker_pool._core.suspend import decide
-from worker_pool._host.capacity import of_idle
 from worker_pool._results import ErrorCode
 
 DURATIONS_S = (0.1, 1, 3, 6, 100, 400, 1000)
@@ -21,19 +21,19 @@ def submit(world, session):
 def wake(world, session):
     if not session.status.closing:
         session.active = session.status.active = True
-        session.handle(inputs.Woken())
+        session.handle(inputs.WakeAsked())
 
 
 def suspend(world, session):
-    status, request = session.status, Request("manual")
+    status, request = session.status, SuspendRequest("manual")
     if decide(status, request) in ("deferred", "suspended"):
         current = status.queue[0] if status.state == "starting" and status.queue else None
-        session.claims.setdefault(status.generation, current)
+        session.deferred.setdefault(status.generation, current)
     session.handle(inputs.SuspendAsked(request))
 
 
 def force(world, session):
-    request = Request("manual", force=True)
+    request = SuspendRequest("manual", force=True)
     if decide(session.status, request) == "suspended":
         session.allow_cut()
     session.handle(inputs.SuspendAsked(request))
@@ -41,8 +41,8 @@ def force(world, session):
 
 def sweep(world, _):
     for session in world.sessions:
-        if session.status.seat(world.now, world.limits.background_grace_s) is Slot.IDLE:
-            session.handle(inputs.SuspendAsked(of_idle("sweep")))
+        if session.status.slot(world.now, world.limits.background_grace_s) is Slot.IDLE:
+            session.handle(inputs.SuspendAsked(SuspendRequest.for_idle("sweep")))
 
 
 def interrupt(world, session):
@@ -65,7 +65,7 @@ def configure(world, session):
 
 
 def transfer(world, session):
-    """Begins one, or ends it."""
+    """Begin a transfer, or end the one that is under way."""
     if session.active and not session.status.closing:
         session.handle(inputs.Transferring(not session.status.transferring))
 
@@ -78,8 +78,11 @@ def close(world, session):
 
 
 def detach(world, _):
-    _tell_of_shutdown(world, force=False)
+    _tell_of_shutdown(world, force=False, detach=True)
     world.settle()
+    for session in world.sessions:
+        status = session.status
+        assert session.had_fault or not status.worker or status.finishes_alone
     kill_host(world, _)
 
 
@@ -91,38 +94,42 @@ def shut_down(world, _):
         session.allow_cut()
     _tell_of_shutdown(world, force=True)
     world.pass_time(world.limits.orphan_grace_s + 2 * world.limits.start_timeout_s)
-    assert not any(session.host or session.status.worker for session in world.sessions)
+    assert not any(session.worker or session.status.worker for session in world.sessions)
     kill_host(world, _)
 
 
-def _tell_of_shutdown(world, *, force):
+def _tell_of_shutdown(world, *, force, detach=False):
+    world.slots.stop_sharing()
     for session in world.sessions:
-        session.status.closing = ErrorCode.SHUTDOWN
-    for session in world.sessions:
-        session.handle(inputs.Closing(ErrorCode.SHUTDOWN, force))
+        session.handle(inputs.Closing(ErrorCode.SHUTDOWN, force, detach))
+
+
+def approve(world, session):
+    if session.approvals:
+        session.approve()
 
 
 # What a CLI does.
 
 
 def start_task(world, session):
-    if (host := session.host) and host.serving and host.turn:
-        host.start_task()
+    if (worker := session.worker) and worker.serving and worker.turn:
+        worker.start_task()
 
 
 def finish_task(world, session):
-    if (host := session.host) and host.serving and host.tasks:
-        host.finish_task()
+    if (worker := session.worker) and worker.serving and worker.tasks:
+        worker.finish_task()
 
 
 def ask_approval(world, session):
-    if (host := session.host) and host.serving and host.turn:
-        host.pipe.append(inputs.Approvals(1))
+    if (worker := session.worker) and worker.serving and worker.turn:
+        worker.ask_approval()
 
 
 def hit_limit(world, session):
-    if (host := session.host) and host.serving and host.turn:
-        host.finish_turn("limited")
+    if (worker := session.worker) and worker.serving and worker.turn:
+        worker.finish_turn("limited")
 
 
 # The clock, and faults.
@@ -135,7 +142,7 @@ def wait(world, _):
 def hold_up_host(world, _):
     """The workers go on, while the host's loop is blocked."""
     for session in world.sessions:
-        session.troubled = True
+        session.had_fault = True
         while session.link and session.link.can_react():
             session.link.react()
     world.now += world.random.choice(DURATIONS_S)
@@ -144,7 +151,7 @@ def hold_up_host(world, _):
 
 
 def stale_message(world, session):
-    old = [event for event in session.heard if event.generation < session.status.generation]
+    old = [event for event in session.received if event.generation < session.status.generation]
     if old:
         session.tick()
         before = repr(session.status)
@@ -153,48 +160,48 @@ def stale_message(world, session):
 
 
 def kill_worker(world, session):
-    if process := world.random.choice([session.link, session.host]):
+    if process := world.random.choice([session.link, session.worker]):
         _expect_crash(session)
         process.die()
 
 
 def kill_cli(world, session):
-    if (host := session.host) and host.serving and not host.orphaned_at:
+    if (worker := session.worker) and worker.serving and not worker.orphaned_at:
         _expect_crash(session)
-        host.say_farewell("the CLI was ended by signal 9")
+        worker.send_exit_report("the CLI was ended by signal 9")
 
 
 def _expect_crash(session):
-    session.troubled = True
+    session.had_fault = True
     session.may_be_cut.update(session.files.ran[-1:])
 
 
 def kill_host(world, _):
-    world.places, world.waiters = Slots(world.limits.max_live), []
+    world.slots, world.waiters = Slots(world.limits.max_live), []
     for session in world.sessions:
-        if (host := session.host) and not host.orphaned_at:
-            host.lose_parent(world.now)
+        if (worker := session.worker) and not worker.orphaned_at:
+            worker.lose_host(world.now)
         if world.limits.turn_timeout_s:
-            session.may_be_cut.update(session.files.ran[-1:])  # The cause goes with the host.
+            session.may_be_cut.update(session.files.ran[-1:])  # The cause goes with the worker.
         session.lose_memory()
     for session in sorted(world.sessions, key=lambda session: not session.live):
         session.reopen()
 
 
 def freeze(world, session):
-    """Or thaw."""
+    """Freeze the session's worker, or let a frozen one go on."""
     if session.link:
-        session.troubled = True
+        session.had_fault = True
         session.link.frozen = not session.link.frozen
 
 
 def ignore_interrupts(world, session):
-    if session.host:
-        session.host.deaf = True
+    if session.worker:
+        session.worker.ignores_interrupts = True
 
 
 def break_starts(world, session):
-    session.troubled = True
+    session.had_fault = True
     session.files.broken_starts = world.random.randint(1, 4)
 
 
@@ -212,17 +219,18 @@ def suspend_as_a_task_reports(world, session):
     world.settle()
     start_task(world, session)
     world.settle(turns_end=True)
-    if host := session.host:
+    if worker := session.worker:
         suspend(world, session)
         world.pass_time(world.limits.background_grace_s - 1)
         world.now += 1
         session.tick()
-        if host is session.host:
+        if worker is session.worker:
             finish_task(world, session)
 
 
 USES = [submit] * 6 + [wait, start_task, finish_task, suspend] * 3 + [wake, transfer] * 2
-USES += [sweep, configure, ask_approval, hit_limit, stale_message, suspend_as_a_task_reports]
+USES += [ask_approval, approve]
+USES += [sweep, configure, hit_limit, stale_message, suspend_as_a_task_reports]
 CUTS = [force, interrupt, interrupt_all, close, shut_down]
 FAULTS = [kill_worker, kill_cli, kill_host, detach, freeze, hold_up_host]
 FAULTS += [ignore_interrupts, break_starts, crash_in_a_turn, crash_in_a_turn]

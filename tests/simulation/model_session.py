@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from tests.simulation.model_worker import Files, Host, Recovery
+from tests.simulation.model_worker import Files, ModelRecovery, ModelWorker
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
@@ -21,8 +21,8 @@ class ModelSession:
         # The audit's own record, which no decision of the machine's goes into.
         self.may_be_cut = set()
         self.may_be_forced = False
-        self.troubled = False
-        """Its processes or its host have been killed, frozen or broken."""
+        self.had_fault = False
+        """The session's processes or its host have been killed, frozen or broken."""
         self.dispatch_times = {}
         self.lose_memory()
 
@@ -31,19 +31,21 @@ class ModelSession:
         self.status, self.machine = status, Machine(status, self.world.limits)
         self.effects, self.link = deque(), None
         self.announced = status.state
-        self.heard = []
-        self.claims = {}
+        self.received = []
+        self.deferred = {}
         """For each generation that was asked to suspend, the one prompt that it may still take."""
         self.outdated = None
+        self.approvals = []
+        """The ids of the requests that are with the approver."""
 
     @property
     def open_turns(self):
         return [key for key in self.accepted if key not in self.outcomes]
 
     @property
-    def host(self):
-        """The process with a CLI, which may be an earlier host's."""
-        if isinstance(self.link, Host) and self.link.alive:
+    def worker(self):
+        """The worker that has a CLI. An earlier host may have started it."""
+        if isinstance(self.link, ModelWorker) and self.link.alive:
             return self.link
         return self.files.holder if self.files.locked else None
 
@@ -55,6 +57,8 @@ class ModelSession:
     def submit(self):
         self.active = self.status.active = True
         self.accepted.append(f"{self.name}{len(self.accepted)}")
+        if self.status.takes_prompt_at_once:
+            self.dispatched.add(self.accepted[-1])
         self.handle(inputs.Submitted(self.accepted[-1]))
 
     def allow_cut(self):
@@ -66,13 +70,12 @@ class ModelSession:
         effects = self.machine.handle(event, self.world.now)
         for effect in effects:
             self._audit(effect)
-            if isinstance(effect, do.Signal):
-                if self.link:
-                    self.link.signal(kill=effect.kill)
-            elif not isinstance(effect, do.Announce | do.SuspendRefused):
+            if isinstance(effect, do.Immediate):
+                self._perform_immediate(effect)
+            elif not isinstance(effect, do.AnnounceState):
                 self.effects.append(effect)
         assert self.announced is self.status.state, "a change of state was not announced"
-        self.world.share_places(self)
+        self.world.share_slots(self)
         return effects
 
     # Steps.
@@ -90,8 +93,8 @@ class ModelSession:
             yield self.finish_closing
 
     def read(self):
-        self.heard.append(inputs.WorkerInput(self.link.generation, self.link.pipe.popleft()))
-        self.handle(self.heard[-1])
+        self.received.append(inputs.WorkerInput(self.link.generation, self.link.pipe.popleft()))
+        self.handle(self.received[-1])
 
     def tick(self):
         while self.link and self.link.pipe:
@@ -102,32 +105,51 @@ class ModelSession:
         self.active = self.status.active = False
         self.handle(inputs.Closed())
 
+    def approve(self):
+        answer = m.ApprovalAnswer(self.approvals.pop(0), allow=True)
+        self.handle(inputs.WorkerInput(self.link.generation, answer))
+
+    def _perform_immediate(self, effect):
+        match effect:
+            case do.Signal(kill) if self.link:
+                self.link.signal(kill=kill)
+            case do.AskApprover(request):
+                self.approvals.append(request.id)
+            case do.SendApprovalAnswer(answer):
+                self.link.inbox.append(answer)
+            case do.WithdrawApprovals(ids):
+                self.approvals = [id for id in self.approvals if id not in ids]
+
     def perform(self):
         match effect := self.effects.popleft():
             case do.StartWorker(generation):
-                self._link(Host(self.files, generation))
+                self._link(ModelWorker(self.files, generation))
             case do.StartRecovery(generation, key):
-                self._link(Recovery(self.files, generation, key, self.cursor))
+                self._link(ModelRecovery(self.files, generation, key, self.cursor))
             case do.RecordReady(generation):
                 self.generation, self.live = generation, True
             case do.Dispatch(key):
                 self.dispatched.add(key)
-                self.link.orders.append(m.Prompt(key, key))
-            case do.Settle(key, ending, bookmark, prompted):
+                self.link.inbox.append(m.Prompt(key, key))
+            case do.RecordOutcome(key, result, bookmark, prompted):
                 assert not (prompted and key in self.outcomes), "a second outcome"
-                self.outcomes.setdefault(key, ending)
+                self.outcomes.setdefault(key, result)
                 self.cursor = bookmark.offset if bookmark else self.cursor
-                self.handle(inputs.Settled(self.world.places.crowded_since()))
+                self.handle(inputs.OutcomeRecorded(self.world.slots.crowded_since()))
             case do.SendInterrupt():
-                self.link.orders.append(m.Interrupt())
+                self.link.inbox.append(m.Interrupt())
             case do.SendSuspend(generation, request):
-                self.link.orders.append(m.Suspend(0, request.force, request.despite_background))
+                self.link.inbox.append(m.Suspend(0, request.force, request.despite_background))
                 self.handle(inputs.WorkerInput(generation, inputs.SuspendSent()))
             case do.RecordRetirement(retirement, _, bookmark):
                 self.generation, self.live = retirement.generation, False
                 self.cursor = bookmark.offset if bookmark else self.cursor
+            case do.SendStopBackgroundTasks():
+                self.link.inbox.append(m.StopBackgroundTasks())
+            case do.DenyApprovals(ids):
+                self.link.inbox.extend(m.ApprovalAnswer(id, allow=False) for id in ids)
             case _:
-                assert isinstance(effect, do.FailWake | do.SendStopBackgroundTasks)
+                assert isinstance(effect, do.FinishWake | do.FinishSuspend)
 
     def _link(self, process):
         assert not (self.link and self.link.alive), "a second worker for one session"
@@ -137,7 +159,7 @@ class ModelSession:
 
     def _audit(self, effect):
         match effect:
-            case do.Announce(state, previous):
+            case do.AnnounceState(state, previous):
                 assert previous is self.announced is not state
                 self.announced = state
             case do.StartWorker():
@@ -146,14 +168,16 @@ class ModelSession:
                 assert not self.resumable or self.world.waiters[0] is self, "it jumped the queue"
             case do.Dispatch(key):
                 self._audit_dispatch(key)
-            case do.Settle(key, ending, prompted=True):
-                self._audit_outcome(key, ending)
+            case do.RecordOutcome(key, result, prompted=True):
+                self._audit_outcome(key, result)
             case do.SendSuspend(_, request):
                 self._audit_suspend(request)
             case do.SendInterrupt():
                 assert self.may_be_forced or self.world.limits.turn_timeout_s
+            case do.SendApprovalAnswer():
+                assert not self.status.worker.interruption, "a tool was allowed after an interrupt"
             case do.Signal():
-                assert self.troubled, "a worker that kept up was signalled"
+                assert self.had_fault, "a worker that kept up was signalled"
 
     def _audit_dispatch(self, key):
         status, generation = self.status, self.status.generation
@@ -161,23 +185,25 @@ class ModelSession:
         assert key == self.open_turns[0], "out of order, or before the last outcome is on disk"
         assert generation != self.outdated, "it runs with options that were replaced"
         assert not status.closing
-        if self.claims.get(generation, key) != key:
-            assert status.transferring or status.worker.doing.background, "a claim was ignored"
+        if self.deferred.get(generation, key) != key:
+            assert status.transferring or status.worker.activity.background, (
+                "a deferred suspend was ignored"
+            )
 
-    def _audit_outcome(self, key, ending):
-        if ending.error_code == "timeout":
+    def _audit_outcome(self, key, result):
+        if result.error_code == "timeout":
             assert self.world.now >= self.dispatch_times[key] + self.world.limits.turn_timeout_s
-        elif ending.outcome == "interrupted":
+        elif result.outcome == "interrupted":
             assert key in self.may_be_cut, "a turn was cut without force"
-        elif ending.outcome == "failed":
-            assert self.troubled and key not in self.files.ran
+        elif result.outcome == "failed":
+            assert self.had_fault and key not in self.files.ran
 
     def _audit_suspend(self, request):
         if request.reason == "start_timeout":
-            assert self.troubled
+            assert self.had_fault
         elif not request.force:
-            assert not self.status.in_turn and not self.status.unsettled
-        elif self.status.worker.was_ready:
+            assert not self.status.in_turn and not self.status.unrecorded_outcomes
+        elif self.status.worker.last_turn_at:  # Its CLI has been ready.
             assert self.may_be_forced or self.world.limits.turn_timeout_s
         if request.reason in ("manual", "idle", "capacity", "sweep"):
             assert self.resumable and not self.status.transferring

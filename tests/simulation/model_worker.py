@@ -1,4 +1,4 @@
-"""A worker with its CLI, and a worker with none, reduced to what their parent can tell."""
+"""A worker with its CLI, and a worker with none, reduced to what their host can tell."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Files:
     transcript: list = field(default_factory=list)
     ran: list = field(default_factory=list)
     """The keys of the prompts that reached a CLI."""
-    holder: "Host | None" = None
+    holder: "ModelWorker | None" = None
     broken_starts: int = 0
 
     @property
@@ -28,10 +28,10 @@ class Files:
         return bool(self.holder and self.holder.alive)
 
 
-class Process:
+class ModelProcess:
     def __init__(self, files, generation):
         self.files, self.generation = files, generation
-        self.orders, self.pipe = deque(), deque()
+        self.inbox, self.pipe = deque(), deque()
         self.alive, self.frozen = True, False
 
     def can_react(self):
@@ -40,25 +40,27 @@ class Process:
     def die(self):
         if self.alive:
             self.alive = False
-            self.pipe.extend([inputs.Approvals(0), inputs.Gone()])
+            self.pipe.append(inputs.WorkerGone())
 
     def signal(self, *, kill):
         if kill:
             self.die()
         else:
-            self.orders.appendleft(m.Suspend(0, force=True))
+            self.inbox.appendleft(m.Suspend(0, force=True))
 
 
-class Host(Process):
-    """It reacts at once, but a turn or a background task ends only when it is told to."""
+class ModelWorker(ModelProcess):
+    """The worker reacts at once, but a turn or a task ends only when the script says so."""
 
     def __init__(self, files, generation):
         super().__init__(files, generation)
-        self.ready = self.leaving = self.said_farewell = self.deaf = False
+        self.ready = self.leaving = self.sent_exit_report = self.ignores_interrupts = False
         self.orphaned_at = self.held = self.turn = None
         self.prompted = False
         self.tasks = self.reports_due = 0
-        self.doing = m.CliActivity()
+        self.approvals, self.approvals_asked = [], 0
+        self.stays_for_tasks = True
+        self.activity = m.CliActivity()
 
     @property
     def serving(self):
@@ -66,46 +68,57 @@ class Host(Process):
 
     def _has_work(self):
         can_begin = (self.held or self.reports_due) and not self.turn
-        return self.orders or self.leaving or not self.ready or can_begin
+        return self.inbox or self.leaving or not self.ready or can_begin
 
     def react(self):
-        if self.said_farewell:
+        if self.sent_exit_report:
             self.die()
         elif self.leaving:
-            self.say_farewell()
-        elif self.orders:
-            self._obey(self.orders.popleft())
+            self.send_exit_report()
+        elif self.inbox:
+            self._obey(self.inbox.popleft())
         elif not self.ready:
             self._start()
         else:
             self._begin_turn()
-        self._tell_doing()
+        self._report_activity()
 
     def finish_turn(self, outcome="replied"):
         self._end_turn(m.TurnResult(outcome, f"answer to {self.turn}"))
-        self._tell_doing()
+        self._report_activity()
+
+    def ask_approval(self):
+        self.approvals_asked += 1
+        self.approvals.append(f"{self.generation}.{self.approvals_asked}")
+        self.pipe.append(m.ApprovalAsked(self.approvals[-1], "Bash", "{}", ""))
 
     def start_task(self):
         self.tasks += 1
-        self._tell_doing()
+        self._report_activity()
 
     def finish_task(self):
         self.tasks, self.reports_due = self.tasks - 1, self.reports_due + 1
         if not self.turn:
             self._begin_turn()
-        self._tell_doing()
+        self._report_activity()
 
-    def say_farewell(self, problem=None):
+    def send_exit_report(self, problem=None):
         unwritten = not (self.turn and self.prompted)
         mark = bookmark(len(self.files.transcript)) if self.ready else None
         self.pipe.append(m.ExitReport(mark, unwritten, problem))
-        self.leaving = self.said_farewell = True
+        self.leaving = self.sent_exit_report = True
         self.turn = None
 
-    def lose_parent(self, now):
+    def lose_host(self, now):
         self.frozen, self.held, self.orphaned_at = False, None, now
-        self.orders.clear()
-        if self.leaving or not self.turn:
+        self.inbox.clear()
+        if self.leaving:
+            self.die()
+        self._exit_if_done_alone()
+
+    def _exit_if_done_alone(self):
+        stays = self.turn or (self.stays_for_tasks and (self.tasks or self.reports_due))
+        if self.orphaned_at is not None and not stays:
             self.die()
 
     def _start(self):
@@ -113,13 +126,13 @@ class Host(Process):
         self.files.holder = self
         if self.files.broken_starts:
             self.files.broken_starts -= 1
-            self.say_farewell("the CLI exited with code 1")
+            self.send_exit_report("the CLI exited with code 1")
         else:
             self.ready = True
             self.pipe.append(m.Ready(1, bookmark(len(self.files.transcript))))
 
-    def _obey(self, order):
-        match order:
+    def _obey(self, message):
+        match message:
             case m.Prompt(key):
                 assert not (self.held or (self.turn and self.prompted)), "two prompts at a time"
                 self.held = key
@@ -127,16 +140,23 @@ class Host(Process):
                 if self.held:
                     self.pipe.append(m.TurnFinished(self.held, True, ABORTED, None))
                     self.held = None
-                if self.turn and not self.deaf:
+                if self.turn and not self.ignores_interrupts:
                     self._end_turn(ABORTED)
-            case m.Suspend(force=False) if self._refuses(order):
+            case m.ApprovalAnswer(id) if id in self.approvals:
+                self.approvals.remove(id)
+            case m.StopBackgroundTasks():
+                self.stays_for_tasks = False
+                self._exit_if_done_alone()
+            case m.Suspend(force=False) if self._refuses(message):
                 self.pipe.append(m.Busy())
             case m.Suspend():
                 self.leaving = True
                 self.pipe.append(m.SuspendReady())
 
-    def _refuses(self, order):
-        return self.turn or self.held or (self.doing.background and not order.despite_background)
+    def _refuses(self, message):
+        return (
+            self.turn or self.held or (self.activity.background and not message.despite_background)
+        )
 
     def _begin_turn(self):
         self.prompted = bool(self.held)
@@ -146,38 +166,38 @@ class Host(Process):
             self.turn, self.held = self.held, None
         else:
             self.reports_due -= 1
-            self.turn = f"unasked {len(self.files.transcript)}"
+            self.turn = f"unprompted {len(self.files.transcript)}"
 
-    def _end_turn(self, ending):
+    def _end_turn(self, result):
         transcript = self.files.transcript
         transcript.append(
-            m.TurnFinished(self.turn, self.prompted, ending, bookmark(len(transcript) + 1))
+            m.TurnFinished(self.turn, self.prompted, result, bookmark(len(transcript) + 1))
         )
-        self.pipe.extend([inputs.Approvals(0), transcript[-1]])
+        self.pipe.extend([*map(m.ApprovalWithdrawn, self.approvals), transcript[-1]])
+        self.approvals = []
         self.turn = None
-        if self.orphaned_at is not None:
-            self.die()
-        elif self.reports_due and not self.prompted and not self.held:
-            self._begin_turn()  # With no `CliActivity` between the two.
+        self._exit_if_done_alone()
+        if self.alive and self.reports_due and not self.prompted and not self.held:
+            self._begin_turn()  # No `CliActivity` comes between the two turns.
 
-    def _tell_doing(self):
-        doing = m.CliActivity(
+    def _report_activity(self):
+        activity = m.CliActivity(
             bool(self.turn and not self.prompted), bool(self.tasks or self.reports_due)
         )
-        if doing != self.doing and self.alive and not self.leaving:
-            self.doing = doing
-            self.pipe.append(doing)
+        if activity != self.activity and self.alive and not self.leaving:
+            self.activity = activity
+            self.pipe.append(activity)
 
 
-class Recovery(Process):
-    """Waits for an orphan, passing orders on to it, and then reads on from the cursor."""
+class ModelRecovery(ModelProcess):
+    """Waits for an orphan and passes messages on to it, and then reads on from the cursor."""
 
     def __init__(self, files, generation, key, cursor):
         super().__init__(files, generation)
         self._key, self._cursor, self._reported = key, cursor, False
 
     def _has_work(self):
-        return self.orders or not self._reported or not self.files.locked
+        return self.inbox or not self._reported or not self.files.locked
 
     def react(self):
         files = self.files
@@ -186,8 +206,8 @@ class Recovery(Process):
             unwritten = self._key not in files.ran
             self.pipe.append(m.ExitReport(bookmark(len(files.transcript)), unwritten))
             self.die()
-        elif self.orders:
-            files.holder.orders.append(self.orders.popleft())
+        elif self.inbox:
+            files.holder.inbox.append(self.inbox.popleft())
         else:
             self._reported = True
             self.pipe.append(m.OrphanFound(1, 2))

@@ -13,14 +13,14 @@ from tests.simulation.actions import CUTS, FAULTS, USES
 from tests.simulation.world import MOST_STEPS, World
 from worker_pool import Limits
 from worker_pool._core import inputs
-from worker_pool._core.status import Request
+from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.suspend import decide
 
 EXAMPLES = int(os.environ.get("SIMULATION_EXAMPLES", 100))
 
 
 def examples(count):
-    """With no shrinking, which takes minutes on scripts whose every line depends on the last."""
+    """Shrinking is off: it takes minutes on scripts whose every line depends on the last."""
     return settings(max_examples=count, phases=[Phase.generate], report_multiple_bugs=False)
 
 
@@ -54,17 +54,17 @@ def play(setting, script, check=lambda world: None):
 
 
 def run_out(world):
-    """With no more faults or prompts, every turn ends and every claim is met."""
+    """With no more faults or prompts, every turn ends and every deferred suspend is met."""
     world.stop_faults()
     for _ in range(MOST_STEPS):
         world.settle(turns_end=True)
-        if not any(session.open_turns or session.status.woken for session in world.sessions):
+        if not any(session.open_turns or session.status.wake_callers for session in world.sessions):
             break
         world.pass_time(world.limits.background_grace_s)
     world.pass_time(world.limits.background_grace_s)
     for session in world.sessions:
-        assert not session.open_turns and not session.status.woken
-        assert not (session.status.worker and session.status.generation in session.claims)
+        assert not session.open_turns and not session.status.wake_callers
+        assert not (session.status.worker and session.status.generation in session.deferred)
         for turn in session.files.transcript:
             if turn.result.text:
                 assert session.outcomes[turn.key] == turn.result, "a finished reply was lost"
@@ -112,7 +112,7 @@ def test_sessions_that_never_stop_talking_starve_nobody(setting, script):
 
 def check_dry_runs(world):
     for session in world.sessions:
-        for request in (Request("manual"), Request("manual", force=True)):
+        for request in (SuspendRequest("manual"), SuspendRequest("manual", force=True)):
             before = repr(session.status)
             foretold = decide(session.status, request)
             assert repr(session.status) == before
@@ -122,7 +122,11 @@ def check_dry_runs(world):
             if foretold == "suspended":
                 assert status.state == "retiring"
             elif foretold == "deferred":
-                assert status.worker.claim and status.state is session.status.state and not effects
+                assert (
+                    status.worker.deferred_suspend
+                    and status.state is session.status.state
+                    and not effects
+                )
             else:
                 assert repr(status) == before and not effects
 

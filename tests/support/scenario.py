@@ -4,17 +4,18 @@ from worker_pool import Limits
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
-from worker_pool._core.status import Request, Status
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.status import Status
 from worker_pool._ipc import protocol as m
 
-MARK = m.Bookmark("demo", "conversation", "pattern")
-READY = m.Ready(1, MARK)
+BOOKMARK = m.Bookmark("demo", "conversation", "pattern")
+READY = m.Ready(1, BOOKMARK)
 REPLIED = m.TurnResult("replied", "an answer")
 ABORTED = m.TurnResult("interrupted")
 
 
 class Scenario:
-    """Each call gives its effects, less the `Announce`s, whose states go to `states`."""
+    """Each call returns its effects, less the routine ones. Announced states go to `states`."""
 
     def __init__(self, **limits):
         self.status = Status(active=True)
@@ -24,16 +25,16 @@ class Scenario:
     @classmethod
     def starting(cls, *queue, **limits):
         self = cls(**limits)
-        for event in [inputs.Submitted(key) for key in queue] or [inputs.Woken()]:
+        for event in [inputs.Submitted(key) for key in queue] or [inputs.WakeAsked()]:
             self.send(event)
-        self.send(inputs.Placed())
+        self.send(inputs.SlotGranted())
         return self
 
     @classmethod
     def live(cls, *queue, **limits):
-        """Idle, or else working on the first of the queue."""
+        """Make a session that is idle, or that works on the first prompt of the queue."""
         self = cls.starting(*queue, **limits)
-        self.hear(READY)
+        self.receive(READY)
         return self
 
     @property
@@ -42,10 +43,10 @@ class Scenario:
 
     def send(self, event):
         effects = self.machine.handle(event, self.now)
-        self.states += [effect.state for effect in effects if isinstance(effect, do.Announce)]
-        return [effect for effect in effects if not isinstance(effect, do.Announce)]
+        self.states += [effect.state for effect in effects if isinstance(effect, do.AnnounceState)]
+        return [effect for effect in effects if not _is_routine(effect)]
 
-    def hear(self, *reports):
+    def receive(self, *reports):
         said = [inputs.WorkerInput(self.status.generation, report) for report in reports]
         return [effect for event in said for effect in self.send(event)]
 
@@ -54,16 +55,25 @@ class Scenario:
         return self.send(inputs.Tick())
 
     def suspend(self, reason="manual", **how):
-        return self.send(inputs.SuspendAsked(Request(reason, **how)))
+        return self.send(inputs.SuspendAsked(SuspendRequest(reason, **how)))
 
     def finish(self, key, result=REPLIED, crowded_since=None):
-        """The effects that follow once this turn's outcome is on disk."""
-        assert self.hear(m.TurnFinished(key, True, result, MARK)) == [do.Settle(key, result, MARK)]
-        return self.send(inputs.Settled(crowded_since))
+        """End a turn, and return the effects that follow once its outcome is on disk."""
+        assert self.receive(m.TurnFinished(key, True, result, BOOKMARK)) == [
+            do.RecordOutcome(key, result, BOOKMARK)
+        ]
+        return self.send(inputs.OutcomeRecorded(crowded_since))
 
     def leave(self):
         """The worker retires as it should."""
-        return self.hear(inputs.SuspendSent(), m.SuspendReady(), m.ExitReport(MARK), inputs.Gone())
+        return self.receive(
+            inputs.SuspendSent(), m.SuspendReady(), m.ExitReport(BOOKMARK), inputs.WorkerGone()
+        )
+
+
+def _is_routine(effect):
+    woken = isinstance(effect, do.FinishWake) and not effect.problem
+    return woken or isinstance(effect, do.AnnounceState)
 
 
 def only(effects, kind):
@@ -80,6 +90,6 @@ def retirement_of(effects):
 
 
 def error_of(effects):
-    settle = only(effects, do.Settle)
+    settle = only(effects, do.RecordOutcome)
     assert settle.prompted
     return settle.key, settle.result.outcome, settle.result.error_code

@@ -36,7 +36,9 @@ class StoredSession:
 
     def end(self, turn, *pieces, outcome="replied"):
         result = TurnResult(outcome, "".join(pieces))
-        transactions.settle(self.db, self.session, turn, result, None, pieces, has_sink=True)
+        transactions.record_outcome(
+            self.db, self.session, turn, result, None, pieces, has_sink=True
+        )
 
     def post(self, *pieces, turn=None, final=False):
         kind = "interim" if turn else "host"

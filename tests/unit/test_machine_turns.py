@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.scenario import (
     ABORTED,
-    MARK,
+    BOOKMARK,
     READY,
     REPLIED,
     Scenario,
@@ -17,24 +17,24 @@ from worker_pool import ErrorCode
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.deadlines import backoff_s
-from worker_pool._core.machine import RECOVERY_TRIES
+from worker_pool._core.transitions import RECOVERY_TRIES
 from worker_pool._ipc import protocol as m
 
-GONE = inputs.Gone()
+GONE = inputs.WorkerGone()
 NO_START = m.ExitReport(unwritten=True, problem="exited with code 1")
 
 
 def aborted(key):
-    return m.TurnFinished(key, True, ABORTED, MARK)
+    return m.TurnFinished(key, True, ABORTED, BOOKMARK)
 
 
 def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
     s = Scenario()
     assert s.send(inputs.Submitted("a")) == s.send(inputs.Submitted("b")) == []
-    assert s.send(inputs.Placed()) == [do.StartWorker(1)]
-    assert s.hear(READY) == [do.RecordReady(1, READY), do.Dispatch("a")]
+    assert s.send(inputs.SlotGranted()) == [do.StartWorker(1)]
+    assert s.receive(READY) == [do.RecordReady(1, READY), do.Dispatch("a")]
     assert s.finish("a") == [do.Dispatch("b")]
-    assert s.hear(m.TurnFinished("a", True, REPLIED, MARK)) == s.finish("b") == []
+    assert s.receive(m.TurnFinished("a", True, REPLIED, BOOKMARK)) == s.finish("b") == []
     assert s.states == ["starting", "working", "idle"]
 
 
@@ -53,11 +53,11 @@ def test_an_interrupt_during_a_start_stops_the_turn_that_it_is_for():
     assert list(s.status.queue) == ["b"]
 
 
-def test_an_interrupt_that_one_unasked_turn_obeyed_does_not_cut_the_next():
+def test_an_interrupt_that_one_unprompted_turn_obeyed_does_not_cut_the_next():
     s = Scenario.live()
-    s.hear(m.CliActivity(unprompted_turn=True))
+    s.receive(m.CliActivity(unprompted_turn=True))
     s.send(inputs.InterruptAsked(queued=False))
-    s.hear(m.TurnFinished("row", False, ABORTED, MARK))
+    s.receive(m.TurnFinished("row", False, ABORTED, BOOKMARK))
     assert s.wait(100) == []
 
 
@@ -65,129 +65,137 @@ def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
     s = Scenario.live("a", turn_timeout_s=10)
     assert s.wait(9) == []
     assert s.wait(1) == [do.SendInterrupt()]
-    effects = s.hear(
-        m.TurnFinished("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), MARK)
+    effects = s.receive(
+        m.TurnFinished("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), BOOKMARK)
     )
     assert error_of(effects) == ("a", "interrupted", "timeout")
     assert effects[0].result.usage == {"cost_usd": 1}
     assert "turn_timeout_s" in effects[0].result.error_message
 
 
-def test_an_unasked_turn_is_timed_from_its_own_beginning():
+def test_an_unprompted_turn_is_timed_from_its_own_beginning():
     s = Scenario.live(turn_timeout_s=10)
     s.wait(100)
-    s.hear(m.CliActivity(unprompted_turn=True))
+    s.receive(m.CliActivity(unprompted_turn=True))
     assert s.machine.next_tick_at() == s.now + 10
 
 
 def test_a_cli_that_keeps_dying_is_tried_three_times_with_a_backoff():
     s = Scenario.starting("a")
     for delay_s in (0.1, 0.2):
-        went = retirement_of(s.hear(NO_START, GONE))
-        assert (went.reason, went.exit, went.seconds) == ("crashed", "crashed", 0)
+        retirement = retirement_of(s.receive(NO_START, GONE))
+        assert (retirement.reason, retirement.exit, retirement.seconds) == ("crashed", "crashed", 0)
         assert (s.state, s.status.wants_worker) == ("dormant", False)
         assert s.machine.next_tick_at() == s.now + delay_s
         s.wait(delay_s)
-        only(s.send(inputs.Placed()), do.StartWorker)
-    effects = s.hear(NO_START, GONE)
+        only(s.send(inputs.SlotGranted()), do.StartWorker)
+    effects = s.receive(NO_START, GONE)
     assert error_of(effects) == ("a", "failed", "start_failed")
-    assert only(effects, do.Settle).result.error_message == "exited with code 1"
+    assert only(effects, do.RecordOutcome).result.error_message == "exited with code 1"
 
 
 def test_the_backoff_doubles_up_to_a_bound():
     assert [backoff_s(n) for n in (0, 1, 2, 3, 7, 10_000)] == [0, 0.1, 0.2, 0.4, 5, 5]
 
 
-def test_a_hopeless_start_fails_a_wake_at_once():
-    effects = Scenario.starting().hear(m.ExitReport(problem="not found", permanent=True), GONE)
-    assert only(effects, do.FailWake).message == "not found"
+def test_a_permanent_start_failure_fails_a_wake_at_once():
+    effects = Scenario.starting().receive(m.ExitReport(problem="not found", permanent=True), GONE)
+    assert only(effects, do.FinishWake).problem == "not found"
 
 
 def test_a_start_that_works_forgets_earlier_failures():
     s = Scenario.starting()
-    s.hear(NO_START, GONE)
+    s.receive(NO_START, GONE)
     s.wait(1)
-    s.send(inputs.Placed())
-    s.hear(READY)
-    assert s.status.failures == 0
+    s.send(inputs.SlotGranted())
+    s.receive(READY)
+    assert s.status.start_failures == 0
 
 
 def test_a_start_that_hangs_fails_its_turn_with_no_second_try():
     s = Scenario.starting("a")
     assert s.wait(89) == []
     assert request_of(s.wait(1)).force
-    effects = s.hear(inputs.SuspendSent(), NO_START, GONE)
+    effects = s.receive(inputs.SuspendSent(), NO_START, GONE)
     assert (retirement_of(effects).reason, retirement_of(effects).exit) == (
         "start_timeout",
         "clean",
     )
-    message = only(effects, do.Settle).result.error_message
+    message = only(effects, do.RecordOutcome).result.error_message
     assert message == "start_timeout_s (90 s) passed: exited with code 1"
 
 
 def test_a_dead_workers_reply_is_recovered():
     s = Scenario.live("a")
-    assert s.hear(GONE) == [do.StartRecovery(1, "a", 0)]
+    assert s.receive(GONE) == [do.StartRecovery(1, "a", 0)]
     assert s.state == "working"
     s.finish("a")
-    assert retirement_of(s.hear(m.ExitReport(MARK), GONE)).exit == "crashed"
+    assert retirement_of(s.receive(m.ExitReport(BOOKMARK), GONE)).exit == "crashed"
 
 
 def test_a_prompt_that_may_have_reached_a_dead_cli_is_not_run_again():
     s = Scenario.live("a")
-    s.hear(m.ExitReport(MARK, problem="signal 9"))
+    s.receive(m.ExitReport(BOOKMARK, problem="signal 9"))
     assert s.state == "retiring"
-    effects = s.hear(GONE)
+    effects = s.receive(GONE)
     assert error_of(effects) == ("a", "interrupted", "crashed")
-    assert only(effects, do.Settle).result.error_message == "signal 9"
+    assert only(effects, do.RecordOutcome).result.error_message == "signal 9"
 
 
 def test_a_prompt_that_was_never_written_goes_back_to_the_front():
     s = Scenario.live("a", "b")
-    s.hear(m.ExitReport(MARK, unwritten=True), GONE)
+    s.receive(m.ExitReport(BOOKMARK, unwritten=True), GONE)
     assert list(s.status.queue) == ["a", "b"]
 
 
 def test_an_abort_that_recovery_finds_is_put_down_to_the_crash():
-    assert error_of(Scenario.live("a").hear(GONE, aborted("a"))) == ("a", "interrupted", "crashed")
+    assert error_of(Scenario.live("a").receive(GONE, aborted("a"))) == (
+        "a",
+        "interrupted",
+        "crashed",
+    )
 
 
 def test_a_recovery_that_hangs_is_killed_and_one_that_keeps_failing_is_given_up():
     s = Scenario.live("a")
-    s.hear(GONE)
+    s.receive(GONE)
     for _ in range(2):
         assert s.wait(94) == []
         assert s.wait(1) == [do.Signal(kill=True)]
     for tries in range(1, RECOVERY_TRIES):
-        assert s.hear(GONE) == [do.StartRecovery(1, "a", backoff_s(tries))]
+        assert s.receive(GONE) == [do.StartRecovery(1, "a", backoff_s(tries))]
         assert s.machine.next_tick_at() == pytest.approx(s.now + backoff_s(tries) + 95)
-    assert error_of(s.hear(GONE)) == ("a", "interrupted", "crashed")
+    assert error_of(s.receive(GONE)) == ("a", "interrupted", "crashed")
 
 
 def test_an_earlier_hosts_worker_is_working_for_as_long_as_its_grace():
     s = Scenario()
     assert s.send(inputs.Reopened(["b"], "a", True)) == [do.StartRecovery(0, "a", 0)]
-    s.hear(m.OrphanFound(1, 2))
+    s.receive(m.OrphanFound(1, 2))
     assert s.machine.next_tick_at() == s.now + 695
     assert s.finish("a") == []
-    went = retirement_of(s.hear(m.ExitReport(MARK), GONE))
-    assert (went.reason, went.exit, list(s.status.queue)) == ("host_gone", "clean", ["b"])
+    retirement = retirement_of(s.receive(m.ExitReport(BOOKMARK), GONE))
+    assert (retirement.reason, retirement.exit, list(s.status.queue)) == (
+        "host_gone",
+        "clean",
+        ["b"],
+    )
 
 
 def test_a_suspend_that_comes_before_an_orphan_is_found_is_deferred():
     s = Scenario()
     s.send(inputs.Reopened([], None, True))
     assert s.suspend() == []
-    assert s.hear(m.OrphanFound(1, 2)) == [do.SuspendRefused(0)]
+    assert s.receive(m.OrphanFound(1, 2)) == [do.CancelRetirement(0)]
     assert s.state == "working"
 
 
 def test_force_reaches_an_orphan_even_if_the_recovery_dies():
     s = Scenario()
     s.send(inputs.Reopened([], "a", True))
-    s.hear(m.OrphanFound(1, 2))
+    s.receive(m.OrphanFound(1, 2))
     assert request_of(s.suspend(force=True)).force
-    again = only(s.hear(GONE), do.SendSuspend)
+    again = only(s.receive(GONE), do.SendSuspend)
     assert (again.generation, again.request.force) == (0, True)
 
 
@@ -206,7 +214,7 @@ def test_closing_a_session_ends_all_its_turns_and_then_it_may_start_afresh():
 
 def test_a_shutdown_lets_the_turn_finish_ends_tasks_and_keeps_the_queue():
     s = Scenario.live("a", "b")
-    s.hear(m.CliActivity(background=True))
+    s.receive(m.CliActivity(background=True))
     assert s.send(inputs.Closing(ErrorCode.SHUTDOWN, force=False)) == []
     request = request_of(s.finish("a"))
     assert (request.reason, request.force, request.despite_background) == ("shutdown", False, True)
@@ -218,28 +226,30 @@ def test_a_shutdown_lets_the_turn_finish_ends_tasks_and_keeps_the_queue():
 def test_a_shutdown_whose_grace_is_over_gives_its_cause_to_the_turn():
     s = Scenario.live("a")
     s.send(inputs.Closing(ErrorCode.SHUTDOWN, force=True))
-    assert error_of(s.hear(aborted("a"))) == ("a", "interrupted", "shutdown")
+    assert error_of(s.receive(aborted("a"))) == ("a", "interrupted", "shutdown")
 
 
 def test_a_shutdown_does_not_wait_for_a_start():
     effects = Scenario.starting().send(inputs.Closing(ErrorCode.SHUTDOWN, force=False))
     assert request_of(effects).force
-    assert "closed" in only(effects, do.FailWake).message
+    assert "closed" in only(effects, do.FinishWake).problem
 
 
 @pytest.mark.parametrize(("fact", "value"), [("resumable", False), ("adopted", True)])
-def test_a_session_that_cannot_be_suspended_needs_no_place_and_never_idles_out(fact, value):
+def test_a_session_that_cannot_be_suspended_needs_no_slot_and_never_idles_out(fact, value):
     s = Scenario()
     setattr(s.status, fact, value)
-    assert s.send(inputs.Woken()) == [do.StartWorker(1)]
-    s.hear(READY)
+    assert s.send(inputs.WakeAsked()) == [do.StartWorker(1)]
+    s.receive(READY)
     assert s.wait(10_000) == []
     assert s.machine.next_tick_at() is None
 
 
 def test_recovery_is_not_given_up_while_no_worker_can_be_forked():
     s = Scenario.live("a")
-    s.hear(inputs.Gone())
+    s.receive(inputs.WorkerGone())
     for _ in range(50):
-        assert only(s.hear(inputs.Gone(had_job=False)), do.StartRecovery).key == "a"
-    assert s.hear(m.TurnFinished("a", True, REPLIED, MARK)) == [do.Settle("a", REPLIED, MARK)]
+        assert only(s.receive(inputs.WorkerGone(had_job=False)), do.StartRecovery).key == "a"
+    assert s.receive(m.TurnFinished("a", True, REPLIED, BOOKMARK)) == [
+        do.RecordOutcome("a", REPLIED, BOOKMARK)
+    ]

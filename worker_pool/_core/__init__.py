@@ -1,1 +1,1 @@
-"""The decisions, with no I/O: events and the time go in, effects come out."""
+"""The pool's decisions, with no I/O: inputs go in, and effects come out. Begin with machine.py."""

@@ -2,7 +2,8 @@
 
 from enum import Enum, auto
 
-from worker_pool._core.status import Generation, Phase, Status
+from worker_pool._core.phases import Live, Recovering, Retiring, Starting
+from worker_pool._core.status import Generation, Status
 from worker_pool._limits import Limits
 from worker_pool._results import Exit, State
 
@@ -11,20 +12,28 @@ BACKOFF_MOST_S = 5
 
 
 class Due(Enum):
-    RETRY = auto()
+    START_RETRY = auto()
     START_TIMEOUT = auto()
     TURN_TIMEOUT = auto()
-    STOP_IGNORED = auto()
-    CLAIM = auto()
-    """Background tasks have held a claim off for as long as they may."""
+    INTERRUPT_IGNORED = auto()
+    DEFERRED_SUSPEND = auto()
+    """Background tasks have delayed a deferred suspend for as long as they may."""
     BACKGROUND_IDLE = auto()
+    """The session's slot now counts as idle, although background tasks still run."""
     IDLE = auto()
     SIGTERM = auto()
     SIGKILL = auto()
 
 
-CUTTING = {Due.START_TIMEOUT, Due.TURN_TIMEOUT, Due.STOP_IGNORED, Due.SIGTERM, Due.SIGKILL}
-"""These wait for a tick, before which the pipe is read: the worker may have been in time."""
+ONLY_ON_TICK = {
+    Due.START_TIMEOUT,
+    Due.TURN_TIMEOUT,
+    Due.INTERRUPT_IGNORED,
+    Due.SIGTERM,
+    Due.SIGKILL,
+}
+"""These blame the worker. The host reads the pipe before a tick, since the worker may be on time
+and the host late."""
 
 
 def backoff_s(failures: int) -> float:
@@ -34,45 +43,49 @@ def backoff_s(failures: int) -> float:
 def deadlines(status: Status, limits: Limits) -> dict[Due, float]:
     worker = status.worker
     if worker is None:
-        return {Due.RETRY: status.retry_at} if status.retry_at else {}
-    if worker.since is None:
-        return {}
-    match worker.phase:
-        case Phase.STARTING:
-            return {Due.START_TIMEOUT: worker.since + limits.start_timeout_s}
-        case Phase.LIVE if status.in_turn:
-            return _of_turn(status, worker, limits)
-        case Phase.LIVE:
-            return _of_pause(status, worker, limits)
-        case Phase.RETIRING if worker.signalled is not Exit.KILLED:
-            due = {Due.SIGKILL: worker.since + limits.sigkill_after_s}
-            if not (worker.signalled or worker.farewell):
-                due[Due.SIGTERM] = worker.since + limits.sigterm_after_s
+        return {Due.START_RETRY: status.retry_at} if status.retry_at else {}
+    match phase := worker.phase:
+        case Starting():
+            return {Due.START_TIMEOUT: phase.started_at + limits.start_timeout_s}
+        case Live() if status.in_turn:
+            return _in_turn(status, worker, limits)
+        case Live():
+            return _between_turns(status, worker, limits)
+        case Retiring():
+            return _backstop(phase, limits)
+        case Recovering():
+            timeout_s = limits.start_timeout_s + (limits.orphan_grace_s if phase.orphan else 0)
+            due = _in_turn(status, worker, limits) if phase.orphan and not phase.request else {}
+            due[Due.SIGKILL] = phase.attempt_started_at + timeout_s + limits.sigkill_after_s
             return due
-        case Phase.RECOVERING:
-            patience_s = limits.start_timeout_s + (limits.orphan_grace_s if worker.orphan else 0)
-            due = _of_turn(status, worker, limits) if worker.orphan and not worker.request else {}
-            return due | {Due.SIGKILL: worker.since + patience_s + limits.sigkill_after_s}
-    return {}
 
 
-def _of_turn(status: Status, worker: Generation, limits: Limits) -> dict[Due, float]:
-    if worker.stop:
-        return {Due.STOP_IGNORED: worker.stop.since + limits.sigkill_after_s}
+def _in_turn(status: Status, worker: Generation, limits: Limits) -> dict[Due, float]:
+    if worker.interruption:
+        return {Due.INTERRUPT_IGNORED: worker.interruption.asked_at + limits.sigkill_after_s}
     if limits.turn_timeout_s is None:
         return {}
-    since = status.running.since if status.running else worker.last_turn_at
-    return {Due.TURN_TIMEOUT: since + limits.turn_timeout_s}
+    began_at = status.running.dispatched_at if status.running else worker.last_turn_at
+    return {Due.TURN_TIMEOUT: began_at + limits.turn_timeout_s}
 
 
-def _of_pause(status: Status, worker: Generation, limits: Limits) -> dict[Due, float]:
+def _between_turns(status: Status, worker: Generation, limits: Limits) -> dict[Due, float]:
     due = {}
     idle_timeout_s = limits.idle_timeout_s
     if status.state is State.BACKGROUND:
         due[Due.BACKGROUND_IDLE] = worker.last_turn_at + limits.background_grace_s
-        if worker.claim:
-            due[Due.CLAIM] = worker.claim.since + limits.background_grace_s
+        if worker.deferred_suspend:
+            due[Due.DEFERRED_SUSPEND] = worker.deferred_suspend.asked_at + limits.background_grace_s
         idle_timeout_s = idle_timeout_s and max(idle_timeout_s, limits.background_grace_s)
     if idle_timeout_s:
         due[Due.IDLE] = worker.last_turn_at + idle_timeout_s
+    return due
+
+
+def _backstop(phase: Retiring, limits: Limits) -> dict[Due, float]:
+    if phase.backstop_started_at is None or phase.signalled is Exit.KILLED:
+        return {}
+    due = {Due.SIGKILL: phase.backstop_started_at + limits.sigkill_after_s}
+    if not (phase.signalled or phase.report):
+        due[Due.SIGTERM] = phase.backstop_started_at + limits.sigterm_after_s
     return due

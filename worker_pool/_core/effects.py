@@ -1,10 +1,16 @@
-"""What a session's machine asks to have done. Each is finished before the next is begun."""
+"""What a session's machine asks the host to do.
+
+The host finishes each ordered effect before it begins the next. An immediate effect does not wait
+for those, since they may be held up by a full disk.
+"""
 
 from dataclasses import dataclass
 
-from worker_pool._core.status import Request
-from worker_pool._ipc.protocol import Bookmark, Ready, TurnResult
-from worker_pool._results import Retirement, State
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, Bookmark, Ready, TurnResult
+from worker_pool._results import Retirement, State, SuspendOutcome
+
+# Ordered effects.
 
 
 @dataclass(frozen=True)
@@ -26,20 +32,15 @@ class RecordReady:
 
 
 @dataclass(frozen=True)
-class FailWake:
-    message: str
-
-
-@dataclass(frozen=True)
 class Dispatch:
-    """Mark the turn as dispatched on disk, and only then send it."""
+    """Mark the turn as dispatched on disk, and only then send its prompt to the worker."""
 
     key: str
 
 
 @dataclass(frozen=True)
-class Settle:
-    """Commit the outcome with the bookmark, announce it, and answer with `Settled`."""
+class RecordOutcome:
+    """Commit the outcome with the bookmark, announce it, and answer with `OutcomeRecorded`."""
 
     key: str
     result: TurnResult
@@ -59,25 +60,17 @@ class SendStopBackgroundTasks:
 
 @dataclass(frozen=True)
 class SendSuspend:
-    """Wait for a turn to retire, send `suspend`, and answer with `SuspendSent`."""
+    """Wait for a permit to retire, send `Suspend`, and answer with `SuspendSent`."""
 
     generation: int
-    request: Request
+    request: SuspendRequest
 
 
 @dataclass(frozen=True)
-class SuspendRefused:
-    """The worker was busy after all: those who wait for the retirement get `deferred`. Like
-    `Signal`, it does not wait for earlier effects."""
+class DenyApprovals:
+    """Stop waiting for the approver, and send the worker a no for each of these requests."""
 
-    generation: int
-
-
-@dataclass(frozen=True)
-class Signal:
-    """The backstop: SIGTERM, or with `kill` SIGKILL. It does not wait for earlier effects."""
-
-    kill: bool
+    ids: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -88,24 +81,95 @@ class RecordRetirement:
 
 
 @dataclass(frozen=True)
-class Announce:
+class AnnounceState:
     state: State
     previous: State
     generation: int
 
 
-Effect = (
+@dataclass(frozen=True)
+class FinishWake:
+    """Return from these calls to `wake`, or make them raise if there is a problem."""
+
+    callers: tuple[int, ...]
+    problem: str | None = None
+    pool_closed: bool = False
+
+
+@dataclass(frozen=True)
+class FinishSuspend:
+    """Return from these calls to `suspend`. The retirement is on disk by then."""
+
+    callers: tuple[int, ...]
+    retirement: Retirement
+
+
+# Immediate effects.
+
+
+@dataclass(frozen=True)
+class DeclineSuspend:
+    """Return from these calls to `suspend`, which retired no worker."""
+
+    callers: tuple[int, ...]
+    outcome: SuspendOutcome
+
+
+@dataclass(frozen=True)
+class CancelRetirement:
+    """The worker was busy after all, so it gives back its permit to retire."""
+
+    generation: int
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The backstop: send the worker SIGTERM, or SIGKILL if `kill` is true."""
+
+    kill: bool
+
+
+@dataclass(frozen=True)
+class AskApprover:
+    """Put the request to the approver, and pass its `ApprovalAnswer` to the machine."""
+
+    request: ApprovalAsked
+
+
+@dataclass(frozen=True)
+class SendApprovalAnswer:
+    answer: ApprovalAnswer
+
+
+@dataclass(frozen=True)
+class WithdrawApprovals:
+    """Stop waiting for the approver, because the CLI no longer wants these answers."""
+
+    ids: tuple[str, ...]
+
+
+Ordered = (
     StartWorker
     | StartRecovery
     | RecordReady
-    | FailWake
     | Dispatch
-    | Settle
+    | RecordOutcome
     | SendInterrupt
     | SendStopBackgroundTasks
     | SendSuspend
-    | SuspendRefused
-    | Signal
+    | DenyApprovals
     | RecordRetirement
-    | Announce
+    | AnnounceState
+    | FinishWake
+    | FinishSuspend
 )
+Immediate = (
+    DeclineSuspend
+    | CancelRetirement
+    | Signal
+    | AskApprover
+    | SendApprovalAnswer
+    | WithdrawApprovals
+)
+Effect = Ordered | Immediate
+CallResult = FinishWake | FinishSuspend | DeclineSuspend

@@ -1,10 +1,15 @@
-"""What can happen to a session."""
+"""Everything that can happen to a session.
+
+A `caller` is a number that stands for a waiting call. The effect that answers the call names it.
+"""
 
 from dataclasses import dataclass
 
-from worker_pool._core.status import Request
-from worker_pool._ipc.protocol import FromWorker
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._ipc.protocol import ApprovalAnswer, FromWorker
 from worker_pool._results import ErrorCode
+
+NO_CALLER = 0
 
 
 @dataclass(frozen=True)
@@ -24,18 +29,19 @@ class Submitted:
 
 
 @dataclass(frozen=True)
-class Woken:
-    pass
+class WakeAsked:
+    caller: int = NO_CALLER
 
 
 @dataclass(frozen=True)
-class Placed:
-    """It was waiting for one of the `max_live` places, and has got one."""
+class SlotGranted:
+    """The session was waiting for one of the `max_live` slots, and has got one."""
 
 
 @dataclass(frozen=True)
 class SuspendAsked:
-    request: Request
+    request: SuspendRequest
+    caller: int = NO_CALLER
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ class InterruptAsked:
 
 @dataclass(frozen=True)
 class Reconfigured:
-    pass
+    """The session's options have been replaced on disk."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,11 @@ class Transferring:
 
 @dataclass(frozen=True)
 class Closing:
-    """Start nothing more. The cause is `stopped` for a session's close, and `shutdown` for the
-    pool's, which keeps the queue. With `force`, don't wait for the running turn."""
+    """Start nothing more. With `force`, don't wait for the running turn either.
+
+    The cause is `stopped` if the session is closed, and `shutdown` if the pool is. A shutdown
+    keeps the queue for the next pool.
+    """
 
     cause: ErrorCode
     force: bool
@@ -69,59 +78,55 @@ class Closed:
 
 
 @dataclass(frozen=True)
-class Settled:
-    """A `Settle` is done: the outcome is on disk, and has been announced."""
+class OutcomeRecorded:
+    """The outcome of a `RecordOutcome` is on disk, and has been announced."""
 
     crowded_since: float | None = None
-    """Since when another session has been waiting for a place that nobody is about to leave."""
+    """Since when another session has been waiting for a slot that nobody is about to leave."""
 
 
 @dataclass(frozen=True)
 class Tick:
-    """Time has passed. A tick that nothing is due for does nothing, so none can be stale."""
+    """Time has passed. A tick does nothing if nothing is due, so a late or extra one is safe."""
 
 
 @dataclass(frozen=True)
 class SuspendSent:
-    pass
+    """The `Suspend` of a `SendSuspend` is in the pipe."""
 
 
 @dataclass(frozen=True)
-class Approvals:
-    """This many of the worker's requests are waiting for the host's answer."""
-
-    count: int
-
-
-@dataclass(frozen=True)
-class Gone:
-    """The pipe is read to its end, and the process has ended."""
+class WorkerGone:
+    """The pipe has been read to its end, and the worker's process has ended."""
 
     had_job: bool = True
-    """False if no worker could be forked, or it never got as far as its job."""
+    """False if no worker could be forked, or if it was ended before it got its job."""
 
 
-Heard = FromWorker | SuspendSent | Approvals | Gone
+WorkerNews = FromWorker | ApprovalAnswer | SuspendSent | WorkerGone
+"""What concerns one worker. An `ApprovalAnswer` here comes from the approver."""
 
 
 @dataclass(frozen=True)
 class WorkerInput:
+    """The machine ignores this input if that generation has ended."""
+
     generation: int
-    what: Heard
+    news: WorkerNews
 
 
-Event = (
+Input = (
     Reopened
     | Submitted
-    | Woken
-    | Placed
+    | WakeAsked
+    | SlotGranted
     | SuspendAsked
     | InterruptAsked
     | Reconfigured
     | Transferring
     | Closing
     | Closed
-    | Settled
+    | OutcomeRecorded
     | Tick
     | WorkerInput
 )

@@ -1,12 +1,19 @@
-"""The one decision on a suspend: for a dry run, a caller, a claim, a timer and capacity alike."""
+"""The one decision on a suspend, whether a caller, a dry run, a timer or a full pool asks."""
 
-from worker_pool._core.status import Request, Status
+from dataclasses import replace
+
+from worker_pool._core import effects as do
+from worker_pool._core import transitions
+from worker_pool._core.inputs import NO_CALLER
+from worker_pool._core.phases import Starting, SuspendRequest
+from worker_pool._core.status import DeferredSuspend, Status
+from worker_pool._core.step import Step
 from worker_pool._results import State, SuspendOutcome
 
 BUSY_STATES = (State.STARTING, State.WORKING, State.WAITING)
 
 
-def decide(status: Status, request: Request) -> SuspendOutcome:
+def decide(status: Status, request: SuspendRequest) -> SuspendOutcome:
     if not status.active:
         return SuspendOutcome.SESSION_NOT_ACTIVE
     if status.transferring:
@@ -22,3 +29,33 @@ def decide(status: Status, request: Request) -> SuspendOutcome:
     if busy and not request.force:
         return SuspendOutcome.DEFERRED
     return SuspendOutcome.SUSPENDED
+
+
+def ask(step: Step, request: SuspendRequest, caller: int = NO_CALLER) -> None:
+    """Carry out the decision: retire the worker now, defer that, or do nothing."""
+    status, worker = step.status, step.status.worker
+    outcome = decide(status, request)
+    if caller and outcome is not SuspendOutcome.SUSPENDED:
+        step.effects.append(do.DeclineSuspend((caller,), outcome))
+    if not (worker and outcome in (SuspendOutcome.SUSPENDED, SuspendOutcome.DEFERRED)):
+        return
+    # The request is remembered even if the worker retires now, since it may still answer `Busy`.
+    if request.defer and not worker.deferred_suspend:
+        starting_for = (
+            status.queue[0] if isinstance(worker.phase, Starting) and status.queue else None
+        )
+        worker.deferred_suspend = DeferredSuspend(request.reason, step.now, starting_for)
+    if outcome is SuspendOutcome.SUSPENDED:
+        if caller:
+            worker.suspend_callers.append(caller)
+        # Background tasks that the host has not heard of yet have had no grace.
+        despite = request.despite_background and worker.activity.background
+        transitions.retire(step, worker, replace(request, despite_background=despite))
+
+
+def give_up_slot(step: Step, crowded_since: float) -> None:
+    """Between two turns, leave the slot to a session that has been waiting for one."""
+    if worker := step.status.worker:
+        overdue = step.now >= crowded_since + step.limits.background_grace_s
+        reason = worker.deferred_suspend.reason if worker.deferred_suspend else "capacity"
+        ask(step, SuspendRequest(reason, defer=False, despite_background=overdue))

@@ -19,7 +19,7 @@ from worker_pool._tasks import Tasks
 T = TypeVar("T")
 
 RETIREMENTS_AT_ONCE = 16
-"""Hundreds at once compete for the processors, and miss their budgets."""
+"""Hundreds of workers that retired at once would compete for the processors, and be late."""
 
 
 class PoolContext:
@@ -39,18 +39,18 @@ class PoolContext:
         self.store = Store(folder)
         self.sink_client = SinkClient(sink, limits.send_timeout_s, self.store, self.tasks, publish)
         self.template = Template(folder.template_log, self.tasks)
-        self.retirement_slots = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
-        # Not the loop's own, which the host may be keeping busy.
+        self.retirement_permits = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
+        # The host may be keeping the loop's default executor busy.
         self._executor = ThreadPoolExecutor(1, "worker-pool-system")
 
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._executor, work)
 
     async def close(self, *, leave_workers: bool) -> None:
-        """If this is cancelled, call it again."""
+        """Release everything. If this call is cancelled, it must be made again."""
         await self.tasks.cancel_all()
         await self.template.close(leave_workers=leave_workers)
         await self.store.close()
-        await self.off_loop(lambda: None)  # So that the shutdown has nothing to block on.
+        await self.off_loop(lambda: None)  # After this, the executor's shutdown can't block.
         self._executor.shutdown()
         self.closed = True

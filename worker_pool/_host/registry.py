@@ -1,14 +1,16 @@
-"""The sessions that are in memory: those with something going on, and no others."""
+"""Keeps a `Runner` in memory for each session that has something going on, and for no other."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from worker_pool._core.slots import Slots
 from worker_pool._errors import InvalidRequest, PoolClosed
-from worker_pool._host.capacity import Capacity
 from worker_pool._host.context import PoolContext
+from worker_pool._host.memory_pressure import relieve_memory_pressure
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._store import moving, sessions
@@ -30,7 +32,7 @@ class Registry:
         self.context = context
         self._is_open = self._closing = False
         self._opening = Changes()
-        self._capacity = Capacity(context)
+        self._slots: Slots[Runner] = Slots(context.limits.max_live)
         self._entries: dict[str, _Entry] = {}
 
     @property
@@ -46,33 +48,33 @@ class Registry:
         self.context.template.start()
         await self.context.store.run(moving.settle_at, str(self.context.folder.transcripts))
         unfinished = await self.context.store.run(transactions.left_unfinished)
-        # The live ones first: an earlier host's workers hold places that no waiter may be given.
+        # Live sessions come first, since an earlier host's workers hold slots already.
         async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):
             entry = self._entry(row.id)
             entry.loaded = True
             entry.runner.set_row(row)
             entry.runner.reopen(turns)
-        self.context.tasks.spawn(self._capacity.watch_memory())
+        self.context.tasks.spawn(relieve_memory_pressure(self.context, self._slots))
         self._is_open = True
         self._opening.notify()
 
     async def opened(self) -> None:
-        """A call may come while the pool opens, and must not overtake what was left unfinished."""
+        """Wait for the pool to open, so that no call overtakes what an earlier pool left."""
         await self._opening.until(lambda: self._is_open)
 
     def stop_taking_work(self) -> None:
-        """A sink may still read and send."""
+        """Refuse changes from now on. A sink may still read and send."""
         self._closing = True
-        self._capacity.stop_sharing()
+        self._slots.stop_sharing()
         self._opening.fail(PoolClosed("the pool did not open"))
 
     @asynccontextmanager
-    async def hold(self, id: str, *, alone: bool = False) -> AsyncIterator[Runner]:
-        """Keep the session in memory. Those who hold it `alone` take turns, in order."""
+    async def hold(self, id: str, *, exclusive: bool = False) -> AsyncIterator[Runner]:
+        """Keep the session in memory. `exclusive` holders wait for each other, in order."""
         entry = self._entry(id)
         entry.calls += 1
         try:
-            if alone:
+            if exclusive:
                 async with entry.lock:
                     yield await self._load(entry)
             else:
@@ -82,21 +84,21 @@ class Registry:
             self._drop_if_at_rest(entry.runner)
 
     async def change(self, id: str, work: Callable[[Runner], Awaitable[T]]) -> T:
-        """Do what alters the session: one at a time, and whole even if the caller is cancelled."""
-        if (known := self.find(id)) and known.deleting and known.sender.within_sink:
+        """Run work that alters the session: one at a time, and to its end even if cancelled."""
+        if (known := self.find(id)) and known.deleting and known.called_by_sink:
             raise InvalidRequest(f"session {id!r} is being deleted, which waits for the sink")
 
-        async def alone() -> T:
-            async with self.hold(id, alone=True) as runner:
+        async def run() -> T:
+            async with self.hold(id, exclusive=True) as runner:
                 if self._closing:
                     raise PoolClosed("the pool is closing")
                 return await work(runner)
 
-        return await self.context.tasks.finish(alone())
+        return await self.context.tasks.finish(run())
 
     def _entry(self, id: str) -> _Entry:
         if id not in self._entries:
-            crowded_since = self._capacity.places.crowded_since
+            crowded_since = self._slots.crowded_since
             runner = Runner(self.context, id, on_change=self._changed, crowded_since=crowded_since)
             self._entries[id] = _Entry(runner)
         return self._entries[id]
@@ -105,17 +107,20 @@ class Registry:
         await self.opened()
         if not entry.loaded:
             row = await self.context.store.run(sessions.find, entry.runner.id)
-            if not entry.loaded:  # Or another call was first, and may have changed it since.
+            if not entry.loaded:  # Another call may have loaded and changed the session meanwhile.
                 entry.loaded = True
                 entry.runner.set_row(row)
         return entry.runner
 
     def _changed(self, runner: Runner) -> None:
-        self._capacity.update(runner)
+        now = time.monotonic()
+        slot = runner.status.slot(now, self.context.limits.background_grace_s)
+        self._slots.update(runner, slot, now)
+        self._slots.share_out(Runner.handle)
         self._drop_if_at_rest(runner)
 
     def _drop_if_at_rest(self, runner: Runner) -> None:
         entry = self._entries.get(runner.id)
         unused = entry and entry.runner is runner and not entry.calls
-        if unused and runner.status.at_rest and runner.caught_up and runner.sender.idle:
+        if unused and runner.at_rest and not runner.has_unsent:
             del self._entries[runner.id]

@@ -11,7 +11,7 @@ MAX_UNREAD = 10_000
 
 
 class Subscription:
-    """Ends when the pool has closed and all is read. Dropping it unsubscribes."""
+    """One reader's events. They end when the pool has closed. Dropping the object unsubscribes."""
 
     def __init__(self) -> None:
         self._unread: deque[Event] = deque(maxlen=MAX_UNREAD)

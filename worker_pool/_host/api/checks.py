@@ -13,7 +13,7 @@ HANDLE = re.compile(r"m([1-9][0-9]{0,17})")
 
 
 def name(what: str, value: object, most: int = MAX_NAME_CHARS) -> str:
-    """Any text but the empty one."""
+    """Accept any text that is not empty or too long."""
     if not isinstance(value, str):
         raise InvalidRequest(f"{what} must be a string, not {type(value).__name__}")
     if not value:
@@ -28,7 +28,7 @@ def name(what: str, value: object, most: int = MAX_NAME_CHARS) -> str:
 
 
 def words(what: str, value: object, most: int = MAX_MESSAGE_CHARS) -> str:
-    """Text that is more than white space."""
+    """Accept a text that has more than white space."""
     text = name(what, value, most)
     if text.isspace():
         raise InvalidRequest(f"{what} is empty but for white space")

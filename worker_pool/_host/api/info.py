@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from worker_pool._host.context import PoolContext
 from worker_pool._host.registry import Registry
-from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import sessions
 from worker_pool._store.sessions import SessionRow
@@ -18,7 +17,7 @@ PAGE_SIZE = 200
 
 
 async def stored_sessions(context: PoolContext) -> AsyncIterator[SessionRow]:
-    """All that are not closed, oldest first."""
+    """Yield every session that is not closed, oldest first."""
     after = 0
     while rows := await context.store.run(sessions.page, after, PAGE_SIZE):
         after = rows[-1].number
@@ -28,7 +27,7 @@ async def stored_sessions(context: PoolContext) -> AsyncIterator[SessionRow]:
 
 async def describe_all(registry: Registry, *, live_only: bool, memory: bool) -> list[SessionInfo]:
     if live_only:
-        live = [runner.record.row for runner in registry.runners if runner.status.worker]
+        live = [runner.row for runner in registry.runners if runner.status.worker]
         rows = paced(sorted(live, key=lambda row: row.number))
     else:
         rows = stored_sessions(registry.context)
@@ -40,7 +39,7 @@ async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> Sess
     runner = registry.find(row.id)
     if not (runner and runner.status.active):
         return _dormant(row)
-    info, bookmark = _in_memory(runner), runner.record.row.bookmark
+    info, bookmark = runner.describe(_dormant(runner.row)), runner.row.bookmark
     if not (memory and info.worker_pid):
         return info
     pattern = bookmark.pattern if bookmark else None
@@ -65,22 +64,8 @@ def _dormant(row: SessionRow) -> SessionInfo:
     )
 
 
-def _in_memory(runner: Runner) -> SessionInfo:
-    status = runner.status
-    link = runner.performer.link if status.worker else None
-    return replace(
-        _dormant(runner.record.row),
-        state=status.state,
-        generation=status.generation,
-        worker_pid=link.worker_pid if link else None,
-        cli_pid=link.cli_pid if link else None,
-        queued=len(status.queue),
-        suspend_pending_since=runner.claimed_at,
-    )
-
-
 def _measured(info: SessionInfo, pattern: str | None) -> SessionInfo:
-    """With what takes I/O to learn. An adopted CLI is no descendant of its worker."""
+    """Add what takes I/O to learn. An adopted CLI is no descendant of its worker."""
     roots = (Process.find(pid) for pid in (info.worker_pid, info.cli_pid) if pid)
     tree = {process for root in roots if root for process in root.tree()}
     path = info.transcript_path or (pattern and next(glob.iglob(pattern), None))

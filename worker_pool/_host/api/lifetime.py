@@ -1,4 +1,4 @@
-"""How a session comes to be and ceases to: created or adopted, closed, and erased."""
+"""Creates, adopts, closes and deletes sessions."""
 
 import glob
 import os
@@ -18,7 +18,7 @@ from worker_pool._store.sessions import NewSession, SessionRow
 
 @dataclass(frozen=True)
 class SessionSpec:
-    """What a handle says of its session."""
+    """The arguments of `Pool.session`, from which the session is created at its first use."""
 
     id: str
     agent: str | None = None
@@ -29,7 +29,7 @@ class SessionSpec:
 
 async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> None:
     if runner.status.active:
-        check_spec(runner.record.row, spec)
+        check_spec(runner.row, spec)
         return
     cwd = spec.cwd or checks.path("the current folder", ".")
     if not os.path.isdir(cwd):
@@ -48,15 +48,15 @@ def check_spec(row: SessionRow, spec: SessionSpec) -> None:
 
 
 async def adopt(context: PoolContext, runner: Runner, pane: str, route: str) -> None:
-    """Adopting the same pane again, as after a restart, goes on with the session."""
-    earlier, was_active = runner.record.stored, runner.status.active
+    """If the session has this pane already, as after a restart, it simply goes on."""
+    earlier, was_active = runner.row_if_any, runner.status.active
     if not was_active:
         new = NewSession(runner.id, "claude", "", route, "null", pane)
         runner.set_row(await context.store.run(sessions.create, new))
-    elif runner.record.row.pane != pane:
+    elif runner.row.pane != pane:
         raise InvalidRequest(f"session {runner.id!r} exists: close it first, or use another id")
-    if runner.status.in_turn:  # The pane is attended already, for a turn that may take long.
-        runner.handle(inputs.Woken())
+    if runner.status.in_turn:  # A recovery worker follows the pane's turn, which may take long.
+        runner.handle(inputs.WakeAsked())
         return
     try:
         await runner.wake()
@@ -74,27 +74,26 @@ async def close(context: PoolContext, runner: Runner) -> None:
         raise InvalidRequest(f"session {runner.id!r} is being transferred: close it after that")
     runner.handle(inputs.Closing(ErrorCode.STOPPED, force=True))
     try:
-        await runner.until(lambda: status.at_rest and runner.caught_up)
-        runner.set_row(await context.store.run(sessions.close, runner.record.row.number))
+        await runner.until(lambda: runner.at_rest)
+        runner.set_row(await context.store.run(sessions.close, runner.row.number))
     finally:
         runner.handle(inputs.Closed())
 
 
 async def delete(context: PoolContext, runner: Runner) -> None:
-    """One change from start to end, so that it can't erase a prompt which came meanwhile."""
+    """Run this as one `Registry.change`, so that it can't erase a prompt that comes meanwhile."""
     runner.deleting = True
     try:
         await close(context, runner)
-        with runner.sender.without_retries():
-            await runner.sender.drain()
+        await runner.finish_sending(retry=False)
         await _erase(context, runner)
     finally:
         runner.deleting = False
 
 
 async def _erase(context: PoolContext, runner: Runner) -> None:
-    """The files go first, as only the rows say where they are."""
-    if row := runner.record.stored:
+    """The files go first, since only the rows say where they are."""
+    if row := runner.row_if_any:
         patterns = await context.store.run(sessions.transcript_patterns, row.number)
         lock = context.folder.session_lock(row.number)
         try:
@@ -110,7 +109,7 @@ async def _erase(context: PoolContext, runner: Runner) -> None:
 
 def _remove_files(patterns: list[str], lock: Path) -> None:
     for transcript in (Path(path) for pattern in patterns for path in glob.glob(pattern)):
-        beside = transcript.with_suffix("")  # Its subagents' transcripts, and large tool results.
+        beside = transcript.with_suffix("")  # It holds subagents' transcripts and tool results.
         if beside.is_dir():
             shutil.rmtree(beside)
         transcript.unlink(missing_ok=True)

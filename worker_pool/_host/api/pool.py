@@ -10,7 +10,8 @@ from typing import Any, Literal, Self
 
 from worker_pool._agents import Agent
 from worker_pool._approvals import Approver
-from worker_pool._core.status import Request, Slot, Status, of_idle
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.status import Slot, Status
 from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
@@ -67,7 +68,7 @@ class Pool:
 
     @property
     def on_exit(self) -> OnExit:
-        """What leaving does. It may be set once the reason for leaving is known."""
+        """What leaving the `async with` block does to busy workers. It may be changed any time."""
         return self._on_exit
 
     @on_exit.setter
@@ -84,18 +85,20 @@ class Pool:
         context = PoolContext(
             self._agents, folder, self._limits, self._sink, self._approver, publish
         )
-        # Set first, as the sink is offered what an earlier pool left, and may call the pool.
+        # This is set first, since the sink is offered what an earlier pool left and may call us.
         self._open = Registry(context)
         try:
             await self._open.open()
         except BaseException:
-            await self._close(detach=True, hurry=True)
+            await self._close(detach=True, skip_grace=True)
             raise
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        hurry = kind is not None and issubclass(kind, asyncio.CancelledError | KeyboardInterrupt)
-        await self._close(detach=self._on_exit == "detach", hurry=hurry)
+        cancelled = kind is not None and issubclass(
+            kind, asyncio.CancelledError | KeyboardInterrupt
+        )
+        await self._close(detach=self._on_exit == "detach", skip_grace=cancelled)
 
     def session(
         self,
@@ -106,7 +109,7 @@ class Pool:
         route: str | None = None,
         options: Any = None,
     ) -> Session:
-        """A handle, with no I/O. Its first `submit`, `wake` or `send` creates the session.
+        """Return a handle, with no I/O. Its first `submit`, `wake` or `send` creates the session.
 
         After that the arguments are ignored, but an `agent` or `cwd` that differs is an error.
         """
@@ -122,17 +125,15 @@ class Pool:
         return Session(self._registry, spec)
 
     async def sessions(self, *, live_only: bool = False, memory: bool = True) -> list[SessionInfo]:
-        """Oldest first. Without `memory` no process is weighed, which is much quicker."""
+        """List the sessions, oldest first. It is much quicker not to measure their `memory`."""
         return await info.describe_all(await self._opened(), live_only=live_only, memory=memory)
 
     async def suspend_all(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
     ) -> list[SuspendResult]:
         """Ask each session to suspend, and wait for those that do so at once."""
-        registry, request = (
-            await self._opened(),
-            Request(checks.name("reason", reason), bool(force)),
-        )
+        registry = await self._opened()
+        request = SuspendRequest(checks.name("reason", reason), bool(force))
         tasks = registry.context.tasks
 
         def ask(id: str) -> "asyncio.Future[SuspendResult]":
@@ -140,7 +141,7 @@ class Pool:
                 self.session(id).suspend(reason=reason, dry_run=dry_run, force=force)
             )
 
-        # The live ones first, so that none waits while the store is read for the dormant.
+        # Live sessions are asked first, so that none waits while the dormant ones are read.
         live = [runner.id for runner in registry.runners if runner.status.worker]
         asked = {id: ask(id) async for id in paced(live)}
         results = []
@@ -153,14 +154,14 @@ class Pool:
         return results
 
     async def sweep(self) -> list[SuspendResult]:
-        """Suspend every session that is idle now, and leave no claim on any other."""
+        """Suspend every session that is idle now, and defer no suspend for the others."""
         registry, grace_s = await self._opened(), self._limits.background_grace_s
         tasks = registry.context.tasks
 
         async def if_idle(id: str) -> SuspendResult | None:
             async with registry.hold(id) as runner:
-                idle = runner.status.seat(time.monotonic(), grace_s) is Slot.IDLE
-                return await runner.suspend(of_idle("sweep")) if idle else None
+                idle = runner.status.slot(time.monotonic(), grace_s) is Slot.IDLE
+                return await runner.suspend(SuspendRequest.for_idle("sweep")) if idle else None
 
         asked = [tasks.spawn(if_idle(runner.id)) async for runner in paced(registry.runners)]
         results = [await tasks.result(task) for task in asked]
@@ -169,7 +170,7 @@ class Pool:
     async def adopt(self, id: str, *, tmux_pane: str, route: str | None = None) -> Session:
         """Make a session of the Claude Code that a person runs in this pane.
 
-        It is never suspended, restarted or killed, and `close` only lets go of it.
+        That CLI is never suspended, restarted or killed, and `close` leaves it running.
         """
         session, registry = self.session(id, route=route), self._registry()
         pane = checks.name("tmux_pane", tmux_pane)
@@ -178,7 +179,7 @@ class Pool:
         return session
 
     def events(self) -> AsyncIterator[Event]:
-        """What happens from this call on, until the pool closes."""
+        """Yield the pool's events from this call on, until the pool closes."""
         return self._broadcast.subscribe()
 
     def _registry(self) -> Registry:
@@ -191,9 +192,9 @@ class Pool:
         await registry.opened()
         return registry
 
-    async def _close(self, *, detach: bool, hurry: bool) -> None:
+    async def _close(self, *, detach: bool, skip_grace: bool) -> None:
         try:
-            await shut_down(self._registry(), detach=detach, hurry=hurry)
+            await shut_down(self._registry(), detach=detach, skip_grace=skip_grace)
         finally:
             self._open = None
             self._broadcast.end()

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from worker_pool._core import inputs
-from worker_pool._core.status import Request
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.suspend import decide
 from worker_pool._delivery import storage
 from worker_pool._delivery.sink import MessageKind
-from worker_pool._errors import HandleNotFound, InvalidRequest, QueueFull
+from worker_pool._errors import HandleNotFound, InvalidRequest
 from worker_pool._host.api import checks, info, lifetime
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.turn import Turn
@@ -27,13 +28,13 @@ from worker_pool._results import (
     SessionInfo,
     SuspendResult,
 )
-from worker_pool._store import messages, sessions, turns
+from worker_pool._store import messages, turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import NewTurn
 
 
 class Session:
-    """One conversation. It holds no state itself, so make one whenever it is needed."""
+    """The handle of one conversation. It holds no state, so make one whenever you need it."""
 
     def __init__(self, registry: Callable[[], Registry], spec: SessionSpec) -> None:
         self.id = spec.id
@@ -75,27 +76,27 @@ class Session:
         metadata: Any = None,
         proactive: bool = False,
     ) -> Reply:
-        """Submit, and wait for the reply."""
+        """Submit a prompt, and wait for its reply."""
         turn = await self.submit(prompt, turn_id=turn_id, metadata=metadata, proactive=proactive)
         return await turn
 
     def turn(self, turn_id: str) -> Turn:
-        """The handle of an earlier turn. Using it raises if there is no such turn."""
+        """Return the handle of an earlier turn. Using the handle raises if there is none."""
         return Turn(self._registry, self.id, checks.name("turn_id", turn_id), None)
 
     async def turns(self, *, open_only: bool = False, limit: int | None = None) -> list[Turn]:
-        """The newest `limit` turns, oldest first."""
+        """Return the newest `limit` turns, oldest first."""
         limit = checks.limit(limit)
         async with self._hold() as runner:
-            row = runner.record.stored
+            row = runner.row_if_any
             if open_only or row is None:
-                ids = [turn.id for turn in runner.record.turns.values()][::-1][:limit][::-1]
+                ids = [turn.id for turn in runner.open_turns][::-1][:limit][::-1]
             else:
                 ids = await self._context.store.run(turns.newest_ids, row.number, limit)
         return [Turn(self._registry, self.id, id, None) for id in ids]
 
     async def interrupt(self, *, queued: bool = False) -> None:
-        """Stop the running turn, and with `queued` those behind it. The worker stays."""
+        """Stop the running turn, and with `queued` the waiting ones too. The worker stays."""
         async with self._hold() as runner:
             runner.handle(inputs.InterruptAsked(queued))
             await runner.catch_up()
@@ -111,13 +112,15 @@ class Session:
     async def suspend(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
     ) -> SuspendResult:
-        """Retire the worker: now if it is idle, and else when its turn is over."""
-        request = Request(checks.name("reason", reason), bool(force))
+        """Retire the worker: now if it is idle, and otherwise when its turn is over."""
+        request = SuspendRequest(checks.name("reason", reason), bool(force))
         async with self._hold() as runner:
-            return await runner.suspend(request, dry_run=dry_run)
+            if dry_run:
+                return SuspendResult(session_id=self.id, outcome=decide(runner.status, request))
+            return await runner.suspend(request)
 
     async def wait_dormant(self) -> Retirement | None:
-        """How the generation that is now alive went, once it has; with none, the last one."""
+        """Wait until the present worker is gone, if there is one. Return the last retirement."""
         async with self._hold() as runner:
             return await runner.wait_dormant()
 
@@ -127,11 +130,11 @@ class Session:
 
         async def store(runner: Runner) -> None:
             status = runner.status
-            await self._ensure(runner, replace(self._spec, options_json=options_json))
+            spec = replace(self._spec, options_json=options_json)
+            await lifetime.ensure(self._context, runner, spec)
             if status.adopted or (status.worker and not status.resumable):
                 raise InvalidRequest(f"the CLI of session {self.id!r} can't be started again")
-            await runner.record.change(sessions.set_options, options_json)
-            runner.handle(inputs.Reconfigured())
+            await runner.configure(options_json)
 
         await self._registry().change(self.id, store)
 
@@ -139,15 +142,15 @@ class Session:
         async with self._hold() as runner:
             if not runner.status.active:
                 return None
-            return await info.describe(self._registry(), runner.record.row, memory=True)
+            return await info.describe(self._registry(), runner.row, memory=True)
 
     # Messages.
 
     async def history(self, *, limit: int | None = None) -> list[Entry]:
-        """The newest `limit` of the prompts and the messages that were sent, oldest first."""
+        """Return the newest `limit` prompts and sent messages, oldest first."""
         limit = checks.limit(limit)
         async with self._hold() as runner:
-            row = runner.record.stored
+            row = runner.row_if_any
             return await self._context.store.run(messages.history, row.number, limit) if row else []
 
     async def send(
@@ -155,20 +158,20 @@ class Session:
     ) -> list[Delivery]:
         """Send the host's own message, and wait until it has settled.
 
-        An `interim` one is the agent's, and belongs to its running turn. So does a `final` one,
-        which once sent takes the place of that turn's reply.
+        An `interim` message is the agent's, and belongs to its running turn. So does a `final`
+        message, which replaces that turn's reply once it is sent.
         """
         text, context = checks.words("the text", text), self._context
         kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
         async with self._hold() as runner:
-            # What a sink says of a closed session's last turn must not start the session afresh.
-            if not (runner.status.active or (runner.sender.within_sink and runner.record.stored)):
+            # A sink that comments on a closed session's last turn must not start it afresh.
+            if not (runner.status.active or (runner.called_by_sink and runner.row_if_any)):
                 await self._registry().change(self.id, self._ensure)
             row = self._sendable(runner)
             lifetime.check_spec(row, self._spec)
             turn = runner.current_turn if kind is MessageKind.INTERIM else None
             pieces = context.sink_client.split(text, row.route)
-            posting = context.store.run(
+            queueing = context.store.run(
                 storage.queue_messages,
                 row.number,
                 turn.number if turn else None,
@@ -176,17 +179,15 @@ class Session:
                 pieces,
                 bool(final),
             )
-            runner.sender.wake(row.number)  # Now, so that it goes even if we are cancelled.
-            return await runner.sender.settled(row.number, await posting)
+            return await runner.deliver(queueing)
 
     async def resend(self, handle: str) -> list[Delivery]:
         """Send again a message that was not sent, under the same handle and key."""
         number = checks.handle(handle)
         async with self._hold() as runner:
             row = self._sendable(runner)
-            posting = self._context.store.run(storage.queue_again, row.number, number)
-            runner.sender.wake(row.number)
-            return await runner.sender.settled(row.number, await posting)
+            queueing = self._context.store.run(storage.queue_again, row.number, number)
+            return await runner.deliver(queueing)
 
     async def edit(self, handle: str, text: str) -> None:
         """Change a message that was sent. What the sink raises is raised here."""
@@ -213,16 +214,17 @@ class Session:
             async with runner.transferring(route):
                 yield
 
-    # The end.
+    # Closing and deleting.
 
     async def close(self) -> None:
         """End the conversation: interrupt its turns, end its worker, and finish its sends."""
         async with self._hold() as runner:
             await self._registry().change(self.id, partial(lifetime.close, self._context))
-            await runner.sender.drain()  # Not within the change: a sink may call us meanwhile.
+            # This wait is outside the change, because the sink may call the session meanwhile.
+            await runner.finish_sending(retry=True)
 
     async def delete(self) -> None:
-        """Close it, and erase all that is stored of it, the CLI's transcript too."""
+        """Close the session, and erase all that is stored of it, the CLI's transcript too."""
 
         async def whole() -> None:
             await self._registry().change(self.id, partial(lifetime.delete, self._context))
@@ -237,30 +239,23 @@ class Session:
     def _hold(self) -> AbstractAsyncContextManager[Runner]:
         return self._registry().hold(self.id)
 
-    async def _ensure(self, runner: Runner, spec: SessionSpec | None = None) -> None:
-        await lifetime.ensure(self._context, runner, spec or self._spec)
+    async def _ensure(self, runner: Runner) -> None:
+        await lifetime.ensure(self._context, runner, self._spec)
 
     async def _submit(self, new: NewTurn, runner: Runner) -> Turn:
+        context, row = self._context, runner.row_if_any
         # A repeat of a closed session's prompt must not start the session afresh.
-        if not runner.status.active and await runner.record.turn_number(new.id):
-            return self.turn(new.id)
-        await self._ensure(runner)
-        most = self._context.limits.max_queued
-        full = QueueFull(f"session {self.id!r} has max_queued ({most}) prompts waiting already")
-        status = runner.status
-        live = await runner.record.accept(
-            new,
-            full if len(status.queue) >= most else None,
-            runs_at_once=status.takes_prompt_at_once,
-        )
-        if live:
-            runner.handle(inputs.Submitted(live.key))
-        return Turn(self._registry, self.id, new.id, live)
+        if row and row.closed:
+            seen = await context.store.run(turns.number_of, row.number, new.id)
+            if seen:
+                return self.turn(new.id)
+        await lifetime.ensure(context, runner, self._spec)
+        return Turn(self._registry, self.id, new.id, await runner.submit(new))
 
     def _stored(self, runner: Runner) -> SessionRow:
-        if runner.record.stored is None:
+        if runner.row_if_any is None:
             raise HandleNotFound(f"there is no session {self.id!r}, and so no message of it")
-        return runner.record.stored
+        return runner.row_if_any
 
     def _sendable(self, runner: Runner) -> SessionRow:
         if runner.status.transferring:

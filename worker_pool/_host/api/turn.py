@@ -12,7 +12,7 @@ from worker_pool._store import messages, turns
 
 
 class Turn:
-    """Await it for its `Reply`. Cancelling the wait leaves the turn running."""
+    """Await a turn to get its `Reply`. Cancelling that wait leaves the turn running."""
 
     def __init__(
         self, registry: Callable[[], Registry], session_id: str, id: str, live: LiveTurn | None
@@ -27,7 +27,7 @@ class Turn:
         return self._reply().__await__()
 
     async def stream(self) -> AsyncIterator[Progress]:
-        """Its progress until it ends, beginning with the text so far."""
+        """Yield the turn's progress until it ends, beginning with the text so far."""
         found = await self._find()
         if isinstance(found, LiveTurn):
             async for progress in found.stream():
@@ -36,13 +36,13 @@ class Turn:
             yield Progress(kind=ProgressKind.TEXT, text=found.text)
 
     async def deliveries(self) -> list[Delivery]:
-        """What became of each of its messages, once they have all settled."""
+        """Wait until each of the turn's messages has settled, and return what became of them."""
         await self
         registry = self._registry()
         async with registry.hold(self._session_id) as runner:
             turn = await self._number(runner)
             handles = await registry.context.store.run(messages.handles_of, turn)
-            return await runner.sender.settled(runner.record.row.number, handles)
+            return await runner.deliveries(handles)
 
     async def _reply(self) -> Reply:
         found = await self._find()
@@ -53,14 +53,15 @@ class Turn:
             return self._live
         registry = self._registry()
         async with registry.hold(self._session_id) as runner:
-            while not (live := runner.record.open_turn(self.id)):
+            while not (live := next((one for one in runner.open_turns if one.id == self.id), None)):
                 number = await self._number(runner)
                 if reply := await registry.context.store.run(turns.reply, number):
                     return reply
             return live
 
     async def _number(self, runner: Runner) -> int:
-        number = await runner.record.turn_number(self.id)
+        row, store = runner.row_if_any, self._registry().context.store
+        number = await store.run(turns.number_of, row.number, self.id) if row else None
         if number is None:
             raise InvalidRequest(f"session {self._session_id!r} has no turn {self.id!r}")
         return number

@@ -26,26 +26,26 @@ from worker_pool._store.values import from_json
 from worker_pool._tasks import NoAnswer, bounded
 
 
-async def hosting(context: PoolContext, row: SessionRow, generation: int) -> Job:
-    """Raises `StartFailed` if trying again would not help."""
+async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job:
+    """This raises `StartFailed` for a fault in the settings, where a retry would not help."""
     if row.pane is not None:
-        return _attending(context, row, row.pane)
+        return _for_terminal(context, row, row.pane)
     agent = context.agents.get(row.agent)
     if agent is None:
         raise StartFailed(f"this pool has no agent {row.agent!r}: add it, or close the session")
     start = Start(session_id=row.id, generation=generation, options=from_json(row.options_json))
     args = await _resolve("args", agent.args, start, context.limits.start_timeout_s)
     env = await _resolve("env", agent.env, start, context.limits.start_timeout_s)
-    whereabouts = {
+    session_variables = {
         "WORKER_POOL_STATE_DIR": str(context.folder.path),
-        "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold all text.
+        "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold a NUL.
     }
     return RunCli(
         *_common(context, row),
         driver=agent._name,
         command=_command(agent),
         args=_words("args", args or ()),
-        env=_laid_over(os.environ | whereabouts, env or {}),
+        env=_merged_env(os.environ | session_variables, env or {}),
         cwd=row.cwd,
         data_dir=str(context.folder.agent_data(agent._name)),
         resumable=agent.resumable,
@@ -53,26 +53,26 @@ async def hosting(context: PoolContext, row: SessionRow, generation: int) -> Job
     )
 
 
-async def recovery(
+async def for_recovery(
     context: PoolContext, row: SessionRow, turn: LiveTurn | None, delay_s: float
 ) -> Job:
     await asyncio.sleep(delay_s)
     key, dispatch_time = (turn.key, turn.dispatched_at or 0) if turn else (None, 0)
     if row.pane is not None:
-        terminal = _attending(context, row, row.pane)
+        terminal = _for_terminal(context, row, row.pane)
         return RecoverTerminal(*_common(context, row), key, dispatch_time, terminal)
     return Recover(*_common(context, row), key, dispatch_time)
 
 
-def _attending(context: PoolContext, row: SessionRow, pane: str) -> FollowTerminal:
+def _for_terminal(context: PoolContext, row: SessionRow, pane: str) -> FollowTerminal:
     patience_s = context.limits.start_timeout_s
     return FollowTerminal(*_common(context, row), pane, dict(os.environ), patience_s)
 
 
 def _common(context: PoolContext, row: SessionRow) -> tuple[str, WorkerLimits, Bookmark | None]:
     limits = context.limits
-    timing = WorkerLimits(*(getattr(limits, field.name) for field in fields(WorkerLimits)))
-    return str(context.folder.session_lock(row.number)), timing, row.bookmark
+    worker_limits = WorkerLimits(*(getattr(limits, field.name) for field in fields(WorkerLimits)))
+    return str(context.folder.session_lock(row.number)), worker_limits, row.bookmark
 
 
 async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:
@@ -83,14 +83,14 @@ async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> A
     except NoAnswer:
         raise StartFailed(f"the agent's {name} function gave no answer") from None
     except Exception as error:
-        # Not its text, which may hold the credentials that it was fetching.
+        # The exception's text is left out, since it may hold credentials.
         raise StartFailed(f"the agent's {name} function raised {type(error).__name__}") from None
 
 
 def _command(agent: Agent) -> list[str]:
     given = agent.command or agent._program
     program, *rest = _words("command", [given] if isinstance(given, str | os.PathLike) else given)
-    # A relative path means from the host's folder, and the worker will be in the session's.
+    # A relative path starts at the host's folder, but the worker will run in the session's.
     return [os.path.abspath(os.path.expanduser(program)) if "/" in program else program, *rest]
 
 
@@ -103,7 +103,7 @@ def _words(name: str, words: Any) -> list[str]:
     raise StartFailed(f"the agent's {name} must be a list of strings or paths")
 
 
-def _laid_over(base: dict[str, str], env: Any) -> dict[str, str]:
+def _merged_env(base: dict[str, str], env: Any) -> dict[str, str]:
     if not isinstance(env, Mapping):
         raise StartFailed("the agent's env must be a mapping of names to strings")
     for name, value in env.items():

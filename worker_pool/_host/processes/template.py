@@ -16,7 +16,7 @@ from worker_pool._tasks import Tasks, poll_until
 
 FORKS_AT_ONCE = 16
 MAX_LOG_BYTES = 1024 * 1024
-EXIT_PATIENCE_S = 2
+EXIT_TIMEOUT_S = 2
 
 
 class Template:
@@ -25,7 +25,7 @@ class Template:
         self._forks = asyncio.Semaphore(FORKS_AT_ONCE)
         self._control: socket.socket | None = None
         self._processes: list[subprocess.Popen[bytes]] = []
-        """The last is the one in use. Any others are dead, and about to be reaped."""
+        """The last process is the one in use. Any others are dead, and about to be reaped."""
 
     def start(self) -> socket.socket:
         if self._control is None:
@@ -37,14 +37,14 @@ class Template:
                     ours.close()
                     raise
             ours.setblocking(False)
-            # It never writes, so there is something to read only once it has died.
+            # The template never writes, so its socket is readable only once it has died.
             asyncio.get_running_loop().add_reader(ours, self._discard, ours)
             self._control = ours
         return self._control
 
     @asynccontextmanager
     async def fork(self, timeout_s: float) -> AsyncIterator[socket.socket]:
-        """Gives the pipe to a new worker. Stay in the block until that has said hello."""
+        """Yield the pipe to a new worker. Stay in the block until the worker has sent `Hello`."""
         async with self._forks:
             control = self.start()
             try:
@@ -57,21 +57,21 @@ class Template:
     async def close(self, *, leave_workers: bool) -> None:
         self._hang_up()
         if not leave_workers:
-            await poll_until(self._all_reaped, EXIT_PATIENCE_S)
+            await poll_until(self._all_reaped, EXIT_TIMEOUT_S)
             for process in self._processes:
                 process.kill()
-            await poll_until(self._all_reaped, EXIT_PATIENCE_S)
-        while self._processes:  # It stays for its last worker, and must leave no zombie.
+            await poll_until(self._all_reaped, EXIT_TIMEOUT_S)
+        while self._processes:  # A template outlasts its last worker, and must leave no zombie.
             reap = self._processes.pop().wait
             threading.Thread(target=reap, name="worker-pool-reaper", daemon=True).start()
 
     def _discard(self, control: socket.socket) -> None:
-        """Its workers need it no more, and the next fork starts another."""
+        """Kill a template that is dead or stuck. Its workers go on, and a fork starts another."""
         if control is self._control:
             self._hang_up()
             process = self._processes[-1]
             process.kill()
-            self._tasks.spawn(poll_until(lambda: process.poll() is not None, EXIT_PATIENCE_S))
+            self._tasks.spawn(poll_until(lambda: process.poll() is not None, EXIT_TIMEOUT_S))
             self._all_reaped()
 
     def _hang_up(self) -> None:
@@ -86,7 +86,7 @@ class Template:
 
 
 def hang_up(end: socket.socket) -> None:
-    """Closing is not enough: a child that the host has forked holds a copy."""
+    """Shut a socket down. Closing is not enough, since a child of the host may hold a copy."""
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)
     end.close()
@@ -100,24 +100,24 @@ def _hand_over_pipe(control: socket.socket) -> socket.socket:
 
 
 def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
-    # With -P and -S it sees only `_import_path`, and so no `bridge` of the host's own.
+    # With -P and -S the template sees only `_import_path`, and not a host's module named `bridge`.
     module = [sys.executable, "-P", "-S", "-m", "worker_pool._worker.template"]
     with open(log_path, "ab") as log:
         if log.tell() > MAX_LOG_BYTES:
             log.truncate(0)
         return subprocess.Popen(
             [*module, str(os.getpid())],
-            stdin=control_fd,  # Under its own number, it could be too high for `select`.
+            stdin=control_fd,  # The descriptor's own number could be too high for `select`.
             stdout=subprocess.DEVNULL,
             stderr=log,
             cwd="/",
             env=os.environ | {"PYTHONPATH": _import_path()},
-            start_new_session=True,  # Ctrl-C is for the host, which decides what becomes of us.
+            start_new_session=True,  # Ctrl-C must reach only the host, which decides what to stop.
         )
 
 
 def _import_path() -> str:
-    """The standard library first, or an old backport in site-packages would take its place."""
+    """The standard library comes first, so that no old backport in site-packages shadows it."""
     specs = [find_spec(name) for name in ("json", "worker_pool", "msgpack", "psutil")]
     homes = [Path(spec.origin).absolute().parents[1] for spec in specs if spec and spec.origin]
     return os.pathsep.join(dict.fromkeys(map(str, homes)))

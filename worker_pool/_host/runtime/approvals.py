@@ -1,4 +1,4 @@
-"""Puts a CLI's requests for approval to the host. Anything but a yes in time is a no."""
+"""Calls the host's approver for one session. Anything but a yes in time is a no."""
 
 import asyncio
 import json
@@ -6,35 +6,23 @@ import logging
 import uuid
 from collections.abc import Callable
 
-from worker_pool._approvals import ApprovalRequest, Approver
+from worker_pool._approvals import ApprovalRequest
 from worker_pool._delivery.sink import Activity
+from worker_pool._host.context import PoolContext
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
-from worker_pool._tasks import Tasks, bounded
+from worker_pool._tasks import bounded
 
 log = logging.getLogger("worker_pool")
 
-MAX_PENDING = 100
 
+class ApproverCalls:
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
+        self._tasks: dict[str, asyncio.Task[None]] = {}
 
-class Approvals:
-    """Of one session. `on_change` is told how many are pending."""
-
-    def __init__(
-        self,
-        approver: Approver | None,
-        timeout_s: float,
-        tasks: Tasks,
-        answer: Callable[[ApprovalAnswer], None],
-        on_change: Callable[[int], None],
+    def start(
+        self, asked: ApprovalAsked, activity: Activity, on_answer: Callable[[ApprovalAnswer], None]
     ) -> None:
-        self._approver, self._timeout_s, self._tasks = approver, timeout_s, tasks
-        self._answer, self._on_change = answer, on_change
-        self._pending: dict[str, asyncio.Task[None]] = {}
-
-    def ask(self, asked: ApprovalAsked, activity: Activity) -> None:
-        if self._approver is None or len(self._pending) >= MAX_PENDING:
-            self._answer(ApprovalAnswer(asked.id, allow=False))
-            return
         request = ApprovalRequest(
             id=uuid.uuid4().hex,
             tool=asked.tool,
@@ -42,26 +30,24 @@ class Approvals:
             summary=asked.summary,
             **vars(activity),
         )
-        self._pending[asked.id] = self._tasks.spawn(self._put(self._approver, asked.id, request))
-        self._on_change(len(self._pending))
 
-    def withdraw(self, id: str) -> None:
-        if task := self._pending.pop(id, None):
+        async def call() -> None:
+            allow = await self._ask(request)
+            self._tasks.pop(asked.id, None)
+            on_answer(ApprovalAnswer(asked.id, allow))
+
+        self._tasks[asked.id] = self._context.tasks.spawn(call())
+
+    def cancel(self, id: str) -> None:
+        if task := self._tasks.pop(id, None):
             task.cancel()
-            self._on_change(len(self._pending))
 
-    def deny_all(self) -> None:
-        for id in list(self._pending):
-            self._answer(ApprovalAnswer(id, allow=False))
-            self.withdraw(id)
-
-    async def _put(self, approver: Approver, id: str, request: ApprovalRequest) -> None:
+    async def _ask(self, request: ApprovalRequest) -> bool:
+        approver, timeout_s = self._context.approver, self._context.limits.approval_timeout_s
+        assert approver
         try:
-            allow = await bounded(lambda: approver(request), self._timeout_s) is True
+            return await bounded(lambda: approver(request), timeout_s) is True
         except Exception as error:
             cause = type(error).__name__
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
-            allow = False
-        self._answer(ApprovalAnswer(id, allow))
-        self._pending.pop(id, None)
-        self._on_change(len(self._pending))
+            return False

@@ -1,4 +1,4 @@
-"""Performs one session's effects, each finished before the next is begun."""
+"""Performs the effects that one session's machine asks for. It decides nothing."""
 
 import asyncio
 import logging
@@ -7,75 +7,84 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from typing import Protocol
 
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.outcomes import UNRECORDABLE
 from worker_pool._delivery.sender import OutboxSender
+from worker_pool._delivery.sink import Activity
 from worker_pool._events import StateChanged, TurnEnded, WorkerRetired
 from worker_pool._host.context import PoolContext
 from worker_pool._host.processes import jobs
-from worker_pool._host.processes.link import Link
-from worker_pool._host.runtime.approvals import Approvals
-from worker_pool._host.runtime.record import Record
-from worker_pool._ipc.protocol import Interrupt, Job, Prompt, StopBackgroundTasks, ToWorker
+from worker_pool._host.processes.link import WorkerLink
+from worker_pool._host.runtime.approvals import ApproverCalls
+from worker_pool._host.runtime.stored_session import StoredSession
+from worker_pool._ipc import protocol
 from worker_pool._results import Exit
 from worker_pool._store import sessions
 
 log = logging.getLogger("worker_pool")
 
 
-class EffectRunner:
-    """`hear` gets what concerns a generation, `on_settled` is called for each outcome that is on
-    disk, and `on_done` after each effect."""
+class EffectListener(Protocol):
+    """What an `EffectRunner` reports to. This is the session's `Runner`."""
 
+    def on_worker_news(self, generation: int, news: inputs.WorkerNews) -> None: ...
+    def on_outcome_recorded(self) -> None: ...
+    def on_call_result(self, result: do.CallResult) -> None: ...
+    def on_change(self) -> None: ...
+    def current_activity(self) -> Activity: ...
+
+
+class EffectRunner:
     def __init__(
         self,
         context: PoolContext,
-        record: Record,
+        stored: StoredSession,
         sender: OutboxSender,
-        *,
-        hear: Callable[[int, inputs.Heard], None],
-        on_settled: Callable[[], None],
-        on_done: Callable[[], None],
+        listener: EffectListener,
     ) -> None:
-        self.link: Link | None = None
-        self.approvals = Approvals(
-            context.approver,
-            context.limits.approval_timeout_s,
-            context.tasks,
-            self._send,
-            lambda count: hear(self._generation, inputs.Approvals(count)),
-        )
-        self.asked = self.done = 0
-        """How many effects."""
-        self.retired = 0
-        """The last generation whose retirement is on disk."""
-        self.refusals = 0
-        self.wake_failure: do.FailWake | None = None
+        self.link: WorkerLink | None = None
+        self.queued = self.done = 0
+        """How many ordered effects have been asked for, and how many of them are finished."""
         self.next_route: str | None = None
-        """During a transfer, where what is settled now will most likely go."""
-        self._context, self._record, self._sender = context, record, sender
-        self._hear, self._on_settled, self._on_done = hear, on_settled, on_done
+        """During a transfer, the route for which replies are split."""
+        self._context, self._stored, self._sender = context, stored, sender
+        self._listener = listener
+        self._approver = ApproverCalls(context)
         self._generation = 0
-        self._effects: deque[do.Effect] = deque()
+        self._effects: deque[do.Ordered] = deque()
         self._task: asyncio.Task[None] | None = None
 
-    def take(self, effects: list[do.Effect]) -> None:
+    def run(self, effects: list[do.Effect]) -> None:
         for effect in effects:
-            match effect, self.link:
-                case do.Signal(kill), Link() as link:
-                    link.signal(kill=kill)
-                case do.SuspendRefused(), Link() as link:
-                    link.free_slot()
-                    self.refusals += 1
-                case _:
-                    self._effects.append(effect)
-                    self.asked += 1
+            if isinstance(effect, do.Immediate):
+                self._perform_immediate(effect)
+            else:
+                self._effects.append(effect)
+                self.queued += 1
         if self._effects and (self._task is None or self._task.done()):
-            self._task = self._context.tasks.spawn(self._work())
+            self._task = self._context.tasks.spawn(self._perform_queued())
 
-    async def _work(self) -> None:
+    def _perform_immediate(self, effect: do.Immediate) -> None:
+        match effect:
+            case do.Signal(kill) if self.link:
+                self.link.signal(kill=kill)
+            case do.CancelRetirement() if self.link:
+                self.link.release_permit()
+            case do.DeclineSuspend():
+                self._listener.on_call_result(effect)
+            case do.AskApprover(request):
+                on_answer = partial(self._listener.on_worker_news, self._generation)
+                self._approver.start(request, self._listener.current_activity(), on_answer)
+            case do.SendApprovalAnswer(answer):
+                self._send(answer)
+            case do.WithdrawApprovals(ids):
+                for id in ids:
+                    self._approver.cancel(id)
+
+    async def _perform_queued(self) -> None:
         while self._effects:
             try:
                 await self._perform(self._effects[0])
@@ -83,71 +92,76 @@ class EffectRunner:
                 log.exception("%s failed", type(self._effects[0]).__name__)
             self._effects.popleft()
             self.done += 1
-            self._on_done()
+            self._listener.on_change()
 
-    async def _perform(self, effect: do.Effect) -> None:
-        context, record = self._context, self._record
+    async def _perform(self, effect: do.Ordered) -> None:
+        context, stored = self._context, self._stored
         match effect:
-            case do.StartWorker(generation):
-                self._start(generation, partial(jobs.hosting, context, record.row, generation))
-            case do.StartRecovery(generation, key, delay_s):
-                turn = record.turns.get(key or "")
-                prepare = partial(jobs.recovery, context, record.row, turn, delay_s)
-                self._start(generation, prepare, recovers=True)
-            case do.RecordReady(generation, ready):
-                await record.note(sessions.record_ready, generation, ready)
-            case do.FailWake():
-                self.wake_failure = effect
+            case do.AnnounceState():
+                now = datetime.now(UTC)
+                context.publish(StateChanged(session_id=stored.row.id, at=now, **vars(effect)))
             case do.Dispatch(key):
-                self._send(Prompt(key, await record.dispatch(key)))
-            case do.Settle():
-                await self._settle(effect)
+                self._send(protocol.Prompt(key, await stored.dispatch(key)))
+            case do.RecordOutcome():
+                await self._record_outcome(effect)
+            case do.StartWorker(generation):
+                self._start(generation, partial(jobs.for_cli, context, stored.row, generation))
+            case do.StartRecovery(generation, key, delay_s):
+                turn = stored.turns.get(key or "")
+                make_job = partial(jobs.for_recovery, context, stored.row, turn, delay_s)
+                self._start(generation, make_job, recovers=True)
+            case do.RecordReady(generation, ready):
+                await stored.record(sessions.record_ready, generation, ready)
             case do.SendInterrupt():
-                self._send(Interrupt())
-                self.approvals.deny_all()
+                self._send(protocol.Interrupt())
             case do.SendStopBackgroundTasks():
-                self._send(StopBackgroundTasks())
+                self._send(protocol.StopBackgroundTasks())
             case do.SendSuspend(generation, request) if self.link:
                 await self.link.suspend(request)
-                self._hear(generation, inputs.SuspendSent())
-                if request.force:  # Otherwise a turn that is asking goes on, and refuses us.
-                    self.approvals.deny_all()
+                self._listener.on_worker_news(generation, inputs.SuspendSent())
+            case do.DenyApprovals(ids):
+                for id in ids:
+                    self._approver.cancel(id)
+                    self._send(protocol.ApprovalAnswer(id, allow=False))
             case do.RecordRetirement():
                 await self._record_retirement(effect)
-            case do.Announce():
-                now = datetime.now(UTC)
-                context.publish(StateChanged(session_id=record.row.id, at=now, **vars(effect)))
+            case do.FinishWake() | do.FinishSuspend():
+                self._listener.on_call_result(effect)
 
     def _start(
-        self, generation: int, prepare: Callable[[], Awaitable[Job]], *, recovers: bool = False
+        self,
+        generation: int,
+        make_job: Callable[[], Awaitable[protocol.Job]],
+        *,
+        recovers: bool = False,
     ) -> None:
         self._generation = generation
-        self.link = Link(self._context, prepare, partial(self._hear, generation), recovers=recovers)
+        on_news = partial(self._listener.on_worker_news, generation)
+        self.link = WorkerLink(self._context, make_job, on_news, recovers=recovers)
 
-    def _send(self, order: ToWorker) -> None:
+    def _send(self, message: protocol.ToWorker) -> None:
         if self.link:
-            self.link.send(order)
+            self.link.send(message)
 
-    async def _settle(self, effect: do.Settle) -> None:
-        row = self._record.row
+    async def _record_outcome(self, effect: do.RecordOutcome) -> None:
+        stored, row = self._stored, self._stored.row
         route = self.next_route or row.route
         try:
-            settlement = await self._record.settle(effect, route)
+            recorded = await stored.record_outcome(effect, route)
         except Exception as error:  # The turn must end all the same, or its session is stuck.
             log.error("session %r: an outcome was refused with %s", row.id, type(error).__name__)
-            settlement = await self._record.settle(replace(effect, result=UNRECORDABLE), route)
-        if settlement.reply:
-            self._context.publish(TurnEnded(session_id=row.id, reply=settlement.reply))
-        self._sender.announce(settlement.receipts)
+            recorded = await stored.record_outcome(replace(effect, result=UNRECORDABLE), route)
+        if recorded.reply:
+            self._context.publish(TurnEnded(session_id=row.id, reply=recorded.reply))
+        self._sender.announce(recorded.settled)
         if self._context.sink_client.sink is not None:
             self._sender.wake(row.number)
-        self._on_settled()
+        self._listener.on_outcome_recorded()
 
     async def _record_retirement(self, effect: do.RecordRetirement) -> None:
-        retirement, id = effect.retirement, self._record.row.id
+        retirement, id = effect.retirement, self._stored.row.id
         self.link = None
-        await self._record.note(sessions.record_retirement, retirement, effect.bookmark)
-        self.retired = retirement.generation
+        await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)
         self._context.publish(

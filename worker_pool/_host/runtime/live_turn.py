@@ -1,4 +1,4 @@
-"""A turn that is still open: its text so far, and those who wait for its end."""
+"""A turn that is still open: its text so far, and the callers who wait for its end."""
 
 from collections import deque
 from collections.abc import AsyncIterator
@@ -10,9 +10,9 @@ from worker_pool._store.turns import OpenTurn
 from worker_pool._tasks import Changes
 
 MAX_UNREAD = 1000
-"""A reader that is further behind gets a `reset` and the text so far in their place."""
+"""A reader that falls further behind gets a `reset` and the whole text so far instead."""
 MAX_STREAMED_CHARS = 16_000_000
-"""Text beyond this comes only with the turn's end."""
+"""Text beyond this length is not streamed, and comes with the turn's end."""
 RESET = Progress(kind=ProgressKind.RESET)
 
 
@@ -23,7 +23,7 @@ class LiveTurn:
         self.marked_text: str | None = None
         """The text for the CLI, from when the turn is marked as dispatched until it is sent."""
         self.abandoned = False
-        """Its pool closed first, so only a later one can say how it ended."""
+        """The pool closed before the turn ended, so only a later pool knows its outcome."""
         self._reply: Reply | None = None
         self._text: list[str] = []
         self._chars = 0
@@ -38,7 +38,7 @@ class LiveTurn:
             self._add(Progress(kind=kind, text=text))
 
     def end(self, reply: Reply) -> None:
-        """Whatever was streamed, a reader is left with exactly the reply's text, if it has any."""
+        """End the stream so that its readers hold exactly the reply's text, if there is any."""
         so_far = "".join(self._text)
         if reply.text and not reply.text.startswith(so_far):
             self._add(RESET)

@@ -1,45 +1,51 @@
-"""Runs one session's machine: feeds it events and the time, and lets callers wait on it."""
+"""Runs one session: gives its machine the inputs and the time, and lets callers wait on it."""
 
-import asyncio
+import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from worker_pool._agents import Agent
+from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
-from worker_pool._core.status import Request, Status
-from worker_pool._core.suspend import decide
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.status import Status
 from worker_pool._delivery.sender import OutboxSender
+from worker_pool._delivery.sink import Activity
 from worker_pool._delivery.typing import TypingIndicator
-from worker_pool._errors import PoolClosed, StartFailed, StoreError
+from worker_pool._errors import PoolClosed, QueueFull, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.effect_runner import EffectRunner
 from worker_pool._host.runtime.live_turn import LiveTurn
-from worker_pool._host.runtime.record import Record
-from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Log, Streamed
+from worker_pool._host.runtime.stored_session import StoredSession
+from worker_pool._ipc.protocol import Log, Streamed
 from worker_pool._results import (
+    Delivery,
     ErrorCode,
     ProgressKind,
     Retirement,
+    SessionInfo,
     State,
     SuspendOutcome,
     SuspendResult,
 )
 from worker_pool._store import sessions
 from worker_pool._store.sessions import SessionRow
-from worker_pool._store.turns import OpenTurn
-from worker_pool._tasks import Changes
+from worker_pool._store.turns import NewTurn, OpenTurn
+from worker_pool._system.processes import Process
+from worker_pool._tasks import Changes, Timer
 
 log = logging.getLogger("worker_pool")
 
-LOOK_AGAIN_S = 0.05
+TICK_AGAIN_S = 0.05
 
 
 def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
-    """Fill in the facts that the store holds of a session with no worker."""
+    """Fill in what the store knows of a session that has no worker."""
     agent = agents.get(row.agent) if row else None
     status.active = bool(row and not row.closed)
     status.adopted = bool(row and row.pane is not None)
@@ -49,7 +55,10 @@ def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, A
 
 
 class Runner:
-    """`on_change` is called whenever the session may have come to rest, or changed its seat."""
+    """One session while it is in memory. Callers may read `status`, but only inputs change it.
+
+    `on_change` is called whenever the session may have come to rest, or its slot may have changed.
+    """
 
     def __init__(
         self,
@@ -60,167 +69,245 @@ class Runner:
         crowded_since: Callable[[], float | None],
     ) -> None:
         self.id = id
-        self.status = Status()
-        self.record = Record(context, self._changed)
-        self.sender = OutboxSender(context.sink_client, id, self._changed)
-        self.performer = EffectRunner(
-            context,
-            self.record,
-            self.sender,
-            hear=self._hear,
-            on_settled=lambda: self.handle(inputs.Settled(crowded_since())),
-            on_done=self._changed,
-        )
-        self.claimed_at: datetime | None = None
+        self.status = Status(has_approver=context.approver is not None)
         self.deleting = False
-        self._context, self._on_change = context, on_change
+        self._context, self._on_change, self._crowded_since = context, on_change, crowded_since
         self._machine = Machine(self.status, context.limits)
-        self._typing = TypingIndicator(context.sink_client, self.record.activity)
+        self._stored = StoredSession(context, self.on_change)
+        self._sender = OutboxSender(context.sink_client, id, self.on_change)
+        self._effects = EffectRunner(context, self._stored, self._sender, self)
+        self._typing = TypingIndicator(context.sink_client, self._stored.activity)
+        self._timer = Timer(self._tick)
         self._changes = Changes()
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at: float | None = None
+        self._callers = itertools.count(1)
+        self._call_results: dict[int, do.CallResult | None] = {}
+        self._suspend_pending_since: datetime | None = None
         self._abandoned = False
 
+    # What is known of the session.
+
     @property
-    def caught_up(self) -> bool:
-        return self.performer.done == self.performer.asked
+    def row(self) -> SessionRow:
+        return self._stored.row
+
+    @property
+    def row_if_any(self) -> SessionRow | None:
+        return self._stored.row_if_any
+
+    @property
+    def open_turns(self) -> list[LiveTurn]:
+        return list(self._stored.turns.values())
 
     @property
     def current_turn(self) -> LiveTurn | None:
-        return self.record.turns.get(self.status.running.key) if self.status.running else None
+        return self._stored.turns.get(self.status.running.key) if self.status.running else None
+
+    @property
+    def worker_process(self) -> Process | None:
+        return self._effects.link.process if self._effects.link else None
+
+    @property
+    def at_rest(self) -> bool:
+        """True if the session has no worker and no prompt, and all of that is on disk."""
+        return self.status.at_rest and self._caught_up
+
+    @property
+    def has_unsent(self) -> bool:
+        return not self._sender.idle
+
+    @property
+    def is_sending(self) -> bool:
+        """True if there is something unsent, and waiting will get it sent."""
+        return not (self._sender.idle or self._sender.held or self._stored.stalled)
+
+    @property
+    def called_by_sink(self) -> bool:
+        return self._sender.within_sink
+
+    @property
+    def ready_for_shutdown(self) -> bool:
+        status, link = self.status, self._effects.link
+        if self._stored.stalled or (link and link.cancelled):
+            return True  # Nothing more can be recorded, so the next pool recovers the session.
+        return self._caught_up and (status.worker is None or status.finishes_alone)
+
+    def describe(self, dormant: SessionInfo) -> SessionInfo:
+        """Add what only the memory knows to a description that was made from the session's row."""
+        link = self._effects.link if self.status.worker else None
+        return replace(
+            dormant,
+            state=self.status.state,
+            generation=self.status.generation,
+            worker_pid=link.worker_pid if link else None,
+            cli_pid=link.cli_pid if link else None,
+            queued=len(self.status.queue),
+            suspend_pending_since=self._suspend_pending_since,
+        )
+
+    # Inputs.
 
     def set_row(self, row: SessionRow | None) -> None:
-        """Only while it has no worker."""
-        self.record.stored = row
-        self.performer.retired = fill_from_row(self.status, row, self._context.agents).generation
+        """Call this only while the session has no worker."""
+        self._stored.row_if_any = row
+        fill_from_row(self.status, row, self._context.agents)
 
     def reopen(self, turns: list[OpenTurn]) -> None:
-        """Take up what an earlier pool left."""
-        self.record.turns = {turn.key: LiveTurn(turn) for turn in turns}
+        """Take up what an earlier pool left unfinished."""
+        self._stored.turns = {turn.key: LiveTurn(turn) for turn in turns}
         dispatched = next((turn.key for turn in turns if turn.dispatched_at), None)
         queued = [turn.key for turn in turns if turn.key != dispatched]
-        if dispatched or self.record.row.live:
-            self.performer.retired -= 1
-        self.sender.wake(self.record.row.number)
-        self.handle(inputs.Reopened(queued, dispatched, self.record.row.live))
+        self._sender.wake(self.row.number)
+        self.handle(inputs.Reopened(queued, dispatched, self.row.live))
 
-    def handle(self, event: inputs.Event) -> None:
+    def handle(self, input: inputs.Input) -> None:
         if self._abandoned:
             return
-        self.performer.take(self._machine.handle(event, time.monotonic()))
-        claimed = self.status.worker and self.status.worker.claim
-        self.claimed_at = (self.claimed_at or datetime.now(UTC)) if claimed else None
-        self._set_timer(self._machine.next_tick_at())
-        self._show_typing()
-        self._changed()
+        self._effects.run(self._machine.handle(input, time.monotonic()))
+        status, turn = self.status, self.current_turn
+        if not (status.worker and status.worker.deferred_suspend):
+            self._suspend_pending_since = None
+        elif self._suspend_pending_since is None:
+            self._suspend_pending_since = datetime.now(UTC)
+        self._timer.set(self._machine.next_tick_at())
+        working = status.state is State.WORKING and status.in_turn and not status.transferring
+        self._typing.show((turn.key if turn else "") if working else None)
+        self.on_change()
 
-    async def until(self, condition: Callable[[], object]) -> None:
-        """Raises if that depends on a write which the store refuses."""
-        await self._changes.until(lambda: condition() or self.record.stalled)
-        if not condition():
-            raise StoreError(str(self.record.stalled))
+    async def submit(self, new: NewTurn) -> LiveTurn | None:
+        """Store and queue a prompt. Return None if its id has been seen."""
+        status, most, refusal = self.status, self._context.limits.max_queued, None
+        if len(status.queue) >= most:
+            refusal = QueueFull(
+                f"session {self.id!r} has max_queued ({most}) prompts waiting already"
+            )
+        turn = await self._stored.accept(new, refusal, mark_dispatched=status.takes_prompt_at_once)
+        if turn:
+            self.handle(inputs.Submitted(turn.key))
+        return turn
 
-    async def catch_up(self) -> None:
-        """Wait for the effects of all events so far."""
-        asked = self.performer.asked
-        await self.until(lambda: self.performer.done >= asked)
-
-    async def suspend(self, request: Request, *, dry_run: bool = False) -> SuspendResult:
-        outcome, performer = decide(self.status, request), self.performer
-        generation, refusals = self.status.generation, performer.refusals
-        if not dry_run:
-            self.handle(inputs.SuspendAsked(request))
-        if dry_run or outcome is not SuspendOutcome.SUSPENDED:
-            return SuspendResult(session_id=self.id, outcome=outcome)
-        await self.until(lambda: performer.retired >= generation or performer.refusals > refusals)
-        if performer.retired < generation:
-            return SuspendResult(session_id=self.id, outcome=SuspendOutcome.DEFERRED)
-        retirement = self.record.row.retirement
-        return SuspendResult(session_id=self.id, outcome=outcome, retirement=retirement)
-
-    async def wait_dormant(self) -> Retirement | None:
-        generation = self.status.generation
-        await self._changes.until(lambda: self.performer.retired >= generation)
-        return self.record.stored.retirement if self.record.stored else None
+    async def configure(self, options_json: str) -> None:
+        await self._stored.change(sessions.set_options, options_json)
+        self.handle(inputs.Reconfigured())
 
     async def wake(self) -> None:
-        status, earlier_failure = self.status, self.performer.wake_failure
-        if status.active and not status.closing:
-            self.handle(inputs.Woken())
-            await self.until(lambda: not status.woken)
-            await self.catch_up()
-        if status.closing is ErrorCode.SHUTDOWN:
+        result = await self._call(inputs.WakeAsked)
+        assert isinstance(result, do.FinishWake)
+        if result.pool_closed:
             raise PoolClosed("the pool closed first")
-        if (failure := self.performer.wake_failure) and failure is not earlier_failure:
-            raise StartFailed(failure.message)
-        if status.closing or not status.active:
-            raise StartFailed("the session was closed")
+        if result.problem:
+            raise StartFailed(result.problem)
+
+    async def suspend(self, request: SuspendRequest) -> SuspendResult:
+        result = await self._call(lambda caller: inputs.SuspendAsked(request, caller))
+        if isinstance(result, do.DeclineSuspend):
+            return SuspendResult(session_id=self.id, outcome=result.outcome)
+        assert isinstance(result, do.FinishSuspend)
+        outcome = SuspendOutcome.SUSPENDED
+        return SuspendResult(session_id=self.id, outcome=outcome, retirement=result.retirement)
 
     @asynccontextmanager
     async def transferring(self, route: str) -> AsyncIterator[None]:
-        self.performer.next_route = route
+        self._effects.next_route = route
         self.handle(inputs.Transferring(True))
         try:
-            async with self.sender.paused():
+            async with self._sender.paused():
                 yield
-                await self._context.tasks.finish(self.record.change(sessions.set_route, route))
+                await self._context.tasks.finish(self._stored.change(sessions.set_route, route))
         finally:
-            self.performer.next_route = None
+            self._effects.next_route = None
             self.handle(inputs.Transferring(False))
 
+    def begin_shutdown(self, *, force: bool, detach: bool) -> None:
+        self._sender.expect_close()
+        self.handle(inputs.Closing(ErrorCode.SHUTDOWN, force, detach))
+
     def abandon(self) -> None:
-        """The pool is closing, and the next one takes over from what is on disk."""
+        """Stop for good. The next pool takes over from what is on disk."""
         self._abandoned = True
-        self._set_timer(None)
-        self.sender.abandon()
+        self._timer.set(None)
+        self._sender.abandon()
         self._changes.fail(PoolClosed("the pool closed first"))
-        for turn in self.record.turns.values():
+        for turn in self.open_turns:
             turn.abandon(PoolClosed("the pool closed first: its next open goes on with this turn"))
 
-    def _hear(self, generation: int, what: inputs.Heard) -> None:
-        approvals, turn = self.performer.approvals, self.current_turn
-        match what:
-            case Streamed(kind, text):
-                if turn:
-                    turn.progress(ProgressKind(kind), text)
-            case Log(text):
-                log.warning("session %r: %s", self.id, text)
-            case ApprovalAsked():
-                approvals.ask(what, self.record.activity(turn.key if turn else None))
-                if self.status.worker and self.status.worker.stop:  # It crossed an interrupt.
-                    approvals.deny_all()
-            case ApprovalWithdrawn(id):
-                approvals.withdraw(id)
-            case _:
-                if isinstance(what, inputs.Gone):
-                    approvals.deny_all()
-                self.handle(inputs.WorkerInput(generation, what))
+    # Waits.
 
-    def _show_typing(self) -> None:
-        status, turn = self.status, self.current_turn
-        working = status.state is State.WORKING and status.in_turn and not status.transferring
-        self._typing.show((turn.key if turn else "") if working else None)
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for the condition, but raise `StoreError` if the store refuses a write meanwhile."""
+        await self._changes.until(lambda: condition() or self._stored.stalled)
+        if not condition():
+            raise StoreError(str(self._stored.stalled))
 
-    def _set_timer(self, at: float | None) -> None:
-        if at == self._timer_at:
-            return
-        if self._timer:
-            self._timer.cancel()
-        self._timer, self._timer_at = None, at
-        if at is not None:
-            self._timer = asyncio.get_running_loop().call_later(at - time.monotonic(), self._tick)
+    async def catch_up(self) -> None:
+        """Wait for the effects of all inputs so far."""
+        queued = self._effects.queued
+        await self.until(lambda: self._effects.done >= queued)
 
-    def _tick(self) -> None:
-        """A host that was held up must not blame its worker, so the pipe is read first."""
-        self._set_timer(None)
-        if link := self.performer.link:
-            link.pump()
-        if link and link.about_to_end:
-            self._set_timer(time.monotonic() + LOOK_AGAIN_S)
+    async def wait_dormant(self) -> Retirement | None:
+        worker = self.status.worker
+        await self._changes.until(lambda: worker is None or self.status.worker is not worker)
+        queued = self._effects.queued
+        await self._changes.until(lambda: self._effects.done >= queued)
+        return self.row_if_any.retirement if self.row_if_any else None
+
+    async def deliver(self, queueing: Awaitable[list[int]]) -> list[Delivery]:
+        """Send the messages that a query is adding to the outbox, and wait until they settle."""
+        self._sender.wake(self.row.number)  # First, so that they go even if we are cancelled.
+        return await self.deliveries(await queueing)
+
+    async def deliveries(self, handles: list[int]) -> list[Delivery]:
+        return await self._sender.settled(self.row.number, handles)
+
+    async def finish_sending(self, *, retry: bool) -> None:
+        with nullcontext() if retry else self._sender.without_retries():
+            await self._sender.drain()
+
+    # These methods make the runner an `EffectListener`.
+
+    def on_worker_news(self, generation: int, news: inputs.WorkerNews) -> None:
+        if isinstance(news, Streamed):
+            if turn := self.current_turn:
+                turn.progress(ProgressKind(news.kind), news.text)
+        elif isinstance(news, Log):
+            log.warning("session %r: %s", self.id, news.text)
         else:
-            self.handle(inputs.Tick())
+            self.handle(inputs.WorkerInput(generation, news))
 
-    def _changed(self) -> None:
+    def on_outcome_recorded(self) -> None:
+        self.handle(inputs.OutcomeRecorded(self._crowded_since()))
+
+    def on_call_result(self, result: do.CallResult) -> None:
+        for caller in self._call_results.keys() & result.callers:
+            self._call_results[caller] = result
+
+    def on_change(self) -> None:
         self._changes.notify()
         if not self._abandoned:
             self._on_change(self)
+
+    def current_activity(self) -> Activity:
+        return self._stored.activity(self.status.running.key if self.status.running else None)
+
+    @property
+    def _caught_up(self) -> bool:
+        return self._effects.done == self._effects.queued
+
+    async def _call(self, make_input: Callable[[int], inputs.Input]) -> do.CallResult | None:
+        """Give the machine an input that names a new caller, and wait for that caller's result."""
+        caller = next(self._callers)
+        self._call_results[caller] = None
+        try:
+            self.handle(make_input(caller))
+            await self.until(lambda: self._call_results[caller])
+            return self._call_results[caller]
+        finally:
+            del self._call_results[caller]
+
+    def _tick(self) -> None:
+        """Read the pipe first, so that a host that was held up does not blame its worker."""
+        if link := self._effects.link:
+            link.read()
+        if link and link.about_to_end:
+            self._timer.set(time.monotonic() + TICK_AGAIN_S)
+        else:
+            self.handle(inputs.Tick())

@@ -14,19 +14,19 @@ from worker_pool._store.turns import NewTurn, OpenTurn
 
 
 @dataclass(frozen=True)
-class Acceptance:
+class Accepted:
     row: SessionRow
     turn: OpenTurn
     text: str | None
-    """For the CLI, if the turn is marked as dispatched already."""
+    """The text for the CLI, if the turn was marked as dispatched in the same commit."""
 
 
 @dataclass(frozen=True)
-class Settlement:
+class Recorded:
     row: SessionRow
     reply: Reply | None = None
-    """None for a turn that nobody asked for, if it was recorded before."""
-    receipts: list[SettledMessage] = field(default_factory=list)
+    """None for an unprompted turn that was recorded before."""
+    settled: list[SettledMessage] = field(default_factory=list)
 
 
 def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
@@ -35,24 +35,24 @@ def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
 
 def accept(
     db: Db, session: int, new: NewTurn, refusal: QueueFull | None, dispatch_at: float | None
-) -> Acceptance | None:
-    """None if the turn's id has been seen, which even a full queue answers."""
+) -> Accepted | None:
+    """Return None if the turn's id has been seen. A full queue does not refuse such a repeat."""
     if turns.number_of(db, session, new.id) is not None:
         return None
     if refusal:
         raise refusal
     turn = replace(turns.add(db, session, new), dispatched_at=dispatch_at)
     text = dispatch(db, session, turn.number, dispatch_at) if dispatch_at else None
-    return Acceptance(sessions.record_progress(db, session, None), turn, text)
+    return Accepted(sessions.record_progress(db, session, None), turn, text)
 
 
 def dispatch(db: Db, session: int, turn: int, at: float) -> str:
-    """Gives the text for the CLI."""
+    """Mark the turn as dispatched, and return the text for the CLI."""
     prompt, proactive = turns.mark_dispatched(db, turn, at)
     return prompt if proactive else rules.with_notices(prompt, notices.read(db, session, turn))
 
 
-def settle(
+def record_outcome(
     db: Db,
     session: int,
     turn: int | NewTurn,
@@ -61,15 +61,13 @@ def settle(
     pieces: list[str],
     *,
     has_sink: bool,
-) -> Settlement:
-    """The outcome, the outbox and the cursor, all or none."""
+) -> Recorded:
+    """Commit the outcome, its outbox items and the transcript's cursor together."""
     row = sessions.record_progress(db, session, bookmark)
     if isinstance(turn, NewTurn):
         if turns.number_of(db, session, turn.id) is not None:
-            return Settlement(row)
+            return Recorded(row)
         turn = turns.add(db, session, turn).number
     if turns.end(db, turn, result):
         storage.queue_reply(db, session, turn, result.outcome, pieces)
-    return Settlement(
-        row, turns.reply(db, turn), [] if has_sink else storage.settle_all(db, session)
-    )
+    return Recorded(row, turns.reply(db, turn), [] if has_sink else storage.settle_all(db, session))

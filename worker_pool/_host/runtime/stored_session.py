@@ -1,46 +1,37 @@
-"""What the store holds of one session, and its open turns, as kept in memory."""
+"""One session's row and open turns: their copy in memory, and the writes that change them."""
 
 import time
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from worker_pool._core.effects import Settle
+from worker_pool._core.effects import RecordOutcome
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.live_turn import LiveTurn
-from worker_pool._host.runtime.transactions import Settlement
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
-from worker_pool._store.turns import NewTurn, number_of
+from worker_pool._store.turns import NewTurn
 from worker_pool._store.values import from_json
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Record:
+class StoredSession:
     def __init__(self, context: PoolContext, on_stall: Callable[[], None]) -> None:
-        self.stored: SessionRow | None = None
+        self.row_if_any: SessionRow | None = None
         self.turns: dict[str, LiveTurn] = {}
-        """By key, oldest first."""
+        """The open turns by their keys, oldest first."""
         self.stalled: StoreError | None = None
         """Why something that has happened can't be written yet."""
         self._context, self._store, self._on_stall = context, context.store, on_stall
 
     @property
     def row(self) -> SessionRow:
-        assert self.stored
-        return self.stored
-
-    def open_turn(self, id: str) -> LiveTurn | None:
-        return next((turn for turn in self.turns.values() if turn.id == id), None)
-
-    async def turn_number(self, id: str) -> int | None:
-        if self.stored is None:
-            return None
-        return await self._store.run(number_of, self.stored.number, id)
+        assert self.row_if_any
+        return self.row_if_any
 
     def activity(self, key: str | None) -> Activity:
         turn = self.turns.get(key or "")
@@ -52,61 +43,61 @@ class Record:
         )
 
     async def accept(
-        self, new: NewTurn, refusal: QueueFull | None, *, runs_at_once: bool
+        self, new: NewTurn, refusal: QueueFull | None, *, mark_dispatched: bool
     ) -> LiveTurn | None:
-        """None if the turn's id has been seen.
+        """Store a new turn, or return None if its id has been seen.
 
-        One that `runs_at_once` is marked as dispatched in the same commit, which saves a sync. If
-        it has to wait after all, a worker's notes show that it was never written; only after a
-        reboot, when they can't be trusted, would it end as interrupted without having run.
+        Marking the turn as dispatched in the same commit saves a sync. If it has to wait after
+        all, the worker's notes show that it was never written. Only after a reboot, when those
+        notes can't be trusted, would it end as interrupted without having run.
         """
-        at = time.time() if runs_at_once else None
+        at = time.time() if mark_dispatched else None
         accepted = await self._store.run(transactions.accept, self.row.number, new, refusal, at)
         if accepted is None:
             return None
-        self.stored = accepted.row
+        self.row_if_any = accepted.row
         turn = self.turns[new.key] = LiveTurn(accepted.turn)
         turn.marked_text = accepted.text
         return turn
 
     async def dispatch(self, key: str) -> str:
-        """The text for the CLI, once the turn is marked on disk."""
+        """Mark the turn as dispatched on disk, and return the text for the CLI."""
         turn = self.turns[key]
         text, turn.marked_text = turn.marked_text, None
         if text is None:
             turn.dispatched_at = now = time.time()
-            text = await self._insist(transactions.dispatch, turn.number, now)
+            text = await self._write_until_done(transactions.dispatch, turn.number, now)
         return text
 
-    async def settle(self, effect: Settle, route: str) -> Settlement:
-        sink_client = self._context.sink_client
-        turn = self.turns[effect.key].number if effect.prompted else _unasked(effect.key)
-        settlement = await self._insist(
-            transactions.settle,
-            turn,
+    async def record_outcome(self, effect: RecordOutcome, route: str) -> transactions.Recorded:
+        key, sink_client = effect.key, self._context.sink_client
+        unprompted = NewTurn(id=key, key=key, prompt=None, proactive=True)
+        recorded = await self._write_until_done(
+            transactions.record_outcome,
+            self.turns[key].number if effect.prompted else unprompted,
             effect.result,
             effect.bookmark,
             sink_client.split(effect.result.text, route),
             has_sink=sink_client.sink is not None,
         )
-        self.stored = settlement.row
-        if effect.prompted and settlement.reply:
-            self.turns.pop(effect.key).end(settlement.reply)
-        return settlement
+        self.row_if_any = recorded.row
+        if effect.prompted and recorded.reply:
+            self.turns.pop(key).end(recorded.reply)
+        return recorded
 
-    async def note(
+    async def record(
         self, query: Callable[Concatenate[Db, int, P], SessionRow], *args: P.args, **kw: P.kwargs
     ) -> None:
-        """Write what has happened to the session, however long that takes."""
-        self.stored = await self._insist(query, *args, **kw)
+        """Write something that has happened to the session, however long that takes."""
+        self.row_if_any = await self._write_until_done(query, *args, **kw)
 
     async def change(
         self, query: Callable[Concatenate[Db, int, P], SessionRow], *args: P.args, **kw: P.kwargs
     ) -> None:
-        """Write what a caller asks for, or raise."""
-        self.stored = await self._store.run(query, self.row.number, *args, **kw)
+        """Write something that a caller asks for, or raise `StoreError`."""
+        self.row_if_any = await self._store.run(query, self.row.number, *args, **kw)
 
-    async def _insist(
+    async def _write_until_done(
         self, query: Callable[Concatenate[Db, int, P], T], *args: P.args, **kw: P.kwargs
     ) -> T:
         number = self.row.number
@@ -118,7 +109,3 @@ class Record:
             return await self._store.insist(query, number, *args, **kw)
         finally:
             self.stalled = None
-
-
-def _unasked(row_id: str) -> NewTurn:
-    return NewTurn(id=row_id, key=row_id, prompt=None, proactive=True)
