@@ -33,6 +33,8 @@ log = logging.getLogger("worker_pool")
 @click.option("--limit", "limits", metavar="NAME=VALUE", multiple=True, help="As in max_live=50.")
 @click.option("--port", type=int, help=f"Serve TCP too, with the token in ${TOKEN_VARIABLE}.")
 @click.option("--host", metavar="ADDRESS", help="The address for TCP. Default: 127.0.0.1.")
+@click.option("--outbox", is_flag=True, help="Keep messages until an HTTP client has sent them.")
+@click.option("--approvals", is_flag=True, help="Let HTTP clients answer requests for approval.")
 def serve_command(
     state_dir: str | None,
     config: Path | None,
@@ -40,6 +42,8 @@ def serve_command(
     limits: tuple[str, ...],
     port: int | None,
     host: str | None,
+    outbox: bool,
+    approvals: bool,
 ) -> None:
     """Run a pool and its control API.
 
@@ -53,13 +57,17 @@ def serve_command(
     _log_to_stderr()
     try:
         offered = _agents(agents, file.agents)
+        sink = control.Outbox(**file.outbox) if outbox else None
+        approver = control.ApprovalQueue() if approvals else None
         pool = Pool(
             offered,
             state_dir=options.folder(state_dir),
+            sink=sink,
+            approver=approver,
             limits=settings.make_limits(file.limits | dict(map(settings.parse_limit, limits))),
             on_exit="detach",
         )
-        asyncio.run(_serve(pool, list(offered), tcp))
+        asyncio.run(_serve(pool, list(offered), tcp | {"outbox": sink, "approvals": approver}))
     except PoolError as error:
         raise CommandError(str(error)) from None
 
@@ -80,11 +88,11 @@ def _tcp(port: int | None, host: str | None) -> dict[str, Any]:
     return {"port": port, "token": token} | ({} if host is None else {"host": host})
 
 
-async def _serve(pool: Pool, agents: list[str], tcp: dict[str, Any]) -> None:
+async def _serve(pool: Pool, agents: list[str], serving: dict[str, Any]) -> None:
     terminated, loop = asyncio.Event(), asyncio.get_running_loop()
 
     async def run() -> None:
-        async with pool, control.serve(pool, **tcp) as listening:
+        async with pool, control.serve(pool, **serving) as listening:
             port = "" if listening.port is None else f" and on TCP port {listening.port}"
             log.info("agents, the default first: %s", ", ".join(agents))
             log.info("serving on %s%s", listening.socket_path, port)

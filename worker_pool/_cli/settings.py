@@ -1,30 +1,46 @@
-"""Reads the TOML file of `serve`. Whatever is wrong in it is named."""
+"""Reads the TOML file of `serve`, and names whatever is wrong in it."""
 
 import dataclasses
 import difflib
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from worker_pool import Agent, ClaudeCode, Codex, Demo, InvalidRequest, Limits, Pi
 from worker_pool._cli.text import CommandError
+from worker_pool.control._codec import JSON_WORDS, FieldError, convert
+from worker_pool.control._requests import ConfigureOutbox
 
+T = TypeVar("T")
 Table = dict[str, Any]
 
 AGENTS: dict[str, type[Agent]] = {"demo": Demo, "claude": ClaudeCode, "codex": Codex, "pi": Pi}
 LIMITS = [limit.name for limit in dataclasses.fields(Limits)]
-TOP_KEYS = {"state_dir": str, "port": int, "host": str, "agents": dict, "limits": dict}
-AGENT_KEYS = {"kind": str, "command": list, "args": list, "env": dict, "resumable": bool}
-KINDS = {
-    str: "a string",
-    int: "a whole number",
-    bool: "true or false",
-    dict: "a table",
-    list: "a list of strings",
-}
+TOML_WORDS = JSON_WORDS | {"object": "a table", "array": "a list of strings"}
+
+
+class FileTable(msgspec.Struct, forbid_unknown_fields=True):
+    """The top level of the file. `Limits` checks its own values."""
+
+    state_dir: str | None = None
+    port: int | None = None
+    host: str | None = None
+    agents: Table = {}
+    limits: Table = {}
+    outbox: Table = {}
+
+
+class AgentTable(msgspec.Struct, forbid_unknown_fields=True):
+    kind: str | None = None
+    command: str | list[str] | None = None
+    args: list[str] = []
+    env: Table | None = None
+    resumable: bool = True
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,7 @@ class Settings:
     host: str | None = None
     agents: dict[str, Agent] = field(default_factory=dict)
     limits: Table = field(default_factory=dict)
+    outbox: Table = field(default_factory=dict)
 
 
 def read(path: Path) -> Settings:
@@ -48,9 +65,10 @@ def read(path: Path) -> Settings:
 
 
 def parse_limit(assignment: str) -> tuple[str, object]:
-    """From `NAME=VALUE`, whose value is written as in the file."""
+    """Parse `NAME=VALUE`, whose value is written as in the file."""
     name, _, value = assignment.partition("=")
-    _check_known([name], LIMITS, "")
+    if name not in LIMITS:
+        raise _unknown_key("", name, LIMITS)
     try:
         return name, tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
@@ -63,52 +81,53 @@ def make_limits(given: Table) -> Limits:
     return Limits(**values)
 
 
-def _settings(table: Table, folder: Path) -> Settings:
-    _check(table, TOP_KEYS, "")
-    _check_known(table.get("limits", {}), LIMITS, "limits.")
-    agents = table.get("agents", {})
-    _check(agents, dict.fromkeys(agents, dict), "agents.")
-    table["agents"] = {name: _agent(name, agent, folder) for name, agent in agents.items()}
-    if table.get("state_dir"):
-        table["state_dir"] = _beside(folder, table["state_dir"])
-    return Settings(**table)
+def _settings(data: Table, folder: Path) -> Settings:
+    table = _convert(data, FileTable, "")
+    for name in table.limits.keys() - LIMITS:
+        raise _unknown_key("limits.", name, LIMITS)
+    return Settings(
+        state_dir=table.state_dir and _beside(folder, table.state_dir),
+        port=table.port,
+        host=table.host,
+        agents={name: _agent(name, agent, folder) for name, agent in table.agents.items()},
+        limits=table.limits,
+        outbox=msgspec.structs.asdict(_convert(table.outbox, ConfigureOutbox, "outbox.")),
+    )
 
 
-def _agent(name: str, table: Table, folder: Path) -> Agent:
+def _agent(name: str, data: object, folder: Path) -> Agent:
     where = f"agents.{name}."
-    if isinstance(table.get("command"), str):
-        table["command"] = [table["command"]]
-    _check(table, AGENT_KEYS, where)
-    if "kind" not in table and name not in AGENTS:
+    table = _convert(data, AgentTable, where)
+    if table.kind is None and name not in AGENTS:
         raise InvalidRequest(f"{where}kind is missing: give one of {', '.join(AGENTS)}")
-    kind = table.pop("kind", name)
+    kind = name if table.kind is None else table.kind
     if kind not in AGENTS:
         raise InvalidRequest(f"{where}kind must be one of {', '.join(AGENTS)}, not {kind!r}")
-    if table.get("command") and "/" in table["command"][0]:
-        table["command"][0] = _beside(folder, table["command"][0])
-    for variable, value in table.get("env", {}).items():
-        if value is False:
-            table["env"][variable] = None
-        elif not isinstance(value, str):
-            raise InvalidRequest(f"{where}env.{variable} must be a string, or false to remove it")
-    return AGENTS[kind](**table)
+    command = [table.command] if isinstance(table.command, str) else table.command
+    if command and "/" in command[0]:
+        command[0] = _beside(folder, command[0])
+    env = table.env and {
+        variable: None if value is False else _convert(value, str, f"{where}env.{variable}")
+        for variable, value in table.env.items()
+    }
+    args = table.args or ()
+    return AGENTS[kind](command=command, args=args, env=env, resumable=table.resumable)
 
 
 def _beside(folder: Path, path: str) -> str:
     return os.path.normpath(folder / os.path.expanduser(path))
 
 
-def _check(table: Table, kinds: Mapping[str, type], where: str) -> None:
-    _check_known(table, kinds, where)
-    for key, value in table.items():
-        items = value if isinstance(value, list) else []
-        if type(value) is not kinds[key] or not all(isinstance(item, str) for item in items):
-            raise InvalidRequest(f"{where}{key} must be {KINDS[kinds[key]]}")
+def _convert(data: object, kind: type[T], where: str) -> T:
+    try:
+        return convert(data, kind, words=TOML_WORDS)
+    except FieldError as error:
+        if error.unknown:
+            raise _unknown_key(where, error.field, getattr(kind, "__struct_fields__", ())) from None
+        raise InvalidRequest(f"{(where + error.field).rstrip('.')} {error.problem}") from None
 
 
-def _check_known(keys: Collection[str], known: Collection[str], where: str) -> None:
-    for key in keys:
-        if key not in known:
-            close = difflib.get_close_matches(key, known, n=1)
-            way_out = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
-            raise InvalidRequest(f"unknown key {where}{key}: {way_out}")
+def _unknown_key(where: str, key: str, known: Collection[str]) -> InvalidRequest:
+    close = difflib.get_close_matches(key, known, n=1)
+    way_out = f"did you mean {close[0]}?" if close else f"use one of {', '.join(known)}"
+    return InvalidRequest(f"unknown key {where}{key}: {way_out}")

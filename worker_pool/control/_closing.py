@@ -10,8 +10,8 @@ from worker_pool import PoolClosed
 GRACE_S = 1
 
 
-class Requests:
-    """One that is waiting is told that the pool is closing, rather than being cut off."""
+class RequestTracker:
+    """Answers each waiting request with `pool_closed` at the end, so that none is cut off."""
 
     def __init__(self) -> None:
         self._under_way: dict[asyncio.Timeout, web.Request] = {}
@@ -31,7 +31,7 @@ class Requests:
             del self._under_way[deadline]
 
     def close(self) -> None:
-        """A change gets a moment to finish, so that its caller learns that it was made."""
+        """End the reads now. Give each change a moment, so that its caller learns the result."""
         now = asyncio.get_running_loop().time()
         for deadline, request in self._under_way.items():
             deadline.reschedule(now + (0 if request.method == "GET" else GRACE_S))

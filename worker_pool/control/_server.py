@@ -1,5 +1,6 @@
 """Opens and closes the listeners, and guards each request on its way to a route."""
 
+import asyncio
 import hmac
 import re
 from collections.abc import AsyncIterator
@@ -12,15 +13,21 @@ from aiohttp.typedefs import Handler, Middleware
 
 from worker_pool import InvalidRequest, Pool, PoolError, PoolLocked
 from worker_pool.control import _address
-from worker_pool.control._closing import GRACE_S, Requests
-from worker_pool.control._metrics import Metrics
-from worker_pool.control._refusals import Refusal, explain_errors, log
-from worker_pool.control._routes import METRICS, POOL, routes
+from worker_pool.control._approvals import ApprovalQueue
+from worker_pool.control._closing import GRACE_S, RequestTracker
+from worker_pool.control._errors import ApiError, log
+from worker_pool.control._handlers import error_response, explain_errors, route_def
+from worker_pool.control._metrics import CONTENT_TYPE, Metrics
+from worker_pool.control._openapi import document
+from worker_pool.control._operations import Backend
+from worker_pool.control._outbox import Outbox
+from worker_pool.control._routes import ROUTES
+from worker_pool.control._service import Service
 
 LOOPBACK = "127.0.0.1"
 TOKEN = re.compile(r"[!-~]+")
 MAX_URL_BYTES = 256 * 1024
-"""Holds the longest session id and turn id, percent-encoded."""
+"""This fits the longest session id and turn id, percent-encoded."""
 BYTES_PER_ESCAPED_CHAR = 12
 BYTES_BESIDE_PROMPT = 1024 * 1024
 
@@ -33,22 +40,31 @@ class Listening:
 
 @asynccontextmanager
 async def serve(
-    pool: Pool, *, port: int | None = None, host: str = LOOPBACK, token: str | None = None
+    pool: Pool,
+    *,
+    port: int | None = None,
+    host: str = LOOPBACK,
+    token: str | None = None,
+    outbox: Outbox | None = None,
+    approvals: ApprovalQueue | None = None,
 ) -> AsyncIterator[Listening]:
     """Serve an open pool on `control.sock` in its state folder, for the length of the block.
 
     With a `port` (0 for any free one) it also serves TCP on `host`, to those who send the bearer
-    `token`. The block is given the `socket_path` and the `port`.
+    `token`. The block is given the `socket_path` and the `port`. If the pool's sink is an `Outbox`
+    or its approver is an `ApprovalQueue`, pass them here too, so that clients can reach them.
     """
     _check_tcp(port, host, token)
     await pool.sessions(live_only=True, memory=False)  # Only an open pool owns its folder.
     if _address.is_served(pool.state_dir):
         raise PoolLocked(f"{pool.state_dir} is being served already")
-    metrics, requests = Metrics(), Requests()
+    metrics, requests = Metrics(), RequestTracker()
     async with AsyncExitStack() as stack:
+        service = await stack.enter_async_context(Service(Backend(pool, outbox, approvals)))
+        routes = [*(route_def(service, route) for route in ROUTES), *_pages(pool, metrics)]
 
         async def start(*guards: Middleware) -> web.AppRunner:
-            runner = _runner(pool, metrics, [explain_errors, *guards, requests.track])
+            runner = _runner(pool, routes, [explain_errors, *guards, requests.track])
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             return runner
@@ -80,16 +96,28 @@ def _check_tcp(port: object, host: object, token: object) -> None:
         raise InvalidRequest("TCP needs a token, of printable ASCII with no spaces")
 
 
-def _runner(pool: Pool, metrics: Metrics, middlewares: list[Middleware]) -> web.AppRunner:
+def _pages(pool: Pool, metrics: Metrics) -> list[web.RouteDef]:
+    """Return the two routes that are not operations."""
+
+    async def show_metrics(_request: web.Request) -> web.Response:
+        text = metrics.render(await pool.sessions(memory=False))
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
+
+    async def show_openapi(_request: web.Request) -> web.Response:
+        return web.json_response(await asyncio.to_thread(document))
+
+    return [web.get("/metrics", show_metrics), web.get("/openapi.json", show_openapi)]
+
+
+def _runner(pool: Pool, routes: list[web.RouteDef], middlewares: list[Middleware]) -> web.AppRunner:
     most_bytes = pool.limits.max_prompt_chars * BYTES_PER_ESCAPED_CHAR + BYTES_BESIDE_PROMPT
     app = web.Application(middlewares=middlewares, client_max_size=most_bytes)
-    app[POOL], app[METRICS] = pool, metrics
     app.add_routes(routes)
     return web.AppRunner(
         app,
         access_log=None,
-        logger=log,  # Its own has no handler, so its errors would be printed in the host.
-        handler_cancellation=True,  # Or the waits of clients that have gone would pile up.
+        logger=log,  # aiohttp's own logger has no handler, and would print in the host.
+        handler_cancellation=True,  # Otherwise the waits of departed clients would pile up.
         max_line_size=MAX_URL_BYTES,
         shutdown_timeout=2 * GRACE_S,
     )
@@ -101,7 +129,7 @@ def _requiring(token: str) -> Middleware:
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "bearer" and given.isascii() and hmac.compare_digest(given, token):
             return await handler(request)
-        response = Refusal(401, "unauthorized", "send `Authorization: Bearer TOKEN`").response()
+        response = error_response(ApiError("unauthorized", "send `Authorization: Bearer TOKEN`"))
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
 

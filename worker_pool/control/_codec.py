@@ -1,0 +1,67 @@
+"""Converts between plain data and typed values with msgspec, and puts its errors in plain words."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+JSON_WORDS = {
+    "str": "a string",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a JSON object",
+    "bytes": "a string of base64",
+    "datetime": "a time in ISO 8601",
+}
+BAD_KEY = re.compile(r"Object (contains unknown|missing required) field `(.*?)`", re.DOTALL)
+LOCATION = re.compile(r"(.*?)(?: - at `\$\.?([\w.\[\]]*)`)?", re.DOTALL)
+EXPECTED = re.compile(r"Expected `(.*?)`(?:, got `.*`)?(.*)")
+
+
+class FieldError(ValueError):
+    """One field does not fit its type. `field` is its path, such as `files[0].name`."""
+
+    def __init__(self, field: str, problem: str, *, unknown: bool = False) -> None:
+        super().__init__(f"{field} {problem}")
+        self.field, self.problem, self.unknown = field, problem, unknown
+
+
+def convert(
+    data: object, kind: type[T], *, strict: bool = True, words: Mapping[str, str] = JSON_WORDS
+) -> T:
+    """Check `data` against a type, or raise `FieldError`. Unless `strict`, strings are parsed."""
+    try:
+        return msgspec.convert(data, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise _reworded(str(error), words) from None
+    except UnicodeEncodeError as error:
+        raise FieldError(ascii(error.object), "has a lone surrogate") from None
+
+
+def to_json(value: object) -> str:
+    """Encode any result. Unlike msgspec's encoder, this accepts a lone surrogate in metadata."""
+    plain: Any = msgspec.to_builtins(value, builtin_types=[datetime], enc_hook=os.fspath)
+    return json.dumps(plain, default=datetime.isoformat)
+
+
+def _reworded(message: str, words: Mapping[str, str]) -> FieldError:
+    located = LOCATION.fullmatch(message)
+    assert located
+    problem, path = located[1], (located[2] or "").removesuffix("[...]")
+    if key := BAD_KEY.fullmatch(problem):
+        field = f"{path}.{key[2]}" if path else key[2]
+        if key[1] == "missing required":
+            return FieldError(field, "is required")
+        return FieldError(field, "is not a known field", unknown=True)
+    if expected := EXPECTED.fullmatch(problem):
+        kinds = (words.get(kind, kind) for kind in expected[1].split(" | ") if kind != "null")
+        return FieldError(path, f"must be {', or '.join(kinds)}{expected[2]}")
+    return FieldError(path, f"is not valid: {problem}")

@@ -1,0 +1,148 @@
+"""The request types of the control API. They validate requests and generate the OpenAPI schemas."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+MAX_WAIT_S = 3600
+MAX_LEASE_S = 3600
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+WaitSeconds = Annotated[float, Meta(ge=0, le=MAX_WAIT_S)]
+LengthUnit = Literal["chars", "utf16", "utf8"]
+
+
+class Request(Struct, kw_only=True, forbid_unknown_fields=True):
+    """An unknown field is refused, so that a misspelt `dry_run` suspends nothing."""
+
+
+# The pool.
+
+
+class ListSessions(Request, kw_only=True):
+    live_only: bool = False
+    memory: bool = True
+
+
+class SuspendAll(Request, kw_only=True):
+    dry_run: bool = False
+    force: bool = False
+    reason: str = "manual"
+
+
+# One session.
+
+
+class SessionRequest(Request, kw_only=True):
+    id: str
+
+
+class CreatingRequest(SessionRequest, kw_only=True):
+    """A request that creates its session, with these settings, if the session is new."""
+
+    agent: str | None = None
+    cwd: str | None = None
+    route: str | None = None
+    options: Any = None
+
+
+class Submit(CreatingRequest, kw_only=True):
+    prompt: str
+    turn_id: str | None = None
+    wait: bool = False
+    metadata: Any = None
+    proactive: bool = False
+
+
+class ListTurns(SessionRequest, kw_only=True):
+    open_only: bool = False
+    limit: Count | None = None
+
+
+class TurnRequest(SessionRequest, kw_only=True):
+    turn_id: str
+
+
+class GetReply(TurnRequest, kw_only=True):
+    wait: bool = False
+
+
+class Interrupt(SessionRequest, kw_only=True):
+    queued: bool = False
+
+
+class Suspend(SuspendAll, kw_only=True):
+    id: str
+
+
+class Configure(CreatingRequest, kw_only=True):
+    options: Any
+
+
+class Adopt(SessionRequest, kw_only=True):
+    tmux_pane: str
+    route: str | None = None
+
+
+class ListHistory(SessionRequest, kw_only=True):
+    limit: Count | None = None
+
+
+class Send(CreatingRequest, kw_only=True):
+    text: str
+    interim: bool = False
+    final: bool = False
+
+
+class MessageRequest(SessionRequest, kw_only=True):
+    handle: str
+
+
+class Edit(MessageRequest, kw_only=True):
+    text: str
+
+
+class Transfer(SessionRequest, kw_only=True):
+    route: str
+
+
+# The outbox and the approvals.
+
+
+class Take(Request, kw_only=True):
+    wait_s: WaitSeconds = 30
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 10
+    lease_s: Annotated[float, Meta(gt=0, le=MAX_LEASE_S)] = 60
+    previews: bool = True
+    typing: bool = True
+
+
+class Ack(Request, kw_only=True):
+    receipt: str
+    status: Literal["sent", "failed", "retry"]
+    platform_id: str | int | None = None
+    after_s: Annotated[float, Meta(ge=0)] = 0
+
+
+class ConfigureOutbox(Request, kw_only=True):
+    max_chars: Annotated[int, Meta(ge=1)] = 4000
+    markdown: bool = False
+    length: LengthUnit = "chars"
+
+
+class ReadFile(Request, kw_only=True):
+    receipt: str
+    offset: Count = 0
+
+
+class ListApprovals(Request, kw_only=True):
+    wait_s: WaitSeconds = 0
+    after: str | None = None
+
+
+class AnswerApproval(Request, kw_only=True):
+    id: str
+    allow: bool
+    reason: str | None = None
+    answers: dict[str, str | list[str]] | None = None
+    remember: bool = False

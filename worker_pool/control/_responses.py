@@ -1,0 +1,130 @@
+"""The result types of the control API, beside the pool's own public types."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from worker_pool import (
+    Activity,
+    ApprovalRequest,
+    Delivery,
+    Entry,
+    Message,
+    Preview,
+    Reply,
+    Retirement,
+    SessionInfo,
+    SuspendResult,
+)
+
+
+class Done(Struct):
+    ok: Literal[True] = True
+
+
+class Pending(Struct):
+    """The caller's wait ran out first. Repeat the request to wait again."""
+
+    pending: Literal[True] = True
+
+
+class OpenTurn(Struct):
+    """The turn is stored and has not ended."""
+
+    turn_id: str
+
+
+class TurnSummary(Struct):
+    turn_id: str
+    open: bool
+
+
+class TurnList(Struct):
+    turns: list[TurnSummary]
+
+
+class SessionList(Struct):
+    sessions: list[SessionInfo]
+
+
+class SuspendResults(Struct):
+    results: list[SuspendResult]
+
+
+class LastRetirement(Struct):
+    retirement: Retirement | None
+
+
+class History(Struct):
+    history: list[Entry]
+
+
+class Deliveries(Struct):
+    deliveries: list[Delivery]
+
+
+class ApprovalList(Struct):
+    approvals: list[ApprovalRequest]
+
+
+class FileChunk(Struct):
+    """Part of a file whose whole length is `size`."""
+
+    data: bytes
+    size: int
+
+
+class BaseItem(Struct, kw_only=True, tag_field="call"):
+    """One call of the sink. `call` names the method, and `receipt` names this offer of it."""
+
+    receipt: str = ""
+    redelivered: bool = False
+
+
+class SendItem(BaseItem, kw_only=True, tag="send"):
+    message: Message
+
+
+class SendFileItem(BaseItem, kw_only=True, tag="send_file"):
+    message: Message
+
+
+class EditItem(BaseItem, kw_only=True, tag="edit"):
+    message: Message
+
+
+class RecallItem(BaseItem, kw_only=True, tag="recall"):
+    message: Message
+
+
+class TurnEndedItem(BaseItem, kw_only=True, tag="turn_ended"):
+    reply: Reply
+    route: str
+
+
+class PreviewItem(BaseItem, kw_only=True, tag="preview"):
+    preview: Preview
+
+
+class DiscardPreviewItem(BaseItem, kw_only=True, tag="discard_preview"):
+    preview: Preview
+
+
+class TypingItem(BaseItem, kw_only=True, tag="typing"):
+    activity: Activity
+
+
+Item = (
+    SendItem
+    | SendFileItem
+    | EditItem
+    | RecallItem
+    | TurnEndedItem
+    | PreviewItem
+    | DiscardPreviewItem
+    | TypingItem
+)
+
+
+class ItemList(Struct):
+    items: list[Item]

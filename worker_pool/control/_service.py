@@ -1,0 +1,147 @@
+"""Runs operations for any transport, and can make each call short and safe to repeat."""
+
+import asyncio
+import contextvars
+import hashlib
+import uuid
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from worker_pool.control._codec import FieldError, convert, to_json
+from worker_pool.control._errors import ApiError, as_api_error, invalid_field
+from worker_pool.control._operations import Backend, Operation
+from worker_pool.control._requests import Request
+from worker_pool.control._responses import Pending
+
+MAX_RUNNING = 10_000
+MAX_REMEMBERED = 10_000
+MAX_KEY_CHARS = 256
+
+
+def parse(operation: Operation, fields: Mapping[str, Any], *, strict: bool = True) -> Request:
+    """Make an operation's request from plain data. A null in a typed field is left out."""
+    typed = _typed_fields(operation.request)
+    given = {name: one for name, one in fields.items() if one is not None or name not in typed}
+    try:
+        return convert(given, operation.request, strict=strict)
+    except FieldError as error:
+        raise invalid_field(error.field, error.problem) from None
+
+
+@dataclass(frozen=True)
+class _Call:
+    digest: bytes
+    task: "asyncio.Task[Any]"
+
+
+class Service:
+    """Answers the operations of one pool. Use it with `async with`.
+
+    Keys are remembered in memory. `instance_id` differs after a restart, so a caller can tell
+    that a repeat would no longer be recognised.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.instance_id = uuid.uuid4().hex
+        self._backend = backend
+        self._running: set[asyncio.Task[Any]] = set()
+        self._by_key: OrderedDict[str, _Call] = OrderedDict()
+
+    async def __aenter__(self) -> "Service":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        if self._backend.outbox:
+            self._backend.outbox.release_all()
+
+    async def call(
+        self,
+        operation: Operation,
+        request: Request,
+        *,
+        key: str | None = None,
+        wait_s: float | None = None,
+        receipt: str | None = None,
+    ) -> Any:
+        """Return the operation's result, or raise `ApiError`.
+
+        After `wait_s` it returns `Pending`, and a change goes on. A change that is repeated with
+        the same `key` runs once, and each repeat gets its result. A client that calls while it
+        holds an outbox item gives that item's `receipt`. The call then counts as made by the sink,
+        so it does not wait behind that item.
+        """
+        if key is None and wait_s is None and receipt is None:
+            return await self._run(operation, request)
+        if key is None or operation.read_only:
+            task = self._start(operation, request, receipt)
+        else:
+            task = await self._start_once(key, operation, request, receipt)
+        try:
+            await asyncio.wait([task], timeout=wait_s)
+            if task.cancelled():
+                raise ApiError("pool_closed", "the pool is closing: ask the next one")
+            return task.result() if task.done() else Pending()
+        finally:
+            if operation.read_only:
+                task.cancel()
+
+    async def open_stream(self, operation: Operation, request: Request) -> AsyncIterator[Any]:
+        """Subscribe to a streaming operation, and return its items."""
+        items: AsyncIterator[Any] = await self._run(operation, request)
+        return items
+
+    async def _run(self, operation: Operation, request: Request) -> Any:
+        try:
+            return await operation.run(self._backend, request)
+        except Exception as error:
+            raise as_api_error(error) from None
+
+    def _start(
+        self, operation: Operation, request: Request, receipt: str | None
+    ) -> "asyncio.Task[Any]":
+        if len(self._running) >= MAX_RUNNING:
+            raise ApiError("queue_full", f"{MAX_RUNNING:,} requests are running already")
+        outbox = self._backend.outbox
+        context = outbox.context(receipt) if outbox and receipt else contextvars.copy_context()
+        task = asyncio.create_task(self._run(operation, request), context=context)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: "asyncio.Task[Any]") -> None:
+        self._running.discard(task)
+        if not task.cancelled():
+            task.exception()  # Asyncio would log an error whose caller has stopped waiting.
+
+    async def _start_once(
+        self, key: str, operation: Operation, request: Request, receipt: str | None
+    ) -> "asyncio.Task[Any]":
+        if not 0 < len(key) <= MAX_KEY_CHARS:
+            raise ApiError("invalid_request", f"a key must have 1 to {MAX_KEY_CHARS} characters")
+        digest = await asyncio.to_thread(_digest, operation, request)
+        if key not in self._by_key:
+            self._by_key[key] = _Call(digest, self._start(operation, request, receipt))
+        call = self._by_key[key]
+        if call.digest != digest:
+            raise ApiError("invalid_request", "this key was used for a different request")
+        self._by_key.move_to_end(key)
+        if len(self._by_key) > MAX_REMEMBERED + len(self._running):
+            del self._by_key[next(old for old, one in self._by_key.items() if one.task.done())]
+        return call.task
+
+
+@cache
+def _typed_fields(request: type[Request]) -> set[str]:
+    return {field.name for field in msgspec.structs.fields(request) if field.type is not Any}
+
+
+def _digest(operation: Operation, request: Request) -> bytes:
+    return hashlib.sha256(to_json([operation.name, request]).encode()).digest()
