@@ -52,7 +52,9 @@ async def test_a_reply_waits_for_a_client_through_a_restart_and_nothing_times_ou
         assert (delivery.status, delivery.platform_id) == ("sent", "77")
 
 
-async def test_an_expired_lease_is_offered_again_however_often_and_a_stale_ack_is_ignored(pool, api):
+async def test_an_expired_lease_is_offered_again_however_often_and_a_stale_ack_is_ignored(
+    pool, api
+):
     turn = await pool.session("chat").submit("hi")
     offers = [await api.take_one("send", lease_s=0.01) for _ in range(7)]
     last = await api.take_one("send")

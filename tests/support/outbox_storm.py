@@ -68,7 +68,9 @@ def take_and_acknowledge(pool, log):
             note(took=item)
             time.sleep(random.uniform(0, 0.004))
             receipt = item["receipt"]
-            insist(pool.post, "/api/outbox/ack", receipt=receipt, status="sent", platform_id=receipt)
+            insist(
+                pool.post, "/api/outbox/ack", receipt=receipt, status="sent", platform_id=receipt
+            )
 
 
 def wait_for_traffic(log):
