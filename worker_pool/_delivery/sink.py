@@ -116,7 +116,7 @@ class Sink(ABC):
 
     def split(self, text: str, route: str) -> list[str]:
         """Return the pieces to send a text in. Without `markdown`, they join to the text."""
-        return split_text(text, self.max_chars)
+        return split_text(text, self.max_chars, length=self.length, markdown=self.markdown)
 
     @abstractmethod
     async def send(self, message: Message) -> str | None:
