@@ -1,8 +1,11 @@
-"""Claude Code's transcript: a row for each content block, and headless no row for a turn's end."""
+"""Claude Code's transcript. It has a row for each content block, and headless no end row."""
 
+import json
+
+from bridge.errors import classify
 from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import ParsedTurn, TokenUsage, TurnFailure
+from bridge.turns import Outcome, ParsedTurn, TokenUsage, TurnFailure
 
 FINAL_STOPS = ("end_turn", "stop_sequence")
 INTERRUPT_MARK = "[Request interrupted by user"
@@ -11,7 +14,8 @@ LOCAL_INPUT = ("<command-name>", "<command-message>", "<bash-input>")
 LOCAL_OUTPUT = ("<local-command-", "<bash-stdout>", "<bash-stderr>")
 ERROR_CODES = {
     "authentication_failed": "auth",
-    "billing_error": "usage_limit",
+    "billing_error": "budget",
+    "invalid_request": "rejected",
     "rate_limit": "rate_limit",
 }
 
@@ -25,6 +29,16 @@ def read_usage(usage: Row, cost_usd: float | None = None) -> TokenUsage:
     )
 
 
+def structured_text(data: object) -> str:
+    """Return the reply for an answer that was given under `--json-schema`."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+
+
+def hook_refusal(reason: object) -> TurnFailure:
+    """The CLI's own message is not used, because it quotes the hook's command and the prompt."""
+    return TurnFailure("rejected", f"a hook refused the prompt: {reason or 'it gave no reason'}")
+
+
 class ClaudeFormat(TranscriptFormat):
     def __init__(self) -> None:
         super().__init__()
@@ -35,6 +49,8 @@ class ClaudeFormat(TranscriptFormat):
         self._stop: str | None = None
         self._earlier_usage = TokenUsage()
         self._only_prompted = True
+        self._cut_off = False
+        """True if the CLI was resumed, and found this turn without an answer."""
 
     @staticmethod
     def recognises(row: Row) -> bool:
@@ -43,39 +59,52 @@ class ClaudeFormat(TranscriptFormat):
     def feed(self, row: Row) -> None:
         if row.get("isSidechain"):
             return
-        match row.get("type"), self.open:
-            case "user", _:
+        match row, self.open:
+            case {"type": "user"}, _:
                 self._user(row)
-            case "assistant", ParsedTurn() as turn:
+            case {"type": "assistant"}, ParsedTurn() as turn:
                 self._assistant(row, turn)
-            case "attachment", ParsedTurn() as turn:
+            case {"type": "attachment"}, ParsedTurn() as turn:
                 self._attachment(row["attachment"], turn)
-            case "system", _ if row.get("subtype") == "turn_duration":
+            case {"type": "system", "subtype": "turn_duration"}, _:
                 self.finish()
+            case {"promptSubmitEnding": {"promptKept": True, "ending": end}}, ParsedTurn() as turn:
+                turn.failed(hook_refusal(end.get("reason")))
 
     def _user(self, row: Row) -> None:
         content = row["message"]["content"]
         text = text_of(content)
-        # Whatever a real prompt says, it is not one of the CLI's own marks.
+        # A real prompt may look like one of the CLI's own marks, and must not be taken for one.
         mark = "" if "promptSource" in row else text
         if (row.get("origin") or {}).get("kind") == "task-notification":
             if not (self.open and self._only_prompted):
                 self._begin(ParsedTurn(row["uuid"]), row)
-        elif row.get("isMeta") or row.get("isCompactSummary") or mark.startswith(LOCAL_OUTPUT):
+        elif row.get("isCompactSummary") or mark.startswith(LOCAL_OUTPUT):
             self._only_prompted = False
-            # A row is written with no stop reason if the model is slow to give one.
-            if mark.startswith(CONTINUE_MARK):
-                self._stop = "max_tokens"
+        elif row.get("isMeta"):
+            self._note_to_model(row, mark)
         elif mark.startswith(INTERRUPT_MARK):
             self.end()
         elif not _has_block(content, "tool_result"):
             tentative = mark.startswith(LOCAL_INPUT)
             self._begin(ParsedTurn(row["uuid"], text, [row["uuid"]], tentative=tentative), row)
 
+    def _note_to_model(self, row: Row, text: str) -> None:
+        """The CLI itself speaks to the model, to have it go on or to name an image's copy."""
+        if not text.startswith("[Image"):
+            self._only_prompted = False
+        if text.startswith(CONTINUE_MARK):
+            # The row before has no stop reason if the model was slow to give one.
+            self._stop = "max_tokens"
+        elif self.open and self.open.outcome in (None, Outcome.REPLIED):
+            if "hookFeedback" in row:  # A Stop hook runs only after a finished answer.
+                self.open.answered()
+            self.open.next_message()
+
     def _begin(self, turn: ParsedTurn, row: Row) -> None:
-        # An empty answer leaves no row, but does leave the CLI's nudge for another try.
+        # An empty answer leaves no row, but does leave the CLI's request for another try.
         is_narration = self.open and self.open.pieces and self._stop in ("tool_use", "max_tokens")
-        if not (self._only_prompted or is_narration):
+        if not (self._only_prompted or self._cut_off or is_narration):
             self.finish()
         turn.began_at = row.get("timestamp", "")
         self.begin(turn)
@@ -86,47 +115,44 @@ class ClaudeFormat(TranscriptFormat):
         self._only_prompted = False
         if row.get("isApiErrorMessage"):
             turn.tentative = False
-            turn.failed(_failure(row))
+            code = ERROR_CODES.get(row.get("error", ""), "api")
+            text = text_of(message["content"])
+            turn.failed(classify(text, row.get("apiErrorStatus"), default=code))
         elif message.get("model") == "<synthetic>":
-            self.end()
+            self._cut_off = True  # The turn stays open, because a real answer may still follow.
         else:
-            turn.tentative = False
+            turn.tentative = self._cut_off = False
             self._block(message, turn)
 
     def _block(self, message: Row, turn: ParsedTurn) -> None:
         if message.get("id") != self._message_id:
             self._earlier_usage = turn.usage or TokenUsage()
             if self._stop != "max_tokens":
-                turn.pieces = []
+                turn.next_message()
         self._message_id, self._stop = message.get("id"), message.get("stop_reason")
         turn.usage = self._earlier_usage + read_usage(message.get("usage") or {})
-        turn.outcome = turn.failure = None
-        if _has_block(message["content"], "tool_use"):
-            turn.pieces = []
-        elif text := text_of(message["content"]):
+        if text := text_of(message["content"]):
             turn.pieces.append(text)
+        if _has_block(message["content"], "tool_use"):
+            turn.called_tool()
         # A thinking row may already carry the final stop reason, with the text still to come.
-        if self._stop in FINAL_STOPS and turn.pieces and _has_block(message["content"], "text"):
+        elif self._stop in FINAL_STOPS and turn.pieces and _has_block(message["content"], "text"):
             turn.answered()
 
     @staticmethod
     def _attachment(attachment: Row, turn: ParsedTurn) -> None:
-        """A prompt that comes in mid-turn is merged into that turn."""
-        if attachment.get("type") != "queued_command":
-            return
-        if attachment.get("commandMode", "prompt") == "prompt":
-            turn.prompt = turn.prompt or text_of(attachment["prompt"])
-            turn.prompt_ids.append(attachment.get("source_uuid", ""))
+        match attachment:
+            case {"type": "queued_command"} if attachment.get("commandMode", "prompt") == "prompt":
+                # A prompt that came during the turn has joined it.
+                turn.prompt = turn.prompt or text_of(attachment["prompt"])
+                turn.prompt_ids.append(attachment.get("source_uuid", ""))
+            case {"type": "structured_output", "data": data}:
+                # A program parses this reply, so any prose before it is left out.
+                turn.earlier_answers, turn.pieces = [], [structured_text(data)]
+                turn.answered()
 
 
 def _has_block(content: str | list[Row], kind: str) -> bool:
     if isinstance(content, str):
         return kind == "text"
     return any(block.get("type") == kind for block in content)
-
-
-def _failure(row: Row) -> TurnFailure:
-    message = text_of(row["message"]["content"])
-    if code := ERROR_CODES.get(row.get("error", "")):
-        return TurnFailure(code, message)
-    return TurnFailure.from_status(row.get("apiErrorStatus"), message)

@@ -3,7 +3,7 @@
 import pytest
 
 from bridge.turns import TurnFailure
-from worker_pool._ipc.protocol import RunCli, WorkerLimits
+from worker_pool._ipc.protocol import Log, RunCli, WorkerLimits
 from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
 from worker_pool._worker.drivers.codex import native_binary
@@ -43,7 +43,7 @@ def test_a_usage_limit_of_claude_says_when_it_resets():
 )
 def test_a_question_that_no_one_can_answer_is_refused_and_not_left_waiting(name, question):
     asked = driver(name)
-    assert parse(asked, question) == []
+    assert [event for event in parse(asked, question) if not isinstance(event, Log)] == []
     (refusal,) = map(str, asked.outgoing)
     assert "q7" in refusal
     assert "error" in refusal or "cancelled" in refusal

@@ -1,6 +1,6 @@
 """The demo agent: Claude Code's headless protocol and transcript, with an echo for a model.
 
-It is run as a script and imports little, so that it starts quickly. A prompt is answered with
+This file runs as a script and imports little, so it starts quickly. A prompt is answered with
 `echo: <prompt>`, unless its last `{{verb:argument}}` asks for:
 
     slow:SECONDS        the echo, streamed over that time
@@ -12,10 +12,18 @@ It is run as a script and imports little, so that it starts quickly. A prompt is
     empty               no answer
     status:CODE         that HTTP error
     tool:TEXT           narration and an approval, then the echo; nothing is run
-    background:SECONDS  the echo, and after that time a turn that nobody asked for
+    work:SECONDS        narration and a tool that runs that long with no approval, then the echo
+    question:TEXT|A|B   a question with those options, then "answer: " and what was chosen
+    multi:TEXT|A|B      the same, but several options may be chosen
+    retry:SECONDS       a notice that the provider is being retried, that wait, then the echo
+    files               the name and size of each file that came with the prompt
+    background:SECONDS  the echo, and after that time an unprompted turn
     recall              the conversation's earlier prompts, one to a line
+
+A prompt that comes while a tool runs joins the turn, and adds a line to the echo.
 """
 
+import binascii
 import json
 import os
 import re
@@ -54,12 +62,31 @@ def emit(kind: str, **fields: object) -> None:
     sys.stdout.flush()
 
 
-class Inbox:
-    """Standard input. Control requests are answered as they come, and the rest is queued."""
+def text_of(content: "str | list[Row]") -> str:
+    return content if isinstance(content, str) else str(content[-1]["text"])
+
+
+def describe_files(content: "str | list[Row]") -> str:
+    """List the files whose paths the prompt names, and say which of them came as images."""
+    prompt, lines = text_of(content), {}
+    images = [] if isinstance(content, str) else [block["source"]["data"] for block in content[:-1]]
+    for folder, _, names in os.walk(sys.argv[-3]) if "--add-dir" in sys.argv else ():
+        for name in names:
+            path = os.path.join(folder, name)
+            if found := re.search(re.escape(path) + r"(?![\w-]|\.\w)", prompt):
+                with open(path, "rb") as file:
+                    data = file.read()
+                is_image = images and binascii.b2a_base64(data, newline=False).decode() in images
+                lines[found.start()] = f"{name}: {len(data)} bytes" + ", image" * bool(is_image)
+    return "\n".join(lines[at] for at in sorted(lines)) or "(no files)"
+
+
+class Stdin:
+    """Reads standard input. It answers control requests at once, and queues other messages."""
 
     def __init__(self) -> None:
         self.prompts: list[Row] = []
-        self.verdicts: list[Row] = []
+        self.approvals: list[Row] = []
         self.interrupted = self.ended = False
         self._unread = bytearray()
 
@@ -83,14 +110,19 @@ class Inbox:
 
     def _take(self, message: "Row") -> None:
         if message["type"] == "control_request":
-            self.interrupted |= message["request"]["subtype"] == "interrupt"
+            request = message["request"]
+            self.interrupted |= request["subtype"] == "interrupt"
             response = {"subtype": "success", "request_id": message["request_id"]}
+            if request["subtype"] == "cancel_async_message":
+                kept = [row for row in self.prompts if row["uuid"] != request["message_uuid"]]
+                response["response"] = {"cancelled": kept != self.prompts}
+                self.prompts = kept
             emit("control_response", response=response)
         else:
-            (self.prompts if message["type"] == "user" else self.verdicts).append(message)
+            (self.prompts if message["type"] == "user" else self.approvals).append(message)
 
 
-class Transcript:
+class TranscriptWriter:
     def __init__(self, conversation: str) -> None:
         folder = os.path.join(os.environ["CLAUDE_CONFIG_DIR"], "projects", "demo")
         os.makedirs(folder, exist_ok=True)
@@ -98,7 +130,10 @@ class Transcript:
 
     def write(self, kind: str, content: object, **fields: "Any") -> None:
         message = {"role": kind, "content": content, **fields.pop("message", {})}
-        line = json.dumps({"type": kind, "uuid": new_id(), "message": message, **fields})
+        self.write_row(kind, message=message, **fields)
+
+    def write_row(self, kind: str, **fields: object) -> None:
+        line = json.dumps({"type": kind, "uuid": new_id(), **fields})
         with open(self._path, "a+b") as file:
             torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
             file.write(b"\n" * torn + line.encode() + b"\n")
@@ -109,31 +144,39 @@ class Transcript:
     def prompts(self) -> list[str]:
         with open(self._path, "rb") as file:
             rows = [json.loads(line) for line in file if line.endswith(b'"promptSource": "sdk"}\n')]
-        return [row["message"]["content"] for row in rows]
+        return [text_of(row["message"]["content"]) for row in rows]
 
 
-class Agent:
+class EchoAgent:
     def __init__(self, conversation: str) -> None:
-        self._inbox = Inbox()
-        self._transcript = Transcript(conversation)
+        self._stdin = Stdin()
+        self._transcript = TranscriptWriter(conversation)
         self._tasks_end_at: list[float] = []
         self._model_calls = 0
+        self._steers: list[Row] = []
 
     def run(self) -> None:
-        while not self._inbox.ended or self._inbox.prompts:
+        while not self._stdin.ended or self._stdin.prompts:
             due = min(self._tasks_end_at, default=None)
-            if self._inbox.prompts:
-                prompt = self._inbox.prompts.pop(0)
-                self._turn(prompt["message"]["content"], prompt["uuid"])
+            if self._stdin.prompts:
+                prompt = self._stdin.prompts.pop(0)
+                run = self._turn if prompt.get("client_composed") else self._compact
+                run(prompt["message"]["content"], prompt["uuid"])
             elif due is not None and due <= time.monotonic():
                 self._tasks_end_at.remove(due)
                 self._announce_tasks()
                 self._turn("The background task has ended.", None)
             else:
-                self._inbox.wait(None if due is None else max(0, due - time.monotonic()))
+                self._stdin.wait(None if due is None else max(0, due - time.monotonic()))
 
-    def _turn(self, prompt: str, key: str | None) -> None:
-        self._inbox.interrupted, self._model_calls = False, 0
+    def _compact(self, command: str, key: str) -> None:
+        emit("system", subtype="init")
+        self._transcript.write_row("system", subtype="compact_boundary")
+        self._transcript.write("user", f"<command-name>{command}</command-name>", uuid=key)
+        emit("result", user_message_uuids=[key], usage=USAGE, local_command="compact")
+
+    def _turn(self, prompt: "str | list[Row]", key: str | None) -> None:
+        self._stdin.interrupted, self._model_calls, self._steers = False, 0, []
         emit("system", subtype="init")
         if key:
             self._transcript.write("user", prompt, uuid=key, promptSource="sdk")
@@ -147,11 +190,12 @@ class Agent:
         except (ValueError, OverflowError):
             result = self._error(400, "the directive's argument is not valid")
         usage = {name: tokens * self._model_calls for name, tokens in USAGE.items()}
-        emit("result", user_message_uuids=[key] if key else [], usage=usage, **result)
+        keys = [key, *(steer["uuid"] for steer in self._steers)] if key else []
+        emit("result", user_message_uuids=keys, usage=usage, **result)
 
-    def _answer(self, prompt: str) -> "Row":
-        # Past the last closing braces, each opening pair would have the search run to the end.
-        head, braces, rest = prompt.rpartition("}}")
+    def _answer(self, content: "str | list[Row]") -> "Row":
+        # The search stops at the last closing braces. Past them it would take quadratic time.
+        head, braces, rest = text_of(content).rpartition("}}")
         verb, argument = (DIRECTIVE.findall(head + braces) or [("", "")])[-1]
         text = "echo: " + (DIRECTIVE.sub("", head + braces) + rest).strip()
         match verb:
@@ -174,10 +218,21 @@ class Agent:
             case "recall":
                 text = "\n".join(self._transcript.prompts()[:-1]) or "(nothing)"
             case "tool":
-                self._use_tool(argument)
+                self._use_tool("Bash", {"command": argument})
+            case "work":
+                self._use_tool("Bash", {"command": f"sleep {argument}"}, duration(argument))
+            case "question" | "multi":
+                text = self._ask(*argument.split("|"), multiple=verb == "multi")
+            case "retry":
+                cause = {"error_status": 529, "error": "overloaded"}
+                emit("system", subtype="api_retry", attempt=1, max_retries=1, **cause)
+                self._stdin.sleep(duration(argument))
+            case "files":
+                text = describe_files(content)
             case "background":
                 self._tasks_end_at.append(time.monotonic() + duration(argument))
                 self._announce_tasks()
+        text = "\n".join([text, *(text_of(steer["message"]["content"]) for steer in self._steers)])
         self._say(text, "end_turn", duration(argument) if verb == "slow" else 0)
         return {"result": text}
 
@@ -185,7 +240,7 @@ class Agent:
         emit("stream_event", event={"type": "message_start"})
         count = SLOW_PIECES if seconds else 1
         for index in range(count):
-            self._inbox.sleep(seconds / count)
+            self._stdin.sleep(seconds / count)
             piece = text[len(text) * index // count : len(text) * (index + 1) // count]
             emit("stream_event", event={"delta": {"type": "text_delta", "text": piece}})
 
@@ -196,20 +251,42 @@ class Agent:
         message = {"id": new_id(), "stop_reason": stop_reason, "usage": USAGE}
         self._transcript.write("assistant", [{"type": "text", "text": text}], message=message)
 
-    def _use_tool(self, command: str) -> None:
+    def _ask(self, question: str, *labels: str, multiple: bool) -> str:
+        options = [{"label": label} for label in labels]
+        asked = {"question": question, "options": options, "multiSelect": multiple}
+        verdict = self._use_tool("AskUserQuestion", {"questions": [asked]})
+        if verdict["behavior"] == "deny":
+            return f"denied: {verdict['message']}"
+        return f"answer: {verdict['updatedInput'].get('answers', {}).get(question, '(none)')}"
+
+    def _use_tool(self, name: str, arguments: "Row", seconds: float | None = None) -> "Row":
+        """Call a tool that runs for `seconds`, or else asks for approval. Return the verdict."""
         self._say("Let me check.", "tool_use")
-        emit("stream_event", event={"content_block": {"type": "tool_use", "name": "Bash"}})
-        call = {"type": "tool_use", "name": "Bash", "input": {"command": command}}
+        emit("stream_event", event={"content_block": {"type": "tool_use", "name": name}})
+        call = {"type": "tool_use", "id": new_id(), "name": name, "input": arguments}
         self._transcript.write("assistant", [call], message={"id": new_id()})
-        request = {"subtype": "can_use_tool", "tool_name": "Bash", "input": call["input"]}
-        self._inbox.verdicts.clear()
+        emit("assistant", message={"content": [call]})
+        self._stdin.sleep(seconds or 0)
+        verdict = self._approval(name, arguments) if seconds is None else {"behavior": "allow"}
+        said = verdict.get("message", "allow")
+        result = [{"type": "tool_result", "tool_use_id": call["id"], "content": said}]
+        self._transcript.write("user", result)
+        emit("user", message={"content": result})
+        self._steers, self._stdin.prompts = self._stdin.prompts, []
+        for steer in self._steers:
+            joined = {"prompt": steer["message"]["content"], "source_uuid": steer["uuid"]}
+            self._transcript.write_row("attachment", attachment={"type": "queued_command"} | joined)
+        return verdict
+
+    def _approval(self, tool: str, arguments: "Row") -> "Row":
+        request = {"subtype": "can_use_tool", "tool_name": tool, "input": arguments}
+        self._stdin.approvals.clear()
         emit("control_request", request_id=new_id(), request=request)
-        while not (self._inbox.verdicts or self._inbox.ended or self._inbox.interrupted):
-            self._inbox.wait(None)
-        if not self._inbox.verdicts:
+        while not (self._stdin.approvals or self._stdin.ended or self._stdin.interrupted):
+            self._stdin.wait(None)
+        if not self._stdin.approvals:
             raise Interrupted
-        behavior = self._inbox.verdicts[0]["response"]["response"]["behavior"]
-        self._transcript.write("user", [{"type": "tool_result", "content": behavior}])
+        return dict(self._stdin.approvals[0]["response"]["response"])
 
     def _error(self, status: int, cause: str) -> "Row":
         text = f"API Error: {status} {cause}"
@@ -222,7 +299,7 @@ class Agent:
 
 if __name__ == "__main__":
     how, conversation = sys.argv[-2:]
-    if how == "--resume" and Transcript(conversation).is_empty():
+    if how == "--resume" and TranscriptWriter(conversation).is_empty():
         emit("result", is_error=True, errors=["No conversation found"])
         sys.exit(1)
-    Agent(conversation).run()
+    EchoAgent(conversation).run()

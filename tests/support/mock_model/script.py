@@ -35,6 +35,8 @@ INJECTED_BY_CLI = (
     "<system-reminder>",
     "<environment_context>",
     "Output token limit",
+    "[Image: source:",  # Claude Code
+    "[structured-output-enforce]",  # Claude Code
     "<user_info>",  # Grok
     "<session_context>",  # Gemini CLI
     "[System:",  # Hermes

@@ -2,144 +2,222 @@
 
 import glob
 import os
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
 
-from bridge.formats.claude import read_usage
+from bridge.formats.base import text_of
 from bridge.tail import Row
-from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
     Bookmark,
+    Log,
     Prompt,
+    QuestionAsked,
     RunCli,
     Streamed,
 )
+from worker_pool._worker.drivers import claude_setup as setup
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     ConversationOpened,
     Driver,
     DriverEvent,
     StartRefused,
-    TurnCompleted,
     TurnStarted,
     approval,
 )
+from worker_pool._worker.drivers.claude_turn import ClaudeTurn
 
-HEADLESS = [
-    *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
-    *("--include-partial-messages", "--permission-prompt-tool", "stdio"),
-]
-# Inherited from a Claude Code above the host, these are reported to turn the transcript off.
-NESTING_VARIABLES = (
-    "CLAUDECODE",
-    "CLAUDE_CODE_CHILD_SESSION",
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CLAUDE_CODE_EXECPATH",
-    "CLAUDE_CODE_SESSION_ID",
-    "CLAUDE_PID",
-)
-READY_PROBE = "ready"
-
-
-def config_dir(env: dict[str, str]) -> str:
-    home = env.get("HOME") or os.path.expanduser("~")
-    return os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
-
-
-def transcript_pattern(config: str, conversation: str) -> str:
-    """The folder between is a lossy encoding of the real cwd, so it is globbed."""
-    return f"{glob.escape(config)}/projects/*/{glob.escape(conversation)}.jsonl"
-
-
-def _usage(result: Row) -> TokenUsage | None:
-    """None if it is in an unknown shape, which must not keep the turn from ending."""
-    with suppress(AttributeError, TypeError):
-        # `total_cost_usd` counts every turn so far.
-        models = result.get("model_usage_since_last_result")
-        cost = None if models is None else sum(m.get("costUSD") or 0 for m in models.values())
-        return read_usage(result.get("usage") or {}, cost)
-    return None
+STARTUP_REQUEST = "ready"
+CANCEL_REQUEST = "cancel "
+SUBJECTS = {
+    "Bash": "command",
+    "Edit": "file_path",
+    "NotebookEdit": "notebook_path",
+    "Read": "file_path",
+    "Write": "file_path",
+}
+"""For each built-in tool, the argument that makes two of its calls the same."""
 
 
 class ClaudeDriver(Driver):
     format = "claude"
+    oldest_version: str | None = "2.1.334"
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
-        self._env = {name: job.env[name] for name in job.env if name not in NESTING_VARIABLES}
+        self._env = {k: v for k, v in job.env.items() if k not in setup.REMOVED_VARIABLES}
+        self._resume_settings = setup.ResumeSettings(
+            self.settings, [*job.command, *job.args], job.env
+        )
+        self._startup = self._startup_requests()
+        self._startup_request = next(self._startup)
         self._opened = False
-        self._key: str | None = None
+        self._turn = ClaudeTurn()
         self._asked_inputs: dict[str, Row] = {}
+        self._running_hooks: set[str] = set()
         self._continues_text = False
         self._limit_resets_at: float | None = None
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        self._request(READY_PROBE, "initialize")
-        conversation = ["--resume" if self.resume else "--session-id", self._conversation]
+        setup.check_args(self.job.args)
+        self.version = setup.installed_version(command[0])
+        self.extra_files = setup.other_copies(self._env, self._conversation)
+        self._request(STARTUP_REQUEST, self._startup_request)
+        args = [*self.job.args, *setup.HEADLESS]
+        if self.job.files_dir:
+            os.makedirs(self.job.files_dir, 0o700, exist_ok=True)  # The CLI skips a missing one.
+            args += ["--add-dir", self.job.files_dir]
+        args += ["--resume" if self.resume else "--session-id", self._conversation]
         # An eager flush puts the prompt on disk at once, so that it survives a kill.
-        env = {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self._env
-        return [*command, *self.job.args, *HEADLESS, *conversation], env
+        return [*command, *args], {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self._env
 
     def prompt(self, prompt: Prompt) -> None:
-        key, text = prompt.key, prompt.text
-        self._key = key
-        # Without `client_composed`, `/x` is a command and `@path` inlines any file.
-        row = {"type": "user", "uuid": key, "client_composed": True}
-        self.outgoing.append(row | {"message": {"role": "user", "content": text}})
+        self._turn = ClaudeTurn(prompt.key)
+        self._write_prompt(prompt)
+
+    def steer(self, prompt: Prompt) -> None:
+        self._turn.queued_steers.add(prompt.key)
+        self._write_prompt(prompt)
+
+    def compact(self, key: str, focus: str | None) -> None:
+        self._turn = ClaudeTurn(key, compacts=True)
+        # In a command's arguments, `@path` could inline any file with no approval.
+        command = f"/compact {focus or ''}".replace("@", "\\@").rstrip()
+        self._write_user(key, command)
 
     def interrupt(self) -> None:
-        self._request(os.urandom(16).hex(), "interrupt")
+        self._turn.interrupted = True
+        for key in self._turn.queued_steers:  # The CLI would run these next.
+            cancel = {"subtype": "cancel_async_message", "message_uuid": key}
+            self._request(CANCEL_REQUEST + key, cancel)
+        self._request(os.urandom(16).hex(), {"subtype": "interrupt"})
 
     def answer(self, answer: ApprovalAnswer) -> None:
-        approval_id, allow = answer.id, answer.allow
-        verdict: Row = {"behavior": "deny", "message": "This was not approved."}
-        arguments = self._asked_inputs.pop(approval_id, {})
-        if allow:
-            verdict = {"behavior": "allow", "updatedInput": arguments}
-        self._respond(approval_id, subtype="success", response=verdict)
+        arguments = self._asked_inputs.pop(answer.id, {})
+        if answer.answers:
+            answers = {text: ", ".join(labels) for text, labels in answer.answers.items()}
+            arguments = arguments | {"answers": answers}
+        verdict: Row = {"behavior": "allow", "updatedInput": arguments}
+        if not answer.allow:
+            verdict = {"behavior": "deny", "message": answer.reason or "This was not approved."}
+        self._respond(answer.id, subtype="success", response=verdict)
 
     def parse(self, event: Row) -> Iterator[DriverEvent]:
+        if event.get("parent_tool_use_id"):  # A subagent's messages are no part of the turn.
+            return
         match event:
-            case {"type": "stream_event"} if not event.get("parent_tool_use_id"):
+            case {"type": "stream_event"}:
                 yield from self._stream(event["event"])
-            case {"type": "system", "subtype": "init"}:
-                self._continues_text = False
-                yield TurnStarted()
-            case {"type": "system", "subtype": "background_tasks_changed"}:
-                yield BackgroundTasks(len(event["tasks"]))
+            case {"type": "system"}:
+                yield from self._system(event)
+            case {"type": "assistant", "message": {"content": list(blocks)}}:
+                self._turn.last_text = text_of(blocks)
+                self.running_tools.update(b["id"] for b in blocks if b["type"] == "tool_use")
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                self.running_tools.difference_update(block.get("tool_use_id") for block in blocks)
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
                 yield StartRefused(message, lost="No conversation found" in message)
             case {"type": "result"}:
-                yield self._finished(event)
+                self.finishing = False
+                self._running_hooks.clear()
+                yield from self._turn.take_result(event, self._limit_resets_at)
+            case {"type": "command_lifecycle", "state": "completed"}:
+                yield from self._turn.steer_finished(event["command_uuid"])
             case {"type": "rate_limit_event", "rate_limit_info": limit}:
                 rejected = limit.get("status") == "rejected"
                 self._limit_resets_at = limit.get("resetsAt") if rejected else None
-            case {"type": "control_response"} if event["response"]["request_id"] == READY_PROBE:
-                self._opened = True
-                pattern = transcript_pattern(config_dir(self._env), self._conversation)
-                yield ConversationOpened(self._conversation, pattern)
+            case {"type": "control_response", "response": response}:
+                yield from self._response(response)
             case {"type": "control_request", "request": {"subtype": "can_use_tool"} as request}:
                 yield self._approval(event["request_id"], request["tool_name"], request["input"])
             case {"type": "control_request"}:
                 self._respond(event["request_id"], subtype="error", error="Not supported.")
+                yield Log(f"refused the CLI's request {event['request']['subtype']!r}")
             case {"type": "control_cancel_request"}:
                 self._asked_inputs.pop(event["request_id"], None)
                 yield ApprovalWithdrawn(event["request_id"])
 
-    def _approval(self, id: str, tool: str, arguments: Row) -> ApprovalAsked:
-        self._asked_inputs[id] = arguments
-        subject = arguments.get("command") or arguments.get("file_path")
-        return approval(id, tool, arguments, subject=subject)
+    @classmethod
+    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
+        config = setup.config_dir(job.env)
+        path = f"{config}/projects/{setup.project_name(job.cwd)}/{conversation}.jsonl"
+        return path, setup.transcript_pattern(config, conversation)
+
+    def _startup_requests(self) -> Generator[Row, Row, None]:
+        """Yield each control request of the start, and receive the CLI's answer to it."""
+        initialize: Row = {"subtype": "initialize"}
+        if setup.flag_value(self.job.args, "--system-prompt-snapshot") is None:
+            # With a snapshot, a resume would use the system prompt of the conversation's start.
+            initialize["systemPromptSnapshot"] = False
+        hello = yield initialize
+        self.version = hello.get("claude_code_version", self.version)
+        if "commands" in hello and "claude_code_version" not in hello:
+            self.version = (yield {"subtype": "get_binary_version"}).get("version", self.version)
+        if mode := hello.get("current_permission_mode"):
+            files = (yield {"subtype": "get_settings"}).get("effective") or {}
+            resumed = self.resume is not None
+            for request in self._resume_settings.corrections(mode, files, resumed=resumed):
+                _ = yield request
+
+    def _response(self, response: Row) -> Iterator[DriverEvent]:
+        id, body = response["request_id"], response.get("response") or {}
+        if id == STARTUP_REQUEST:
+            subtype = self._startup_request["subtype"]
+            if response.get("subtype") == "error" and not subtype.startswith("get_"):
+                yield StartRefused(f"{subtype} failed: {response.get('error')}")
+                return
+            try:
+                self._startup_request = self._startup.send(body)
+                self._request(STARTUP_REQUEST, self._startup_request)
+            except StopIteration:
+                self._opened = True
+                config = setup.config_dir(self._env)
+                pattern = setup.transcript_pattern(config, self._conversation)
+                yield ConversationOpened(self._conversation, pattern)
+        elif id.startswith(CANCEL_REQUEST) and body.get("cancelled"):
+            yield from self._turn.steer_cancelled(id.removeprefix(CANCEL_REQUEST))
+
+    def _system(self, event: Row) -> Iterator[DriverEvent]:
+        match event:
+            case {"subtype": "init"}:
+                self._continues_text, self._turn.last_text = False, ""
+                yield TurnStarted()
+            case {"subtype": "background_tasks_changed"}:
+                yield BackgroundTasks(len(event["tasks"]))
+            case {"subtype": "status", "permissionMode": str(mode)}:
+                self._resume_settings.mode_changed(mode)
+            case {"subtype": "status", "status": "compacting"}:
+                self.finishing = True
+                if self._turn.compacts:  # The CLI sends `init` only after the compaction.
+                    yield TurnStarted()
+            case {"subtype": "status", "compact_result": "failed"}:
+                self._turn.compaction_error = str(event.get("compact_error"))
+            case {"subtype": "hook_started"}:
+                self._running_hooks.add(event["hook_id"])
+                self.finishing = True
+            case {"subtype": "hook_response"}:
+                self._running_hooks.discard(event["hook_id"])
+                self.finishing = bool(self._running_hooks)
+            case {"subtype": "api_retry"}:
+                self.finishing = True
+                status = event.get("error_status")
+                cause = f"HTTP {status} ({event.get('error')})" if status else "no response"
+                tries = f"retry {event.get('attempt')} of {event.get('max_retries')}"
+                yield Streamed("retry", f"{cause}, {tries}")
+            case {"prompt_submit_outcome": outcome}:
+                self._turn.hook_reason = outcome.get("reason") or ""
 
     def _stream(self, event: Row) -> Iterator[DriverEvent]:
         match event:
-            case {"type": "message_start"} if not self._continues_text:
-                yield Streamed("reset")
+            case {"type": "message_start"}:
+                self.finishing = False
+                self._resume_settings.model_answered()
+                if not self._continues_text:
+                    yield Streamed("reset")
             case {"type": "message_delta"}:
                 self._continues_text = event["delta"].get("stop_reason") == "max_tokens"
             case {"delta": {"type": "text_delta", "text": str(text)}}:
@@ -147,22 +225,34 @@ class ClaudeDriver(Driver):
             case {"content_block": {"type": "tool_use", "name": str(name)}}:
                 yield Streamed("tool", name)
 
-    def _finished(self, result: Row) -> TurnCompleted:
-        key = self._key if self._key in (result.get("user_message_uuids") or ()) else None
-        usage = _usage(result)
-        text = result.get("result") or ""
-        if not result.get("is_error"):
-            return TurnCompleted(key, Outcome.REPLIED, text, usage=usage)
-        if (result.get("terminal_reason") or "").startswith("aborted"):
-            return TurnCompleted(key, Outcome.INTERRUPTED, usage=usage)
-        message = text or " ".join(result.get("errors") or [result.get("subtype", "")])
-        failure = TurnFailure.from_status(result.get("api_error_status"), message)
-        if failure.code == "rate_limit" and self._limit_resets_at:
-            failure = TurnFailure("usage_limit", message, self._limit_resets_at)
-        return TurnCompleted(key, failure.outcome, failure=failure, usage=usage)
+    def _approval(self, id: str, tool: str, arguments: Row) -> ApprovalAsked:
+        self._asked_inputs[id] = arguments
+        if tool == "ExitPlanMode":
+            self._remember_plan(str(arguments.get("planFilePath")))
+        questions = _questions(arguments) if tool == "AskUserQuestion" else []
+        # A command that leaves the sandbox is not the same call as one that stays inside.
+        in_sandbox = not arguments.get("dangerouslyDisableSandbox")
+        subject = arguments.get(SUBJECTS.get(tool, "")) if in_sandbox else None
+        return approval(id, tool, arguments, subject=subject, questions=questions)
 
-    def _request(self, id: str, subtype: str) -> None:
-        request = {"subtype": subtype}
+    def _remember_plan(self, path: str) -> None:
+        if os.path.dirname(path) == f"{setup.config_dir(self._env)}/plans" and path.endswith(".md"):
+            self.extra_files.append(glob.escape(path))
+
+    def _write_prompt(self, prompt: Prompt) -> None:
+        blocks: list[Row] = [
+            {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+            for kind, data in self.inline_images(prompt)
+        ]
+        content = [*blocks, {"type": "text", "text": prompt.text}] if blocks else prompt.text
+        # Without `client_composed`, `/x` is a command and `@path` inlines any file.
+        self._write_user(prompt.key, content, client_composed=True)
+
+    def _write_user(self, key: str, content: object, **fields: object) -> None:
+        message = {"role": "user", "content": content}
+        self.outgoing.append({"type": "user", "uuid": key, **fields, "message": message})
+
+    def _request(self, id: str, request: Row) -> None:
         self.outgoing.append({"type": "control_request", "request_id": id, "request": request})
 
     def _respond(self, id: str, **fields: object) -> None:
@@ -170,6 +260,29 @@ class ClaudeDriver(Driver):
 
 
 class DemoDriver(ClaudeDriver):
+    oldest_version = None
+
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._env["CLAUDE_CONFIG_DIR"] = job.data_dir
+
+    def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
+        launch = super().launch(command)
+        self.extra_files = []  # The demo agent writes nothing but its transcript.
+        return launch
+
+    @classmethod
+    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
+        path = f"{job.data_dir}/projects/demo/{conversation}.jsonl"
+        return path, setup.transcript_pattern(job.data_dir, conversation)
+
+
+def _questions(arguments: Row) -> list[QuestionAsked]:
+    return [
+        QuestionAsked(
+            question["question"],
+            [option["label"] for option in question.get("options", ())],
+            bool(question.get("multiSelect")),
+        )
+        for question in arguments["questions"]
+    ]

@@ -1,0 +1,121 @@
+"""Starts Claude Code: its command line, its folders, and the settings that a resume must apply."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+
+from bridge.tail import Row
+from worker_pool._worker.drivers.base import VERSION, npm_version
+
+HEADLESS = [
+    *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
+    *("--include-partial-messages", "--include-hook-events", "--permission-prompt-tool", "stdio"),
+    # These timers live in the process, so a suspend would lose a reminder that the model promised.
+    *("--disallowedTools", "CronCreate,ScheduleWakeup"),
+]
+MAX_PROJECT_NAME_CHARS = 200
+CONVERSATION_FLAGS = ("--continue", "--fork-session", "--resume", "--session-id")
+REMOVED_VARIABLES = (
+    # A Claude Code above the host sets these, and they are reported to turn the transcript off.
+    "CLAUDECODE",
+    "CLAUDE_CODE_CHILD_SESSION",
+    "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_CODE_EXECPATH",
+    "CLAUDE_CODE_SESSION_ID",
+    "CLAUDE_PID",
+    # With this one, a resume would run an interrupted prompt a second time.
+    "CLAUDE_CODE_RESUME_INTERRUPTED_TURN",
+)
+
+
+def config_dir(env: dict[str, str]) -> str:
+    home = env.get("HOME") or os.path.expanduser("~")
+    return os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
+
+
+def project_name(cwd: str) -> str:
+    """Return the folder for this cwd's transcripts. A resume searches the other folders too."""
+    return re.sub("[^A-Za-z0-9]", "-", os.path.realpath(cwd))[:MAX_PROJECT_NAME_CHARS]
+
+
+def transcript_pattern(config: str, conversation: str) -> str:
+    """The project's folder is a lossy encoding of the cwd, and may change, so it is globbed."""
+    return f"{glob.escape(config)}/projects/*/{glob.escape(conversation)}.jsonl"
+
+
+def other_copies(env: dict[str, str], conversation: str) -> list[str]:
+    """Return globs for the images, task outputs and file backups that the CLI keeps elsewhere."""
+    temp = os.path.abspath(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp")
+    config, id = glob.escape(config_dir(env)), glob.escape(conversation)
+    folders = [f"{config}/{name}/{id}" for name in ("file-history", "session-env", "tasks")]
+    return [f"{glob.escape(temp)}/claude-{os.getuid()}/*/{id}", *folders]
+
+
+def installed_version(program: str) -> str | None:
+    """Return the version that the installation shows. The native installer names the file so."""
+    folder, name = os.path.split(os.path.realpath(program))
+    if folder.endswith("/claude/versions") and VERSION.fullmatch(name):
+        return name
+    return npm_version(program, "@anthropic-ai/claude-code")
+
+
+def flag_value(words: Sequence[str], flag: str) -> str | None:
+    """Return the word after the flag's last use, or None if the flag is not used."""
+    value = None
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, equals, attached = word.partition("=")
+        if name == flag:
+            value = attached if equals else following
+    return value
+
+
+def check_args(args: Sequence[str]) -> None:
+    for flag in CONVERSATION_FLAGS:
+        if flag_value(args, flag) is not None:
+            raise ValueError(f"remove {flag} from args: the pool chooses the conversation")
+
+
+class ResumeSettings:
+    """Makes today's model and permission mode hold in a resumed conversation.
+
+    By itself the CLI restores the conversation's last model, and plan mode, even if the flag or
+    setting that chose them has changed. It forgets any other mode that the conversation entered.
+    `stored` outlives the process, and records what was configured and which mode was entered.
+    """
+
+    def __init__(self, stored: dict[str, str], words: Sequence[str], env: dict[str, str]) -> None:
+        self._stored = stored
+        self._model = flag_value(words, "--model") or env.get("ANTHROPIC_MODEL")
+        self._mode = flag_value(words, "--permission-mode")
+        if "--dangerously-skip-permissions" in words:
+            self._mode = "bypassPermissions"
+        self._start_mode: str | None = None
+
+    def corrections(self, start_mode: str, files: Row, *, resumed: bool) -> list[Row]:
+        """Return the control requests to send, given the CLI's mode and its settings files."""
+        requests: list[Row] = []
+        if not self._model:
+            self._model = files.get("model") or "default"
+            if resumed and self._model != self._stored.get("configured_model"):
+                requests.append({"subtype": "set_model", "model": self._model})
+        self._start_mode = mode = start_mode
+        configured = self._mode or (files.get("permissions") or {}).get("defaultMode") or "default"
+        if configured != self._stored.get("configured_mode", configured):
+            mode = configured if start_mode == "plan" else start_mode
+        elif start_mode == self._stored.get("start_mode"):
+            mode = self._stored.get("mode", mode)
+        if mode != start_mode:
+            requests.append({"subtype": "set_permission_mode", "mode": mode})
+        self._stored["configured_mode"] = configured
+        self.mode_changed(mode)
+        return requests
+
+    def mode_changed(self, mode: str) -> None:
+        if self._start_mode:
+            self._stored.update(start_mode=self._start_mode, mode=mode)
+
+    def model_answered(self) -> None:
+        """The CLI restores the model of the last answer, so only an answer completes a change."""
+        if self._model:
+            self._stored["configured_model"] = self._model

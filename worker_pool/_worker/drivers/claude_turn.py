@@ -1,0 +1,134 @@
+"""Turns Claude Code's results into one end for each prompt, whatever becomes of its steers."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from bridge.errors import classify
+from bridge.formats.claude import hook_refusal, read_usage, structured_text
+from bridge.tail import Row
+from bridge.turns import Outcome, TokenUsage, TurnFailure
+from worker_pool._worker.drivers.base import DriverEvent, SteerDropped, TurnCompleted
+
+
+class ClaudeTurn:
+    """What the driver knows of the host's latest prompt or compaction.
+
+    A steer joins the turn when a tool ends. If the turn ends first, the CLI runs the steer as a
+    turn of its own, so the first result is held back until the second one comes.
+    """
+
+    def __init__(self, key: str | None = None, *, compacts: bool = False) -> None:
+        self.compacts = compacts
+        self.interrupted = False
+        self.last_text = ""
+        """The text of the model's latest content block."""
+        self.compaction_error: str | None = None
+        self.hook_reason: str | None = None
+        """This is set once a hook has kept the prompt or a steer from the model."""
+        self.queued_steers: set[str] = set()
+        self._finished_steers: set[str] = set()
+        """The steers that have left the CLI's queue, and that no result has listed yet."""
+        self._key = key
+        self._needs_restart = False
+        self._held: TurnCompleted | None = None
+
+    def take_result(self, result: Row, limit_resets_at: float | None) -> Iterator[DriverEvent]:
+        keys = set(result.get("user_message_uuids") or ())
+        is_ours = self._key in keys or bool(keys & self.queued_steers)
+        try:
+            end = self._read(result, limit_resets_at, compacted=is_ours and self.compacts)
+        except (AttributeError, TypeError):
+            end = TurnCompleted(None, None)
+        if not is_ours:
+            yield end
+            return
+        joined = keys & (self.queued_steers | self._finished_steers)
+        self.queued_steers -= joined
+        self._finished_steers -= joined
+        if self.hook_reason is not None:  # Sent again as a prompt, such a steer ends `rejected`.
+            yield from map(self._drop, list(self._finished_steers))
+        self._held = _combine(self._held, replace(end, key=self._key, joined=sorted(joined)))
+        yield from self._release()
+
+    def steer_finished(self, key: str) -> Iterator[DriverEvent]:
+        if key in self.queued_steers:
+            self.queued_steers.remove(key)
+            self._finished_steers.add(key)
+            yield from self._release()
+
+    def steer_cancelled(self, key: str) -> Iterator[DriverEvent]:
+        if key in self.queued_steers:
+            yield self._drop(key)
+            yield from self._release()
+
+    def _drop(self, key: str) -> SteerDropped:
+        self.queued_steers.discard(key)
+        self._finished_steers.discard(key)
+        # This process would ignore, without a word, a prompt whose key it has seen before.
+        self._needs_restart = True
+        return SteerDropped(key)
+
+    def _release(self) -> Iterator[TurnCompleted]:
+        if self._held and not self.queued_steers:
+            end, self._held, self._key, self.compacts = self._held, None, None, False
+            yield replace(end, needs_restart=self._needs_restart)
+
+    def _read(self, result: Row, resets_at: float | None, *, compacted: bool) -> TurnCompleted:
+        text, usage = result.get("result") or "", _usage(result)
+        if (result.get("terminal_reason") or "").startswith("aborted"):
+            return TurnCompleted(None, Outcome.INTERRUPTED, usage=usage)
+        if result.get("is_error"):
+            failure = _failure(result, resets_at)
+            # A budget or a refused tool can make an error of a turn whose answer is whole.
+            answer = self.last_text if result.get("stop_reason") == "end_turn" else ""
+            return TurnCompleted(None, failure.outcome, answer, failure, usage)
+        if compacted:
+            return replace(self._read_compaction(result), usage=usage)
+        if text and result.get("num_turns") == 0:  # The text is the CLI's, not the model's.
+            return TurnCompleted(None, Outcome.FAILED, failure=hook_refusal(self.hook_reason))
+        if result.get("structured_output") is not None:
+            text = structured_text(result["structured_output"])
+        return TurnCompleted(None, Outcome.REPLIED, text.strip() and text, usage=usage)
+
+    def _read_compaction(self, result: Row) -> TurnCompleted:
+        """The CLI calls a compaction a success, even if it failed or was refused."""
+        error = self.compaction_error
+        if result.get("local_command") != "compact":
+            failure = TurnFailure("rejected", f"the CLI did not compact: {result.get('result')}")
+        elif error is None:
+            return TurnCompleted(None, Outcome.SILENT)
+        elif self.interrupted:
+            return TurnCompleted(None, Outcome.INTERRUPTED)
+        elif "PreCompact hook" in error:
+            failure = TurnFailure("rejected", "a PreCompact hook refused the compaction")
+        else:
+            failure = classify(error)
+        return TurnCompleted(None, failure.outcome, failure=failure)
+
+
+def _failure(result: Row, resets_at: float | None) -> TurnFailure:
+    errors = result.get("errors") or [result.get("result") or result.get("subtype", "")]
+    failure = classify(" ".join(errors), result.get("api_error_status"))
+    if resets_at and failure.code in ("rate_limit", "usage_limit"):
+        return TurnFailure("usage_limit", failure.message, resets_at)
+    return failure
+
+
+def _usage(result: Row) -> TokenUsage | None:
+    """Return None for usage in an unknown shape, which must not keep the turn from ending."""
+    with suppress(AttributeError, TypeError):
+        # `total_cost_usd` is of no use here, because it counts every turn so far.
+        models = result.get("model_usage_since_last_result")
+        cost = None if models is None else sum(m.get("costUSD") or 0 for m in models.values())
+        return read_usage(result.get("usage") or {}, cost)
+    return None
+
+
+def _combine(first: TurnCompleted | None, last: TurnCompleted) -> TurnCompleted:
+    """Make one end out of a turn's result and that of a late steer."""
+    if first is None:
+        return last
+    usage = (first.usage or TokenUsage()) + (last.usage or TokenUsage())
+    joined = [*first.joined, *last.joined]
+    return replace(last, text=last.text or first.text, usage=usage, joined=joined)
