@@ -47,8 +47,8 @@ def _check_format(path: str, format: str) -> None:
     has_rows = False
     for row in tail.rows(final=True):
         has_rows = True
-        for name, queue in FORMATS.items():
-            if queue.recognises(row):
+        for name, candidate in FORMATS.items():
+            if candidate.recognises(row):
                 if name == format:
                     return
                 raise FormatError(f"{path} is a {name} transcript, not a {format} one")

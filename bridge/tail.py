@@ -15,7 +15,7 @@ CHECKED_BYTES = 512
 
 @dataclass(frozen=True)
 class Cursor:
-    """A place between two rows. `check` sums the bytes before it, to tell a replaced file."""
+    """A position between two rows. `check` is a checksum of the bytes just before it."""
 
     offset: int = 0
     check: int = 0
@@ -26,6 +26,23 @@ def end_of(path: str) -> Cursor:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(0, size - CHECKED_BYTES))
         return Cursor(size, zlib.crc32(file.read(min(size, CHECKED_BYTES))))
+
+
+def is_intact(path: str, cursor: Cursor) -> bool:
+    """Return whether the file exists, and still has the bytes that were read before the cursor."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _bytes_before(file, cursor) is not None
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def _bytes_before(file: BinaryIO, cursor: Cursor) -> bytes | None:
+    """Seek to the cursor and return the checked bytes, or None if they have changed."""
+    size = min(cursor.offset, CHECKED_BYTES)
+    file.seek(cursor.offset - size)
+    data = file.read(size)
+    return data if len(data) == size and zlib.crc32(data) == cursor.check else None
 
 
 def parse_row(line: bytes | bytearray) -> Row | None:
@@ -41,15 +58,14 @@ class Tail:
         self.path = path
         self.cursor = cursor
         self.skipped = 0
-        """Lines that were no rows, and times that the file was cut short or replaced."""
-        self.rewound = False
+        """Counts the lines that were not rows, and the times that the file was replaced."""
         self._behind = b""
 
     def rows(self, *, final: bool = False) -> Iterator[Row]:
         """Yield each new row, with the cursor already past it.
 
-        A last line with no end may still be growing, so it waits, unless the writer is known to
-        be gone (`final`) and the line is a whole row.
+        A last line with no newline may still be growing. It is yielded only if the writer is known
+        to be gone (`final`) and the line is a whole row.
         """
         with open(self.path, "rb") as file:
             self._seek(file)
@@ -66,10 +82,9 @@ class Tail:
                     self.skipped += 1
 
     def _seek(self, file: BinaryIO) -> None:
-        size = min(self.cursor.offset, CHECKED_BYTES)
-        file.seek(self.cursor.offset - size)
-        self._behind = file.read(size)
-        if len(self._behind) < size or zlib.crc32(self._behind) != self.cursor.check:
-            self.cursor, self._behind, self.rewound = Cursor(), b"", True
+        behind = _bytes_before(file, self.cursor)
+        self._behind = behind or b""
+        if behind is None:
+            self.cursor = Cursor()
             self.skipped += 1
             file.seek(0)

@@ -1,4 +1,4 @@
-"""Joins a tail to a turn queue, and knows from where reading can safely start again."""
+"""Feeds a transcript's rows to its format, and knows where reading can safely start again."""
 
 from collections.abc import Iterator
 
@@ -11,27 +11,28 @@ class TranscriptReader:
     def __init__(self, path: str, format: str, cursor: Cursor) -> None:
         self.tail = Tail(path, cursor)
         self.format = FORMATS[format]()
-        self._open_since = self._before_row = cursor
+        self._before_row = cursor
 
     @property
     def cursor(self) -> Cursor:
-        """Past every turn yielded so far, and before the open one."""
-        return self._open_since if self.format.open else self.tail.cursor
+        """The position after every turn yielded so far, and before the open one."""
+        return self.format.open.start if self.format.open else self.tail.cursor
 
     def read(self, *, final: bool = False) -> Iterator[ParsedTurn]:
-        """Yield the turns that the new rows end. The last may stay open: see `end`."""
+        """Yield the turns that the new rows end. The last turn may stay open: see `end`."""
         for row in self.tail.rows(final=final):
             yield from self.take(row)
 
     def take(self, row: Row) -> Iterator[ParsedTurn]:
-        """Feed the queue the row that the tail has just given."""
+        """Feed the format the row that the tail has just given, and yield the turns it ends."""
         was_open = self.format.open
         try:
             self.format.feed(row)
         except (AttributeError, LookupError, TypeError, ValueError):
-            self.tail.skipped += 1  # A known kind of row, in a shape that we don't know.
-        if self.format.open is not was_open:
-            self._open_since = self._before_row
+            self.tail.skipped += 1  # The row is of a known kind, but in an unknown shape.
+        for turn in (*self.format.ended, self.format.open):
+            if turn and turn is not was_open:
+                turn.start = self._before_row
         self._before_row = self.tail.cursor
         return self._drain()
 

@@ -54,6 +54,11 @@ def test_the_fullest_of_the_enclosing_cgroups_counts(reading):
     assert reading("0::/a/b/c", *tree) == 0.9
 
 
+@pytest.mark.parametrize(("high", "limit"), [(1000, "max"), (1000, 2000), ("max", 1000)])
+def test_the_lower_of_memory_high_and_memory_max_counts(reading, high, limit):
+    assert reading("0::/bot", v2("bot", limit, 900), {"bot/memory.high": high}) == 0.9
+
+
 def test_a_container_may_show_its_own_cgroup_at_the_top(reading):
     assert reading("4:memory:/docker/1234", v1(".", 1000, 100)) == 0.1
 

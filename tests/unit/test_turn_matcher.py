@@ -5,7 +5,8 @@ import json
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._worker.drivers.base import TurnCompleted
-from worker_pool._worker.transcripts.matcher import ExpectedTurn, TurnMatcher
+from worker_pool._worker.transcripts.expected import ExpectedTurn
+from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 NOON = 1_798_200_000
 
@@ -46,4 +47,7 @@ def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tm
     assert concludes("second")
     path.touch()
     assert not concludes("third")
-    assert [report.result.text for report in reports] == ["the first", "the second"]
+    assert [report.result.text for report in reports if hasattr(report, "result")] == [
+        "the first",
+        "the second",
+    ]

@@ -1,5 +1,10 @@
-"""Names, finds, weighs and ends processes: through /proc on Linux, and psutil elsewhere."""
+"""Identifies, finds, measures and ends processes, through /proc on Linux and psutil elsewhere.
 
+A caller that is out of descriptors or memory can't tell what a process is doing. That never counts
+as the process having ended: a lookup then raises `OSError`, and a check says that it still runs.
+"""
+
+import errno
 import os
 import signal
 import sys
@@ -13,6 +18,7 @@ LINUX = sys.platform == "linux"
 HAS_PIDFDS = hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
 """A Python that was built against an old C library has none, even on Linux."""
 PR_SET_CHILD_SUBREAPER = 36
+OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 KILL_PATIENCE_S = 3
 """A process stuck in the kernel, or run as another user, is given up on after this long."""
 
@@ -30,44 +36,57 @@ class Process:
         return cls(pid, status[0]) if status else None
 
     def exists(self) -> bool:
-        """True for a zombie too."""
-        return self == Process.find(self.pid)
+        """Return False only if the process has certainly ended and been reaped."""
+        try:
+            return self == Process.find(self.pid)
+        except OSError:
+            return _pid_is_in_use(self.pid)
 
     def is_running(self) -> bool:
-        return _status(self.pid) == (self.started, False)
+        """Return False only if the process has certainly ended."""
+        try:
+            return _status(self.pid) == (self.started, False)
+        except OSError:
+            return _pid_is_in_use(self.pid)
 
     def watch(self) -> int | None:
-        """A descriptor that turns readable when it ends; None if it has, or if there are none."""
+        """Return a descriptor that turns readable when the process ends, if one can be had."""
         if not (LINUX and HAS_PIDFDS):
             return None
         try:
             pidfd = os.pidfd_open(self.pid)
         except OSError:
             return None
-        if self.exists():
-            return pidfd
+        with suppress(OSError):
+            if self == Process.find(self.pid):
+                return pidfd
         os.close(pidfd)
         return None
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int) -> bool:
+        """Send the signal. Return False if the pid could not be checked, so the caller retries."""
         pidfd = self.watch()
-        with suppress(ProcessLookupError, PermissionError):
+        try:
             if pidfd is not None:
                 signal.pidfd_send_signal(pidfd, number)
-            elif self.exists():
+            elif self == Process.find(self.pid):
                 os.kill(self.pid, number)
-        if pidfd is not None:
-            os.close(pidfd)
+        except OSError as error:
+            return error.errno not in OUT_OF_RESOURCES
+        finally:
+            if pidfd is not None:
+                os.close(pidfd)
+        return True
 
     def tree(self) -> list["Process"]:
-        """Itself and all its descendants."""
-        found = [self] if self.exists() else []
+        """Return the process and all its descendants."""
+        found = [self] if self == Process.find(self.pid) else []
         for process in found:
             found += children(process.pid)
         return found
 
     def memory_bytes(self) -> int:
-        """Its share of the memory that it uses (PSS) on Linux; elsewhere all of it (RSS)."""
+        """Return the proportional set size on Linux, and the resident set size elsewhere."""
         if LINUX:
             _, _, rest = _read_proc(f"{self.pid}/smaps_rollup").partition(b"\nPss:")
             return int(rest.split(None, 1)[0]) * 1024 if rest else 0
@@ -98,7 +117,9 @@ def children(pid: int) -> list[Process]:
     if LINUX and _lists_children():
         try:
             tasks = os.listdir(f"/proc/{pid}/task")
-        except OSError:
+        except OSError as error:
+            if error.errno in OUT_OF_RESOURCES:
+                raise
             return []
         listed = b" ".join(_read_proc(f"{pid}/task/{task}/children") for task in tasks)
         return _find_all(map(int, listed.split()))
@@ -110,7 +131,7 @@ def children(pid: int) -> list[Process]:
 
 
 def marked(name: str, value: str) -> list[Process]:
-    """The processes that were started with this variable, wherever they now are in the tree."""
+    """Return the processes that were started with this variable, wherever they are in the tree."""
     if LINUX:
         entry = os.fsencode(f"\0{name}={value}\0")
         pids = (int(pid) for pid in os.listdir("/proc") if pid.isdigit())
@@ -118,7 +139,7 @@ def marked(name: str, value: str) -> list[Process]:
     import psutil
 
     def has_mark(pid: int) -> bool:
-        with suppress(psutil.Error, OSError):  # It has ended, or is another user's.
+        with suppress(psutil.Error, OSError):  # The process has ended, or is another user's.
             return psutil.Process(pid).environ().get(name) == value
         return False
 
@@ -131,7 +152,7 @@ def become_subreaper() -> bool:
 
 
 def reap() -> dict[int, int]:
-    """Collect the children that have ended: the exit code of each pid. Never call it in a host."""
+    """Return the exit code of each child that has ended. A host must not call this."""
     codes = {}
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -140,22 +161,23 @@ def reap() -> dict[int, int]:
 
 
 def kill_all(find: Callable[[], Iterable[Process]]) -> bool:
-    """Kill what `find` gives, and its descendants, until nothing is left. False if some survive."""
+    """Kill the processes from `find` and their descendants. Return False if some may survive."""
     deadline = time.monotonic() + KILL_PATIENCE_S
-    doomed: set[Process] = set()
+    targets: set[Process] = set()
     while time.monotonic() < deadline:
-        doomed = {process for root in {*doomed, *find()} for process in root.tree()}
-        running = [process for process in doomed if process.is_running()]
-        if not running:
-            return True
-        for process in running:
-            process.signal(signal.SIGKILL)
+        with suppress(OSError):  # A lookup that can't tell is tried again.
+            targets = {process for root in {*targets, *find()} for process in root.tree()}
+            running = [process for process in targets if process.is_running()]
+            if not running:
+                return True
+            for process in running:
+                process.signal(signal.SIGKILL)
         time.sleep(0.002)
     return False
 
 
 def _status(pid: int) -> tuple[float, bool] | None:
-    """Its start time, and whether it is a zombie."""
+    """Return the start time and whether the process is a zombie, or None if there is none."""
     if LINUX:
         fields = _read_proc(f"{pid}/stat").rpartition(b")")[2].split()
         # The first thread can be a zombie while others still run.
@@ -168,6 +190,15 @@ def _status(pid: int) -> tuple[float, bool] | None:
     return None
 
 
+def _pid_is_in_use(pid: int) -> bool:
+    """This check needs no descriptor, but can't tell a process from a later one with its pid."""
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return error.errno != errno.ESRCH
+    return True
+
+
 def _find_all(pids: Iterable[int]) -> list[Process]:
     return [process for pid in pids if (process := Process.find(pid))]
 
@@ -176,7 +207,9 @@ def _read_proc(path: str) -> bytes:
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
             return file.read()
-    except OSError:
+    except OSError as error:
+        if error.errno in OUT_OF_RESOURCES:
+            raise
         return b""
 
 

@@ -1,4 +1,4 @@
-"""A worker's line to the pool, and the one place where it sleeps."""
+"""A worker's pipe to the host. `HostLink.wait` is the only place where a worker sleeps."""
 
 import select
 import signal
@@ -19,16 +19,16 @@ from worker_pool._system.processes import Process
 from worker_pool._worker.signals import SignalPipe
 
 HOST_POLL_S = 2
-"""Where a process can't be watched, how often to check that the host is still there."""
+"""How often to check that the host still runs, on a system that can't watch a process."""
 LONGEST_WAIT_S = 3600
-"""A limit may be set to what means for ever, which `select` refuses."""
+"""A limit may be infinite, and `select` refuses such a timeout."""
 
 RELAY_SIGNALS: dict[type, signal.Signals] = {
     Interrupt: signal.SIGUSR1,
     StopBackgroundTasks: signal.SIGUSR2,
     Suspend: signal.SIGTERM,
 }
-"""How the next pool's orders reach a worker whose pipe has closed. Such a suspend is forced."""
+"""These signals carry the next pool's messages to an orphan. Such a suspend is forced."""
 
 
 class HostLink:
@@ -40,18 +40,18 @@ class HostLink:
         self._process = process
         self._host_watch = host_watch
         self._signals = SignalPipe()
-        self._orders: list[ToWorker] = []
+        self._inbox: list[ToWorker] = []
 
     @property
     def backlog_bytes(self) -> int:
         return len(self._channel.backlog)
 
-    def send(self, report: FromWorker) -> None:
+    def send(self, message: FromWorker) -> None:
         if not self.gone:
-            self._channel.send(report)
+            self._channel.send(message)
 
     def next_message(self) -> ToWorker | None:
-        return self._orders.pop(0) if self._orders else None
+        return self._inbox.pop(0) if self._inbox else None
 
     def wait(
         self, until: float | None, readers: Sequence[int] = (), writers: Sequence[int] = ()
@@ -64,22 +64,22 @@ class HostLink:
             writers += [self._channel.fd] if self.backlog_bytes else []
             if self._host_watch is not None:
                 readers.append(self._host_watch)
-            elif timeout is None:
+            elif timeout is None or timeout > HOST_POLL_S:
                 timeout = HOST_POLL_S
         ready, _, _ = select.select(readers, writers, [], timeout)
         if not self.gone:
-            self._listen(ready)
+            self._receive(ready)
         if self._signals.fd in ready:
             self._take_signals()
 
     def flush(self, deadline: float) -> bool:
-        """Whether all that was sent is in the pipe by the deadline."""
+        """Wait until all that was sent is in the pipe. Return False if the deadline comes first."""
         while self.backlog_bytes and not self.gone and time.monotonic() < deadline:
             self.wait(deadline)
         return not self.backlog_bytes
 
     def pass_barrier(self, deadline: float, *drains: Callable[[], None]) -> None:
-        """Send all that is finished, then `SuspendReady` behind it, if there is time."""
+        """Send every finished turn, and then `SuspendReady` if the deadline allows."""
         for drain in drains:
             try:
                 drain()
@@ -88,10 +88,10 @@ class HostLink:
         if self.flush(deadline) and time.monotonic() < deadline:
             self.send(SuspendReady())
 
-    def _listen(self, ready: list[int]) -> None:
+    def _receive(self, ready: list[int]) -> None:
         self._channel.backlog.flush()
         if self._channel.fd in ready:
-            self._orders += self._channel.receive()
+            self._inbox += self._channel.receive()
             self.gone = self._channel.ended
         elif self._host_watch is None:
             self.gone = not self._process.is_running()
@@ -100,8 +100,8 @@ class HostLink:
 
     def _take_signals(self) -> None:
         numbers = self._signals.take()
-        self._orders += [
+        self._inbox += [
             kind() for kind in (Interrupt, StopBackgroundTasks) if RELAY_SIGNALS[kind] in numbers
         ]
         if RELAY_SIGNALS[Suspend] in numbers:
-            self._orders.append(Suspend(time.monotonic(), force=True))
+            self._inbox.append(Suspend(time.monotonic(), force=True))

@@ -1,7 +1,8 @@
-"""A forked worker's start and end: take the job and the session's lock, do it, say farewell."""
+"""A forked worker's life: it takes a job and the session's lock, does the job, and reports."""
 
 import signal
 import time
+from dataclasses import replace
 
 from worker_pool._ipc.protocol import (
     ExitReport,
@@ -18,7 +19,8 @@ from worker_pool._system import processes
 from worker_pool._system.processes import Process
 from worker_pool._worker.headless.supervisor import CliSupervisor
 from worker_pool._worker.host_link import RELAY_SIGNALS, HostLink
-from worker_pool._worker.lock import LockNotes, SessionLock
+from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.notes import LockNotes, process_from_note
 from worker_pool._worker.recovery import recover
 from worker_pool._worker.terminal import follow_terminal, recover_terminal
 
@@ -39,7 +41,7 @@ def serve(pipe: int, host_process: Process, host_watch: int | None) -> None:
         report = _work(host, job)
     except OSError as error:
         if isinstance(job, Recover):
-            raise  # With no farewell, the parent tries again.
+            raise  # With no exit report, the host tries the recovery again.
         report = ExitReport(problem=f"the worker failed: {error}", cleaned_up=False)
     if report:
         host.send(report)
@@ -51,7 +53,8 @@ def _work(host: HostLink, job: Job) -> ExitReport | None:
     if not _wait_for_lock(host, lock, job):
         return None
     if isinstance(job, RecoverTerminal):
-        return recover_terminal(host, lock, job)
+        # No steer is ever typed into a terminal.
+        return replace(recover_terminal(host, lock, job), unwritten_steers=job.steers)
     if isinstance(job, Recover):
         return recover(host, lock, job)
     lock.take_over(LockNotes())
@@ -62,23 +65,23 @@ def _work(host: HostLink, job: Job) -> ExitReport | None:
 
 
 def _wait_for_lock(host: HostLink, lock: SessionLock, job: Job) -> bool:
-    """Wait for an earlier host's worker to finish, passing on the orders meant for its turn."""
+    """Wait for an earlier host's worker to finish, relaying the messages meant for its turn."""
     now = time.monotonic()
     report_at: float | None = now + ORPHAN_AFTER_S
     kill_at = now + job.limits.orphan_grace_s + job.limits.sigkill_after_s
     while not lock.try_take():
         host.wait(time.monotonic() + LOCK_POLL_S)
-        now, notes, order = time.monotonic(), lock.peek(), host.next_message()
-        if host.gone or (isinstance(order, Suspend) and not isinstance(job, Recover)):
+        now, notes, message = time.monotonic(), lock.peek(), host.next_message()
+        if host.gone or (isinstance(message, Suspend) and not isinstance(job, Recover)):
             return False
-        holder = Process(*notes.worker) if notes and notes.worker else None
-        if isinstance(job, Recover) and report_at and (now >= report_at or order):
+        holder = process_from_note(notes.worker) if notes else None
+        if isinstance(job, Recover) and report_at and (now >= report_at or message):
             cli_pid = notes.cli[0] if notes and notes.cli else None
             host.send(OrphanFound(holder.pid if holder else None, cli_pid))
             report_at = None
-        if holder and type(order) in RELAY_SIGNALS:
-            holder.signal(RELAY_SIGNALS[type(order)])
-        if holder and isinstance(order, Suspend):
+        if holder and type(message) in RELAY_SIGNALS:
+            holder.signal(RELAY_SIGNALS[type(message)])
+        if holder and isinstance(message, Suspend):
             kill_at = min(kill_at, now + job.limits.sigterm_after_s)
         if holder and now >= kill_at:
             holder.signal(signal.SIGKILL)

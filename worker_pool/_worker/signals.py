@@ -7,7 +7,7 @@ from worker_pool._ipc.channel import read_available
 
 
 def catch(*numbers: signal.Signals) -> None:
-    """Done once, in the template: a worker inherits the handlers."""
+    """Install the handlers. The template does this once, and each worker inherits them."""
     for number in numbers:
         signal.signal(number, lambda *_: None)
 

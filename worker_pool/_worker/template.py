@@ -69,7 +69,7 @@ class ForkServer:
             serve(pipe, self._host, self._host_watch)
             code = 0
         except BaseException as error:
-            # Only the place is logged: an exception's text may quote a prompt.
+            # Only the traceback is logged, because an exception's text may quote a prompt.
             print(type(error).__name__, *traceback.format_tb(error.__traceback__), file=sys.stderr)
         finally:
             os._exit(code)
@@ -87,17 +87,17 @@ class ForkServer:
 
 
 def _preload() -> None:
-    """What is done on first use is done here, or every worker would keep a copy of its own."""
+    """Do now what Python would do on first use, so that the workers share the memory for it."""
     processes.boot_id()
     processes.children(os.getpid())
     codecs.lookup("utf-8-sig")
     codecs.lookup("utf-16-le")
-    glob.glob(f"{glob.escape(os.path.dirname(__file__))}/*/none")  # As for a transcript.
+    glob.glob(f"{glob.escape(os.path.dirname(__file__))}/*/none")  # This compiles a pattern.
 
 
 def main() -> None:
     control = socket.socket(fileno=os.dup(0))
-    os.dup2(1, 0)  # The null device, so that no worker holds the socket.
+    os.dup2(1, 0)  # Standard input becomes the null device, so that no worker holds the socket.
     if host := Process.find(int(sys.argv[1])):
         # The thread that started us may have had signals blocked, and a mask is inherited.
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
@@ -106,7 +106,7 @@ def main() -> None:
         _preload()
         template = ForkServer(control, host)
         gc.collect()
-        gc.freeze()  # Or each worker's first collection would copy every shared page.
+        gc.freeze()  # Otherwise each worker's first collection would copy every shared page.
         template.run()
 
 

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar
 
 from bridge.tail import Row, parse_row
@@ -190,6 +191,14 @@ class Driver(ABC):
         """
         return header
 
+    def version_problem(self) -> str | None:
+        """Return why the CLI's version is refused. A version that is not known is allowed."""
+        found, needed = parse_version(self.version), parse_version(self.oldest_version)
+        if not (found and needed and found < needed):
+            return None
+        version = ".".join(map(str, found))
+        return f"version {version} is too old: install {self.oldest_version} or newer"
+
     def inline_images(self, prompt: Prompt) -> Iterator[tuple[str, str]]:
         """Yield the media type and the base64 data of each of the prompt's images."""
         room = MAX_INLINE_BYTES
@@ -240,6 +249,7 @@ def npm_version(program: str, *packages: str) -> str | None:
     return None
 
 
+@cache
 def parse_version(text: str | None) -> tuple[int, ...] | None:
     """Return the first X.Y.Z in the text. A build from source says 0.0.0, which tells nothing."""
     found = VERSION.search(text or "")

@@ -1,41 +1,45 @@
-"""One run of a CLI, as the parent should hear of it: ready, busy, streaming, asking, over."""
+"""One run of a CLI: passes the host's messages to the driver, and the driver's events back."""
 
 import time
 from collections import deque
 from dataclasses import replace
 
-from bridge.turns import Outcome, ParsedTurn, well_formed
+from bridge.tail import Row
+from bridge.turns import Outcome, TurnFailure, well_formed
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
     Bookmark,
     CliActivity,
+    Compact,
     FromWorker,
     Log,
     Prompt,
     Ready,
-    RunCli,
+    Steer,
     Streamed,
     TurnFinished,
+    TurnResult,
 )
-from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     ConversationOpened,
+    Driver,
     DriverEvent,
     StartRefused,
+    SteerDropped,
     TurnCompleted,
     TurnStarted,
 )
 from worker_pool._worker.headless.process import CliProcess, find_program
+from worker_pool._worker.headless.resuming import ResumePlan, open_bookmark
+from worker_pool._worker.headless.steering import SteerQueue
+from worker_pool._worker.headless.watchdog import SILENCE_S, TurnWatchdog
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
-from worker_pool._worker.transcripts.matcher import (
-    ExpectedTurn,
-    TurnMatcher,
-    result_of,
-)
+from worker_pool._worker.transcripts.expected import ExpectedTurn
+from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
@@ -45,173 +49,264 @@ STREAM_BACKLOG_BYTES = 1024 * 1024
 
 
 class Conversation:
-    def __init__(
-        self,
-        host: HostLink,
-        lock: SessionLock,
-        job: RunCli,
-        resume: Bookmark | None,
-        *,
-        context_lost: bool,
-    ) -> None:
+    def __init__(self, host: HostLink, lock: SessionLock, driver: Driver, plan: ResumePlan) -> None:
         self.matcher: TurnMatcher | None = None
-        """Set once the CLI is ready."""
+        """This is set once the CLI is ready."""
         self.refusal: StartRefused | None = None
-        self.doing = CliActivity()
-        self._host, self._lock, self._context_lost = host, lock, context_lost
-        self._held: Prompt | None = None
-        self._in_turn = self._interrupting = self._stream_dropped = False
+        self.activity = CliActivity()
+        self.steers = SteerQueue(driver, lock)
+        self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
+        self._held: Prompt | Compact | None = None
+        self._in_turn = self._interrupting = self._stream_dropped = self._unknown_logged = False
+        self._end_is_overdue = False
+        """The transcript ended the last turn, so the CLI's event for that may still come."""
         self._ends: deque[tuple[TurnCompleted, float]] = deque()
+        self._watchdog = TurnWatchdog(time.monotonic())
         self._approvals: set[str] = set()
         self._tasks = 0
         self._report_due_by = 0.0
-        self._driver = DRIVERS[job.driver](job, resume)
-        command = [find_program(job.command[0], job.env), *job.command[1:]]
-        self.cli = CliProcess(*self._driver.launch(command), lock)
-        self._write()
+        self._noted_settings = dict(driver.settings)
+        program, *arguments = driver.job.command
+        argv, env = driver.launch([find_program(program, driver.job.env), *arguments])
+        if problem := driver.version_problem():
+            raise ValueError(problem)
+        self.cli = CliProcess(argv, env, lock)
+
+    @property
+    def expected(self) -> ExpectedTurn | None:
+        return self.matcher.expected if self.matcher else None
 
     @property
     def busy(self) -> bool:
-        return bool(self._held or self._expected or self._in_turn or self._ends)
+        return bool(self._held or self.expected or self._in_turn or self._ends)
 
     @property
-    def unwritten(self) -> bool:
-        """With the CLI dead: no prompt that is still open can have reached it."""
-        return self._expected is None or self.cli.prompt_is_unread()
+    def bookmark(self) -> Bookmark | None:
+        return self._with_driver_state(self.matcher.bookmark) if self.matcher else None
 
     @property
     def wake_at(self) -> float | None:
         if self._ends:
             return time.monotonic() + LATE_ROW_POLL_S
-        return self._report_due_by if self.doing.background and not self._tasks else None
+        awaits_report = self.activity.background and not self._tasks
+        times = [self._report_due_by] if awaits_report else []
+        if self.expected or self._in_turn:
+            times.append(self._watchdog.check_at)
+        return min(times, default=None)
 
-    @property
-    def _expected(self) -> ExpectedTurn | None:
-        return self.matcher.expected if self.matcher else None
+    def submit(self, request: Prompt | Compact) -> None:
+        self._held = request
 
-    def prompt(self, prompt: Prompt) -> None:
-        self._held = prompt
+    def steer(self, steer: Steer) -> None:
+        turn = self._held or self.expected
+        if turn and turn.key == steer.turn_key:
+            self.steers.add(steer.prompt)
 
     def interrupt(self) -> None:
         if self._held:
-            ending = result_of(ParsedTurn(self._held.key, outcome=Outcome.INTERRUPTED))
-            self._host.send(TurnFinished(self._held.key, True, ending, None))
+            self._host.send(TurnFinished(self._held.key, True, TurnResult("interrupted"), None))
             self._held = None
+            self.steers.end_turn()
         # A turn that has ended and waits only for its last row must not pass this on to the next.
-        has_ended = any(end.key for end, _ in self._ends)
-        self._interrupting = self._in_turn or (bool(self._expected) and not has_ended)
+        self._interrupting = self._in_turn or (bool(self.expected) and not self._has_ended)
         if self._in_turn:
             self._driver.interrupt()
-            self._write()
+            self._flush_driver()
 
-    def cut_off(self) -> None:
+    def terminate(self) -> None:
         """Ask the CLI to exit. Some write a turn's end only if they are interrupted first."""
         if self._in_turn:
             self._driver.interrupt()
-            self._write()
+            self._flush_driver()
         self.cli.terminate()
 
     def answer(self, answer: ApprovalAnswer) -> None:
         if answer.id in self._approvals:
             self._approvals.remove(answer.id)
             self._driver.answer(answer)
-            self._write()
+            self._flush_driver()
 
     def step(self) -> None:
         """Do all that can be done now."""
-        self.listen()
+        self.read_events()
+        self._watch_turn()
         if self._host.gone:
+            self.steers.hold_back_all()  # The host may have been about to withdraw one.
             for approval_id in list(self._approvals):
                 self.answer(ApprovalAnswer(approval_id, allow=False))
-        # Every CLI would merge a prompt into a turn that is running.
-        if self._held and not (self._in_turn or self._ends) and self.cli.exit_code is None:
-            self._write_prompt(self._held)
-        self._write()
+        if self.cli.exit_code is None and not self.refusal:
+            # Every CLI would merge a prompt into a turn that is running.
+            if self._held and not (self._in_turn or self._ends):
+                self._write_request(self._held)
+            elif self.expected and not (self._interrupting or self._has_ended):
+                self.steers.write(self.expected)
+        self._flush_driver()
         background = bool(self._tasks) or time.monotonic() < self._report_due_by
-        doing = CliActivity(bool(self._in_turn or self._ends) and not self._expected, background)
-        if doing != self.doing:
-            self.doing = doing
-            self._host.send(doing)
+        activity = CliActivity(bool(self._in_turn or self._ends) and not self.expected, background)
+        if activity != self.activity:
+            self.activity = activity
+            self._host.send(activity)
 
-    def listen(self, *, patient: bool = True) -> None:
+    def read_events(self, *, patient: bool = True) -> None:
         """Take in the CLI's events, and report the turns that they end."""
-        for event in self.cli.poll():
-            try:
-                news = list(self._driver.parse(event))
-            except (AttributeError, LookupError, TypeError, ValueError):
-                self._host.send(Log("passed over an event of the CLI in an unknown shape"))
-                continue
-            for item in news:
-                self._handle(item)
+        if lines := self.cli.poll():
+            self._watchdog.saw_output(time.monotonic())
+        for line in lines:
+            self._parse(line)
+            self._flush_driver()
         while self._ends and self.matcher:
             end, deadline = self._ends[0]
             if not self.matcher.conclude(end, patient=patient and time.monotonic() < deadline):
                 break
             self._ends.popleft()
 
-    def _handle(self, news: DriverEvent) -> None:
-        match news:
+    @property
+    def _has_ended(self) -> bool:
+        return any(end.key for end, _ in self._ends)
+
+    def _parse(self, line: Row) -> None:
+        try:
+            for event in self._driver.parse(line):
+                self._driver.events.append(event)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            if not self._unknown_logged:
+                self._unknown_logged = True
+                kind = line.get("type") or line.get("method")
+                name = repr(kind[:60]) if isinstance(kind, str) else "an"
+                self._host.send(Log(f"passed over {name} event of the CLI in an unknown shape"))
+        if not self.refusal and (problem := self._driver.version_problem()):
+            self._refuse(StartRefused(problem, permanent=True))
+
+    def _flush_driver(self) -> None:
+        """Act on what the last call left in the driver: its settings, events and lines."""
+        driver = self._driver
+        if driver.settings != self._noted_settings:
+            self._noted_settings = dict(driver.settings)
+            self._lock.note(settings=self._noted_settings)
+        while driver.events:
+            self._handle(driver.events.pop(0))
+        while driver.outgoing:
+            self.cli.send(driver.outgoing.pop(0))
+
+    def _handle(self, event: DriverEvent) -> None:
+        match event:
             case Streamed():
-                self._stream(news)
-            case ConversationOpened():
-                self._open(news)
-            case StartRefused():
-                self.refusal = news
+                self._stream(event)
+            case ConversationOpened() if not (self.matcher or self.refusal):
+                self._open(event)
+            case StartRefused() if not self.refusal:
+                self._refuse(event)
             case TurnStarted():
-                self._in_turn, self._stream_dropped = True, False
-                if self._interrupting:
-                    self._driver.interrupt()
-                if not self._expected:
-                    self._report_due_by = 0
+                self._start_turn()
             case TurnCompleted():
-                self._finish(news)
+                self._complete_turn(event)
+            case SteerDropped(key) if self.expected:
+                self.steers.dropped(self.expected, key)
             case BackgroundTasks(count):
                 if count < self._tasks:
                     self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
                 self._tasks = count
-            case Log():
-                self._host.send(news)
             case ApprovalAsked():
-                self._approvals.add(news.id)
-                self._host.send(news)
+                self._approvals.add(event.id)
+                self._host.send(event)
             case ApprovalWithdrawn():
-                self._approvals.discard(news.id)
-                self._host.send(news)
+                self._approvals.discard(event.id)
+                self._host.send(event)
+            case Log():
+                self._host.send(event)
 
     def _open(self, opened: ConversationOpened) -> None:
-        fresh = Bookmark(self._driver.job.driver, opened.conversation, opened.pattern)
-        bookmark = self._driver.resume or fresh
+        bookmark, loss = open_bookmark(self._driver, self._plan, opened, self._report)
+        if loss:
+            self._host.send(Log(f"earlier turns are missing from the conversation: {loss}"))
         self.matcher = TurnMatcher(self._driver.format, bookmark, self._report)
-        self._host.send(Ready(self.cli.pid, bookmark, self._context_lost))
+        self._host.send(
+            Ready(
+                self.cli.pid,
+                self._with_driver_state(bookmark),
+                context_lost=loss is not None,
+                version=self._driver.version,
+                resumable=opened.resumable,
+            )
+        )
 
-    def _finish(self, end: TurnCompleted) -> None:
-        self._in_turn = False
-        self._interrupting = self._interrupting and not end.key and bool(self._expected)
+    def _refuse(self, refusal: StartRefused) -> None:
+        self.refusal = refusal
+        if self.matcher and self.expected:  # Some CLIs give their version only in their first turn.
+            failure = TurnFailure("start_failed", refusal.message)
+            end = TurnCompleted(self.expected.key, Outcome.FAILED, failure=failure)
+            self.matcher.conclude(end, patient=False)
+
+    def _start_turn(self) -> None:
+        self._in_turn = True
+        self._stream_dropped = self._unknown_logged = self._end_is_overdue = False
+        self._watchdog = TurnWatchdog(time.monotonic())
+        if self._interrupting:
+            self._driver.interrupt()
+        if not self.expected:
+            self._report_due_by = 0
+
+    def _complete_turn(self, end: TurnCompleted) -> None:
+        if not isinstance(end.text, str):
+            end = replace(end, outcome=None, text="")
+        if self._end_is_overdue and end.text:
+            # A driver that takes its keys from the order of events would name the next prompt.
+            end = replace(end, key=None)
         self._ends.append((end, time.monotonic() + LATE_ROW_PATIENCE_S))
+        self._leave_turn(prompted=bool(end.key))
+
+    def _leave_turn(self, *, prompted: bool) -> None:
+        self._in_turn = self._end_is_overdue = False
+        self._driver.running_tools.clear()
+        self._interrupting = self._interrupting and not prompted and bool(self.expected)
         if self._report_due_by:  # A task ended during this turn, and may report only now.
-            self._report_due_by = 0 if not end.key else time.monotonic() + TASK_REPORT_PATIENCE_S
+            self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S if prompted else 0
 
-    def _stream(self, piece: Streamed) -> None:
-        # The parent mends a stream at its end, so what it is too slow for can be left out.
+    def _watch_turn(self) -> None:
+        """End the turn from the transcript if the CLI's end event is overdue."""
+        now, prompted = time.monotonic(), bool(self.expected)
+        if not (self.matcher and (prompted or self._in_turn)) or now < self._watchdog.check_at:
+            return
+        rows = None if self._ends or self._approvals else self.matcher.finished_rows()
+        if self._watchdog.is_over(now, rows, finishing=self._driver.finishing):
+            self._host.send(Log("the CLI gave no end event, so its transcript decided the turn"))
+            if not self.matcher.conclude_from_rows():
+                self._leave_turn(prompted=prompted)
+                self._end_is_overdue, self._driver.finishing = True, False
+        elif not self._approvals and self._watchdog.has_gone_silent(now):
+            cause = "while a tool runs" if self._driver.running_tools else "during a turn"
+            self._host.send(Log(f"the CLI has written nothing for {SILENCE_S} s {cause}"))
+
+    def _stream(self, step: Streamed) -> None:
+        # The host mends a stream at its end, so what the host is too slow for can be left out.
         self._stream_dropped |= self._host.backlog_bytes > STREAM_BACKLOG_BYTES
-        if self._expected and not self._stream_dropped:
-            self._host.send(replace(piece, text=well_formed(piece.text)))
+        if self.expected and not self._stream_dropped:
+            self._host.send(replace(step, text=well_formed(step.text)))
 
-    def _write_prompt(self, prompt: Prompt) -> None:
+    def _write_request(self, request: Prompt | Compact) -> None:
         assert self.matcher
-        self._lock.note(written=prompt.key, ending=None)
+        compaction = isinstance(request, Compact)
+        self._lock.note(
+            written=request.key, compaction=compaction, steers={}, joined=[], ending=None
+        )
         self._held, self._report_due_by = None, 0
-        self.matcher.expected = ExpectedTurn(prompt.key, time.time())
+        self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
+        self._watchdog = TurnWatchdog(time.monotonic())
         self.cli.mark_prompt()
-        self._driver.prompt(prompt)
+        if isinstance(request, Compact):
+            self._driver.compact(request.key, request.focus)
+        else:
+            self._driver.prompt(request)
 
-    def _report(self, report: FromWorker) -> None:
-        if isinstance(report, TurnFinished) and report.prompted:
-            self._lock.note_result(report.result)
-        self._host.send(report)
+    def _report(self, message: FromWorker) -> None:
+        if isinstance(message, TurnFinished):
+            if message.prompted:
+                self._lock.note_result(message.result, message.joined)
+                self.steers.end_turn()
+            if message.bookmark:
+                message = replace(message, bookmark=self._with_driver_state(message.bookmark))
+        self._host.send(message)
 
-    def _write(self) -> None:
-        while self._driver.events:
-            self._handle(self._driver.events.pop(0))
-        while self._driver.outgoing:
-            self.cli.send(self._driver.outgoing.pop(0))
+    def _with_driver_state(self, bookmark: Bookmark) -> Bookmark:
+        driver = self._driver
+        return replace(bookmark, settings=driver.settings, extra_files=driver.extra_files)

@@ -1,4 +1,4 @@
-"""The agent CLI as a child process: JSON lines in and out, and an end to all that it started."""
+"""Runs the agent CLI as a child that speaks JSON lines, and ends every process that it started."""
 
 import fcntl
 import json
@@ -11,14 +11,15 @@ from bridge.tail import MAX_ROW_BYTES, Row, parse_row
 from worker_pool._ipc.channel import Backlog, read_available
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
-from worker_pool._worker.lock import TREE_VARIABLE, SessionLock, identity
+from worker_pool._worker.lock import TREE_VARIABLE, SessionLock
+from worker_pool._worker.notes import process_to_note
 
 ERROR_OUTPUT_BYTES = 2000
 INHERITED_AS_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT)
 
 
 def find_program(name: str, env: dict[str, str]) -> str:
-    """As `shutil.which`, whose module would load three compression libraries into each worker."""
+    """Do as `shutil.which`, whose module would load three compression libraries into a worker."""
     for folder in [""] if "/" in name else os.get_exec_path(env):
         if os.path.isfile(path := os.path.join(folder, name)) and os.access(path, os.X_OK):
             return path
@@ -39,7 +40,11 @@ class CliProcess:
         )
         self._backlog = Backlog(self._stdin)
         self.readers = [self._stdout, self._stderr]
-        lock.note(cli=identity(Process.find(self.pid)))
+        try:
+            lock.note(cli=process_to_note(Process.find(self.pid)))
+        except OSError:
+            self.kill_tree()
+            raise
 
     @property
     def writers(self) -> list[int]:
@@ -58,12 +63,12 @@ class CliProcess:
         self._prompt_onwards_bytes = 0
 
     def prompt_is_unread(self) -> bool:
-        """Whether all that was sent since `mark_prompt` still lies in the pipe."""
+        """Return whether all that was sent since `mark_prompt` still lies in the pipe."""
         held = fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4))
         return 0 < self._prompt_onwards_bytes <= int.from_bytes(held, sys.byteorder)
 
     def poll(self) -> list[Row]:
-        """Its new events. The exit is looked for first, so that no event can come after it."""
+        """Return the new events. The exit is checked first, so that no event can come after it."""
         self.exit_code = processes.reap().get(self.pid, self.exit_code)
         self._backlog.flush()
         self._errors = (self._errors + self._read(self._stderr))[-ERROR_OUTPUT_BYTES:]
@@ -76,7 +81,7 @@ class CliProcess:
         return [event for line in ended if (event := parse_row(line))]
 
     def terminate(self) -> None:
-        if self.exit_code is None:  # Until it is reaped, no other process can have its pid.
+        if self.exit_code is None:  # Until the CLI is reaped, no other process can have its pid.
             os.kill(self.pid, signal.SIGTERM)
 
     def kill_tree(self) -> None:
@@ -109,7 +114,7 @@ def _spawn(argv: list[str], env: dict[str, str]) -> tuple[int, tuple[int, int, i
         argv,
         env,
         file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)],
-        setpgroup=0,  # So that a tool's `kill 0` doesn't reach the worker.
+        setpgroup=0,  # A tool's `kill 0` must not reach the worker.
         setsigdef=INHERITED_AS_IGNORED,
     )
     for their_end, our_end in zip(theirs, ours, strict=True):

@@ -1,37 +1,31 @@
-"""The life of a worker that hosts a CLI: start, serve, and the two phases of retiring."""
+"""The job of a worker that runs a CLI: start it, serve the host, and retire in two phases."""
 
 import os
 import time
-from dataclasses import replace
 
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
-    Bookmark,
     Busy,
+    Compact,
     ExitReport,
     Interrupt,
     Prompt,
     RunCli,
+    Steer,
     StopBackgroundTasks,
     Suspend,
     ToWorker,
     TurnResult,
-    WorkerLimits,
+    WithdrawSteer,
 )
 from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.headless.conversation import Conversation
+from worker_pool._worker.headless.resuming import plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
-from worker_pool._worker.transcripts.follower import locate
-from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 SWEEP_MARGIN_S = 0.25
-"""What is left of the CLI is killed this long before the parent's SIGTERM."""
-
-
-def note_orphan_timeout(lock: SessionLock, limits: WorkerLimits) -> None:
-    message = f"with its host gone, the turn passed orphan_grace_s ({limits.orphan_grace_s} s)"
-    lock.note_result(TurnResult("interrupted", error_code="timeout", error_message=message))
+"""What is left of the CLI is killed this long before the host's SIGTERM."""
 
 
 class CliSupervisor:
@@ -39,20 +33,17 @@ class CliSupervisor:
         self._host, self._lock, self._job = host, lock, job
         self._name = os.path.basename(job.command[0]) if job.driver != "demo" else "the demo agent"
         self._suspend: Suspend | None = None
-        self._alone_since: float | None = None
+        self._orphaned_at: float | None = None
         self._orphan_until: float | None = None
-        self._hurried = False
+        self._waits_for_tasks = True
 
     def run(self) -> ExitReport:
-        resume = self._catch_up()
-        had_context = bool(self._job.bookmark and self._job.bookmark.offset)
+        plan = plan_resume(self._job, self._host.send)
         while True:
             try:
                 os.chdir(self._job.cwd)
-                lost = had_context and not resume
-                conversation = Conversation(
-                    self._host, self._lock, self._job, resume, context_lost=lost
-                )
+                driver = DRIVERS[self._job.driver](self._job, plan.bookmark)
+                conversation = Conversation(self._host, self._lock, driver, plan)
             except (OSError, ValueError) as error:
                 permanent = isinstance(error, FileNotFoundError | PermissionError | ValueError)
                 problem = f"{self._name} could not start: {error}"
@@ -63,97 +54,87 @@ class CliSupervisor:
                 self._stop(conversation)
             finally:
                 conversation.cli.kill_tree()
-            if not (
-                resume and conversation.refusal and conversation.refusal.lost and not self._suspend
-            ):
+            lost = conversation.refusal and conversation.refusal.lost and not conversation.matcher
+            if not (plan.bookmark and lost) or self._suspend:
                 return self._exit_report(conversation, problem_seen)
             conversation.cli.close()
-            resume = None
-
-    def _catch_up(self) -> Bookmark | None:
-        """The conversation to resume, with the cursor at its end; None if there is none."""
-        bookmark = self._job.bookmark
-        if not (bookmark and self._job.resumable and bookmark.driver == self._job.driver):
-            return None
-        if not (path := locate(bookmark)):
-            return None
-        format = DRIVERS[bookmark.driver].format
-        matcher = TurnMatcher(format, replace(bookmark, path=path), self._host.send)
-        matcher.collect_last()
-        return matcher.bookmark
+            plan = start_afresh(plan.bookmark, f"{self._name} says that it no longer has it")
 
     def _serve(self, conversation: Conversation) -> None:
+        cli = conversation.cli
         while True:
-            while not self._suspend and (order := self._host.next_message()):
-                self._handle(order, conversation)
+            while not self._suspend and (message := self._host.next_message()):
+                self._handle(message, conversation)
             if self._suspend:
                 return
             conversation.step()
             if self._host.gone:
-                self._finish_alone(conversation)
-            if self._suspend or conversation.refusal or conversation.cli.exit_code is not None:
+                self._time_orphan(conversation)
+            if self._suspend or conversation.refusal or cli.exit_code is not None:
                 return
             wake_at = min(filter(None, (conversation.wake_at, self._orphan_until)), default=None)
-            self._host.wait(wake_at, conversation.cli.readers, conversation.cli.writers)
+            self._host.wait(wake_at, cli.readers, cli.writers)
 
-    def _handle(self, order: ToWorker, conversation: Conversation) -> None:
-        match order:
-            case Prompt():
-                conversation.prompt(order)
+    def _handle(self, message: ToWorker, conversation: Conversation) -> None:
+        match message:
+            case Prompt() | Compact():
+                conversation.submit(message)
+            case Steer():
+                conversation.steer(message)
+            case WithdrawSteer():
+                conversation.steers.withdraw(message.key)
             case Interrupt():
                 conversation.interrupt()
             case StopBackgroundTasks():
-                self._hurried = True
+                self._waits_for_tasks = False
             case ApprovalAnswer():
-                conversation.answer(order)
+                conversation.answer(message)
             case Suspend(force=True):
-                self._suspend = order
+                self._suspend = message
             case Suspend():
                 conversation.step()
-                if conversation.busy or (
-                    conversation.doing.background and not order.despite_background
-                ):
+                has_tasks = conversation.activity.background and not message.despite_background
+                if conversation.busy or has_tasks:
                     self._host.send(Busy())
                 else:
-                    self._suspend = order
+                    self._suspend = message
 
-    def _finish_alone(self, conversation: Conversation) -> None:
-        """With the host gone, a turn or a task may still finish: the next pool collects that."""
+    def _time_orphan(self, conversation: Conversation) -> None:
+        """With the host gone, give a turn or a task time to finish. The next pool collects it."""
         now, limits = time.monotonic(), self._job.limits
-        self._alone_since = self._alone_since or now
+        self._orphaned_at = self._orphaned_at or now
         grace_s = limits.orphan_grace_s
         if not conversation.busy:
-            waits = conversation.doing.background and not self._hurried
+            waits = conversation.activity.background and self._waits_for_tasks
             grace_s = min(grace_s, limits.background_grace_s) if waits else 0
-        self._orphan_until = self._alone_since + grace_s
-        if now >= self._orphan_until:
-            self._suspend = Suspend(now, force=True)
-            if conversation.matcher and conversation.matcher.expected:
-                note_orphan_timeout(self._lock, limits)
+        self._orphan_until = self._orphaned_at + grace_s
+        if now < self._orphan_until:
+            return
+        self._suspend = Suspend(now, force=True)
+        if conversation.expected:
+            reason = f"with its host gone, the turn passed orphan_grace_s ({grace_s} s)"
+            result = TurnResult("interrupted", error_code="timeout", error_message=reason)
+            self._lock.note_result(result)
 
     def _stop(self, conversation: Conversation) -> None:
-        limits = self._job.limits
+        limits, cli, matcher = self._job.limits, conversation.cli, conversation.matcher
         since = self._suspend.sent_at if self._suspend else time.monotonic()
         if self._suspend:
-            drains = [
-                conversation.listen,
-                *([conversation.matcher.collect] if conversation.matcher else []),
-            ]
+            drains = [conversation.read_events, *([matcher.collect] if matcher else [])]
             self._host.pass_barrier(since + limits.flush_budget_s, *drains)
-        conversation.cut_off()
+        conversation.terminate()
         margin = min(SWEEP_MARGIN_S, limits.sigterm_after_s / 2)
         deadline = since + limits.sigterm_after_s - margin
         self._host.exit_by = deadline + margin / 2
-        while conversation.cli.exit_code is None and time.monotonic() < deadline:
-            self._host.wait(deadline, conversation.cli.readers, conversation.cli.writers)
-            conversation.listen()
+        while cli.exit_code is None and time.monotonic() < deadline:
+            self._host.wait(deadline, cli.readers, cli.writers)
+            conversation.read_events()
 
     def _problem(self, conversation: Conversation) -> str | None:
-        output = conversation.cli.error_output
+        output, code = conversation.cli.error_output, conversation.cli.exit_code
         if conversation.refusal:
             cause, output = "refused to start", conversation.refusal.message
-        elif conversation.cli.exit_code is not None:
-            code = conversation.cli.exit_code
+        elif code is not None:
             cause = f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
         elif conversation.matcher is None:
             cause = "was not ready"
@@ -162,10 +143,18 @@ class CliSupervisor:
         return f"{self._name} {cause}" + (f": {output}" if output else "")
 
     def _exit_report(self, conversation: Conversation, problem: str | None) -> ExitReport:
-        conversation.listen(patient=False)
+        conversation.read_events(patient=False)
+        permanent = bool(conversation.refusal and conversation.refusal.permanent)
         if conversation.matcher is None:
-            return ExitReport(unwritten=True, problem=problem)
+            return ExitReport(unwritten=True, problem=problem, permanent=permanent)
         conversation.matcher.collect_last()
-        if conversation.matcher.expected and conversation.unwritten:
+        unwritten = conversation.expected is None or conversation.cli.prompt_is_unread()
+        if conversation.expected and unwritten:
             self._lock.note(written=None)
-        return ExitReport(conversation.matcher.bookmark, conversation.unwritten, problem)
+        while message := self._host.next_message():
+            if isinstance(message, Steer):
+                conversation.steer(message)
+        steers = conversation.steers.unwritten(conversation.expected)
+        return ExitReport(
+            conversation.bookmark, unwritten, problem, permanent, unwritten_steers=steers
+        )

@@ -6,6 +6,7 @@ from typing import Any
 
 from worker_pool._ipc.protocol import Bookmark, Prompt, TurnResult
 from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.notes import bookmark_from_note, bookmark_to_note
 from worker_pool._worker.terminal.claude_ui import ClaudeUi
 from worker_pool._worker.terminal.reader import ChatTurnReader, PastedPrompt
 from worker_pool._worker.terminal.text import Fingerprint, escape_prompt
@@ -28,14 +29,16 @@ class PasteNote:
         # These keys are a stored format, which workers of other releases read and write.
         key, paste_time = self.pasted.key, self.pasted.paste_time
         pasted = {"key": key, "likeness": vars(self.pasted.fingerprint), "paste_time": paste_time}
-        lock.note(pasted={"sought": pasted, "bookmark": vars(self.bookmark)}, ending=None)
+        lock.note(
+            pasted={"sought": pasted, "bookmark": bookmark_to_note(self.bookmark)}, ending=None
+        )
 
     @classmethod
     def from_notes(cls, noted: dict[str, Any]) -> "PasteNote":
         stored = noted["sought"]
         fingerprint = Fingerprint(**stored["likeness"])
         pasted = PastedPrompt(stored["key"], fingerprint, stored["paste_time"])
-        return cls(pasted, Bookmark(**noted["bookmark"]))
+        return cls(pasted, bookmark_from_note(noted["bookmark"]))
 
 
 def failure(code: str, message: str) -> TurnResult:

@@ -14,7 +14,7 @@ from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
 from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
-from worker_pool._worker.transcripts.matcher import result_of
+from worker_pool._worker.transcripts.results import result_of
 
 MAX_TASKS = 20
 TASK_FIELDS = ("backgroundTaskId", "taskId", "isAsync")

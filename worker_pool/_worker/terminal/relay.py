@@ -2,11 +2,13 @@
 
 import os
 import time
+from collections import deque
 from dataclasses import replace
 
 from worker_pool._ipc.protocol import (
     Bookmark,
     CliActivity,
+    Compact,
     ExitReport,
     FollowTerminal,
     Interrupt,
@@ -14,7 +16,9 @@ from worker_pool._ipc.protocol import (
     Prompt,
     Ready,
     RecoverTerminal,
+    Steer,
     Suspend,
+    TurnFinished,
     TurnResult,
 )
 from worker_pool._worker.host_link import HostLink
@@ -38,6 +42,8 @@ An API error or an early Escape leaves no end row, and rows lag behind the UI's 
 """
 UNEXPLAINED_QUIET_S = 5
 """The longer wait for a turn that has no outcome in its rows and was not interrupted."""
+REMEMBERED_STEERS = 1000
+CANNOT_COMPACT = "an adopted terminal can't be compacted from the chat: type /compact in it"
 GONE = "the pane has closed, or its Claude Code has exited"
 
 
@@ -94,6 +100,7 @@ class TerminalRelay:
         self._ui, self._reader = ui, reader
         self._entry: PromptEntry | None = None
         self._suspend: Suspend | None = None
+        self._steers: deque[str] = deque(maxlen=REMEMBERED_STEERS)
         self._activity = CliActivity()
         self._last_busy_at = time.monotonic()
 
@@ -128,6 +135,11 @@ class TerminalRelay:
             match message:
                 case Prompt():
                     self._entry = PromptEntry(self._ui, self._lock, self._job.patience_s, message)
+                case Compact():
+                    refusal = failure("start_failed", CANNOT_COMPACT)
+                    self._host.send(TurnFinished(message.key, True, refusal, None))
+                case Steer():  # A steer is never typed, so the host runs it after the turn.
+                    self._steers.append(message.prompt.key)
                 case Interrupt() if self._entry:
                     self._entry.interrupting = True
                 case Suspend():
@@ -203,4 +215,7 @@ class TerminalRelay:
             self._host.wait(time.monotonic() + TURN_POLL_S)
             self._ui.erase_leftover()
         unwritten = not (entry and entry.entered)
-        return ExitReport(self._reader.bookmark, unwritten, None if alive else GONE)
+        problem = None if alive else GONE
+        return ExitReport(
+            self._reader.bookmark, unwritten, problem, unwritten_steers=[*self._steers]
+        )

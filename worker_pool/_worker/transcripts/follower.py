@@ -1,11 +1,12 @@
-"""Follows a conversation's transcript from a bookmark, though the file may not exist yet."""
+"""Follows a conversation's transcript from a bookmark, wherever the CLI keeps or moves the file."""
 
 import glob
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from bridge.tail import Cursor, end_of
+from bridge.tail import Cursor, end_of, is_intact
 from bridge.transcript import TranscriptReader
 from bridge.turns import ParsedTurn
 from worker_pool._ipc.protocol import Bookmark
@@ -14,39 +15,96 @@ from worker_pool._ipc.protocol import Bookmark
 class TranscriptFollower:
     def __init__(self, format: str, start: Bookmark) -> None:
         self.transcript: TranscriptReader | None = None
+        self.unreported: list[ParsedTurn] = []
+        """Ended turns that the caller is not done with. The bookmark stays before them."""
+        self.rewinds = 0
+        """How often the file was found cut short or replaced, and was read from its start."""
         self._format, self._start = format, start
 
     @property
     def bookmark(self) -> Bookmark:
         if self.transcript is None:
             return self._start
-        return _moved(self._start, self.transcript.tail.path, self.transcript.cursor)
+        cursor = self.unreported[0].start if self.unreported else self.transcript.cursor
+        return _at(self._start, self.transcript.tail.path, cursor)
 
-    def find(self) -> TranscriptReader | None:
-        if self.transcript is None and (path := locate(self._start)):
-            cursor = Cursor(self._start.offset, self._start.check)
-            self.transcript = TranscriptReader(path, self._format, cursor)
+    def find(self, *, search: bool = False) -> TranscriptReader | None:
+        """Return the reader, or None if there is no transcript now.
+
+        A file that is gone or changed is always searched for. `search` also looks for a newer file
+        when the old one is intact, since a CLI may leave that behind when it moves.
+        """
+        reader = self.transcript
+        if reader and not search and is_intact(reader.tail.path, reader.tail.cursor):
+            return reader
+        if (path := locate(bookmark := self.bookmark)) is None:
+            return None
+        if reader and is_intact(path, reader.tail.cursor):
+            reader.tail.path = path
+            return reader
+        cursor = cursor_of(bookmark)
+        if not is_intact(path, cursor):
+            self._check_for_lost_turns(path)
+            cursor = Cursor()
+            self.rewinds += 1
+        self.transcript, self.unreported = TranscriptReader(path, self._format, cursor), []
         return self.transcript
+
+    def record(self, turn: ParsedTurn) -> None:
+        """Remember that the transcript held this turn, so that its loss can be noticed."""
+        if turn.prompt is not None:
+            first = (self._start.turn_ids or [turn.id])[0]
+            self._start = replace(self._start, turn_ids=[first, turn.id])
+
+    def scan(self, path: str, cursor: Cursor) -> Iterator[ParsedTurn]:
+        """Yield the turns after the cursor and then the open one, without moving the bookmark."""
+        reader = TranscriptReader(path, self._format, cursor)
+        yield from reader.read(final=True)
+        if reader.format.open:
+            yield reader.format.open
+
+    def _check_for_lost_turns(self, path: str) -> None:
+        """A CLI may rewrite its transcript and keep every turn, so a change alone is no loss."""
+        known = self._start.turn_ids
+        unseen = set(known or ())
+        unseen.difference_update(turn.id for turn in self.scan(path, Cursor()))
+        if unseen or known is None:
+            self._start = replace(self._start, incomplete=True, turn_ids=[])
 
 
 def locate(bookmark: Bookmark) -> str | None:
-    if bookmark.path and os.path.exists(bookmark.path):
-        return bookmark.path
-    return next(glob.iglob(bookmark.pattern), None)
+    """Return the transcript's path. Of several files, the longest continuation wins."""
+    sizes = {}
+    for path in filter(None, [bookmark.path, *glob.iglob(bookmark.pattern)]):
+        with suppress(OSError):
+            sizes[path] = os.stat(path).st_size
+    if len(sizes) < 2:
+        return next(iter(sizes), None)
+    return max(sizes, key=lambda path: (is_intact(path, cursor_of(bookmark)), sizes[path]))
 
 
 def at_end(bookmark: Bookmark) -> Bookmark:
-    """Past all old turns, without reading them."""
-    if path := locate(bookmark):
-        with suppress(OSError):
-            return _moved(bookmark, path, end_of(path))
+    """Return the bookmark moved past all turns so far, without reading them."""
+    with suppress(OSError):
+        if path := locate(bookmark):
+            return _at(bookmark, path, end_of(path))
     return bookmark
 
 
+def has_context(bookmark: Bookmark) -> bool:
+    """Return whether the conversation has had a turn, which a fresh start would lose."""
+    read_a_turn = bookmark.offset if bookmark.turn_ids is None else bookmark.turn_ids
+    return bool(read_a_turn) or bookmark.incomplete
+
+
 def is_reportable_unprompted(turn: ParsedTurn) -> bool:
-    """One that nobody asked for is dropped if it was silent or cut short."""
-    return turn.prompt is None and (bool(turn.answers) or turn.failure is not None)
+    """An unprompted turn that was silent or cut short is of no use to the chat."""
+    return turn.prompt is None and bool(turn.answers or turn.failure)
 
 
-def _moved(bookmark: Bookmark, path: str, cursor: Cursor) -> Bookmark:
+def cursor_of(bookmark: Bookmark) -> Cursor:
+    return Cursor(bookmark.offset, bookmark.check)
+
+
+def _at(bookmark: Bookmark, path: str, cursor: Cursor) -> Bookmark:
     return replace(bookmark, path=path, offset=cursor.offset, check=cursor.check)

@@ -1,28 +1,38 @@
-"""Decides what a turn said and whose turn it was, from the transcript and the CLI's end event."""
+"""Matches a transcript's turns to the host's prompt and to the CLI's end events."""
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from datetime import datetime
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
 
-from bridge.transcript import TranscriptReader
-from bridge.turns import Outcome, ParsedTurn, well_formed
-from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished, TurnResult
+from bridge.tail import Cursor
+from bridge.turns import Outcome, ParsedTurn
+from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished
 from worker_pool._worker.drivers.base import TurnCompleted
-from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
+from worker_pool._worker.transcripts.expected import ExpectedTurn
+from worker_pool._worker.transcripts.follower import (
+    TranscriptFollower,
+    cursor_of,
+    is_reportable_unprompted,
+)
+from worker_pool._worker.transcripts.results import (
+    add_answer,
+    apply_end,
+    contains,
+    ends_with,
+    join,
+    result_of,
+)
 
-LAST_TIME = 253_402_300_799
-"""The last second that a `datetime` can hold."""
-
-
-@dataclass(frozen=True)
-class ExpectedTurn:
-    key: str
-    dispatch_time: float
+SEARCH_EVERY_S = 0.1
+"""How often the folders are searched for a moved transcript while a row is late."""
+REMEMBERED_TURNS = 8
+REMEMBERED_CHARS = 200
 
 
 class TurnMatcher:
-    """Reports each turn once: the expected one, and those that the CLI began by itself."""
+    """Reports each turn once: the expected one, and the unprompted ones."""
 
     def __init__(
         self, format: str, bookmark: Bookmark, report: Callable[[FromWorker], None]
@@ -30,165 +40,290 @@ class TurnMatcher:
         self.expected: ExpectedTurn | None = None
         self._follower = TranscriptFollower(format, bookmark)
         self._report = report
-        self._skips_logged = 0
+        self._logged: set[str] = set()
+        self._searched_at = time.monotonic()
         self._waited_in_vain = False
-        # A turn that nobody asked for has no key, so one that is reported from its event alone,
-        # or from its rows alone, is known again by its text.
-        self._unasked_from_event: str | None = None
-        self._unasked_from_rows: list[ParsedTurn] = []
+        # An unprompted turn has no key. One that was reported from its event alone, or from its
+        # rows alone, is recognised by its text when the other half arrives.
+        self._reported_from_event: str | None = None
+        self._reported_from_rows: deque[ParsedTurn] = deque(maxlen=REMEMBERED_TURNS)
+        self._unsaved: list[tuple[Cursor, str]] = []
+        """For each answer that the transcript lacked: where it belongs, and how it ends."""
 
     @property
     def bookmark(self) -> Bookmark:
-        return self._follower.bookmark
+        bookmark = self._follower.bookmark
+        return replace(bookmark, incomplete=True) if self._unsaved else bookmark
 
     @property
-    def _transcript(self) -> TranscriptReader | None:
-        return self._follower.transcript
+    def has_transcript(self) -> bool:
+        return self._follower.transcript is not None
 
     def collect(self) -> None:
-        """Report what the transcript shows to be over while the CLI still lives."""
-        for turn in self._read():
-            self._pass_on_early(turn)
-        last = self._open_turn()
+        """Report the turns that the transcript shows to be over, while the CLI still runs."""
+        self._read(search=True)
+        turn = self._open_turn
         # A failed turn that is still open may be about to be retried.
-        if self._transcript and last and last.outcome is Outcome.REPLIED:
-            self._pass_on_early(*self._transcript.end())
+        done = turn and turn.outcome is Outcome.REPLIED and not self._marks_turn_end
+        self._report_from_rows(end_open_turn=bool(done))
 
-    def collect_last(self, *, finished: bool = False) -> None:
-        """With no CLI left to write, report every turn that has an outcome.
+    def collect_last(self, *, completed: bool = False) -> None:
+        """Report every turn that has an outcome, now that the CLI can write no more.
 
-        If the expected turn is known to have `finished`, its rows need not say so.
+        If the expected turn is known to have `completed`, its rows need not say so.
         """
-        for turn in self._read(final=True):
-            self._pass_on(turn)
-        if self._transcript and (last := self._open_turn()):
-            if finished and last.pieces and self._is_expected(last):
-                last.answered()
-            has_outcome = last.outcome is not None or bool(last.answers)
-            for turn in self._transcript.end():
-                if has_outcome:
-                    self._pass_on(turn)
+        self._read(search=True, final=True)
+        turn, parts = self._open_turn, self._parts()
+        if turn and turn.outcome is None:
+            if completed and parts and parts[-1] is turn and (turn.pieces or turn.narration):
+                turn.answered()
+            elif (join(parts) if parts and parts[-1] is turn else turn).answers:
+                turn.interrupted()
+        self._report_from_rows(end_open_turn=bool(turn and turn.outcome))
+        self._forget(self._turns())
+        self._check_unsaved()
+
+    def finished_rows(self) -> tuple[int, bool] | None:
+        """If the running turn's rows have an outcome, return their end and whether it is final."""
+        self._read(search=False)
+        turns = self._parts() if self.expected else self._turns()
+        if not (turns and turns[-1].outcome and self._follower.transcript):
+            return None
+        is_final = turns[-1] is not self._open_turn or not self._marks_turn_end
+        return self._follower.transcript.tail.cursor.offset, is_final
+
+    def conclude_from_rows(self) -> bool:
+        """Report the running turn without its end event. Return whether another has begun."""
+        turn = self._open_turn
+        running = turn is not None and turn.outcome is None
+        self._report_from_rows(end_open_turn=not running)
+        return running
 
     def conclude(self, end: TurnCompleted, *, patient: bool) -> bool:
         """Report the turn that this event ends.
 
-        While `patient`, return False instead if the event promises text that isn't on disk yet.
-        A CLI that seems to keep no transcript at all is waited for only once.
+        While `patient`, return False instead if the rows that the event promises are not on disk.
         """
         if end.key and not (self.expected and self.expected.key == end.key):
             return True
-        for turn in self._read():
-            if self._matches(turn, end) and (end.key or _ends_with(turn, end.text)):
-                self._pass_on(_merged(turn, end))
-                return True
-            self._pass_on(turn)
-        turn_so_far = self._open_turn()
-        own = turn_so_far if turn_so_far and self._may_end(turn_so_far, end) else None
-        if end.text and not (own and _ends_with(own, end.text)):
-            if patient and (self._transcript or not self._waited_in_vain):
-                return False
-            self._waited_in_vain = True
-        if own and self._transcript:
-            self._transcript.format.open = None
-            self._pass_on(_merged(own, end))
-        else:
-            self._conclude_from_event(end)
+        self._read(search=False)
+        parts, ours = self._ended_by(end)
+        has_own_text = any(turn.pieces or turn.narration or turn.outcome for turn in parts)
+        if not (ours or has_own_text) and self._was_reported(end.text):
+            return True
+        if not self._has_rows_for(end, parts, ours):
+            if not patient or time.monotonic() >= self._searched_at + SEARCH_EVERY_S:
+                self._read(search=True)
+                parts, ours = self._ended_by(end)
+            # A CLI that seems to keep no transcript at all is waited for only once.
+            may_come = self.has_transcript or not self._waited_in_vain
+            if not self._has_rows_for(end, parts, ours):
+                if patient and may_come:
+                    return False
+                self._waited_in_vain = True
+        self._conclude(end, parts, ours=ours)
         return True
 
-    def _conclude_from_event(self, end: TurnCompleted) -> None:
-        turn = _merged(ParsedTurn(os.urandom(16).hex()), end)
-        if end.key:
-            self._report_expected(turn)
-        elif end.text and not any(_ends_with(early, end.text) for early in self._unasked_from_rows):
-            self._pass_on(turn)
-            self._unasked_from_event = end.text
-
-    def _pass_on_early(self, turn: ParsedTurn) -> None:
-        """Its end event may be yet to come."""
-        if turn.prompt is None:
-            self._unasked_from_rows.append(turn)
-        self._pass_on(turn)
-
-    def _pass_on(self, turn: ParsedTurn) -> None:
-        if self._is_expected(turn):
-            self._report_expected(turn)
-        elif is_reportable_unprompted(turn):
-            reported, self._unasked_from_event = self._unasked_from_event, None
-            if not (reported and _ends_with(turn, reported)):
-                self._report(TurnFinished(turn.id, False, result_of(turn), self.bookmark))
-
-    def _report_expected(self, turn: ParsedTurn) -> None:
+    def _ended_by(self, end: TurnCompleted) -> tuple[list[ParsedTurn], bool]:
+        """Return the transcript's turns that the event ends, and whether they are the host's."""
+        parts = self._parts()
+        if end.key is None:
+            others = [turn for turn in self._turns() if self._may_be_unprompted(turn)]
+            if own := next((turn for turn in others if ends_with(turn, end.text)), None):
+                return [own], False
+            # An event that names no prompt still ends the host's turn, if it has that turn's text.
+            if not (parts and end.text.strip() and ends_with(parts[-1], end.text)):
+                return [turn for turn in others if turn is self._open_turn], False
         assert self.expected
-        key, self.expected = self.expected.key, None
-        self._report(TurnFinished(key, True, result_of(turn), self.bookmark))
+        # With no prompt ids, a turn that began just after the host's looks like a part of it.
+        steers = self.expected.steers_in(parts)
+        for count in range(len(parts), 0, -1):
+            if ends_with(parts[count - 1], end.text):
+                return parts[:count], True
+            if steers[count - 1]:
+                break
+        return parts, True
 
-    def _may_end(self, turn: ParsedTurn, end: TurnCompleted) -> bool:
-        """An event that names no prompt is still the expected turn's, if it has that one's text."""
-        says_the_same = bool(end.text.strip()) and _ends_with(turn, end.text)
-        return self._matches(turn, end) or (says_the_same and self._is_expected(turn))
-
-    def _matches(self, turn: ParsedTurn, end: TurnCompleted) -> bool:
-        return self._is_expected(turn) if end.key else turn.prompt is None
-
-    def _is_expected(self, turn: ParsedTurn) -> bool:
-        if self.expected is None or self._transcript is None:
+    def _has_rows_for(self, end: TurnCompleted, parts: list[ParsedTurn], ours: bool) -> bool:
+        if ours and self.expected and self.expected.is_compaction:
+            return True
+        if end.outcome is None and not (parts and parts[-1].outcome):
             return False
-        if self._transcript.format.has_prompt_ids:
-            return self.expected.key in turn.prompt_ids
-        # With no ids, it is the first prompt since the dispatch. Older ones may lie after the
-        # cursor: an extension's follow-up, or all of them if the cursor was lost.
-        if turn.prompt is None or not turn.began_at:
-            return turn.prompt is not None and not self._transcript.tail.rewound
-        began_ms = round(datetime.fromisoformat(turn.began_at).timestamp() * 1000)
-        return began_ms >= int(self.expected.dispatch_time * 1000)
+        return not end.text.strip() or bool(parts and ends_with(join(parts), end.text))
 
-    def _open_turn(self) -> ParsedTurn | None:
-        return self._transcript.format.open if self._transcript else None
+    def _was_reported(self, text: str) -> bool:
+        for turn in self._reported_from_rows:
+            if text.strip() and ends_with(turn, text):
+                self._reported_from_rows.remove(turn)
+                return True
+        return False
 
-    def _read(self, *, final: bool = False) -> Iterable[ParsedTurn]:
-        if (transcript := self._follower.find()) is None:
+    def _conclude(self, end: TurnCompleted, parts: list[ParsedTurn], *, ours: bool) -> None:
+        turn = join(parts) if parts else ParsedTurn(os.urandom(16).hex())
+        expected = self.expected if ours else None
+        if expected:
+            expected.joined.update(end.joined)
+        if not (contains(turn, end.text) or (expected and expected.is_compaction)):
+            self._take_text_from_event(
+                turn, end.text, may_differ=not (expected and expected.steers)
+            )
+        if disagreement := apply_end(turn, end):
+            self._report(Log(disagreement))
+        for earlier in list(self._follower.unreported):
+            if parts and earlier is parts[0]:
+                break
+            if not self._is_part(earlier):
+                self._report_unprompted(earlier, has_event=False)
+        if ours:
+            self._report_expected(parts, turn, needs_restart=end.needs_restart)
             return
-        tail = transcript.tail
+        self._forget(parts)
+        self._report_unprompted(replace(turn, prompt=None), needs_restart=end.needs_restart)
+        if not parts:
+            self._reported_from_event = end.text or None
+
+    def _take_text_from_event(self, turn: ParsedTurn, text: str, *, may_differ: bool) -> None:
+        if may_differ and turn.outcome is Outcome.REPLIED and turn.pieces:
+            self._report(Log("the CLI's end event has another answer, so its transcript decided"))
+            return
+        add_answer(turn, text)
+        self._unsaved.append((cursor_of(self._follower.bookmark), text[-REMEMBERED_CHARS:]))
+        del self._unsaved[REMEMBERED_TURNS + 1 :]
+        self._log_once("an answer is missing from the transcript, so the CLI's end event gave it")
+
+    def _check_unsaved(self) -> None:
+        """An answer that was only late is in the transcript by now, and no context is lost."""
+        path = self._follower.bookmark.path
+        if not path or len(self._unsaved) > REMEMBERED_TURNS:
+            return
         try:
-            yield from transcript.read(final=final)
+            self._unsaved = [
+                (cursor, text)
+                for cursor, text in self._unsaved
+                if not any(contains(turn, text) for turn in self._follower.scan(path, cursor))
+            ]
         except OSError as error:
-            self._report(Log(f"the transcript can't be read: {error.strerror}"))
-        finally:
-            if skips := tail.skipped - self._skips_logged:
-                self._skips_logged = tail.skipped
-                self._report(Log(f"skipped {skips} damaged part(s) of the transcript"))
+            self._log_once(f"the transcript can't be read: {error.strerror}")
 
+    def _report_from_rows(self, *, end_open_turn: bool) -> None:
+        """Report the ended turns in order. Their end events may be yet to come."""
+        reader, last = self._follower.transcript, self._open_turn
+        if reader and last and end_open_turn:
+            self._follower.unreported += reader.end()
+            if not self._marks_turn_end:
+                # If a hook makes the model go on, its next answer is an unprompted turn.
+                offset = reader.tail.cursor.offset
+                reader.format.open = ParsedTurn(f"{last.id}+{offset}", start=reader.tail.cursor)
+        parts = self._parts()
+        for turn in list(self._follower.unreported):
+            if parts and turn is parts[-1]:
+                self._reported_from_rows.append(turn)
+                self._report_expected(parts, join(parts))
+            elif not any(turn is part for part in parts):
+                self._report_unprompted(turn, has_event=False)
 
-def _ends_with(turn: ParsedTurn, text: str) -> bool:
-    return (
-        well_formed("".join(turn.pieces) or turn.text).rstrip().endswith(well_formed(text).rstrip())
-    )
-
-
-def _merged(turn: ParsedTurn, end: TurnCompleted) -> ParsedTurn:
-    """The transcript says what was said; the event says how it ended, and fills in the rest."""
-    turn.usage = end.usage or turn.usage
-    if end.outcome in (Outcome.REPLIED, Outcome.SILENT):
-        if not _ends_with(turn, end.text):
-            turn.pieces = [end.text]
-        turn.answered()
-    elif end.failure:
-        knows_more = end.failure.retry_at is not None
-        turn.failed(end.failure if knows_more else turn.failure or end.failure)
-    elif end.outcome:
-        turn.interrupted()
-    return turn
-
-
-def result_of(turn: ParsedTurn) -> TurnResult:
-    outcome = turn.final_outcome
-    text = turn.text if outcome is Outcome.REPLIED else ""
-    ending = TurnResult(str(outcome), text, usage=vars(turn.usage) if turn.usage else None)
-    if outcome is not Outcome.REPLIED and (failure := turn.failure):
-        message = well_formed(failure.message)
-        at = failure.retry_at
-        retry_time = at if isinstance(at, int | float) and 0 < at <= LAST_TIME else None
-        return replace(
-            ending, error_code=failure.code, error_message=message, retry_time=retry_time
+    def _report_expected(
+        self, parts: list[ParsedTurn], turn: ParsedTurn, *, needs_restart: bool = False
+    ) -> None:
+        assert self.expected
+        expected, self.expected = self.expected, None
+        self._forget(parts)
+        result = result_of(turn)
+        if expected.is_compaction and result.outcome == Outcome.REPLIED:
+            result = replace(result, outcome=str(Outcome.SILENT), text="")
+        joined, unsure = expected.sort_steers(parts, turn)
+        # A CLI may keep a steer that it did not take, and put it behind the next prompt.
+        needs_restart = self._check_failure(turn) or needs_restart or bool(unsure)
+        self._report(
+            TurnFinished(expected.key, True, result, self.bookmark, joined, unsure, needs_restart)
         )
-    return ending
+
+    def _report_unprompted(
+        self, turn: ParsedTurn, *, has_event: bool = True, needs_restart: bool = False
+    ) -> None:
+        self._forget([turn])
+        if not is_reportable_unprompted(turn):
+            return
+        if not has_event:
+            self._reported_from_rows.append(turn)
+            reported, self._reported_from_event = self._reported_from_event, None
+            if reported and ends_with(turn, reported):
+                return
+        restart = self._check_failure(turn) or needs_restart
+        self._report(
+            TurnFinished(turn.id, False, result_of(turn), self.bookmark, needs_restart=restart)
+        )
+
+    def _check_failure(self, turn: ParsedTurn) -> bool:
+        """Log a failure that a reply hides from the host. Return whether it needs a restart."""
+        if not (turn.failure and turn.answers):
+            return False
+        self._report(Log(f"the model finished an answer, and then failed ({turn.failure.code})"))
+        return turn.failure.code == "auth"
+
+    def _forget(self, turns: list[ParsedTurn]) -> None:
+        """Move the bookmark past these turns."""
+        follower, identities = self._follower, set(map(id, turns))
+        follower.unreported = [turn for turn in follower.unreported if id(turn) not in identities]
+        if follower.transcript and id(self._open_turn) in identities:
+            follower.transcript.format.open = None
+        for turn in turns:
+            if not turn.tentative:
+                follower.record(turn)
+
+    @property
+    def _open_turn(self) -> ParsedTurn | None:
+        return self._follower.transcript.format.open if self._follower.transcript else None
+
+    @property
+    def _marks_turn_end(self) -> bool:
+        return bool(self._follower.transcript and self._follower.transcript.format.marks_turn_end)
+
+    @property
+    def _has_prompt_ids(self) -> bool:
+        return bool(self._follower.transcript and self._follower.transcript.format.has_prompt_ids)
+
+    def _turns(self) -> list[ParsedTurn]:
+        return [*self._follower.unreported, *filter(None, [self._open_turn])]
+
+    def _parts(self) -> list[ParsedTurn]:
+        return [turn for turn in self._turns() if self._is_part(turn)]
+
+    def _is_part(self, turn: ParsedTurn) -> bool:
+        if self.expected is None or turn.prompt is None:
+            return self.expected is not None and self.expected.has_id_of(turn)
+        if self._has_prompt_ids:
+            return self.expected.has_id_of(turn)
+        # With no ids, the parts are the prompts since the dispatch. Older ones may lie after the
+        # bookmark too: an extension's follow-up, or all of them after a rewind.
+        is_newer = self.expected.is_earlier_than(turn)
+        return not self._follower.rewinds if is_newer is None else is_newer
+
+    def _may_be_unprompted(self, turn: ParsedTurn) -> bool:
+        """With no prompt ids, an extension's message looks like a prompt."""
+        return (turn.prompt is None or not self._has_prompt_ids) and not self._is_part(turn)
+
+    def _read(self, *, search: bool, final: bool = False) -> None:
+        follower, rewinds = self._follower, self._follower.rewinds
+        if search:
+            self._searched_at = time.monotonic()
+        try:
+            if (reader := follower.find(search=search)) is None:
+                return
+            rewound, skipped = follower.rewinds > rewinds, reader.tail.skipped
+            if rewound:
+                self._report(Log("the transcript was cut short or replaced, and is read again"))
+            for turn in reader.read(final=final):
+                follower.record(turn)
+                awaits_event = self._may_be_unprompted(turn) and not (final or rewound)
+                if turn.prompt is None or awaits_event or self._is_part(turn):
+                    follower.unreported.append(turn)
+            if count := reader.tail.skipped - skipped:
+                self._report(Log(f"skipped {count} damaged part(s) of the transcript"))
+        except OSError as error:
+            self._log_once(f"the transcript can't be read: {error.strerror}")
+
+    def _log_once(self, text: str) -> None:
+        if text not in self._logged:
+            self._logged.add(text)
+            self._report(Log(text))

@@ -1,0 +1,64 @@
+"""Decides whether a CLI resumes its conversation, and whether earlier turns are then missing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from worker_pool._ipc.protocol import Bookmark, FromWorker, RunCli
+from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers.base import ConversationOpened, Driver
+from worker_pool._worker.transcripts.follower import has_context
+from worker_pool._worker.transcripts.matcher import TurnMatcher
+
+Report = Callable[[FromWorker], None]
+
+
+@dataclass(frozen=True)
+class ResumePlan:
+    bookmark: Bookmark | None
+    """The conversation to resume, with its cursor at the end. None starts a fresh one."""
+    loss: str | None = None
+    """Why a fresh start loses earlier turns, if there were any."""
+
+
+def plan_resume(job: RunCli, report: Report) -> ResumePlan:
+    """Report the turns that are still unread in the transcript, and decide how to start."""
+    if job.bookmark is None:
+        return ResumePlan(None)
+    if job.bookmark.driver != job.driver:
+        return start_afresh(job.bookmark, "the session's agent is now another CLI")
+    if not job.resumable:
+        return start_afresh(job.bookmark, "the agent has resumable=False")
+    bookmark = _catch_up(job.bookmark, report)
+    # A transcript that we can't find may only have moved, so the CLI is asked before we give up.
+    return ResumePlan(bookmark if bookmark.path or has_context(bookmark) else None)
+
+
+def start_afresh(old: Bookmark, reason: str) -> ResumePlan:
+    return ResumePlan(None, reason if has_context(old) else None)
+
+
+def open_bookmark(
+    driver: Driver, plan: ResumePlan, opened: ConversationOpened, report: Report
+) -> tuple[Bookmark, str | None]:
+    """Return the bookmark of the opened conversation, and why it lacks earlier turns if it does."""
+    fresh = Bookmark(driver.job.driver, opened.conversation, opened.pattern, turn_ids=[])
+    if (old := plan.bookmark) is None:
+        return fresh, plan.loss
+    if old.conversation != opened.conversation:
+        return fresh, start_afresh(old, "the CLI opened another conversation").loss
+    bookmark = replace(old, pattern=opened.pattern)
+    if old.path is None or old.pattern != opened.pattern:
+        bookmark = _catch_up(bookmark, report)
+    if bookmark.path is None:
+        return fresh, start_afresh(old, "its transcript is gone").loss
+    loss = opened.missing
+    if bookmark.incomplete:
+        loss = loss or "its transcript was cut short, or the CLI could not write to it"
+    return replace(bookmark, incomplete=False), loss
+
+
+def _catch_up(bookmark: Bookmark, report: Report) -> Bookmark:
+    """Return the bookmark at the end of its transcript, with no path if there is no transcript."""
+    matcher = TurnMatcher(DRIVERS[bookmark.driver].format, bookmark, report)
+    matcher.collect_last()
+    return matcher.bookmark if matcher.has_transcript else replace(matcher.bookmark, path=None)

@@ -1,0 +1,48 @@
+"""Holds the running turn's steers until the CLI can take them, and notes each before its write."""
+
+from worker_pool._ipc.protocol import Prompt
+from worker_pool._worker.drivers.base import Driver
+from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.transcripts.expected import ExpectedTurn, checksum
+
+MAX_STEERS_PER_TURN = 16
+"""This keeps the lock file's notes small. The host runs any others after the turn."""
+
+
+class SteerQueue:
+    def __init__(self, driver: Driver, lock: SessionLock) -> None:
+        self._driver, self._lock = driver, lock
+        self._held: dict[str, Prompt] = {}
+        self._received: list[str] = []
+
+    def add(self, prompt: Prompt) -> None:
+        self._held[prompt.key] = prompt
+        self._received.append(prompt.key)
+
+    def withdraw(self, key: str) -> None:
+        self._held.pop(key, None)
+
+    def hold_back_all(self) -> None:
+        """Write no more steers in this turn. The host runs them after it."""
+        self._held.clear()
+
+    def end_turn(self) -> None:
+        self._held.clear()
+        self._received.clear()
+
+    def write(self, turn: ExpectedTurn) -> None:
+        """Write the held steers if a tool is running, the only time when every CLI takes them."""
+        while self._held and self._driver.running_tools and len(turn.steers) < MAX_STEERS_PER_TURN:
+            prompt = self._held.pop(next(iter(self._held)))
+            turn.steers[prompt.key] = checksum(prompt.text)
+            self._lock.note(steers=turn.steers)
+            self._driver.steer(prompt)
+
+    def dropped(self, turn: ExpectedTurn, key: str) -> None:
+        """Record that the CLI discarded a written steer."""
+        if turn.steers.pop(key, None) is not None:
+            self._lock.note(steers=turn.steers)
+
+    def unwritten(self, turn: ExpectedTurn | None) -> list[str]:
+        """Return the keys of the open turn's steers that certainly never reached the model."""
+        return [key for key in self._received if not (turn and key in turn.steers)]

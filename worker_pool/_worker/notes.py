@@ -1,0 +1,115 @@
+"""The stored format of the notes that a worker leaves in its session's lock file.
+
+A worker may outlive an upgrade, so the reader may be of another release than the writer. A key
+never changes its name or meaning, an unknown key is ignored, and a missing key has a default.
+"""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from worker_pool._ipc.protocol import Bookmark, TurnResult
+from worker_pool._system import processes
+from worker_pool._system.processes import Process
+
+NOTED_TEXT_CHARS = 300
+"""This keeps the notes within one disk block. A longer text is left to the transcript."""
+
+
+@dataclass
+class LockNotes:
+    """Each field's name is its stored key."""
+
+    boot: str = field(default_factory=processes.boot_id)
+    worker: list[Any] | None = None
+    cli: list[Any] | None = None
+    tree_alive: bool = False
+    tree_mark: str | None = None
+    """In a copy of the state folder this is another file's mark, and the processes are not ours."""
+    written: str | None = None
+    """The key of the last prompt that may have reached the CLI. It is noted before the write."""
+    compaction: bool = False
+    """True if that prompt is a `Compact`."""
+    steers: dict[str, int | None] = field(default_factory=dict)
+    """The checksum of each steer that may have reached the CLI during that turn, by its key."""
+    joined: list[str] = field(default_factory=list)
+    """The keys of the steers that the turn took. They are noted with `ending`."""
+    pasted: dict[str, Any] | None = None
+    """How to find the last prompt that was pasted into an adopted terminal."""
+    ending: dict[str, Any] | None = None
+    """The result of that turn, since some results leave no row in the transcript."""
+    settings: dict[str, str] | None = None
+    """The driver's settings, if they have changed since the CLI started."""
+
+
+def encode_notes(notes: LockNotes) -> bytes:
+    return json.dumps(vars(notes), separators=(",", ":")).encode() + b"\n"
+
+
+def decode_notes(line: bytes) -> LockNotes | None:
+    try:
+        stored = json.loads(line)
+        known = {key.name: stored[key.name] for key in fields(LockNotes) if key.name in stored}
+    except (ValueError, TypeError):
+        return None
+    # The defaults of these keys would say that nothing ran, so notes without one are not trusted.
+    trusted = known.keys() >= {"boot", "tree_alive", "written"}
+    return LockNotes(**known if trusted else known | {"boot": ""})
+
+
+def process_to_note(process: Process | None) -> list[Any] | None:
+    return [process.pid, process.started] if process else None
+
+
+def process_from_note(noted: list[Any] | None) -> Process | None:
+    return Process(noted[0], noted[1]) if noted else None
+
+
+def result_to_note(result: TurnResult) -> dict[str, Any]:
+    return {
+        "outcome": result.outcome,
+        "text": result.text if len(result.text) <= NOTED_TEXT_CHARS else "",
+        "error_code": result.error_code,
+        "error_message": result.error_message[:NOTED_TEXT_CHARS],
+        "retry_time": result.retry_time,
+        "usage": result.usage,
+    }
+
+
+def result_from_note(noted: dict[str, Any] | None) -> TurnResult | None:
+    if not (noted and "outcome" in noted):
+        return None
+    usage = noted.get("usage")
+    counts = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
+    return TurnResult(
+        outcome=noted["outcome"],
+        text=noted.get("text", ""),
+        error_code=noted.get("error_code"),
+        error_message=noted.get("error_message", ""),
+        retry_time=noted.get("retry_time"),
+        usage=usage and {name: usage[name] for name in counts if name in usage},
+    )
+
+
+def bookmark_to_note(bookmark: Bookmark) -> dict[str, Any]:
+    return {
+        "driver": bookmark.driver,
+        "conversation": bookmark.conversation,
+        "pattern": bookmark.pattern,
+        "path": bookmark.path,
+        "offset": bookmark.offset,
+        "check": bookmark.check,
+        "tasks": bookmark.tasks,
+    }
+
+
+def bookmark_from_note(noted: dict[str, Any]) -> Bookmark:
+    return Bookmark(
+        driver=noted["driver"],
+        conversation=noted["conversation"],
+        pattern=noted["pattern"],
+        path=noted.get("path"),
+        offset=noted.get("offset", 0),
+        check=noted.get("check", 0),
+        tasks=noted.get("tasks", []),
+    )

@@ -1,0 +1,89 @@
+"""Decides a turn's result from its transcript rows and the CLI's end event. This does no I/O."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from bridge.turns import Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
+from worker_pool._ipc.protocol import TurnResult
+from worker_pool._worker.drivers.base import TurnCompleted
+
+LAST_TIME = 253_402_300_799
+"""The last second that a `datetime` can hold."""
+COMPLETED = (Outcome.REPLIED, Outcome.SILENT)
+NOT_UNDERSTOOD = TurnFailure(
+    "api", "the CLI ended the turn in a way that is not understood, and wrote no answer"
+)
+
+
+def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
+    """Return one new turn with all the answers of these, which ends as the last of them does."""
+    *earlier, last = parts
+    usages = [part.usage for part in parts if part.usage]
+    turn = replace(
+        last,
+        pieces=list(last.pieces),
+        earlier_answers=[text for part in earlier for text in part.answers] + last.earlier_answers,
+        narration=next((part.narration for part in reversed(parts) if part.narration), ""),
+        usage=reduce(TokenUsage.__add__, usages) if usages else None,
+    )
+    if turn.outcome is Outcome.SILENT:
+        turn.answered()
+    return turn
+
+
+def ends_with(turn: ParsedTurn, text: str) -> bool:
+    """Return whether the model's last message, as far as it is on disk, ends with this text."""
+    last = "".join(turn.pieces)
+    return _has_suffix(turn.text if turn.outcome and not last.strip() else last, text)
+
+
+def contains(turn: ParsedTurn, text: str) -> bool:
+    """Return whether any of the messages that the turn has kept ends with this text."""
+    messages = ("".join(turn.pieces), *turn.earlier_answers, turn.narration)
+    return any(_has_suffix(message, text) for message in messages)
+
+
+def add_answer(turn: ParsedTurn, text: str) -> None:
+    turn.next_message()
+    turn.pieces = [text]
+    turn.answered()
+
+
+def apply_end(turn: ParsedTurn, end: TurnCompleted) -> str | None:
+    """Fill in what only the event knows. Return a line for the log if the two disagree."""
+    turn.usage = end.usage or turn.usage
+    if turn.outcome is None and (end.outcome in COMPLETED or end.text.strip()):
+        turn.answered()
+    if end.failure:
+        read = turn.failure
+        knows_more = read is None or read.code == "api" or end.failure.retry_at is not None
+        turn.failed(end.failure if knows_more or read is None else read)
+    elif end.outcome is None:
+        if turn.outcome is None:
+            turn.failed(NOT_UNDERSTOOD)
+        return "the CLI's end event was not understood, so its transcript decided the turn"
+    elif end.outcome in COMPLETED:
+        if turn.final_outcome not in COMPLETED:
+            return f"the CLI reported a success, but its transcript says {turn.outcome} and decides"
+    elif turn.outcome is not Outcome.REPLIED:
+        turn.interrupted()
+    return None
+
+
+def result_of(turn: ParsedTurn) -> TurnResult:
+    outcome, failure = turn.final_outcome, turn.failure
+    result = TurnResult(str(outcome), turn.text, usage=vars(turn.usage) if turn.usage else None)
+    if failure is None or outcome is Outcome.REPLIED:
+        return result
+    at = failure.retry_at
+    return replace(
+        result,
+        error_code=failure.code,
+        error_message=well_formed(str(failure.message)),
+        retry_time=at if isinstance(at, int | float) and 0 < at <= LAST_TIME else None,
+    )
+
+
+def _has_suffix(message: str, text: str) -> bool:
+    return well_formed(message).rstrip().endswith(well_formed(text).rstrip())
