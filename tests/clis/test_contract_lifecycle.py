@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import bridge
+from tests.support.abilities import ABILITIES
 from tests.support.contract import AGENTS, said
 from tests.support.faults import gone, wrapped
 from tests.support.processes import freeze, frozen, is_alive
@@ -27,7 +28,7 @@ async def chat(name, make_agent, make_pool):
 
 
 def answers_on_disk(path, name):
-    return [turn.text for turn in bridge.read_turns(path, "claude" if name == "demo" else name)]
+    return [turn.text for turn in bridge.read_turns(path, ABILITIES[name].format)]
 
 
 async def test_a_2_mb_answer_is_whole(chat):
@@ -124,7 +125,7 @@ async def test_a_torn_last_line_costs_no_context_and_the_settings_stay(chat, hom
 
 async def test_an_orphan_that_is_cut_off_says_why(name, make_agent, make_pool):
     agent = make_agent(name)
-    # Deaf to SIGTERM, the demo agent has time to answer the interrupt, as a real CLI may.
+    # With SIGTERM ignored, the demo agent has time to answer the interrupt, as a real CLI may.
     if name == "demo":
         agent = make_agent(name, command=wrapped("trap '' TERM; exec \"$@\""))
     async with make_pool(agent, on_exit="detach", orphan_grace_s=0) as pool:

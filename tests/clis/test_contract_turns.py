@@ -8,8 +8,6 @@ from tests.support.waiting import in_state, speaking
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-COMPACTED = ('"subtype":"compact_boundary"', '"type":"compacted"', '"type":"compaction"')
-
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module", params=AGENTS)
 async def shared(request, tmp_path_factory):
@@ -66,17 +64,14 @@ async def test_any_text_goes_there_and_back_exactly(live, text):
 
 async def test_a_lone_surrogate_is_replaced(live):
     reply = await live.chat.ask(r"{{say:half \ud83d, whole \ud83d\ude00}}")
-    if live.name == "codex":  # It can't decode the model's response.
-        assert said(reply) == ("failed", "api")
-    else:
-        assert said(reply) == ("replied", "half \ufffd, whole 😀")
+    usual = ("replied", "half \ufffd, whole 😀")
+    assert said(reply) == live.can.exceptions.get("lone surrogate", usual)
 
 
 async def test_an_answer_that_stops_at_max_tokens_is_joined_to_its_continuation(live):
     reply = await live.chat.ask("the rest {{cutoff}}")
-    # Only Claude Code asks for the rest as a continuation.
-    theirs = {"codex": ("failed", "api"), "pi": ("replied", "first half, ")}
-    assert said(reply) == theirs.get(live.name, ("replied", "first half, echo: the rest"))
+    usual = ("replied", "first half, echo: the rest")
+    assert said(reply) == live.can.exceptions.get("max tokens", usual)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +87,7 @@ async def test_an_api_error_has_its_own_outcome(live, status, outcome, code):
 
 async def test_a_500_that_is_retried_gives_only_the_answer(live):
     assert said(await live.chat.ask("again {{flaky:500}}")) == ("replied", "echo: again")
-    assert len(live.model.requests) == (0 if live.name == "demo" else 2)
+    assert len(live.model.requests) == (2 if live.can.has_model else 0)
 
 
 @pytest.mark.parametrize(
@@ -110,12 +105,12 @@ async def test_usage_is_each_turns_own(live):
     usages = [(await live.chat.ask(prompt)).usage for prompt in prompts]
     assert [(u.input_tokens, u.output_tokens) for u in usages] == [(10, 5), (20, 10), (10, 5)]
     assert usages[2].cost_usd == pytest.approx(usages[0].cost_usd)
-    assert bool(usages[0].cost_usd) == (live.name == "claude")
+    assert bool(usages[0].cost_usd) == live.can.reports_cost
 
 
 async def test_cached_tokens_are_counted_apart(live):
     usage = (await live.chat.ask("{{cached}}")).usage
-    assert (usage.input_tokens, usage.cached_tokens) == (10, 0 if live.name == "demo" else 7)
+    assert (usage.input_tokens, usage.cached_tokens) == (10, 7 if live.can.has_model else 0)
 
 
 async def test_a_compaction_is_no_reply_and_no_turn(live):
@@ -123,8 +118,8 @@ async def test_a_compaction_is_no_reply_and_no_turn(live):
     for prompt in ("at the brim {{full}}", "after it"):
         assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt[:11]}")
     assert len(await live.chat.turns()) == before + 2
-    with open((await live.chat.info()).transcript_path) as rows:
-        assert live.name == "demo" or any(mark in row for row in rows for mark in COMPACTED)
+    if live.can.has_model and live.can.compaction_mark:
+        assert live.can.compaction_mark in await live.transcript()
 
 
 async def test_an_interrupt_stops_the_turn_and_spares_the_next(live):

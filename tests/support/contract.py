@@ -1,59 +1,117 @@
-"""What the contract's cases share: the agents that they run on, and a reader of streams."""
+"""What the contract suite's cases share: a live session, an approver, and readers of results."""
 
+import asyncio
+import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tests.support import real_clis
+from tests.support.abilities import ABILITIES, Abilities
 from tests.support.mock_model import MockModel
 from tests.support.processes import started_for
+from tests.support.waiting import PATIENCE_S
 from worker_pool import Demo, Limits, Pool, Session
 
 AGENTS = ["demo", *real_clis.AGENTS]
 
 
+def agents_with(ability):
+    """Return the agents under test whose row of `ABILITIES` has this field set."""
+    return [name for name in AGENTS if getattr(ABILITIES[name], ability)]
+
+
 @dataclass
 class Live:
-    """A session that several cases use in turn, since a real CLI is dear to start."""
+    """A session that several cases use in turn, because a real CLI is slow to start."""
 
     name: str
     chat: Session
     model: MockModel
     cwd: Path
+    pool: Pool | None = None
+
+    @property
+    def can(self) -> Abilities:
+        return ABILITIES[self.name]
+
+    @property
+    def home(self):
+        return self.cwd.with_name("home")
+
+    @property
+    def state_dir(self):
+        return self.cwd.with_name("state")
+
+    def needs(self, ability):
+        if not getattr(self.can, ability):
+            pytest.skip(f"{self.name} has no {ability} in the table of abilities")
+
+    async def transcript(self):
+        return Path((await self.chat.info()).transcript_path).read_text()
+
+    async def context(self):
+        """Return what the model was last sent. For the demo agent, return the rows it was given."""
+        if self.can.has_model:
+            return self.model.requests[-1].body
+        rows = (await self.transcript()).splitlines()
+        return "\n".join(row for row in rows if json.loads(row)["type"] != "assistant")
 
 
-@asynccontextmanager
-async def live_session(name, folder, *, approver=None):
+class ManualApprover:
+    """An approver whose every call the test answers, through a future."""
+
+    def __init__(self):
+        self.calls = asyncio.Queue()
+
+    async def __call__(self, request):
+        verdict = asyncio.get_running_loop().create_future()
+        self.calls.put_nowait((request, verdict))
+        return await verdict
+
+    async def next_call(self):
+        return await asyncio.wait_for(self.calls.get(), PATIENCE_S)
+
+
+@contextmanager
+def mocked_agent(name, folder, *, args=(), env=None):
+    """Yield the agent and its mock model. No process may be left for the folder afterwards."""
     if name != "demo" and not real_clis.is_installed(name):
         missing = pytest.fail if os.environ.get("CI") else pytest.skip
         missing(f"{name} is not installed: scripts/test installs it, which needs npm")
-    cwd, home = folder / "work", folder / "home"
-    cwd.mkdir()
+    (folder / "work").mkdir(exist_ok=True)
     with MockModel() as model:
-        agent = Demo() if name == "demo" else real_clis.real_agent(name, model, home)
-        limits = Limits(shutdown_grace_s=0)
         try:
-            async with Pool(
-                agent, state_dir=folder / "state", approver=approver, limits=limits
-            ) as p:
-                yield Live(name, p.session("chat", cwd=cwd), model, cwd)
+            if name == "demo":
+                yield Demo(), model
+            else:
+                yield real_clis.real_agent(name, model, folder / "home", args=args, env=env), model
         finally:
             model.shutdown()
     assert not started_for(folder)
 
 
+@asynccontextmanager
+async def live_session(name, folder, *, args=(), env=None, **callbacks):
+    """`callbacks` are the pool's `sink` and `approver`."""
+    cwd, limits = folder / "work", Limits(shutdown_grace_s=0)
+    with mocked_agent(name, folder, args=args, env=env) as (agent, model):
+        async with Pool(agent, state_dir=folder / "state", limits=limits, **callbacks) as pool:
+            yield Live(name, pool.session("chat", cwd=cwd), model, cwd, pool)
+
+
 def shown(progress):
-    """The text that a reader of this stream is left with."""
+    """Return the text that a reader of this stream is left with."""
     text = ""
     for step in progress:
-        if step.kind != "tool":
+        if step.kind in ("text", "reset"):
             text = text + step.text if step.kind == "text" else ""
     return text
 
 
 def said(reply):
-    """The outcome, with the error's code if there is one and else the text."""
+    """Return the outcome, with the error's code if there is one and else the text."""
     return reply.outcome, reply.error.code if reply.error else reply.text

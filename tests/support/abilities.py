@@ -1,0 +1,87 @@
+"""What each agent can do, and how to make it do so. The contract suite is driven by this table."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+QUESTION, OPTIONS = "Which colour?", ("red", "blue")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    format: str
+    """The name of its transcript's format."""
+    args: Sequence[str] = ()
+    """The arguments that make it ask for approvals and put questions."""
+    asking_directive: str | None = "tool"
+    """The directive for a shell command that needs an approval, or None if it never asks."""
+    asking_command: str = "touch {file}"
+    """A command that creates the file, and that the agent asks about."""
+    after_denial: tuple[str, str] = ("replied", "echo: go")
+    """How the turn "go" ends when its tool call is denied."""
+    passes_reason: bool = True
+    """The model is told why a call was denied."""
+    question: str | None = None
+    """The directive that makes it ask `QUESTION` with `OPTIONS`."""
+    takes_free_text: bool = True
+    """The answer to a question need not be one of its options."""
+    steers: bool = True
+    compaction_mark: str | None = None
+    """Text that a compaction puts in the transcript, or None if it can't be told to compact."""
+    sees_images: bool = True
+    has_model: bool = True
+    """It calls the mock model, and really runs its tools."""
+    reports_cost: bool = False
+    exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """For each named case in which it differs from the rest, the outcome and the code or text."""
+
+    def needs_approval(self, command: str) -> str:
+        """Return a directive for a command that runs only once it is approved."""
+        return f"{{{{{self.asking_directive or 'tool'}:{command}}}}}"
+
+    def create(self, file: str) -> str:
+        """Return the prompt "go", whose tool call creates the file once it is approved."""
+        return "go " + self.needs_approval(self.asking_command.format(file=file))
+
+
+def call(tool: str, **arguments: object) -> str:
+    """Return the directive that has the mock model call this tool."""
+    return f"{{{{call:{tool} {json.dumps(arguments, indent=0)} }}}}"
+
+
+def _questions(**fields: object) -> list[dict[str, object]]:
+    options = [{"label": label, "description": "A colour."} for label in OPTIONS]
+    return [{"question": QUESTION, "header": "Colour", "options": options, **fields}]
+
+
+ABILITIES = {
+    "demo": Abilities(
+        format="claude",
+        question=f"{{{{question:{'|'.join([QUESTION, *OPTIONS])}}}}}",
+        compaction_mark="compact_boundary",
+        has_model=False,
+    ),
+    "claude": Abilities(
+        format="claude",
+        question=call("AskUserQuestion", questions=_questions(multiSelect=False)),
+        compaction_mark='"subtype":"compact_boundary"',
+        reports_cost=True,
+    ),
+    "codex": Abilities(
+        format="codex",
+        args=["-c", "features.default_mode_request_user_input=true"],
+        asking_directive="risky",
+        question=call("request_user_input", questions=_questions(id="colour")),
+        compaction_mark='"type":"compacted"',
+        exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("failed", "api")},
+    ),
+    "pi": Abilities(
+        format="pi",
+        args=["-e", str(Path(__file__).with_name("pi_dialogs.ts"))],
+        asking_directive=None,
+        takes_free_text=False,
+        compaction_mark='"type":"compaction"',
+        exceptions={"max tokens": ("replied", "first half, ")},
+    ),
+}
