@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -98,7 +97,8 @@ def walk(root: AnyPath) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def copy_bytes(source: IO[bytes], target: DurableFile) -> None:
-    shutil.copyfileobj(source, target, CHUNK_BYTES)
+    while chunk := source.read(CHUNK_BYTES):
+        target.write(chunk)
 
 
 def copy(source: AnyPath, target: AnyPath) -> None:
@@ -133,6 +133,8 @@ def remove(path: AnyPath) -> None:
         # Some tools make their folders read-only, as Go does with its module cache.
         if stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_IRWXU != stat.S_IRWXU:
             os.chmod(folder, stat.S_IRWXU)
+    import shutil  # At the top, this would load three compression libraries into every worker.
+
     shutil.rmtree(path)
 
 

@@ -23,6 +23,7 @@ from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.headless.resuming import plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.transcripts.restoring import relocate_transcript, restore_transcript
 
 SWEEP_MARGIN_S = 0.25
 """What is left of the CLI is killed this long before the host's SIGTERM."""
@@ -38,16 +39,18 @@ class CliSupervisor:
         self._waits_for_tasks = True
 
     def run(self) -> ExitReport:
-        plan = plan_resume(self._job, self._host.send)
+        try:
+            os.chdir(self._job.cwd)
+            self._job = restore_transcript(self._job)
+        except OSError as error:
+            return self._failed_start(error)
+        plan, relocated = plan_resume(self._job, self._host.send), False
         while True:
             try:
-                os.chdir(self._job.cwd)
                 driver = DRIVERS[self._job.driver](self._job, plan.bookmark)
                 conversation = Conversation(self._host, self._lock, driver, plan)
             except (OSError, ValueError) as error:
-                permanent = isinstance(error, FileNotFoundError | PermissionError | ValueError)
-                problem = f"{self._name} could not start: {error}"
-                return ExitReport(unwritten=True, problem=problem, permanent=permanent)
+                return self._failed_start(error)
             try:
                 self._serve(conversation)
                 problem_seen = self._problem(conversation)
@@ -58,7 +61,19 @@ class CliSupervisor:
             if not (plan.bookmark and lost) or self._suspend:
                 return self._exit_report(conversation, problem_seen)
             conversation.cli.close()
-            plan = start_afresh(plan.bookmark, f"{self._name} says that it no longer has it")
+            try:
+                moved = None if relocated else relocate_transcript(self._job, plan.bookmark)
+            except OSError as error:
+                return self._failed_start(error)
+            if moved:
+                relocated, plan = True, plan_resume(moved, self._host.send)
+            else:
+                plan = start_afresh(plan.bookmark, f"{self._name} says that it no longer has it")
+
+    def _failed_start(self, error: OSError | ValueError) -> ExitReport:
+        permanent = isinstance(error, FileNotFoundError | PermissionError | ValueError)
+        problem = f"{self._name} could not start: {error}"
+        return ExitReport(unwritten=True, problem=problem, permanent=permanent)
 
     def _serve(self, conversation: Conversation) -> None:
         cli = conversation.cli

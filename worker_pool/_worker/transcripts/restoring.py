@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from bridge.tail import CHECKED_BYTES, parse_row
 from worker_pool._ipc.protocol import Bookmark, Job, RunCli
-from worker_pool._ipc.transcript_copy import RESTORED, TRANSCRIPT, originals
+from worker_pool._ipc.transcript_copy import BESIDE, RESTORED, TRANSCRIPT, originals
 from worker_pool._system import files
 from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.transcripts.follower import locate
@@ -16,12 +16,10 @@ from worker_pool._worker.transcripts.follower import locate
 MAX_HEADER_BYTES = 4 * 1024 * 1024
 
 
-def readable_bookmark(job: Job) -> Bookmark | None:
-    """Return the job's bookmark, pointing at the copy if the CLI's own transcript is gone."""
+def find_copy(job: Job) -> str | None:
+    """Return the path of the state folder's copy of the transcript, if there is one."""
     copy = os.path.join(job.transcript_copy, TRANSCRIPT)
-    if job.bookmark and not locate(job.bookmark) and files.is_regular(copy):
-        return replace(job.bookmark, path=copy)
-    return job.bookmark
+    return copy if job.transcript_copy and files.is_regular(copy) else None
 
 
 def restore_transcript(job: RunCli) -> RunCli:
@@ -29,13 +27,11 @@ def restore_transcript(job: RunCli) -> RunCli:
 
     An `OSError` must fail the start, since going on would give up a conversation that we have.
     """
-    bookmark, copy = job.bookmark, os.path.join(job.transcript_copy, TRANSCRIPT)
+    bookmark, copy = job.bookmark, find_copy(job)
     if not (bookmark and job.resumable and bookmark.driver == job.driver):
         return job
-    if bookmark.path and bookmark.path.endswith(f"/{TRANSCRIPT}"):
-        bookmark = replace(bookmark, path=None)  # A recovery worker read the copy.
     found = locate(bookmark)
-    if files.is_regular(copy) and not (found and _size(found) >= min(bookmark.offset, _size(copy))):
+    if copy and not (found and _size(found) >= min(bookmark.offset, _size(copy))):
         bookmark = _restore(job, replace(bookmark, path=found or bookmark.path), copy)
         found = locate(bookmark)
     if found:
@@ -43,6 +39,27 @@ def restore_transcript(job: RunCli) -> RunCli:
         with suppress(OSError):
             os.utime(found)  # Claude Code deletes old transcripts as it starts, even this one.
     return replace(job, bookmark=bookmark)
+
+
+def relocate_transcript(job: RunCli, bookmark: Bookmark) -> RunCli | None:
+    """Copy a transcript that the CLI did not find to where it looks now, as after a change of HOME.
+
+    Return the job that resumes it there, or None if there is nothing else to try.
+    """
+    source = bookmark.path
+    if not (source and job.transcript_copy and files.is_regular(source)):
+        return None
+    header = parse_row(_first_line(source)) or {}
+    location = DRIVERS[job.driver].transcript_location(job, bookmark.conversation, header)
+    if location is None or os.path.lexists(location[0]):
+        return None
+    path, pattern = location
+    _note_for_delete(job.transcript_copy, path)
+    # These are not links, because another pool may still use the old files.
+    files.copy(originals(source)[BESIDE], originals(path)[BESIDE])
+    files.copy(source, files.partial_path(path))
+    os.replace(files.partial_path(path), path)
+    return replace(job, bookmark=replace(bookmark, path=path, pattern=pattern))
 
 
 def _restore(job: RunCli, bookmark: Bookmark, copy: str) -> Bookmark:
@@ -96,6 +113,7 @@ def _check_at(path: str, offset: int) -> int:
 
 
 def _note_for_delete(copy_folder: str, path: str) -> None:
+    os.makedirs(copy_folder, 0o700, exist_ok=True)
     with files.DurableFile(os.path.join(copy_folder, RESTORED), os.O_APPEND) as file:
         file.write(os.fsencode(path) + b"\0")
 
