@@ -10,6 +10,9 @@ from worker_pool._approvals import Approver
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Sink
 from worker_pool._events import Event
+from worker_pool._host.data.copier import TranscriptCopier
+from worker_pool._host.data.file_threads import FileThreads
+from worker_pool._host.data.work_folders import WorkFolders
 from worker_pool._host.processes.template import Template
 from worker_pool._limits import Limits
 from worker_pool._store.folder import Folder
@@ -20,6 +23,8 @@ T = TypeVar("T")
 
 RETIREMENTS_AT_ONCE = 16
 """Hundreds of workers that retired at once would compete for the processors, and be late."""
+FILE_THREADS = 4
+ARCHIVE_THREADS = 2
 
 
 class PoolContext:
@@ -31,6 +36,7 @@ class PoolContext:
         sink: Sink | None,
         approver: Approver | None,
         publish: Callable[[Event], None],
+        work_dir: str | None = None,
     ) -> None:
         self.agents, self.folder, self.limits = agents, folder, limits
         self.approver, self.publish = approver, publish
@@ -40,6 +46,11 @@ class PoolContext:
         self.sink_client = SinkClient(sink, limits.send_timeout_s, self.store, self.tasks, publish)
         self.template = Template(folder.template_log, self.tasks)
         self.retirement_permits = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
+        self.work_folders = WorkFolders(work_dir, self.store)
+        self.file_threads = FileThreads(FILE_THREADS)
+        # An export, an import or a backup can take minutes, and must not hold up a delete.
+        self.archive_threads = FileThreads(ARCHIVE_THREADS)
+        self.copier = TranscriptCopier(self.store, self.tasks, self.file_threads)
         # The host may be keeping the loop's default executor busy.
         self._executor = ThreadPoolExecutor(1, "worker-pool-system")
 
@@ -53,4 +64,6 @@ class PoolContext:
         await self.store.close()
         await self.off_loop(lambda: None)  # After this, the executor's shutdown can't block.
         self._executor.shutdown()
+        self.file_threads.close()
+        self.archive_threads.close()
         self.closed = True

@@ -10,6 +10,7 @@ from typing import TypeVar
 from worker_pool._core.slots import Slots
 from worker_pool._errors import InvalidRequest, PoolClosed
 from worker_pool._host.context import PoolContext
+from worker_pool._host.data import erasing
 from worker_pool._host.memory_pressure import relieve_memory_pressure
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.runner import Runner
@@ -47,6 +48,8 @@ class Registry:
         await self.context.store.open()
         self.context.template.start()
         await self.context.store.run(moving.settle_at, str(self.context.folder.transcripts))
+        await erasing.finish_interrupted(self.context)
+        await self.context.copier.after_upgrade()
         unfinished = await self.context.store.run(transactions.left_unfinished)
         # Live sessions come first, since an earlier host's workers hold slots already.
         async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):

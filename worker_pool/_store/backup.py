@@ -22,7 +22,6 @@ STEPS_PER_CHECK = 100_000
 
 
 def copy_store(live: Folder, draft: Folder) -> None:
-    files.remove(draft.path)
     draft.path.parent.mkdir(parents=True, exist_ok=True)
     draft.path.mkdir(mode=0o700)
     with closing(connect_reader(live)) as db:

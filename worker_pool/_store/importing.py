@@ -7,7 +7,7 @@ is killed in between, the next pool erases all that the import has written.
 import json
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -71,7 +71,9 @@ def extract(folder: Folder, pending: PendingImport) -> None:
         files.sync_folder(os.path.dirname(written))
 
 
-def row_batches(folder: Folder, pending: PendingImport) -> Iterator[list[tuple[str, Values]]]:
+def row_batches(
+    folder: Folder, pending: PendingImport
+) -> Generator[list[tuple[str, Values]], None, None]:
     """Yield the extracted rows, with their new turn numbers, and then remove their file."""
     path, batch, size = folder.session_files(pending.session) / archive.ROWS, [], 0
     with open(path, "rb") as file:

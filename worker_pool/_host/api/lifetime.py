@@ -1,15 +1,14 @@
 """Creates, adopts, closes and deletes sessions."""
 
-import glob
 import os
-import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 from worker_pool._core import inputs
-from worker_pool._errors import InvalidRequest, StartFailed, StoreError
+from worker_pool._errors import InvalidRequest, StartFailed
 from worker_pool._host.api import checks
 from worker_pool._host.context import PoolContext
+from worker_pool._host.data import work_folders
+from worker_pool._host.data.erasing import erase
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
 from worker_pool._store import sessions
@@ -31,11 +30,15 @@ async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> Non
     if runner.status.active:
         check_spec(runner.row, spec)
         return
-    cwd = spec.cwd or checks.path("the current folder", ".")
+    earlier = runner.row_if_any.own_folder if runner.row_if_any else None
+    own = None if spec.cwd else context.work_folders.path_for(spec.id, earlier)
+    if own:
+        work_folders.make(own)
+    cwd = spec.cwd or own or checks.path("the current folder", ".")
     if not os.path.isdir(cwd):
         raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
     agent = spec.agent or next(iter(context.agents))
-    new = NewSession(spec.id, agent, cwd, spec.route or spec.id, spec.options_json)
+    new = NewSession(spec.id, agent, cwd, spec.route or spec.id, spec.options_json, own_folder=own)
     runner.set_row(await context.store.run(sessions.create, new))
 
 
@@ -66,7 +69,7 @@ async def adopt(context: PoolContext, runner: Runner, pane: str, route: str) -> 
         raise InvalidRequest(f"pane {pane} can't be adopted: {cause}") from None
 
 
-async def close(context: PoolContext, runner: Runner) -> None:
+async def close(context: PoolContext, runner: Runner, *, erasing: bool = False) -> None:
     status = runner.status
     if not status.active:
         return
@@ -75,42 +78,22 @@ async def close(context: PoolContext, runner: Runner) -> None:
     runner.handle(inputs.Closing(ErrorCode.STOPPED, force=True))
     try:
         await runner.until(lambda: runner.at_rest)
-        runner.set_row(await context.store.run(sessions.close, runner.row.number))
+        runner.set_row(await context.store.run(sessions.close, runner.row.number, erasing=erasing))
     finally:
         runner.handle(inputs.Closed())
 
 
 async def delete(context: PoolContext, runner: Runner) -> None:
     """Run this as one `Registry.change`, so that it can't erase a prompt that comes meanwhile."""
+    if runner.row_if_any is None:
+        return
     runner.deleting = True
     try:
-        await close(context, runner)
+        await close(context, runner, erasing=True)
+        if not runner.row.erasing:  # The session was closed before.
+            runner.set_row(await context.store.run(sessions.close, runner.row.number, erasing=True))
         await runner.finish_sending(retry=False)
-        await _erase(context, runner)
+        await erase(context, await context.work_folders.follow(runner.row))
+        runner.set_row(None)
     finally:
         runner.deleting = False
-
-
-async def _erase(context: PoolContext, runner: Runner) -> None:
-    """The files go first, since only the rows say where they are."""
-    if row := runner.row_if_any:
-        patterns = await context.store.run(sessions.transcript_patterns, row.number)
-        lock = context.folder.session_lock(row.number)
-        try:
-            await context.off_loop(lambda: _remove_files(patterns, lock))
-        except OSError as error:
-            way_out = "mend that, and delete it again"
-            raise StoreError(
-                f"session {runner.id!r} can't be erased ({error}): {way_out}"
-            ) from None
-        await context.store.run(sessions.delete, row.number)
-        runner.set_row(None)
-
-
-def _remove_files(patterns: list[str], lock: Path) -> None:
-    for transcript in (Path(path) for pattern in patterns for path in glob.glob(pattern)):
-        beside = transcript.with_suffix("")  # It holds subagents' transcripts and tool results.
-        if beside.is_dir():
-            shutil.rmtree(beside)
-        transcript.unlink(missing_ok=True)
-    lock.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import AsyncIterator, Mapping
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,16 +17,19 @@ from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
 from worker_pool._events import Event
-from worker_pool._host.api import checks, info, lifetime
+from worker_pool._host.api import checks, lifetime
 from worker_pool._host.api.broadcast import Broadcast
 from worker_pool._host.api.lifetime import SessionSpec
+from worker_pool._host.api.listing import SessionLister, stored_rows
 from worker_pool._host.api.session import Session
 from worker_pool._host.context import PoolContext
+from worker_pool._host.data import backing_up, importing, purging
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import fill_from_row
 from worker_pool._host.shutdown import shut_down
 from worker_pool._limits import Limits
 from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
+from worker_pool._store import sessions
 from worker_pool._store.folder import Folder
 from worker_pool._tasks import paced
 
@@ -38,6 +42,7 @@ class Pool:
     `agents` is one agent, or a mapping from names whose first is the default. Leaving gives
     running turns and sends `shutdown_grace_s`, and then interrupts them. With `on_exit="detach"`
     busy workers finish alone instead, and the next pool on `state_dir` collects their replies.
+    With a `work_dir`, each new session that has no `cwd` gets a folder of its own there.
     """
 
     def __init__(
@@ -49,18 +54,24 @@ class Pool:
         approver: Approver | None = None,
         limits: Limits = Limits(),  # noqa: B008 (it is frozen)
         on_exit: OnExit = "interrupt",
+        work_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         _check_settings(sink, approver, limits)
         self._agents = _by_name(agents)
         self._state_dir = Path(checks.path("state_dir", state_dir))
+        self._work_dir = None if work_dir is None else checks.path("work_dir", work_dir)
         self._sink, self._approver, self._limits = sink, approver, limits
         self.on_exit = on_exit
-        self._broadcast = Broadcast()
+        self._broadcast, self._lister = Broadcast(), SessionLister()
         self._open: Registry | None = None
 
     @property
     def state_dir(self) -> Path:
         return self._state_dir
+
+    @property
+    def work_dir(self) -> Path | None:
+        return None if self._work_dir is None else Path(self._work_dir)
 
     @property
     def limits(self) -> Limits:
@@ -83,7 +94,7 @@ class Pool:
         self._broadcast.begin()
         folder, publish = Folder(self._state_dir), self._broadcast.publish
         context = PoolContext(
-            self._agents, folder, self._limits, self._sink, self._approver, publish
+            self._agents, folder, self._limits, self._sink, self._approver, publish, self._work_dir
         )
         # This is set first, since the sink is offered what an earlier pool left and may call us.
         self._open = Registry(context)
@@ -124,9 +135,35 @@ class Pool:
         )
         return Session(self._registry, spec)
 
-    async def sessions(self, *, live_only: bool = False, memory: bool = True) -> list[SessionInfo]:
-        """List the sessions, oldest first. It is much quicker not to measure their `memory`."""
-        return await info.describe_all(await self._opened(), live_only=live_only, memory=memory)
+    async def sessions(
+        self,
+        *,
+        live_only: bool = False,
+        memory: bool = True,
+        closed: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
+        active_only: bool = False,
+    ) -> list[SessionInfo]:
+        """List the open sessions, or the `closed` ones, oldest first.
+
+        `after` is the last id of the previous page. `live_only` keeps the sessions that have a
+        worker, and `active_only` those that have a worker or a waiting prompt: neither reads the
+        others. It is much quicker not to measure `memory`.
+        """
+        return await self._lister.page(
+            await self._opened(),
+            live_only=live_only,
+            active_only=active_only,
+            closed=bool(closed),
+            memory=memory,
+            after=None if after is None else checks.name("after", after),
+            limit=checks.limit(limit),
+        )
+
+    async def count_sessions(self) -> int:
+        """Count the open sessions, without reading any."""
+        return await (await self._opened()).context.store.run(sessions.count_open)
 
     async def suspend_all(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False
@@ -145,7 +182,7 @@ class Pool:
         live = [runner.id for runner in registry.runners if runner.status.worker]
         asked = {id: ask(id) async for id in paced(live)}
         results = []
-        async for row in info.stored_sessions(registry.context):
+        async for row in stored_rows(registry):
             if row.id in asked or registry.find(row.id):
                 results.append(await tasks.result(asked.get(row.id) or ask(row.id)))
             else:
@@ -177,6 +214,34 @@ class Pool:
         adopt = partial(lifetime.adopt, registry.context, pane=pane, route=route or id)
         await registry.change(id, adopt)
         return session
+
+    async def import_session(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        id: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+    ) -> Session:
+        """Make a session from an archive that `Session.export` wrote, whole or not at all.
+
+        An id that is in use, and a damaged archive, raise `InvalidRequest`.
+        """
+        path = checks.path("the archive's path", path)
+        id = None if id is None else checks.name("the session id", id)
+        cwd = None if cwd is None else checks.path("cwd", cwd)
+        return self.session(await importing.import_session(await self._opened(), path, id, cwd))
+
+    async def backup(self, folder: str | os.PathLike[str]) -> None:
+        """Write a state folder that opens by itself, while the pool goes on.
+
+        The folder must be new or empty. It appears only once the backup is whole.
+        """
+        folder, context = checks.path("the backup's folder", folder), (await self._opened()).context
+        await context.tasks.finish(backing_up.back_up(context, folder))
+
+    async def purge(self, *, inactive_for: timedelta, dry_run: bool = False) -> list[str]:
+        """Delete each session that is at rest and has been inactive that long. Return their ids."""
+        return await purging.purge(await self._opened(), inactive_for, dry_run=bool(dry_run))
 
     def events(self) -> AsyncIterator[Event]:
         """Yield the pool's events from this call on, until the pool closes."""

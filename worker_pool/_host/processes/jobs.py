@@ -33,7 +33,9 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
     agent = context.agents.get(row.agent)
     if agent is None:
         raise StartFailed(f"this pool has no agent {row.agent!r}: add it, or close the session")
-    start = Start(session_id=row.id, generation=generation, options=from_json(row.options_json))
+    row = await context.work_folders.prepare(row)
+    options = from_json(row.options_json)
+    start = Start(session_id=row.id, generation=generation, options=options)
     args = await _resolve("args", agent.args, start, context.limits.start_timeout_s)
     env = await _resolve("env", agent.env, start, context.limits.start_timeout_s)
     session_variables = {
@@ -50,6 +52,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         data_dir=str(context.folder.agent_data(agent._name)),
         resumable=agent.resumable,
         fresh_id=str(uuid.uuid4()),
+        transcript_copy=_transcript_copy(context, row),
     )
 
 
@@ -61,7 +64,8 @@ async def for_recovery(
     if row.pane is not None:
         terminal = _for_terminal(context, row, row.pane)
         return RecoverTerminal(*_common(context, row), key, dispatch_time, terminal)
-    return Recover(*_common(context, row), key, dispatch_time)
+    copy = _transcript_copy(context, row)
+    return Recover(*_common(context, row), key, dispatch_time, transcript_copy=copy)
 
 
 def _for_terminal(context: PoolContext, row: SessionRow, pane: str) -> FollowTerminal:
@@ -73,6 +77,12 @@ def _common(context: PoolContext, row: SessionRow) -> tuple[str, WorkerLimits, B
     limits = context.limits
     worker_limits = WorkerLimits(*(getattr(limits, field.name) for field in fields(WorkerLimits)))
     return str(context.folder.session_lock(row.number)), worker_limits, row.bookmark
+
+
+def _transcript_copy(context: PoolContext, row: SessionRow) -> str:
+    if row.bookmark is None:
+        return ""
+    return str(context.folder.transcript_copy(row.number, row.bookmark.conversation))
 
 
 async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:

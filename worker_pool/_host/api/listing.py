@@ -1,0 +1,78 @@
+"""Lists a pool's sessions, whole or a page at a time."""
+
+from collections.abc import AsyncIterator
+
+from worker_pool._errors import InvalidRequest
+from worker_pool._host.api import info
+from worker_pool._host.registry import Registry
+from worker_pool._results import SessionInfo, State
+from worker_pool._store import sessions
+from worker_pool._store.sessions import SessionRow
+from worker_pool._tasks import paced
+
+ROWS_PER_QUERY = 200
+REMEMBERED_PAGES = 1000
+
+
+class SessionLister:
+    def __init__(self) -> None:
+        self._page_ends: dict[str, int] = {}
+        """The number of the last session of each recent page, which its caller may then delete."""
+
+    async def page(
+        self,
+        registry: Registry,
+        *,
+        live_only: bool,
+        active_only: bool,
+        closed: bool,
+        memory: bool,
+        after: str | None,
+        limit: int | None,
+    ) -> list[SessionInfo]:
+        start = 0 if after is None else await self._number_of(registry, after)
+        if live_only or active_only:
+            rows = paced([] if closed else _active_rows(registry, start))
+        else:
+            rows = stored_rows(registry, start, closed=closed, limit=limit)
+        page: list[SessionInfo] = []
+        async for row in rows:
+            if len(page) == limit:
+                break
+            described = await info.describe(registry, row, memory=memory)
+            if not (live_only and described.state is State.DORMANT):
+                page.append(described)
+                start = row.number
+        if page and limit:
+            self._remember(page[-1].id, start)
+        return page
+
+    async def _number_of(self, registry: Registry, id: str) -> int:
+        if row := await registry.context.store.run(sessions.find, id):
+            return row.number
+        if id in self._page_ends:
+            return self._page_ends[id]
+        raise InvalidRequest(f"there is no session {id!r} to list after: begin at the first page")
+
+    def _remember(self, id: str, number: int) -> None:
+        self._page_ends.pop(id, None)
+        self._page_ends[id] = number
+        if len(self._page_ends) > REMEMBERED_PAGES:
+            del self._page_ends[next(iter(self._page_ends))]
+
+
+async def stored_rows(
+    registry: Registry, after: int = 0, *, closed: bool = False, limit: int | None = None
+) -> AsyncIterator[SessionRow]:
+    """Yield the rows after this number, oldest first, in queries that hold nobody up."""
+    store, left = registry.context.store, 2**63 if limit is None else limit
+    while rows := await store.run(sessions.page, after, min(left, ROWS_PER_QUERY), closed=closed):
+        after, left = rows[-1].number, left - len(rows)
+        for row in rows:
+            yield row
+
+
+def _active_rows(registry: Registry, after: int) -> list[SessionRow]:
+    """A session with a worker or an open turn is always in memory, so this reads no row."""
+    rows = (one.row for one in registry.runners if one.status.worker or one.open_turns)
+    return sorted((row for row in rows if row.number > after), key=lambda row: row.number)

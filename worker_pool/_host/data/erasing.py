@@ -1,0 +1,44 @@
+"""Erases a session that is marked as being erased: first its files, and then its rows."""
+
+import logging
+
+from worker_pool._errors import StoreError
+from worker_pool._host.context import PoolContext
+from worker_pool._store import sessions, tables, transcript_files
+from worker_pool._store.folder import Folder
+from worker_pool._store.sessions import SessionRow
+from worker_pool._system import files
+
+log = logging.getLogger("worker_pool")
+
+
+async def erase(context: PoolContext, row: SessionRow) -> None:
+    """The files go first, since only the rows say where they are. `Store.scrub` must follow."""
+    patterns = await context.store.run(sessions.transcript_patterns, row.number)
+    try:
+        async with context.copier.lock(row.number):
+            await context.file_threads.run(_remove_files, context.folder, row, patterns)
+    except OSError as error:
+        way_out = "mend that, and delete it again"
+        raise StoreError(f"session {row.id!r} can't be erased ({error}): {way_out}") from None
+    while await context.store.run(tables.delete_some_rows, row.number):
+        pass
+
+
+async def finish_interrupted(context: PoolContext) -> None:
+    """Erase the sessions that an earlier host was deleting or importing when it ended."""
+    rows = await context.store.run(sessions.being_erased)
+    for row in rows:
+        try:
+            await erase(context, row)
+            if row is rows[-1]:
+                await context.store.scrub()
+        except StoreError as error:
+            log.warning("%s", error)
+
+
+def _remove_files(folder: Folder, row: SessionRow, patterns: list[str]) -> None:
+    transcript_files.erase_originals(folder, row, patterns)
+    for path in (row.own_folder, folder.session_files(row.number), folder.session_lock(row.number)):
+        if path:
+            files.remove(path)

@@ -1,0 +1,90 @@
+"""Brings a session to rest, and writes its archive."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+from functools import partial
+
+from worker_pool._agents import ClaudeCode, Codex, Demo, Pi
+from worker_pool._core.phases import SuspendRequest
+from worker_pool._errors import InvalidRequest
+from worker_pool._host.context import PoolContext
+from worker_pool._host.data import targets
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.runner import Runner
+from worker_pool._results import State
+from worker_pool._store import exporting
+
+log = logging.getLogger("worker_pool")
+
+PORTABLE_DRIVERS = {agent._name for agent in (ClaudeCode, Codex, Demo, Pi)}
+"""These resume from their transcript alone. Any other agent keeps its history elsewhere."""
+
+
+async def export(registry: Registry, id: str, path: str) -> None:
+    """The wait holds nothing up, so a prompt that comes meanwhile runs first."""
+    context = registry.context
+    async with registry.hold(id) as runner:
+        _check(runner, path)
+        while True:
+            await runner.until(lambda: _is_between_turns(runner))
+            if runner.status.state is State.BACKGROUND:
+                # A deferred suspend gives the tasks `background_grace_s`, which bounds this wait.
+                await runner.suspend(SuspendRequest("export"))
+                await runner.until(lambda: runner.status.state is not State.BACKGROUND)
+            if not runner.called_by_sink:
+                with suppress(TimeoutError):  # What is still unsent then goes into the archive.
+                    async with asyncio.timeout(context.limits.send_timeout_s):
+                        await runner.until(lambda: not runner.is_sending)
+            if await registry.change(id, partial(_export_if_quiet, context, path)):
+                return
+
+
+async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> bool:
+    _check(runner, path)
+    status = runner.status
+    if status.worker and status.resumable and _is_quiet(runner):
+        await runner.suspend(SuspendRequest("export"))
+    await runner.catch_up()
+    if not _is_quiet(runner) or (status.worker and status.resumable):
+        return False
+    row, folder = await context.work_folders.follow(runner.row), context.folder
+    portable = bool(row.bookmark and row.bookmark.driver in PORTABLE_DRIVERS and status.resumable)
+    with targets.writing(path, folder.path, row.own_folder) as target:
+        async with context.store.snapshot_lock:
+            dump = await context.file_threads.run(exporting.dump_rows, folder, row.number)
+        with dump.other_rows:
+            lacks_context = await context.archive_threads.run(
+                exporting.write_archive, folder, row, dump, target, with_context=portable
+            )
+    if lacks_context:
+        log.warning(
+            "session %r: its agent's history can't be exported, "
+            "so the first reply after an import will have context_lost",
+            row.id,
+        )
+    return True
+
+
+def _is_between_turns(runner: Runner) -> bool:
+    states = (State.DORMANT, State.IDLE, State.LIMITED, State.BACKGROUND)
+    return runner.status.state in states and not runner.status.queue
+
+
+def _is_quiet(runner: Runner) -> bool:
+    return _is_between_turns(runner) and runner.status.state is not State.BACKGROUND
+
+
+def _check(runner: Runner, path: str) -> None:
+    row = runner.row_if_any
+    if row is None or row.erasing:
+        raise InvalidRequest(f"there is no session {runner.id!r} to export")
+    if row.pane is not None:
+        raise InvalidRequest(f"session {row.id!r} is an adopted terminal, which can't be exported")
+    if runner.status.transferring:
+        raise InvalidRequest(f"session {row.id!r} is being transferred: export it after that")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise InvalidRequest(f"the folder of {path} does not exist")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InvalidRequest(f"{path} exists, and is no file: name the archive's file")

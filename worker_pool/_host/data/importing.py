@@ -1,0 +1,119 @@
+"""Makes a session from an archive, all or nothing."""
+
+import os
+import sqlite3
+import uuid
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+
+from worker_pool._errors import InvalidRequest, PoolError, StoreError
+from worker_pool._host.api import checks
+from worker_pool._host.context import PoolContext
+from worker_pool._host.data.erasing import erase
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.runner import Runner
+from worker_pool._store import archive, importing, sessions, tables, turns
+from worker_pool._store.archive import Manifest
+from worker_pool._store.importing import PendingImport
+from worker_pool._store.schema import MIGRATIONS
+from worker_pool._store.sessions import NewSession, SessionRow
+
+WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, sqlite3.Error)
+"""What a row raises if it is not as `export` writes it."""
+
+
+async def import_session(registry: Registry, path: str, id: str | None, cwd: str | None) -> str:
+    """Return the new session's id."""
+    context = registry.context
+    reading = context.file_threads.run(_read, path)
+    manifest, exported = await context.tasks.finish(reading)
+    id = id or exported.id
+    if exported.agent not in context.agents and not manifest.session.get("closed"):
+        raise InvalidRequest(f"the archive needs the agent {exported.agent!r}: add it to the pool")
+    # A route that was only the default follows the id, or the copy would post to the old chat.
+    new = replace(exported, id=id, route=id if exported.route == exported.id else exported.route)
+    await registry.change(id, partial(_import, context, path, manifest, new, cwd))
+    return id
+
+
+def _read(path: str) -> tuple[Manifest, NewSession]:
+    try:
+        manifest = archive.read_manifest(path, len(MIGRATIONS))
+    except OSError as error:
+        raise InvalidRequest(f"the archive {path} can't be read: {error.strerror}") from None
+    try:
+        columns = ("id", "agent", "cwd", "route", "options")
+        exported = NewSession(*(checks.name(name, manifest.session[name]) for name in columns))
+        if not 0 <= manifest.turn_count < 2**32:
+            raise ValueError
+    except WRONG_SHAPE:
+        raise archive.damaged(path, "its manifest has an unknown shape") from None
+    return manifest, exported
+
+
+async def _import(
+    context: PoolContext,
+    path: str,
+    manifest: Manifest,
+    new: NewSession,
+    cwd: str | None,
+    runner: Runner,
+) -> None:
+    if runner.row_if_any:
+        raise InvalidRequest(f"the id {new.id!r} is in use: delete that session, or pass another")
+    new = _with_folder(context, new, cwd, manifest.has_work_folder)
+    unpack_in = new.own_folder
+    if cwd and manifest.has_work_folder:  # A failed import must erase nothing else of that folder.
+        unpack_in = os.path.join(cwd, f".importing-{uuid.uuid4().hex}")
+    store = context.store
+    pending = await store.run(importing.begin, path, manifest, replace(new, own_folder=unpack_in))
+    try:
+        row = await _fill(context, pending, new)
+    except Exception:
+        with suppress(PoolError):  # The next open erases whatever this leaves.
+            for unfinished in await store.run(sessions.select, "number = ?", pending.session):
+                await erase(context, unfinished)
+            await store.scrub()
+        raise
+    open_turns = await store.run(turns.still_open, row.number)
+    runner.set_row(row)
+    runner.reopen(open_turns)
+
+
+async def _fill(context: PoolContext, pending: PendingImport, new: NewSession) -> SessionRow:
+    store, run = context.store, context.archive_threads.run
+    try:
+        await run(importing.extract, context.folder, pending)
+        with closing(importing.row_batches(context.folder, pending)) as batches:
+            while (batch := await run(lambda: next(batches, None))) is not None:
+                await store.run(tables.insert_rows, pending.session, batch)
+        if pending.work_folder and pending.work_folder != new.cwd:
+            await run(importing.move_into, pending.work_folder, new.cwd)
+        return await store.run(importing.finish, pending, new)
+    except PoolError:
+        raise
+    except OSError as error:
+        raise StoreError(f"{pending.path} was not imported: {error}") from None
+    except WRONG_SHAPE:
+        problem = "a row has an unknown shape, or a path that leaves its folder"
+        raise archive.damaged(pending.path, problem) from None
+
+
+def _with_folder(
+    context: PoolContext, new: NewSession, cwd: str | None, has_work_folder: bool
+) -> NewSession:
+    """Choose the caller's folder, or else the old one if it exists, or else one in `work_dir`."""
+    if cwd:
+        if not os.path.isdir(cwd):
+            raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
+        return replace(new, cwd=cwd)
+    if not has_work_folder and os.path.isdir(new.cwd):
+        return new
+    own = context.work_folders.path_for(new.id)
+    if own is None:
+        problem = "has its own folder" if has_work_folder else f"worked in {new.cwd}, which is gone"
+        raise InvalidRequest(f"the session {problem}: pass a cwd, or give the pool a work_dir")
+    if os.path.lexists(own) and not (os.path.isdir(own) and not os.listdir(own)):
+        raise InvalidRequest(f"{own} exists already: move it away, or pass another id or a cwd")
+    return replace(new, cwd=own, own_folder=own)

@@ -1,0 +1,69 @@
+"""Deletes the sessions that have been inactive for too long, a few at a time."""
+
+import asyncio
+import time
+from datetime import timedelta
+from functools import partial
+
+from worker_pool._errors import InvalidRequest, StoreError
+from worker_pool._host.api import lifetime
+from worker_pool._host.context import PoolContext
+from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.runner import Runner
+from worker_pool._results import State
+from worker_pool._store import sessions
+
+BATCH_SIZE = 16
+"""These share their commits, and are few enough that no other session's commit waits long."""
+
+
+async def purge(registry: Registry, inactive_for: timedelta, *, dry_run: bool) -> list[str]:
+    if not isinstance(inactive_for, timedelta) or inactive_for < timedelta(0):
+        raise InvalidRequest(f"inactive_for must be a timedelta of 0 or more, not {inactive_for!r}")
+    context, since = registry.context, time.time() - inactive_for.total_seconds()
+    delete = partial(_delete_if_inactive, context, since, dry_run)
+    deleted: list[str] = []
+    failures: list[StoreError] = []
+
+    async def delete_batch(ids: list[str]) -> None:
+        changes = (registry.change(id, delete) for id in ids)
+        results = await asyncio.gather(*changes, return_exceptions=True)
+        if not dry_run and any(results):
+            await context.store.scrub()
+        for id, result in zip(ids, results, strict=True):
+            if isinstance(result, StoreError):
+                failures.append(result)  # One bad file must not keep all later sessions for ever.
+            elif isinstance(result, BaseException):
+                raise result
+            elif result:
+                deleted.append(id)
+
+    last = None
+    while rows := await context.store.run(sessions.inactive_page, since, last, BATCH_SIZE):
+        last = rows[-1]
+        ids = [row.id for row in rows if not _is_busy(registry.find(row.id))]
+        await context.tasks.finish(delete_batch(ids))
+    if failures:
+        raise StoreError(f"{len(deleted)} were deleted and {len(failures)} were not: {failures[0]}")
+    return deleted
+
+
+async def _delete_if_inactive(
+    context: PoolContext, since: float, dry_run: bool, runner: Runner
+) -> bool:
+    """This looks again, since a prompt may have come after the session was listed."""
+    row = runner.row_if_any
+    if row is None or not await context.store.run(sessions.is_inactive, row.number, since):
+        return False
+    if _is_busy(runner):
+        return False
+    if not dry_run:
+        await lifetime.delete(context, runner)
+    return True
+
+
+def _is_busy(runner: Runner | None) -> bool:
+    if runner is None:
+        return False
+    status = runner.status
+    return status.state not in (State.DORMANT, State.IDLE, State.LIMITED) or status.transferring
