@@ -58,6 +58,7 @@ class ClaudeCode(Agent):
 class Codex(Agent):
     """Codex, as `codex app-server`."""
 
+    oldest_version = "0.160.0"
     _name = "codex"
     _program = ("codex",)
 
@@ -65,6 +66,7 @@ class Codex(Agent):
 class Pi(Agent):
     """pi, in its RPC mode."""
 
+    oldest_version = "0.73.1"
     _name = "pi"
     _program = ("pi",)
 

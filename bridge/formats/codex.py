@@ -1,17 +1,60 @@
-"""Codex's transcript: events that mark each turn's start and end."""
+"""Reads Codex's transcript, or rollout, in which events mark each turn's start and end.
 
+Newer versions record each message as an `item_completed` event. Older ones record `user_message`
+and `agent_message` events, and a conversation that an older version began keeps that form.
+"""
+
+from bridge.errors import classify
 from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import ParsedTurn, TokenUsage, TurnFailure
+from bridge.turns import ANSWER_SEPARATOR, ParsedTurn, TokenUsage, TurnFailure
 
+# The transcript writes these names in snake case and the app-server in camel case, so they are
+# compared in lower case, without underscores.
 ERROR_CODES = {
-    "rate_limit_exceeded": "rate_limit",
+    "apikeyspendlimitexceeded": "budget",
+    "badrequest": "rejected",
+    "biopolicy": "rejected",
+    "contextwindowexceeded": "rejected",
+    "cyberpolicy": "rejected",
+    "inferencehookdenied": "rejected",
+    "misalignmentpolicyviolation": "rejected",
+    "organizationspendlimitexceeded": "budget",
+    "projectspendlimitexceeded": "budget",
+    "ratelimitexceeded": "rate_limit",
+    "sessionbudgetexceeded": "budget",
     "unauthorized": "auth",
-    "usage_limit_exceeded": "usage_limit",
+    "usagelimitexceeded": "usage_limit",
 }
 
 
+def read_failure(message: str, info: object, resets_at: float | None = None) -> TurnFailure:
+    """Classify an error from its message and its `codex_error_info`."""
+    code = ERROR_CODES.get(str(info).replace("_", "").lower(), "api")
+    if message.startswith("Quota exceeded"):  # Codex files an empty account under usage limits.
+        code = "budget"
+    elif code == "api" and message.startswith("{"):  # Only a 400's body is passed on bare.
+        code = "rejected"
+    failure = classify(message, http_status(info), default=code)
+    return TurnFailure(failure.code, message, resets_at if failure.code == "usage_limit" else None)
+
+
+def http_status(info: object) -> object:
+    """Return the HTTP status in an error's info, or None if it has none."""
+    details = next(iter(info.values()), None) if isinstance(info, dict) else None
+    if not isinstance(details, dict):
+        return None
+    return details.get("http_status_code") or details.get("httpStatusCode")
+
+
+def is_cut_off(error_message: str) -> bool:
+    """Whether this error says that the message before it, though recorded, was never finished."""
+    return "Incomplete response" in error_message
+
+
 class CodexFormat(TranscriptFormat):
+    marks_turn_end = True
+
     def __init__(self) -> None:
         super().__init__()
         self._limit_resets_at: float | None = None
@@ -21,52 +64,90 @@ class CodexFormat(TranscriptFormat):
         return row.get("type") in ("session_meta", "event_msg", "response_item", "turn_context")
 
     def feed(self, row: Row) -> None:
-        if row.get("type") == "token_usage_record" and self.open:
-            self.open.usage = _usage(row["payload"]["turn_token_usage"])
-        if row.get("type") != "event_msg":
-            return
-        event = row["payload"]
-        if event["type"] == "task_started":
-            # A compaction is a task too, but one with no prompt and no answer.
-            self.begin(
-                ParsedTurn(event["turn_id"], began_at=row.get("timestamp", ""), tentative=True)
-            )
-        elif self.open and event.get("turn_id", self.open.id) == self.open.id:
-            self._event(event, self.open)
+        turn, timestamp = self.open, row.get("timestamp", "")
+        match row.get("type"), row.get("payload", {}):
+            case "event_msg", {"type": "task_started", "turn_id": turn_id}:
+                # A compaction is a task too, so a task is a turn only once it has a message.
+                self.begin(ParsedTurn(turn_id, began_at=timestamp, tentative=True))
+            case "event_msg", {"type": "user_message", "message": text} if not (turn and turn.id):
+                # The oldest versions record no tasks, so each prompt begins a turn with no id.
+                self.begin(ParsedTurn("", text, began_at=timestamp))
+            case "event_msg", event if turn and event.get("turn_id", turn.id) == turn.id:
+                self._read_event(event, turn)
+            case "response_item", item if turn and item["type"].endswith("_call"):
+                _call_tool(turn)
+            case "token_usage_record", record if turn:
+                _end_response(turn)
+                turn.usage = _usage(record["turn_token_usage"])
 
-    def _event(self, event: Row, turn: ParsedTurn) -> None:
-        match event["type"]:
-            case "item_completed" if event["item"]["type"] == "UserMessage":
-                turn.prompt = turn.prompt or text_of(event["item"]["content"])
-                turn.prompt_ids.append(event["item"].get("client_id") or "")
-                turn.tentative = False
+    def _read_event(self, event: Row, turn: ParsedTurn) -> None:
+        item = event["item"] if event["type"] == "item_completed" else event
+        match item["type"]:
+            case "UserMessage":
+                _add_prompt(turn, text_of(item["content"]), item.get("client_id"))
+            case "user_message":
+                _add_prompt(turn, item["message"], item.get("client_id"))
+            case "AgentMessage":
+                text = "".join(block.get("text", "") for block in item["content"])
+                _add_message(turn, text, item.get("phase"))
+            case "agent_message":
+                _add_message(turn, item["message"], item.get("phase"))
             case "token_count":
+                _end_response(turn)
                 self._limit_resets_at = _resets_at(event.get("rate_limits") or {})
             case "turn_aborted":
                 self.abort()
+            case "task_complete" if error := event.get("error"):
+                message, info = error.get("message", ""), error.get("codex_error_info")
+                if is_cut_off(message):
+                    turn.pieces = []
+                turn.failed(read_failure(message, info, self._limit_resets_at))
+                self.end()
             case "task_complete":
-                if event.get("error"):
-                    turn.failed(self._failure(event["error"]))
-                else:
+                if not (turn.pieces or turn.earlier_answers):
                     turn.pieces = [event.get("last_agent_message") or ""]
-                    turn.answered()
-                    turn.tentative = turn.tentative and not turn.text
+                turn.answered()
+                turn.tentative = turn.tentative and not turn.text
                 self.end()
 
-    def _failure(self, error: Row) -> TurnFailure:
-        info, message = error.get("codex_error_info"), error.get("message", "")
-        if isinstance(info, dict):
-            details = next(iter(info.values()), None) or {}
-            return TurnFailure.from_status(details.get("http_status_code"), message)
-        code = ERROR_CODES.get(info or "", "api")
-        return TurnFailure(code, message, self._limit_resets_at if code == "usage_limit" else None)
+
+def _add_prompt(turn: ParsedTurn, text: str, client_id: str | None) -> None:
+    turn.next_message()
+    turn.prompt, turn.tentative = turn.prompt or text, False
+    turn.prompt_ids.append(client_id or "")
+
+
+def _add_message(turn: ParsedTurn, text: str, phase: str | None) -> None:
+    """Add a message of the model. With no phase, only later rows show whether it is an answer."""
+    undecided = [*turn.pieces, ANSWER_SEPARATOR] if turn.pieces and turn.outcome is None else []
+    if not text.strip():
+        return
+    turn.next_message()
+    turn.pieces, turn.tentative = [*undecided, text], False
+    if phase == "final_answer":
+        turn.answered()
+    elif phase == "commentary":
+        turn.called_tool()
+
+
+def _call_tool(turn: ParsedTurn) -> None:
+    """A message that the model marked as final stays an answer, even if a tool call follows."""
+    if turn.outcome:
+        turn.next_message()
+    else:
+        turn.called_tool()
+
+
+def _end_response(turn: ParsedTurn) -> None:
+    """Tokens are counted when a response ends, so text that no tool call followed is an answer."""
+    if turn.pieces:
+        turn.answered()
 
 
 def _usage(usage: Row) -> TokenUsage:
     cached = tokens(usage, "cached_input_tokens")
-    return TokenUsage(
-        tokens(usage, "input_tokens") - cached, tokens(usage, "output_tokens"), cached
-    )
+    uncached = tokens(usage, "input_tokens") - cached
+    return TokenUsage(uncached, tokens(usage, "output_tokens"), cached)
 
 
 def _resets_at(limits: Row) -> float | None:

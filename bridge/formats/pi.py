@@ -1,25 +1,11 @@
-"""pi's transcript: a row for each message, whose stop reason says whether the turn goes on."""
+"""Reads pi's transcript, in which each message's stop reason says whether the turn goes on."""
 
 import json
-import re
 
+from bridge.errors import classify
 from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import ParsedTurn, TokenUsage, TurnFailure
-
-LEADING_STATUS = re.compile(r"\s*(\d{3})\b")
-
-
-def read_answer(message: Row) -> str:
-    """An assistant message's text, without the narration that may share the message."""
-    return text_of([block for block in message["content"] if _phase(block) != "commentary"])
-
-
-def read_failure(error: str) -> TurnFailure:
-    if "usage limit" in error.lower():
-        return TurnFailure("usage_limit", error)
-    status = LEADING_STATUS.match(error)
-    return TurnFailure.from_status(int(status[1]) if status else None, error)
+from bridge.turns import ANSWER_SEPARATOR, ParsedTurn, TokenUsage
 
 
 class PiFormat(TranscriptFormat):
@@ -32,26 +18,48 @@ class PiFormat(TranscriptFormat):
     def feed(self, row: Row) -> None:
         if row.get("type") != "message":
             return
-        message = row["message"]
+        message, timestamp = row["message"], row.get("timestamp", "")
+        row_id = str(row.get("id", timestamp))  # The rows of pi's first format have no id.
         if message["role"] == "user":
-            prompt = text_of(message["content"])
-            self.begin(ParsedTurn(row["id"], prompt, began_at=row.get("timestamp", "")))
-        elif message["role"] == "assistant" and self.open:
-            self._assistant(message, self.open)
-
-    def _assistant(self, message: Row, turn: ParsedTurn) -> None:
-        turn.usage = (turn.usage or TokenUsage()) + _usage(message.get("usage") or {})
-        match message["stopReason"]:
-            case "stop" | "length":
-                turn.pieces = [read_answer(message)]
-                turn.answered()
+            self.begin(ParsedTurn(row_id, text_of(message["content"]), began_at=timestamp))
+        elif message["role"] == "assistant":
+            # An extension can make the model answer with no user message.
+            self.open = turn = self.open or ParsedTurn(row_id, began_at=timestamp)
+            add_message(turn, message)
+            if turn.outcome and not turn.failure:  # After a failure, a retry may follow.
                 self.end()
-            case "aborted":
-                self.abort()
-            case "error":  # It stays open: a retry may follow.
-                turn.failed(read_failure(message.get("errorMessage", "")))
-            case _:
-                turn.outcome = turn.failure = None
+
+
+def add_message(turn: ParsedTurn, message: Row) -> None:
+    """Add a message of the model to its turn. pi's events hold messages in the same form."""
+    turn.usage = (turn.usage or TokenUsage()) + _usage(message.get("usage") or {})
+    if message["stopReason"] == "aborted":
+        turn.interrupted()
+    elif message["stopReason"] == "error":
+        turn.failed(classify(message.get("errorMessage", "")))
+    else:
+        blocks = message["content"]
+        # Some providers say "stop" although the message calls a tool, and pi then runs the tool.
+        calls_tool = any(block.get("type") == "toolCall" for block in blocks)
+        finished = message["stopReason"] in ("stop", "length") and not calls_tool
+        _add_text(turn, blocks, finished=finished)
+
+
+def _add_text(turn: ParsedTurn, blocks: list[Row], *, finished: bool) -> None:
+    """Sort a message's text into narration and answers, by each block's phase if it has one."""
+    texts = [(_phase(block), block["text"]) for block in blocks if block.get("type") == "text"]
+    answers = [text for phase, text in texts if phase == "final_answer"]
+    unmarked = "".join(text for phase, text in texts if phase not in ("final_answer", "commentary"))
+    commentary = [text for phase, text in texts if phase == "commentary"]
+    turn.next_message()
+    for narration in commentary if finished else [*commentary, unmarked]:
+        turn.pieces = [narration]
+        turn.called_tool()
+    answers += [unmarked] if finished else []
+    turn.pieces = [ANSWER_SEPARATOR.join(answer for answer in answers if answer)]
+    turn.answered()
+    if not finished:
+        turn.next_message()
 
 
 def _phase(block: Row) -> object:

@@ -1,62 +1,123 @@
-"""pi's RPC mode."""
+"""Drives pi in its RPC mode."""
 
 import glob
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
-from bridge.formats.pi import read_answer, read_failure
+from bridge.errors import STATUS, classify
+from bridge.formats.pi import add_message
 from bridge.tail import Row
-from bridge.turns import Outcome, TurnFailure
-from worker_pool._ipc.protocol import Bookmark, Prompt, RunCli, Streamed
+from bridge.turns import Outcome, ParsedTurn
+from worker_pool._agents import Pi
+from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
+    ApprovalAsked,
+    ApprovalWithdrawn,
+    Bookmark,
+    Log,
+    Prompt,
+    QuestionAsked,
+    RunCli,
+    Streamed,
+)
 from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
     DriverEvent,
     StartRefused,
+    SteerDropped,
     TurnCompleted,
     TurnStarted,
+    approval,
+    images,
+    npm_version,
 )
+from worker_pool._worker.drivers.pi_session_file import limits_models, prepare_resume
 
+PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
 DIALOGS = ("confirm", "editor", "input", "select")
+NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")
+
+
+@dataclass
+class PiTurn:
+    """What the driver has seen of the running turn."""
+
+    key: str | None = None
+    messages: ParsedTurn = field(default_factory=lambda: ParsedTurn(""))
+    steers: dict[str, str] = field(default_factory=dict)
+    """The text of each steer that pi has not refused, by its key."""
+    aborted: bool = False
 
 
 class PiDriver(Driver):
-    """pi has no event for a turn's end.
+    """No one event marks a turn's end in every version of pi, so the driver asks.
 
-    `agent_end` comes after each attempt, and a retry or a compaction may start just after it. pi
-    answers commands in order, so a turn is over when a `get_state` sent after its last attempt is
-    answered with neither of them having started.
+    `agent_end` comes after each attempt, and a retry or a compaction may follow it. Only newer
+    versions then send `agent_settled`, and a prompt that an extension handles gets neither. So
+    whenever the turn may be over, the driver sends `get_state`. The turn is over if pi is idle in
+    its answer, and has begun nothing new in the events before that answer.
     """
 
     format = "pi"
+    oldest_version = Pi.oldest_version
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
         self._path = os.path.join(job.data_dir, f"{self._conversation}.jsonl")
-        self._key: str | None = None
-        self._last_message: Row | None = None
-        self._answers_in_a_row = 0
-        self._aborted = False
+        self._state: Row | None = None
+        """pi's last answer to `get_state`, or None before pi is ready."""
+        self._turn: PiTurn | None = None
+        self._unanswered_commands = 0
         self._goes_on = False
+        self._answers_in_a_row = 0
+        self._queued: list[str] = []
+        """The steers that pi holds, and has not yet added to the conversation."""
+        self._dialogs: dict[str, ApprovalAsked] = {}
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        os.makedirs(self.job.data_dir, exist_ok=True)
-        if self.resume and self.resume.path:
-            _end_last_line(self._path)
+        job, argv = self.job, [*command, *self.job.args]
+        # pi never says its version. With a wrapper, a later word of the command may name pi.
+        versions = (npm_version(word, *PACKAGES) for word in command if os.path.isfile(word))
+        self.version = next(filter(None, versions), None)
+        os.makedirs(job.data_dir, exist_ok=True)
+        if self.resume and os.path.exists(self._path):
+            prepare_resume(self._path, keep_model=limits_models(argv, job.env, job.cwd))
         self.outgoing.append({"type": "get_state", "id": "ready"})
-        return [*command, *self.job.args, "--mode", "rpc", "--session", self._path], self.job.env
+        return [*argv, "--mode", "rpc", "--session", self._path], job.env
 
     def prompt(self, prompt: Prompt) -> None:
-        key, text = prompt.key, prompt.text
-        self._key, self._aborted = key, False
-        # A slash at the very start would run an extension's command, a skill or a template.
-        message = f" {text}" if text.startswith("/") else text
-        self.outgoing.append({"type": "prompt", "message": message})
+        self._turn = PiTurn(prompt.key)
+        self._send_prompt("prompt", prompt)
+
+    def steer(self, prompt: Prompt) -> None:
+        assert self._turn
+        # The `steer` command would skip the extensions that filter input in older versions.
+        text = self._send_prompt(f"steer:{prompt.key}", prompt, streamingBehavior="steer")
+        self._turn.steers[prompt.key] = text
+
+    def compact(self, key: str, focus: str | None) -> None:
+        self._turn = PiTurn(key)
+        self._unanswered_commands += 1
+        instructions = {"customInstructions": focus} if focus else {}
+        self.outgoing.append({"type": "compact", "id": "compact"} | instructions)
+        self.events.append(TurnStarted())
 
     def interrupt(self) -> None:
-        self._aborted = True
+        if self._turn:
+            self._turn.aborted = True
         self.outgoing.append({"type": "abort"})
+        self.events += self._cancel_dialogs()  # An abort waits for the extension that asked.
+
+    def answer(self, answer: ApprovalAnswer) -> None:
+        dialog = self._dialogs.pop(answer.id)
+        if answer.reason and not answer.allow and self.running_tools:
+            # A dialog's answer has no field for a reason, so the model gets it as a steer.
+            reason = f"That request was denied: {answer.reason}"
+            self.outgoing.append({"type": "steer", "message": reason})
+        self._respond(answer.id, _dialog_result(dialog, answer))
 
     def parse(self, event: Row) -> Iterator[DriverEvent]:
         match event:
@@ -64,72 +125,157 @@ class PiDriver(Driver):
                 yield Streamed("text", text)
             case {"type": "message_start", "message": {"role": "assistant"}}:
                 yield Streamed("reset")
-            case {"type": "message_end", "message": {"role": "assistant"}}:
-                self._last_message = event["message"]
+            case {"type": "message_end", "message": {"role": "assistant"} as message} if self._turn:
                 self._answers_in_a_row += 1
+                add_message(self._turn.messages, message)
             case {"type": "message_end"}:
                 self._answers_in_a_row = 0
             case {"type": "tool_execution_start", "toolName": str(name)}:
+                self.running_tools.add(event["toolCallId"])
                 yield Streamed("tool", name)
+            case {"type": "tool_execution_end"}:
+                self.running_tools.discard(event["toolCallId"])
+            case {"type": "queue_update"}:
+                self._queued = event["steering"]
             case {"type": "agent_start"}:
-                self._goes_on = True
+                self._turn = self._turn or PiTurn()
+                self._goes_on, self.finishing = True, False
                 yield TurnStarted()
-            case {"type": "auto_retry_start" | "compaction_start"}:
-                self._goes_on = True
+            case {"type": "auto_retry_start"}:
+                self._goes_on = self.finishing = True
+                yield Streamed("retry", _retry_cause(event.get("errorMessage", "")))
+            case {"type": "compaction_start"}:
+                self._goes_on = self.finishing = True
             case {"type": "compaction_end", "willRetry": True} if self._can_retry():
                 pass
-            case {"type": "agent_end" | "compaction_end"} | {
+            case {"type": "agent_end" | "agent_settled" | "compaction_end"} | {
                 "type": "auto_retry_end",
                 "success": False,
             }:
                 self._goes_on = False
-                self.outgoing.append({"type": "get_state", "id": "over"})
+                self._ask_if_over()
             case {"type": "extension_ui_request", "method": method} if method in DIALOGS:
-                refusal = {"type": "extension_ui_response", "id": event["id"], "cancelled": True}
-                self.outgoing.append(refusal)
+                self.events.append(self._open_dialog(event))
+            case {"type": "extension_error"}:
+                yield Log(f"the extension {event['extensionPath']} failed on {event['event']}")
             case {"type": "response"}:
                 yield from self._response(event)
 
     def _can_retry(self) -> bool:
-        """After an overflow pi always says that it will retry, and then says no more if it can't.
+        """After an overflow, pi 0.73 says that it will retry even if it can't, and then goes quiet.
 
-        It can only if dropping one failed answer leaves a message that is not the assistant's.
+        It can retry only if dropping one failed answer leaves a message that is not the model's.
         """
-        failed = self._last_message is not None and self._last_message["stopReason"] == "error"
-        return failed and self._answers_in_a_row == 1
+        return bool(self._turn and self._turn.messages.failure) and self._answers_in_a_row == 1
 
     def _response(self, response: Row) -> Iterator[DriverEvent]:
-        match response:
-            case {"id": "ready", "data": state} if self.resume and not state["messageCount"]:
-                yield StartRefused("pi found no conversation in its session file", lost=True)
-            case {"id": "ready"}:
-                yield ConversationOpened(self._conversation, glob.escape(self._path))
-            case {"id": "over"} if self._last_message and not self._goes_on:
-                message, self._last_message = self._last_message, None
-                yield self._finished(message)
-            case {"command": "prompt", "success": False, "error": error}:
-                code = "auth" if "API key" in error or "Authentication" in error else "api"
-                yield TurnCompleted(
-                    self._take_key(), Outcome.FAILED, failure=TurnFailure(code, error)
-                )
+        kind, _, key = str(response.get("id")).partition(":")
+        if kind == "ready":
+            yield self._open(response)
+        elif kind == "state":
+            self._state = state = response["data"]
+            self.finishing = self.finishing or state["isStreaming"]
+            is_busy = state["isStreaming"] or state["isCompacting"] or self._goes_on
+            if self._turn and not (is_busy or self._unanswered_commands):
+                yield from self._complete(self._turn)
+        elif kind in ("compact", "prompt", "steer"):
+            self._unanswered_commands -= 1
+            error = "" if response["success"] else str(response["error"])
+            if self._turn and error and kind == "steer":
+                del self._turn.steers[key]
+                yield SteerDropped(key)
+            elif self._turn and error and not error.startswith(NOTHING_TO_COMPACT):
+                self._turn.messages.failed(classify(error))
+            self._ask_if_over()
 
-    def _finished(self, message: Row) -> TurnCompleted:
-        key = self._take_key()
-        if message["stopReason"] in ("stop", "length"):
-            return TurnCompleted(key, Outcome.REPLIED, read_answer(message))
-        if message["stopReason"] == "error" and not self._aborted:
-            failure = read_failure(message.get("errorMessage", ""))
-            return TurnCompleted(key, failure.outcome, failure=failure)
-        return TurnCompleted(key, Outcome.INTERRUPTED)
+    def _open(self, response: Row) -> DriverEvent:
+        if not response["success"]:
+            return StartRefused(str(response.get("error")))
+        self._state = response["data"]
+        if self.resume and not response["data"]["messageCount"]:
+            return StartRefused("pi found no conversation in its session file", lost=True)
+        return ConversationOpened(self._conversation, glob.escape(self._path))
 
-    def _take_key(self) -> str | None:
-        key, self._key = self._key, None
-        return key
+    def _complete(self, turn: PiTurn) -> Iterator[DriverEvent]:
+        self._turn, self.finishing = None, False
+        yield from self._cancel_dialogs()  # pi does not say when a dialog has timed out.
+        # pi would put what it still holds behind the next prompt, so this process must get none.
+        held = list(self._queued)
+        for key, text in reversed(list(turn.steers.items())):
+            if text in held:
+                held.remove(text)
+                del turn.steers[key]
+                yield SteerDropped(key)
+        # If an extension has rewritten a held text, there is no telling which steer it was.
+        joined = [] if held else list(turn.steers)
+        yield replace(_outcome_of(turn), joined=joined, needs_restart=bool(self._queued))
+
+    def _send_prompt(self, id: str, prompt: Prompt, **options: str) -> str:
+        """Queue the prompt, and return its text as pi gets it."""
+        # A slash at the very start would run an extension's command, a skill or a template.
+        text = f" {prompt.text}" if prompt.text.startswith("/") else prompt.text
+        command: Row = {"type": "prompt", "id": id, "message": text, **options}
+        if images(prompt):
+            command["images"] = [
+                {"type": "image", "mimeType": media_type, "data": data}
+                for media_type, data in self.inline_images(prompt)
+            ]
+            if "image" not in ((self._state or {}).get("model") or {}).get("input", ["image"]):
+                self.events.append(Log('pi leaves out images: its model\'s "input" lacks "image"'))
+        self._unanswered_commands += 1
+        self.outgoing.append(command)
+        return text
+
+    def _ask_if_over(self) -> None:
+        self.outgoing.append({"type": "get_state", "id": "state"})
+
+    def _open_dialog(self, request: Row) -> DriverEvent:
+        id, method, title = request["id"], request["method"], str(request.get("title") or "")
+        if self._state is None:
+            self._respond(id, {"cancelled": True})
+            return Log("cancelled a dialog that an extension opened while pi was starting")
+        names = ("title", "message", "options", "placeholder", "prefill")
+        arguments = {name: request[name] for name in names if name in request}
+        if method == "confirm":
+            subject = f"{title} {request.get('message') or ''}".strip()
+            self._dialogs[id] = approval(id, method, arguments, subject=subject)
+        else:
+            question = QuestionAsked(title, list(map(str, request.get("options") or [])))
+            self._dialogs[id] = approval(id, method, arguments, subject=None, questions=[question])
+        return self._dialogs[id]
+
+    def _cancel_dialogs(self) -> list[DriverEvent]:
+        ids, self._dialogs = list(self._dialogs), {}
+        for id in ids:
+            self._respond(id, {"cancelled": True})
+        return [ApprovalWithdrawn(id) for id in ids]
+
+    def _respond(self, id: str, result: Row) -> None:
+        self.outgoing.append({"type": "extension_ui_response", "id": id} | result)
 
 
-def _end_last_line(path: str) -> None:
-    """pi appends to a torn last line, and loses all history at the resume after that."""
-    with open(path, "r+b") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-        if file.read(1) not in (b"", b"\n"):
-            file.write(b"\n")
+def _dialog_result(dialog: ApprovalAsked, answer: ApprovalAnswer) -> Row:
+    if not dialog.questions:
+        return {"confirmed": answer.allow}
+    (question,) = dialog.questions
+    words = answer.answers.get(question.text) if answer.allow else None
+    # An extension expects one of its options, and may take any other text for a yes.
+    if not words or (question.options and words[0] not in question.options):
+        return {"cancelled": True}
+    return {"value": words[0]}
+
+
+def _outcome_of(turn: PiTurn) -> TurnCompleted:
+    messages = turn.messages
+    if turn.aborted and messages.outcome not in (Outcome.REPLIED, Outcome.SILENT):
+        messages.interrupted()
+    elif messages.outcome is None:  # An extension handled the prompt, or its tool ended the turn.
+        messages.answered()
+    text = messages.answers[-1] if messages.answers else ""
+    return TurnCompleted(turn.key, messages.outcome, text, messages.failure)
+
+
+def _retry_cause(error: str) -> str:
+    """The host logs this text, and a provider's own words may quote a key or a prompt."""
+    status = STATUS.search(error.lower())
+    return f"the provider answered {status[1]}" if status else error[:200]
