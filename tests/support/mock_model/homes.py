@@ -129,7 +129,8 @@ def configure_home(home: Path, url: str) -> dict[str, str]:
     (home / ".codex/config.toml").write_text(CODEX_CONFIG.format(url=url))
     (home / ".pi/agent").mkdir(parents=True, exist_ok=True)
     provider = {"baseUrl": f"{url}/v1", "api": "openai-responses", "apiKey": "MOCK_KEY"}
-    models = {"providers": {"mock": {**provider, "models": [{"id": "mock-model"}]}}}
+    listed = [{"id": id, "input": ["text", "image"]} for id in ("mock-model", "other-model")]
+    models = {"providers": {"mock": {**provider, "models": listed}}}
     (home / ".pi/agent/models.json").write_text(json.dumps(models))
     (home / ".pi/agent/settings.json").write_text(json.dumps(PI_SETTINGS))
     return {

@@ -11,6 +11,7 @@ A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}
     background:CMD   a background shell call, then the echo (Claude Code)
     call:NAME JSON   narration and a call of any tool, then the echo (write "} }" for "}}")
     lastword:CMD     the echo and a shell call in one message, and then an empty message
+    twice:TEXT       TEXT and then the echo, as two final answers (Codex, pi)
     think            thinking, then the echo
     cutoff           "first half, " stopped at max_tokens, then the echo if the CLI asks for more
     recall           the conversation's earlier prompts, one to a line
@@ -35,6 +36,7 @@ INJECTED_BY_CLI = (
     "<system-reminder>",
     "<environment_context>",
     "Output token limit",
+    "<subagent_notification>",  # Codex
     "[Image: source:",  # Claude Code
     "[structured-output-enforce]",  # Claude Code
     "<user_info>",  # Grok
@@ -60,6 +62,8 @@ class Request:
 @dataclass(frozen=True)
 class Answer:
     text: str = ""
+    earlier_text: str = ""
+    """A final answer that comes before `text`, in a message of its own."""
     thinking: str = ""
     command: str = ""
     tool: str = ""
@@ -94,6 +98,8 @@ def answer(request: Request, attempt: int) -> Answer:
             return Answer("0123456789abcde\n" * 64 * int(argument) + echo)
         case "say":
             return Answer(json.loads(f'"{argument}"'))
+        case "twice":
+            return Answer(echo, earlier_text=argument)
         case "think":
             return Answer(echo, thinking="pondering", seconds=0.5)
         case "recall":

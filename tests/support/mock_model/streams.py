@@ -102,24 +102,31 @@ class EventStream:
             self.event("response.output_item.added", output_index=0, item=thought)
             summary = [{"type": "summary_text", "text": reply.thinking}]
             self.finish_item(response, {**thought, "summary": summary})
-        if reply.text:
-            phase = "commentary" if reply.command else "final_answer"
+        calls_tool = reply.command or reply.tool
+        for text in filter(None, (reply.earlier_text, reply.text)):
+            phase = "commentary" if calls_tool else "final_answer"
             item = {"type": "message", "id": new_id("msg"), "role": "assistant", "phase": phase}
-            at = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-            self.event("response.output_item.added", output_index=0, item={**item, "content": []})
+            index = len(response["output"])
+            at = {"item_id": item["id"], "output_index": index, "content_index": 0}
+            empty = {**item, "content": []}
+            self.event("response.output_item.added", output_index=index, item=empty)
             part = {"type": "output_text", "text": "", "annotations": []}
             self.event("response.content_part.added", part=part, **at)
-            for piece in self.pieces(reply.text, reply.seconds):
+            for piece in self.pieces(text, reply.seconds):
                 self.event("response.output_text.delta", delta=piece, **at)
-            self.finish_item(response, {**item, "content": [{**part, "text": reply.text}]})
-        if reply.command:
+            self.finish_item(response, {**item, "content": [{**part, "text": text}]})
+        if calls_tool:
             is_pi = any(tool.get("name") == "bash" for tool in body["tools"])
-            name, key = ("bash", "command") if is_pi else ("exec_command", "cmd")
+            shell, key = ("bash", "command") if is_pi else ("exec_command", "cmd")
+            namespace, _, name = (reply.tool or shell).rpartition(".")
             call = {"type": "function_call", "id": new_id("fc"), "call_id": new_id("call")}
             call |= {"name": name, "arguments": ""}
-            arguments = json.dumps({key: reply.command} | (ESCALATION if reply.risky else {}))
-            self.event("response.output_item.added", output_index=1, item=call)
-            self.event("response.function_call_arguments.delta", output_index=1, delta=arguments)
+            call |= {"namespace": namespace} if namespace else {}
+            command = {key: reply.command} | (ESCALATION if reply.risky else {})
+            arguments, index = reply.arguments or json.dumps(command), len(response["output"])
+            self.event("response.output_item.added", output_index=index, item=call)
+            delta = {"output_index": index, "delta": arguments}
+            self.event("response.function_call_arguments.delta", **delta)
             self.finish_item(response, {**call, "arguments": arguments})
         self.finish_response(response, reply)
 
