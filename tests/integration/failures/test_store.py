@@ -165,3 +165,10 @@ async def test_a_second_pool_is_refused_and_disturbs_nothing(make_pool, state_di
             await make_pool().__aenter__()
         thaw(info.cli_pid)
         assert (await host.session("chat").ask("hello", turn_id="t")).text == "echo: hello"
+
+
+async def test_a_sqlite_that_is_too_old_is_refused_by_its_version(make_pool, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.31.1")
+    with pytest.raises(StoreError, match=r"has SQLite 3\.31\.1, and the store needs 3\.35"):
+        await make_pool().__aenter__()
