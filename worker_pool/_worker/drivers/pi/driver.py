@@ -17,7 +17,6 @@ from worker_pool._ipc.protocol import (
     Bookmark,
     Log,
     Prompt,
-    QuestionAsked,
     RunCli,
     Streamed,
 )
@@ -29,14 +28,13 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnCompleted,
     TurnStarted,
-    approval,
     images,
     npm_version,
 )
-from worker_pool._worker.drivers.pi_session_file import limits_models, prepare_resume
+from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
+from worker_pool._worker.drivers.pi.session_file import limits_models, prepare_resume
 
 PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
-DIALOGS = ("confirm", "editor", "input", "select")
 NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")
 
 
@@ -49,6 +47,16 @@ class PiTurn:
     steers: dict[str, str] = field(default_factory=dict)
     """The text of each steer that pi has not refused, by its key."""
     aborted: bool = False
+
+    def drop_steers(self, texts: list[str]) -> list[SteerDropped]:
+        """Forget the steers that have these texts. Of equal ones, pi takes the earliest first."""
+        left, dropped = list(texts), []
+        for key, text in reversed(list(self.steers.items())):
+            if text in left:
+                left.remove(text)
+                del self.steers[key]
+                dropped.append(SteerDropped(key))
+        return dropped
 
 
 class PiDriver(Driver):
@@ -66,7 +74,7 @@ class PiDriver(Driver):
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
-        self._path = os.path.join(job.data_dir, f"{self._conversation}.jsonl")
+        self._path = _session_file(job, self._conversation)
         self._state: Row | None = None
         """pi's last answer to `get_state`, or None before pi is ready."""
         self._turn: PiTurn | None = None
@@ -76,6 +84,17 @@ class PiDriver(Driver):
         self._queued: list[str] = []
         """The steers that pi holds, and has not yet added to the conversation."""
         self._dialogs: dict[str, ApprovalAsked] = {}
+
+    @classmethod
+    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
+        path = _session_file(job, conversation)
+        return path, glob.escape(path)
+
+    @classmethod
+    def current_header(cls, job: RunCli, conversation: str, header: Row) -> Row:
+        """pi runs its tools in the folder that the header names, and not in its own."""
+        is_header = header.get("type") == "session"
+        return header | {"cwd": os.path.realpath(job.cwd)} if is_header else header
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         job, argv = self.job, [*command, *self.job.args]
@@ -108,6 +127,8 @@ class PiDriver(Driver):
     def interrupt(self) -> None:
         if self._turn:
             self._turn.aborted = True
+        if self._queued:  # Newer versions would go on with a held steer after the abort.
+            self.outgoing.append({"type": "clear_queue", "id": "clear"})
         self.outgoing.append({"type": "abort"})
         self.events += self._cancel_dialogs()  # An abort waits for the extension that asked.
 
@@ -117,7 +138,7 @@ class PiDriver(Driver):
             # A dialog's answer has no field for a reason, so the model gets it as a steer.
             reason = f"That request was denied: {answer.reason}"
             self.outgoing.append({"type": "steer", "message": reason})
-        self._respond(answer.id, _dialog_result(dialog, answer))
+        self._respond(answer.id, dialog_result(dialog, answer))
 
     def parse(self, event: Row) -> Iterator[DriverEvent]:
         match event:
@@ -172,6 +193,8 @@ class PiDriver(Driver):
         kind, _, key = str(response.get("id")).partition(":")
         if kind == "ready":
             yield self._open(response)
+        elif kind == "clear" and response["success"] and self._turn:
+            yield from self._turn.drop_steers(response["data"]["steering"])
         elif kind == "state":
             self._state = state = response["data"]
             self.finishing = self.finishing or state["isStreaming"]
@@ -200,14 +223,10 @@ class PiDriver(Driver):
         self._turn, self.finishing = None, False
         yield from self._cancel_dialogs()  # pi does not say when a dialog has timed out.
         # pi would put what it still holds behind the next prompt, so this process must get none.
-        held = list(self._queued)
-        for key, text in reversed(list(turn.steers.items())):
-            if text in held:
-                held.remove(text)
-                del turn.steers[key]
-                yield SteerDropped(key)
+        dropped = turn.drop_steers(self._queued)
+        yield from dropped
         # If an extension has rewritten a held text, there is no telling which steer it was.
-        joined = [] if held else list(turn.steers)
+        joined = list(turn.steers) if len(dropped) == len(self._queued) else []
         yield replace(_outcome_of(turn), joined=joined, needs_restart=bool(self._queued))
 
     def _send_prompt(self, id: str, prompt: Prompt, **options: str) -> str:
@@ -230,39 +249,24 @@ class PiDriver(Driver):
         self.outgoing.append({"type": "get_state", "id": "state"})
 
     def _open_dialog(self, request: Row) -> DriverEvent:
-        id, method, title = request["id"], request["method"], str(request.get("title") or "")
         if self._state is None:
-            self._respond(id, {"cancelled": True})
+            self._respond(request["id"], CANCELLED)
             return Log("cancelled a dialog that an extension opened while pi was starting")
-        names = ("title", "message", "options", "placeholder", "prefill")
-        arguments = {name: request[name] for name in names if name in request}
-        if method == "confirm":
-            subject = f"{title} {request.get('message') or ''}".strip()
-            self._dialogs[id] = approval(id, method, arguments, subject=subject)
-        else:
-            question = QuestionAsked(title, list(map(str, request.get("options") or [])))
-            self._dialogs[id] = approval(id, method, arguments, subject=None, questions=[question])
-        return self._dialogs[id]
+        self._dialogs[request["id"]] = dialog = read_dialog(request)
+        return dialog
 
     def _cancel_dialogs(self) -> list[DriverEvent]:
         ids, self._dialogs = list(self._dialogs), {}
         for id in ids:
-            self._respond(id, {"cancelled": True})
+            self._respond(id, CANCELLED)
         return [ApprovalWithdrawn(id) for id in ids]
 
     def _respond(self, id: str, result: Row) -> None:
         self.outgoing.append({"type": "extension_ui_response", "id": id} | result)
 
 
-def _dialog_result(dialog: ApprovalAsked, answer: ApprovalAnswer) -> Row:
-    if not dialog.questions:
-        return {"confirmed": answer.allow}
-    (question,) = dialog.questions
-    words = answer.answers.get(question.text) if answer.allow else None
-    # An extension expects one of its options, and may take any other text for a yes.
-    if not words or (question.options and words[0] not in question.options):
-        return {"cancelled": True}
-    return {"value": words[0]}
+def _session_file(job: RunCli, conversation: str) -> str:
+    return os.path.join(job.data_dir, f"{conversation}.jsonl")
 
 
 def _outcome_of(turn: PiTurn) -> TurnCompleted:

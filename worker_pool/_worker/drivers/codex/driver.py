@@ -1,0 +1,222 @@
+"""Drives `codex app-server`, which speaks JSON-RPC with one message to a line."""
+
+import glob
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bridge.formats.codex import read_failure
+from bridge.tail import Row
+from bridge.turns import Outcome
+from worker_pool._agents import Codex
+from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
+    ApprovalWithdrawn,
+    Bookmark,
+    Log,
+    Prompt,
+    RunCli,
+)
+from worker_pool._worker.drivers.base import (
+    BackgroundTasks,
+    Driver,
+    DriverEvent,
+    SteerDropped,
+    TurnCompleted,
+    TurnStarted,
+)
+from worker_pool._worker.drivers.codex import rollouts
+from worker_pool._worker.drivers.codex.approvals import CodexApproval, read_request
+from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
+from worker_pool._worker.drivers.codex.command import config_arguments, native_binary, own_arguments
+from worker_pool._worker.drivers.codex.items import developer_message, user_input
+from worker_pool._worker.drivers.codex.opening import ThreadOpener
+from worker_pool._worker.drivers.codex.turn import CodexTurn
+
+METHOD_NOT_FOUND = -32601
+
+
+class CodexDriver(Driver):
+    format = "codex"
+    oldest_version = Codex.oldest_version
+
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
+        super().__init__(job, resume)
+        self._calls = LabelledCalls(self.outgoing)
+        self._opener = ThreadOpener(self._calls, job.cwd, resume, self.settings)
+        self._turn = CodexTurn()
+        self._key: str | None = None
+        self._keyed_turn_id: str | None = None
+        """The turn that `_key` belongs to. A goal makes Codex start turns by itself at any time."""
+        self._compacting = False
+        self._last_unprompted: tuple[str, TurnCompleted] | None = None
+        self._background: set[str] = set()
+        """The ids of the subagents that are working, and of the commands that outlived a turn."""
+        self._approvals: dict[str, tuple[Row, CodexApproval]] = {}
+        self._changes: dict[str, list[Row]] = {}
+        """Each pending patch by its item id, because a request to approve one does not hold it."""
+
+    @classmethod
+    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
+        path = rollouts.location(job, conversation, header)
+        return path, glob.escape(path)
+
+    @classmethod
+    def current_header(cls, job: RunCli, conversation: str, header: Row) -> Row:
+        return rollouts.with_thread_id(header, conversation)
+
+    def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
+        args = own_arguments(command, self.job.args)
+        overrides = config_arguments(args)
+        self._opener.begin(args)
+        program = [native_binary(command[0]), *command[1:]]
+        return [*program, *self.job.args, *overrides, "app-server"], self.job.env
+
+    def prompt(self, prompt: Prompt) -> None:
+        self._key, self._keyed_turn_id = prompt.key, None
+        self._call("turn/start", input=user_input(prompt), clientUserMessageId=prompt.key)
+
+    def steer(self, prompt: Prompt) -> None:
+        self._turn.steer_keys.append(prompt.key)
+        self._call(
+            "turn/steer",
+            label=f"steer#{prompt.key}",
+            expectedTurnId=self._turn.id,
+            input=user_input(prompt),
+            clientUserMessageId=prompt.key,
+        )
+
+    def compact(self, key: str, focus: str | None) -> None:
+        self._key, self._keyed_turn_id, self._compacting = key, None, True
+        if focus:  # The call has no parameter for a focus, so the model reads it in the history.
+            quoted = json.dumps(focus, ensure_ascii=False)
+            wish = developer_message(f"The user wants the next summary to focus on {quoted}.")
+            self._call("thread/inject_items", label="focus", items=[wish])
+        self._call("thread/compact/start")
+
+    def interrupt(self) -> None:
+        self._call("turn/interrupt", turnId=self._turn.id)
+
+    def answer(self, answer: ApprovalAnswer) -> None:
+        request, approval = self._approvals.pop(answer.id)
+        if answer.reason and not answer.allow:
+            # A denial has no field for a reason. An earlier steer reaches the model with it.
+            reason = user_input(Prompt("", f"That request was denied: {answer.reason}"))
+            thread, turn = request["params"]["threadId"], request["params"].get("turnId")
+            self._calls.call(
+                "turn/steer", label="reason", threadId=thread, expectedTurnId=turn, input=reason
+            )
+        self.outgoing.append({"id": request["id"], "result": approval.result(answer)})
+
+    def parse(self, event: Row) -> Iterator[DriverEvent]:
+        method, params = event.get("method"), event.get("params") or {}
+        if method is None and "error" in event:
+            yield from self._error(label_of(event), str(event["error"]["message"]))
+        elif method is None:
+            yield from self._result(label_of(event), event["result"])
+        elif "id" in event:
+            self.events.append(self._request(event, method, params))
+        else:
+            before = len(self._background)
+            yield from self._any_thread_event(method, params)
+            if params.get("threadId") == self._opener.thread_id:
+                yield from self._own_thread_event(method, params)
+            if len(self._background) != before:
+                yield BackgroundTasks(len(self._background))
+
+    def _result(self, label: str, result: Row) -> Iterator[DriverEvent]:
+        if label == "turn/start":
+            self._keyed_turn_id = result["turn"]["id"]
+            if self._last_unprompted and self._last_unprompted[0] == self._keyed_turn_id:
+                yield replace(self._last_unprompted[1], key=self._take_key())
+        else:
+            yield from self._opener.result(label, result)
+            self.version = self._opener.user_agent
+            self._note_rollout(self._opener.thread_id)
+
+    def _error(self, label: str, message: str) -> Iterator[DriverEvent]:
+        match label.partition("#"):
+            case "turn/start" | "thread/compact/start", _, _:
+                failure = read_failure(message, None)
+                yield TurnCompleted(self._take_key(), failure.outcome, failure=failure)
+            case "steer", _, key if key in self._turn.steer_keys:
+                self._turn.steer_keys.remove(key)
+                yield SteerDropped(key)
+            case "reason", _, _:
+                yield Log("Codex did not take the reason for a denial")
+            case "focus", _, _:
+                yield Log("Codex did not take the focus for a compaction")
+            case _:
+                yield from self._opener.error(label, message)
+
+    def _request(self, request: Row, method: str, params: Row) -> DriverEvent:
+        id, changes = str(request["id"]), self._changes.get(params.get("itemId", ""), [])
+        try:
+            approval = read_request(id, method, params, changes)
+        except (AttributeError, LookupError, TypeError):
+            approval = None  # Codex would wait for ever for a request that gets no response.
+        if approval:
+            self._approvals[id] = request, approval
+            return approval.asked
+        error = {"code": METHOD_NOT_FOUND, "message": "Not supported."}
+        self.outgoing.append({"id": request["id"], "error": error})
+        return Log(f"refused a request of Codex that no approver can answer: {method}")
+
+    def _any_thread_event(self, method: str, params: Row) -> Iterator[DriverEvent]:
+        """Handle what matters in any thread. Each subagent runs in a thread of its own."""
+        is_subagent = params.get("threadId") != self._opener.thread_id
+        match method, params:
+            case "serverRequest/resolved", {"requestId": id}:
+                self._approvals.pop(str(id), None)
+                yield ApprovalWithdrawn(str(id))
+            case "mcpServer/startupStatus/updated", {"status": "failed", "name": name}:
+                yield Log(f"the MCP server {name} did not start")
+            case "item/started", {"item": {"type": "fileChange", "id": id, "changes": changes}}:
+                self._changes[id] = changes
+            case "item/completed", {"item": {"id": id}}:
+                self._changes.pop(id, None)
+                self._background.discard(id)
+            case "turn/started", {"threadId": id} if is_subagent:
+                self._background.add(id)
+                self._note_rollout(id)
+            case "turn/completed" | "thread/closed", {"threadId": id} if is_subagent:
+                self._background.discard(id)
+
+    def _own_thread_event(self, method: str, params: Row) -> Iterator[DriverEvent]:
+        if method == "turn/started":
+            self._turn = CodexTurn(params["turn"]["id"])
+            if self._compacting:
+                self._keyed_turn_id, self._compacting = self._turn.id, False
+            yield TurnStarted()
+        elif method == "turn/completed":
+            yield from self._complete_turn(params["turn"])
+        else:
+            yield from self._turn.read(method, params)
+        self.running_tools = self._turn.tools
+
+    def _complete_turn(self, summary: Row) -> Iterator[DriverEvent]:
+        turn, self._turn = self._turn, CodexTurn()
+        end = turn.ending(summary)
+        if end.outcome is Outcome.REPLIED:
+            self._background |= turn.processes
+        if not end.failure:  # After a failure, Codex may still hold a steer for the next turn.
+            yield from (SteerDropped(key) for key in turn.steer_keys if key not in turn.prompt_keys)
+        if summary["id"] == self._keyed_turn_id or self._key in turn.prompt_keys:
+            joined = [key for key in turn.steer_keys if key in turn.prompt_keys]
+            yield replace(end, key=self._take_key(), joined=joined)
+        else:
+            self._last_unprompted = summary["id"], end
+            yield end
+
+    def _take_key(self) -> str | None:
+        key, self._key, self._keyed_turn_id, self._compacting = self._key, None, None, False
+        return key
+
+    def _note_rollout(self, thread_id: str) -> None:
+        """Have `delete` erase the thread's rollout, even after Codex has archived it."""
+        if thread_id and self._opener.home:
+            patterns = rollouts.patterns(self._opener.home, thread_id)
+            self.extra_files += [one for one in patterns if one not in self.extra_files]
+
+    def _call(self, method: str, label: str = "", **params: object) -> None:
+        self._calls.call(method, label, threadId=self._opener.thread_id, **params)

@@ -1,0 +1,84 @@
+"""Follows one turn of Codex through its events, and decides how it ended. This does no I/O."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from bridge.formats.codex import http_status, is_cut_off, read_failure
+from bridge.tail import Row
+from bridge.turns import Outcome, TurnFailure
+from worker_pool._ipc.protocol import Streamed
+from worker_pool._worker.drivers.base import TurnCompleted
+
+TOOLS = (
+    *("collabAgentToolCall", "commandExecution", "dynamicToolCall", "fileChange"),
+    *("imageGeneration", "imageView", "mcpToolCall", "sleep", "webSearch"),
+)
+REMOTE_TOOLS = ("imageGeneration", "webSearch")
+"""These run inside the model's response, which a steer would cut off."""
+
+
+@dataclass
+class CodexTurn:
+    id: str = ""
+    answer: str = ""
+    """The last message that the model marked as final."""
+    last_text: str = ""
+    prompt_keys: list[str] = field(default_factory=list)
+    """The keys of the prompts that Codex has added to the conversation."""
+    steer_keys: list[str] = field(default_factory=list)
+    blocked_by_hook: str | None = None
+    tools: set[str] = field(default_factory=set)
+    """The item ids of the tool calls that the model is waiting for."""
+    processes: set[str] = field(default_factory=set)
+    """The item ids of the commands that are running."""
+
+    def read(self, method: str, params: Row) -> Iterator[Streamed]:
+        match method, params:
+            case "item/agentMessage/delta", {"delta": str(text)}:
+                yield Streamed("text", text)
+            case "item/started", {"item": {"type": "agentMessage"}}:
+                # A command that runs on while the model speaks is no safe moment for a steer.
+                self.tools.clear()
+                yield Streamed("reset")
+            case "item/started", {"item": {"type": kind, "id": id} as item} if kind in TOOLS:
+                if kind not in REMOTE_TOOLS:
+                    self.tools.add(id)
+                if item.get("processId"):
+                    self.processes.add(id)
+                yield Streamed("tool", item.get("tool") or kind)
+            case "item/completed", {"item": item}:
+                self._complete_item(item)
+            case "hook/completed", {"run": {"status": "blocked" | "stopped"} as run}:
+                feedback = " ".join(entry["text"] for entry in run.get("entries") or [])
+                self.blocked_by_hook = f"a {run['eventName']} hook stopped it: {feedback}"
+            case "error", {"willRetry": True, "error": error}:
+                # The provider's own words may quote a key or a prompt, and the host logs this text.
+                status = http_status(error.get("codexErrorInfo"))
+                details = error.get("additionalDetails") or error["message"]
+                yield Streamed("retry", f"the provider answered {status}" if status else details)
+
+    def ending(self, summary: Row) -> TurnCompleted:
+        """Return the turn's end, with no key, from the summary in its `turn/completed` event."""
+        match summary:
+            case {"status": "interrupted"}:
+                return TurnCompleted(None, Outcome.INTERRUPTED, self.answer)
+            case {"error": {"message": str(message)} as error}:
+                failure = read_failure(message, error.get("codexErrorInfo"))
+                text = "" if is_cut_off(message) else self.answer
+                return TurnCompleted(None, failure.outcome, text, failure)
+            case {"status": "completed"} if self.blocked_by_hook and not self.prompt_keys:
+                failure = TurnFailure("rejected", self.blocked_by_hook)
+                return TurnCompleted(None, failure.outcome, self.answer, failure)
+            case {"status": "completed"}:
+                return TurnCompleted(None, Outcome.REPLIED, self.answer or self.last_text)
+        return TurnCompleted(None, None)
+
+    def _complete_item(self, item: Row) -> None:
+        self.tools.discard(item["id"])
+        self.processes.discard(item["id"])
+        if item["type"] == "userMessage" and (key := item.get("clientId")):
+            self.prompt_keys.append(key)
+        elif item["type"] == "agentMessage" and item["text"].strip():
+            self.last_text = item["text"]
+            if item.get("phase") == "final_answer":
+                self.answer = item["text"]
