@@ -1,4 +1,4 @@
-"""Adopting the real terminal UI in a real tmux."""
+"""Adopts the real terminal UI of Claude Code in a real tmux."""
 
 import asyncio
 import json
@@ -35,6 +35,10 @@ keys=$(cat)
 [ "$keys" = "$(printf '\\r')" ] && mkdir "$0.lost" 2>/dev/null && exit
 printf %s "$keys" | {tmux} "$@"
 """
+TMUX_THAT_ESCAPES_BUFFERS = """#!/bin/sh
+# As tmux 3.7 does, turn Escape, Ctrl-U and Backspace in a buffer into visible characters.
+tr '\\033\\025\\177' '^^^' | {tmux} "$@"
+"""
 
 
 @pytest.fixture
@@ -60,11 +64,17 @@ async def impatient(terminal, make_pool):
 
 
 async def held_open(terminal, session, text):
-    """A turn that is in a tool, and the function that lets it finish."""
+    """Return a turn that is inside a tool call, and the function that lets it finish."""
     command, release = terminal.gate()
     turn = await session.submit(f"{text} {{{{tool:{command}}}}}", turn_id="t")
     await until(lambda: terminal.times_asked(text))
     return turn, release
+
+
+def wrap_tmux(script, folder, monkeypatch):
+    (folder / "tmux").write_text(script.format(tmux=shutil.which("tmux")))
+    (folder / "tmux").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
 async def is_attended(session, *, not_by=None):
@@ -142,9 +152,9 @@ async def test_copy_mode_and_synchronised_panes_change_nothing(terminal, session
     other = terminal.tmux("split-window", "-dhP", "-l9", "-t", terminal.pane, "cat >typed").strip()
     terminal.tmux("set", "-w", "-t", terminal.pane, "synchronize-panes", "on")
     terminal.tmux("copy-mode", "-t", terminal.pane)
-    reply = await session.ask("scrolled back")
+    reply = await session.ask("? scrolled\tback")  # If these were typed, `?` would open the help.
     terminal.tmux("copy-mode", "-q", "-t", terminal.pane, ";", "kill-pane", "-t", other)
-    assert reply.text == "echo: scrolled back"
+    assert reply.text.split() == ["echo:", "?", "scrolled", "back"]
     assert (terminal.cwd / "typed").read_text() == ""
 
 
@@ -181,15 +191,27 @@ async def test_a_paste_that_does_not_show_is_not_entered_and_is_taken_back(termi
 
 
 async def test_a_lost_enter_is_not_pressed_again(terminal, make_pool, cwd, monkeypatch):
-    (cwd / "tmux").write_text(TMUX_THAT_LOSES_AN_ENTER.format(tmux=shutil.which("tmux")))
-    (cwd / "tmux").chmod(0o755)
-    monkeypatch.setenv("PATH", str(cwd), prepend=os.pathsep)
+    wrap_tmux(TMUX_THAT_LOSES_AN_ENTER, cwd, monkeypatch)
     async with make_pool(start_timeout_s=PATIENCE_S) as pool:
         session = await pool.adopt("desk", tmux_pane=terminal.pane)
         reply = await session.ask("swallowed")
         assert (reply.outcome, reply.error.code) == ("failed", "timeout")
         assert (await session.ask("next")).text == "echo: next"
     assert terminal.times_asked("swallowed") == 0
+
+
+async def test_a_tmux_that_escapes_buffers_still_pastes_interrupts_and_erases(
+    terminal, make_pool, cwd, monkeypatch
+):
+    wrap_tmux(TMUX_THAT_ESCAPES_BUFFERS, cwd, monkeypatch)
+    async with make_pool() as pool:
+        session = await pool.adopt("desk", tmux_pane=terminal.pane)
+        turn = await session.submit("endless {{slow:300}}")
+        await until(lambda: terminal.times_asked("endless"))
+        await session.interrupt()
+        assert (await turn).error.code == "stopped"
+        assert (await session.ask("two\nlines")).text == "echo: two\nlines"
+        assert (await session.info()).generation == 1
 
 
 async def test_an_api_error_ends_the_turn_and_its_hint_is_no_typed_text(session):
@@ -318,7 +340,7 @@ async def test_a_reply_outlives_the_host(terminal, make_pool, state_dir, sink, f
         session = pool.session("desk")
         if finishes == "after it":
             await until(lambda: is_attended(session))
-            await pool.adopt("desk", tmux_pane=terminal.pane)  # It does not wait for the turn.
+            await pool.adopt("desk", tmux_pane=terminal.pane)  # This returns during the turn.
             release()
         assert (await session.turn("t")).text == f"echo: {finishes}"
         await (await pool.adopt("desk", tmux_pane=terminal.pane)).ask("next")
@@ -360,7 +382,7 @@ async def test_a_pane_that_goes_away_fails_its_turn_and_a_new_one_is_taken_up(te
     reply = await turn
     assert (reply.outcome, reply.error.code) == ("failed", "crashed")
     assert (await session.ask("anyone?")).error.code == "start_failed"
-    await terminal.start_claude(CLAUDE_CODE_NO_FLICKER=0)  # The UI's other way of drawing.
+    await terminal.start_claude(CLAUDE_CODE_NO_FLICKER=0)  # The UI then draws differently.
     reply = await session.ask("back")
     assert (reply.text, reply.context_lost) == ("echo: back", True)
     await terminal.close_pane()

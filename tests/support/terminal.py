@@ -25,13 +25,13 @@ PROMPT_SIGN = "❯\N{NO-BREAK SPACE}"
 
 
 class Terminal:
-    """All that runs in it sees only the mock model, and writes only under `folder`."""
+    """A tmux server. Whatever runs in it sees only the mock model, and writes in `folder`."""
 
     def __init__(self):
         if not (TMUX and real_clis.is_installed("claude")):
             missing = pytest.fail if os.environ.get("CI") else pytest.skip
             missing("adopting needs tmux on PATH, and the claude that scripts/test installs")
-        # Not pytest's folder, whose path can be too long for a socket.
+        # The path of pytest's own folder can be too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="tmux")).resolve()
         self.home, self.cwd = self.folder / "home", self.folder / "work"
         self.cwd.mkdir()
@@ -62,7 +62,7 @@ class Terminal:
         return subprocess.check_output(command, env=self.env, cwd=self.cwd, text=True)
 
     async def start_claude(self, *arguments, **env):
-        """In place of the last one, and beneath a shell, as a person would run it."""
+        """Replace the last Claude Code with a new one, under a shell as a person would run it."""
         if self.is_running:
             await self.close_pane()
         claude = [f"{real_clis.BIN}/claude", "--permission-mode", "default", *arguments]
@@ -87,7 +87,7 @@ class Terminal:
 
     @property
     def status(self):
-        """What Claude Code says of itself."""
+        """The contents of Claude Code's status file."""
         with suppress(OSError, ValueError):
             return json.loads((self.home / f".claude/sessions/{self.pid}.json").read_text())
         return {}
@@ -98,7 +98,7 @@ class Terminal:
 
     @property
     def unread_bytes(self):
-        """Of what was typed or pasted."""
+        """How much of what was typed or pasted the program has not read yet."""
         path = self.tmux("display-message", "-p", "-t", self.pane, "#{pane_tty}").strip()
         tty = os.open(path, os.O_RDONLY | os.O_NOCTTY)
         held = fcntl.ioctl(tty, termios.FIONREAD, bytes(4))
@@ -106,7 +106,7 @@ class Terminal:
         return int.from_bytes(held, sys.byteorder)
 
     def times_asked(self, text):
-        """How often the model got a prompt with this text, as the newest."""
+        """Return how often the model was called for a new prompt with this text."""
         firsts = [request for request in self.model.requests if not request.continues_turn]
         return sum(text in request.prompts[-1] for request in firsts)
 
@@ -134,7 +134,7 @@ class Terminal:
         await until(lambda: self.status.get("sessionId", before) != before)
 
     def gate(self):
-        """A shell command, and the function that lets it finish."""
+        """Return a shell command that waits, and the function that lets it finish."""
         path = Path(tempfile.mkdtemp(dir=self.cwd), "open")
         (script := path.with_name("wait")).write_text(f"until [ -e {path} ]; do sleep .05; done")
         return f"sh {script}", path.touch
@@ -149,7 +149,7 @@ def server():
 
 @pytest.fixture
 def no_claude(server, monkeypatch):
-    """The server, as the one that this host's pools find."""
+    """The tmux server, which this process's pools now find. Claude Code may not run in it."""
     monkeypatch.setenv("TMUX_TMPDIR", str(server.folder))
     monkeypatch.delenv("TMUX", raising=False)
     monkeypatch.delenv("TMUX_PANE", raising=False)
@@ -159,7 +159,7 @@ def no_claude(server, monkeypatch):
 
 @pytest.fixture
 async def terminal(no_claude, request):
-    """With an idle Claude Code, which a module's tests share since it is slow to start."""
+    """The tmux server with an idle Claude Code, which tests share because it starts slowly."""
     if not (no_claude.is_running and no_claude.status.get("status") == "idle"):
         await no_claude.start_claude("--allowedTools", "Bash(sh:*)")
     failures = request.session.testsfailed

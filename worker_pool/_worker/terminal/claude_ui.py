@@ -4,6 +4,7 @@ import fcntl
 import os
 import termios
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from bridge.tail import Row, parse_row
@@ -58,17 +59,17 @@ class ClaudeUi:
         self._status = _read_status(self._config, self.process) or self._status
 
     def box(self) -> str | None:
-        """The text that Enter would submit now, or None if Enter might do anything else."""
+        """Return the text that Enter would submit, or None if Enter might do anything else."""
         return None if self.leftover else self._box()
 
     def paste(self, text: str) -> None:
-        self._type(f"\x1b[200~{text}\x1b[201~")
+        _send(self._pane.paste, text)
 
     def press_enter(self) -> None:
-        self._type("\r")
+        _send(self._pane.write, "\r")
 
     def press_escape(self) -> None:
-        self._type("\x1b")
+        _send(self._pane.write_controls, "\x1b")
 
     def erase(self, pasted: Fingerprint) -> None:
         """Erase a paste, which would otherwise look half typed and block every later prompt."""
@@ -82,7 +83,7 @@ class ClaudeUi:
         if self._has_unread_keys():
             self._leftover_until = time.monotonic() + DRAW_TIMEOUT_S
         elif self.leftover.fills(self._box() or ""):
-            self._type(ERASE_LINE * MAX_LINES)
+            _send(self._pane.write_controls, ERASE_LINE * MAX_LINES)
             self.leftover = None
         elif time.monotonic() >= self._leftover_until:
             self.leftover = None
@@ -99,10 +100,11 @@ class ClaudeUi:
             return any(fcntl.ioctl(self._device, termios.FIONREAD, bytes(4)))
         return False
 
-    def _type(self, keys: str) -> None:
-        # Keys may arrive despite an error, or be lost without one, so callers check their effect.
-        with suppress(TerminalError):
-            self._pane.write(keys)
+
+def _send(write: Callable[[str], None], keys: str) -> None:
+    # Keys may arrive despite an error, or be lost without one, so callers check their effect.
+    with suppress(TerminalError):
+        write(keys)
 
 
 def _find(pane: Pane) -> tuple[Process, str, Row]:

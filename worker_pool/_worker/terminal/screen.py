@@ -14,7 +14,7 @@ HINT = r"(?:\x1b\[7m(?:\x1b\[[0-9;]*m)*[^\x1b])?(?:\x1b\[[0-9;]*m)*?\x1b\[(?:0;)
 
 
 def input_box(lines: list[str], cursor_row: int) -> str | None:
-    """The text in the box, or None unless keys now go to a box that takes a prompt.
+    """Return the text in the box, or None unless keys now go to a box that takes a prompt.
 
     The box is found from the cursor, since a reply, or a Claude Code that has been put in the
     background, can leave the picture of one on the screen.

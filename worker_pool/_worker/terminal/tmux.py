@@ -1,8 +1,10 @@
 """Captures the screen of one tmux pane, and writes to the program in it."""
 
 import os
+from collections.abc import Sequence
 
 TMUX_TIMEOUT_S = 5
+PASTE_START, PASTE_END = "\x1b[200~", "\x1b[201~"
 RELATIVE = tuple("+-!~{.:")
 """To tmux, a name with one of these prefixes means a pane near whichever was last used."""
 
@@ -12,7 +14,7 @@ class TerminalError(Exception):
 
 
 class Pane:
-    """`env` picks the server, as it does for the `tmux` command."""
+    """One pane of the server that the `tmux` command finds with `env`."""
 
     def __init__(self, name: str, env: dict[str, str]) -> None:
         if name.startswith(RELATIVE):
@@ -31,9 +33,27 @@ class Pane:
 
     def write(self, text: str) -> None:
         """Write through a buffer. Unlike `send-keys`, that bypasses copy mode and linked panes."""
+        self._run(*self._text_commands(), stdin=text)
+
+    def write_controls(self, keys: str) -> None:
+        """Write control characters, which tmux 3.7 and later would escape in `write`."""
+        self._run(*self._control_commands(keys))
+
+    def paste(self, text: str) -> None:
+        """Write a bracketed paste. `paste-buffer -p` would leave the brackets out in copy mode."""
+        start, end = self._control_commands(PASTE_START), self._control_commands(PASTE_END)
+        self._run(*self._text_commands(before=[*start, ";"]), ";", *end, stdin=text)
+
+    def _text_commands(self, before: Sequence[str] = ()) -> list[str]:
         buffer = ("-b", f"worker-pool-{os.getpid()}")
         paste = ("paste-buffer", "-d", "-r", *buffer, "-t", self._target)
-        self._run("load-buffer", *buffer, "-", ";", *paste, stdin=text)
+        return ["load-buffer", *buffer, "-", ";", *before, *paste]
+
+    def _control_commands(self, keys: str) -> list[str]:
+        # Every version writes a line separator as it is, so the keys separate one empty line.
+        buffer = ("-b", f"worker-pool-keys-{os.getpid()}")
+        paste = ("paste-buffer", "-d", "-s", keys, *buffer, "-t", self._target)
+        return ["set-buffer", *buffer, "\n", ";", *paste]
 
     def _capture(self, format: str) -> tuple[list[str], str]:
         # By itself, `display-message` would answer for another pane if this one is missing.
