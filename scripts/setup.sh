@@ -1,7 +1,16 @@
-# Sourced by the other scripts: makes the venv, and installs what each of them needs.
+# The other scripts source this file, which makes the venv and installs what each of them needs.
+# Nothing here writes to the real HOME.
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 venv=${VENV:-$root/.venv}
+
+# The versions that the drivers are tested against. Each line has a program and its package.
+pinned_clis="\
+claude @anthropic-ai/claude-code@2.1.358
+codex @openai/codex@0.177.3
+pi @mariozechner/pi-coding-agent@0.73.1
+grok @xai-official/grok@1.0.41
+hermes hermes-agent[acp]==0.19.0"
 
 find_python() {
     for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
@@ -14,30 +23,67 @@ find_python() {
     return 1
 }
 
-# install_project [EXTRA]: the package, with that extra of pyproject.toml.
+make_venv() {
+    [ -x "$venv/bin/pip" ] && return
+    python=$(find_python)
+    "$python" -m venv "$venv"
+}
+
+# Python compiles a module when it is first imported, and most of these never are.
+pip_install="install --quiet --disable-pip-version-check --no-cache-dir --no-compile"
+
+# install_project [EXTRA] installs the package, with that extra of pyproject.toml.
 install_project() {
     stamp="$venv/installed-${1:-package}"
     cmp -s "$root/pyproject.toml" "$stamp" && return
     echo "Installing into $venv" >&2
-    if [ ! -x "$venv/bin/pip" ]; then
-        python=$(find_python)
-        "$python" -m venv "$venv"
-    fi
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root${1:+[$1]}" >&2
+    make_venv
+    "$venv/bin/pip" $pip_install --editable "$root${1:+[$1]}" >&2
     cp "$root/pyproject.toml" "$stamp"
 }
 
-# The versions that the drivers are tested against.
-clis="@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @mariozechner/pi-coding-agent@0.73.1"
-
-install_clis() {
-    stamp="$root/.clis/installed"
-    [ "$(cat "$stamp" 2>/dev/null)" = "$clis" ] && return
-    if ! command -v npm >/dev/null; then
-        echo "npm was not found, so the real CLIs are not installed" >&2
+# install_cli FOLDER PROGRAM PACKAGE installs the package in FOLDER/PROGRAM, and links
+# FOLDER/bin/PROGRAM to its program. Hermes comes from PyPI, and the others from npm.
+install_cli() (
+    mkdir -p "$1/bin"
+    prefix="$(cd -P "$1" && pwd)/$2"
+    [ "$(cat "$prefix/installed" 2>/dev/null)" = "$3" ] && return
+    if [ "$2" != hermes ] && ! command -v npm >/dev/null; then
+        echo "npm was not found, so $3 is not installed" >&2
         return
     fi
-    echo "Installing the real CLIs into $root/.clis" >&2
-    npm install --no-package-lock --no-audit --no-fund --loglevel=error --prefix "$root/.clis" $clis >&2
-    echo "$clis" >"$stamp"
+    echo "Installing $3 into $prefix" >&2
+    rm -rf "$prefix"
+    if [ "$2" = hermes ]; then
+        "$venv/bin/python" -m venv --without-pip "$prefix"
+        "$venv/bin/pip" --python "$prefix/bin/python" $pip_install "$3" >&2
+        ln -sf "../$2/bin/$2" "$1/bin/$2"
+    else
+        # Grok's install script fills ~/.grok, so npm gets another HOME but keeps its settings.
+        export npm_config_userconfig="${npm_config_userconfig:-$HOME/.npmrc}"
+        mkdir -p "$prefix/home"
+        HOME="$prefix/home" GROK_HOME="$prefix/home/.grok" npm install --no-package-lock \
+            --no-audit --no-fund --loglevel=error --prefix "$prefix" "$3" >&2
+        rm -rf "$prefix/home"
+        ln -sf "../$2/node_modules/.bin/$2" "$1/bin/$2"
+    fi
+    echo "$3" >"$prefix/installed"
+)
+
+# install_with_clis [EXTRA] installs the project and every pinned CLI, side by side.
+install_with_clis() {
+    make_venv
+    install_project "$@" &
+    installs=$!
+    while read -r program package; do
+        install_cli "$root/.clis" "$program" "$package" &
+        installs="$installs $!"
+    done <<END
+$pinned_clis
+END
+    failed=0
+    for install in $installs; do
+        wait "$install" || failed=1
+    done
+    return $failed
 }
