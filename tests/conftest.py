@@ -23,6 +23,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 LEAK_PATIENCE_S = 10
 
 
+def pytest_collection_modifyitems(items):
+    """Under `scripts/compat`, keep only the cases that have the CLI under test as a parameter."""
+    if real_clis.ONLY:
+        cases = [item for item in items if hasattr(item, "callspec")]
+        items[:] = [case for case in cases if real_clis.ONLY in case.callspec.params.values()]
+
+
 @pytest.fixture
 def state_dir(tmp_path, monkeypatch):
     monkeypatch.setenv("STARTED_FOR_TEST", str(tmp_path))

@@ -37,6 +37,9 @@ class Agent:
     env: Env | Callable[[Start], Env | Awaitable[Env]] | None = field(default=None, repr=False)
     resumable: bool = True
 
+    oldest_version: ClassVar[str | None] = None
+    """The oldest version of the CLI that the pool will start."""
+
     _name: ClassVar[str]
     """The name of the agent's driver. In a pool with one agent, it is the agent's name too."""
     _program: ClassVar[tuple[str, ...]]
@@ -51,6 +54,7 @@ class Agent:
 class ClaudeCode(Agent):
     """Claude Code, in its headless mode."""
 
+    oldest_version = "2.1.334"
     _name = "claude"
     _program = ("claude",)
 
@@ -76,3 +80,48 @@ class Demo(Agent):
 
     _name = "demo"
     _program = (sys.executable, "-I", "-S", str(Path(__file__).parent / "_demo" / "agent.py"))
+
+
+class Acp(Agent):
+    """Any agent that speaks the Agent Client Protocol on stdio. `command` is its command line."""
+
+    _name = "acp"
+    _program: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.command or self._program):
+            example = 'command = ["qwen", "--acp"]'
+            raise InvalidRequest(f"an ACP agent needs its whole command line, such as {example}")
+
+
+class Hermes(Acp):
+    """Hermes, as `hermes acp`."""
+
+    oldest_version = "0.19.0"
+    _name = "hermes"
+    _program = ("hermes",)
+
+
+class Grok(Acp):
+    """Grok, as `grok agent --no-leader stdio`."""
+
+    oldest_version = "1.0.41"
+    _name = "grok"
+    _program = ("grok",)
+
+
+class OpenCode(Acp):
+    """OpenCode, as `opencode acp`."""
+
+    oldest_version = "1.19.5"
+    _name = "opencode"
+    _program = ("opencode",)
+
+
+class Gemini(Acp):
+    """Gemini CLI, as `gemini --acp`."""
+
+    oldest_version = "0.72.0"
+    _name = "gemini"
+    _program = ("gemini",)

@@ -1,6 +1,18 @@
 """The public names, which `worker_pool` gives out."""
 
-from worker_pool._agents import Agent, ClaudeCode, Codex, Demo, Pi, Start
+from worker_pool._agents import (
+    Acp,
+    Agent,
+    ClaudeCode,
+    Codex,
+    Demo,
+    Gemini,
+    Grok,
+    Hermes,
+    OpenCode,
+    Pi,
+    Start,
+)
 from worker_pool._approvals import Allow, ApprovalRequest, Deny, Question
 from worker_pool._delivery.sink import (
     Activity,
@@ -55,6 +67,7 @@ from worker_pool._results import (
 )
 
 __all__ = [
+    "Acp",
     "Activity",
     "Agent",
     "Allow",
@@ -72,12 +85,16 @@ __all__ = [
     "EventsMissed",
     "Exit",
     "File",
+    "Gemini",
+    "Grok",
     "HandleNotFound",
+    "Hermes",
     "InvalidRequest",
     "Limits",
     "Message",
     "MessageKind",
     "NoListener",
+    "OpenCode",
     "Outcome",
     "Pi",
     "Pool",

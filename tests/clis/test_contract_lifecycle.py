@@ -84,6 +84,8 @@ async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
     await speaking(turn)
     freeze(info.worker_pid)
     await until(lambda: "echo: finished unseen" in answers_on_disk(info.transcript_path, name))
+    if name == "codex":  # Its usage comes in a later row than its answer.
+        await until(lambda: Path(info.transcript_path).read_text().count('"task_complete"') == 2)
     os.kill(info.worker_pid, signal.SIGKILL)
     reply = await turn
     assert said(reply) == ("replied", "echo: finished unseen")

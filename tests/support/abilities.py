@@ -79,9 +79,14 @@ ABILITIES = {
     "pi": Abilities(
         format="pi",
         args=["-e", str(Path(__file__).with_name("pi_dialogs.ts"))],
-        asking_directive=None,
+        question="{{tool:ask}}",
         takes_free_text=False,
         compaction_mark='"type":"compaction"',
         exceptions={"max tokens": ("replied", "first half, ")},
     ),
+    "grok": Abilities(format="acp", steers=False),
+    "hermes": Abilities(format="acp", steers=False),
+    "opencode": Abilities(format="acp", steers=False),
+    "gemini": Abilities(format="acp", steers=False),
+    "qwen": Abilities(format="acp", steers=False),
 }

@@ -1,4 +1,8 @@
-"""The real agent CLIs, as agents that see the mock model and nothing of this environment."""
+"""The real agent CLIs, as agents that see the mock model and nothing of this environment.
+
+`scripts/compat` sets two variables: `TEST_CLIS_DIR` is another folder of installed CLIs, and
+`TEST_CLI` names the one to test.
+"""
 
 import os
 import shutil
@@ -6,18 +10,36 @@ from pathlib import Path
 from typing import Any
 
 from tests.support.mock_model import MockModel
-from worker_pool import Agent, ClaudeCode, Codex, Pi
+from worker_pool import Acp, Agent, ClaudeCode, Codex, Gemini, Grok, Hermes, OpenCode, Pi
 
-BIN = Path(__file__).parents[2] / ".clis/node_modules/.bin"
-AGENTS = {"claude": ClaudeCode, "codex": Codex, "pi": Pi}
+BIN = Path(os.environ.get("TEST_CLIS_DIR") or Path(__file__).parents[2] / ".clis") / "bin"
+AGENT_TYPES = {
+    "claude": ClaudeCode,
+    "codex": Codex,
+    "pi": Pi,
+    "grok": Grok,
+    "hermes": Hermes,
+    "opencode": OpenCode,
+    "gemini": Gemini,
+    "qwen": Acp,
+}
+ONLY = os.environ.get("TEST_CLI")
+ACP_AGENTS = [name for name, kind in AGENT_TYPES.items() if issubclass(kind, Acp)]
+AGENTS = [ONLY] if ONLY else ["claude", "codex", "pi"]
+"""The CLIs that the contract suite runs on."""
 
 
 def is_installed(name):
     return (BIN / name).exists()
 
 
+def command(name):
+    """Return the agent's `command` setting, which for plain `Acp` is the whole command line."""
+    return [BIN / name, "--acp"] if name == "qwen" else BIN / name
+
+
 def scratch_env(model: MockModel, home: Path) -> dict[str, str]:
-    """All the variables that a real CLI gets. It writes only under `home`."""
+    """Return all the variables that a real CLI gets. It writes only under `home`."""
     node = shutil.which("node")
     folders = [os.path.dirname(os.path.realpath(node))] if node else []
     return model.configure(home) | {"PATH": os.pathsep.join([*folders, "/usr/bin", "/bin"])}
@@ -26,11 +48,11 @@ def scratch_env(model: MockModel, home: Path) -> dict[str, str]:
 def real_agent(
     name: str, model: MockModel, home: Path, *, env: Any = None, **settings: Any
 ) -> Agent:
-    """`env`, a mapping or a plain function of the `Start`, is laid over the scratch one."""
+    """`env`, a mapping or a plain function of the `Start`, is merged into the scratch one."""
     scratch = scratch_env(model, home)
 
     def from_nothing(start):
         extra = env(start) if callable(env) else env or {}
         return dict.fromkeys(os.environ) | scratch | extra
 
-    return AGENTS[name](env=from_nothing, **{"command": BIN / name} | settings)
+    return AGENT_TYPES[name](env=from_nothing, **{"command": command(name)} | settings)

@@ -11,7 +11,20 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from worker_pool import Agent, ClaudeCode, Codex, Demo, InvalidRequest, Limits, Pi
+from worker_pool import (
+    Acp,
+    Agent,
+    ClaudeCode,
+    Codex,
+    Demo,
+    Gemini,
+    Grok,
+    Hermes,
+    InvalidRequest,
+    Limits,
+    OpenCode,
+    Pi,
+)
 from worker_pool._cli.text import CommandError
 from worker_pool.control._codec import JSON_WORDS, FieldError, convert
 from worker_pool.control._requests import ConfigureOutbox
@@ -19,7 +32,17 @@ from worker_pool.control._requests import ConfigureOutbox
 T = TypeVar("T")
 Table = dict[str, Any]
 
-AGENTS: dict[str, type[Agent]] = {"demo": Demo, "claude": ClaudeCode, "codex": Codex, "pi": Pi}
+AGENTS: dict[str, type[Agent]] = {
+    "demo": Demo,
+    "claude": ClaudeCode,
+    "codex": Codex,
+    "pi": Pi,
+    "hermes": Hermes,
+    "grok": Grok,
+    "opencode": OpenCode,
+    "gemini": Gemini,
+    "acp": Acp,
+}
 LIMITS = [limit.name for limit in dataclasses.fields(Limits)]
 TOML_WORDS = JSON_WORDS | {"object": "a table", "array": "a list of strings"}
 

@@ -39,6 +39,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
 
     matcher = TurnMatcher(DRIVERS[bookmark.driver].format, bookmark, report)
     if key:
+        DRIVERS[bookmark.driver].complete_transcript(bookmark)
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
     matcher.collect_last(completed=replied)

@@ -142,6 +142,8 @@ class Driver(ABC):
         """The ids of the turn's tool calls that are running. A steer waits until there is one."""
         self.finishing = False
         """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
+        self.output_copy: str | None = None
+        """A file for a copy of the CLI's output, which goes on growing if the worker is killed."""
 
     @abstractmethod
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -190,6 +192,10 @@ class Driver(ABC):
         The working folder may have changed, and an imported conversation has a new id.
         """
         return header
+
+    @classmethod  # noqa: B027 (most CLIs write their own transcript)
+    def complete_transcript(cls, bookmark: Bookmark) -> None:
+        """Add to the transcript what a dead worker left unread in `output_copy`."""
 
     def version_problem(self) -> str | None:
         """Return why the CLI's version is refused. A version that is not known is allowed."""

@@ -70,7 +70,7 @@ class Conversation:
         argv, env = driver.launch([find_program(program, driver.job.env), *arguments])
         if problem := driver.version_problem():
             raise ValueError(problem)
-        self.cli = CliProcess(argv, env, lock)
+        self.cli = CliProcess(argv, env, lock, driver.output_copy)
 
     @property
     def expected(self) -> ExpectedTurn | None:

@@ -3,9 +3,11 @@
 import fcntl
 import json
 import os
+import select
 import signal
 import sys
 import termios
+import time
 
 from bridge.tail import MAX_ROW_BYTES, Row, parse_row
 from worker_pool._ipc.channel import Backlog, read_available
@@ -15,6 +17,8 @@ from worker_pool._worker.lock import TREE_VARIABLE, SessionLock
 from worker_pool._worker.notes import process_to_note
 
 ERROR_OUTPUT_BYTES = 2000
+LAST_OUTPUT_PATIENCE_S = 0.2
+"""How long `tee` gets to pass on a dead CLI's last lines, if a child keeps its input open."""
 INHERITED_AS_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT)
 
 
@@ -27,7 +31,9 @@ def find_program(name: str, env: dict[str, str]) -> str:
 
 
 class CliProcess:
-    def __init__(self, argv: list[str], env: dict[str, str], lock: SessionLock) -> None:
+    def __init__(
+        self, argv: list[str], env: dict[str, str], lock: SessionLock, output_copy: str | None
+    ) -> None:
         self.exit_code: int | None = None
         self._lock = lock
         self._reaps_orphans = processes.become_subreaper()
@@ -39,12 +45,15 @@ class CliProcess:
             argv, env | {TREE_VARIABLE: lock.tree_mark}
         )
         self._backlog = Backlog(self._stdin)
-        self.readers = [self._stdout, self._stderr]
+        self._output_lags = output_copy is not None
         try:
             lock.note(cli=process_to_note(Process.find(self.pid)))
+            if output_copy:
+                self._stdout = _tee(self._stdout, output_copy, {TREE_VARIABLE: lock.tree_mark})
         except OSError:
             self.kill_tree()
             raise
+        self.readers = [self._stdout, self._stderr]
 
     @property
     def writers(self) -> list[int]:
@@ -72,7 +81,7 @@ class CliProcess:
         self.exit_code = processes.reap().get(self.pid, self.exit_code)
         self._backlog.flush()
         self._errors = (self._errors + self._read(self._stderr))[-ERROR_OUTPUT_BYTES:]
-        *ended, rest = self._read(self._stdout).split(b"\n")
+        *ended, rest = self._read_output().split(b"\n")
         if ended:
             ended[0] = bytes(self._line) + ended[0]
         if ended or len(self._line) > MAX_ROW_BYTES:
@@ -96,6 +105,16 @@ class CliProcess:
     def close(self) -> None:
         for fd in (self._stdin, self._stdout, self._stderr):
             os.close(fd)
+
+    def _read_output(self) -> bytes:
+        data = self._read(self._stdout)
+        if self._output_lags and self.exit_code is not None:
+            self._output_lags = False
+            deadline = time.monotonic() + LAST_OUTPUT_PATIENCE_S
+            while self._stdout in self.readers and (left_s := deadline - time.monotonic()) > 0:
+                select.select([self._stdout], [], [], left_s)
+                data += self._read(self._stdout)
+        return data
 
     def _read(self, fd: int) -> bytes:
         if fd not in self.readers:
@@ -121,3 +140,24 @@ def _spawn(argv: list[str], env: dict[str, str]) -> tuple[int, tuple[int, int, i
         os.close(their_end)
         os.set_blocking(our_end, False)
     return pid, ours
+
+
+def _tee(source: int, path: str, env: dict[str, str]) -> int:
+    """Replace `source` with a pipe from a `tee`, which also writes all that it reads to the file.
+
+    `tee` inherits our ignored SIGPIPE, so it goes on writing the file when the worker is dead.
+    """
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    ours, theirs = os.pipe()
+    os.set_blocking(source, True)
+    os.set_blocking(ours, False)
+    actions = [
+        (os.POSIX_SPAWN_DUP2, source, 0),
+        (os.POSIX_SPAWN_DUP2, theirs, 1),
+        (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+    ]
+    program = find_program("tee", {"PATH": f"{os.defpath}:{os.environ.get('PATH', '/bin')}"})
+    os.posix_spawn(program, ["tee", "-a", path], env, file_actions=actions, setpgroup=0)
+    os.close(source)
+    os.close(theirs)
+    return ours

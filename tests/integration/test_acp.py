@@ -1,0 +1,135 @@
+"""Plain `Acp`, on an agent written with the protocol's official package."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from acp import schema
+
+import bridge
+from tests.support.contract import ManualApprover, said
+from tests.support.delivery import files_with
+from tests.support.processes import freeze
+from tests.support.sinks import Recorder
+from tests.support.waiting import speaking, until
+from worker_pool import Acp, InvalidRequest
+
+PROGRAM = Path(__file__).parents[1] / "support/acp_agent.py"
+MODELS = {
+    "initialize": schema.InitializeRequest,
+    "session/new": schema.NewSessionRequest,
+    "session/load": schema.LoadSessionRequest,
+    "session/resume": schema.ResumeSessionRequest,
+    "session/list": schema.ListSessionsRequest,
+    "session/prompt": schema.PromptRequest,
+    "session/cancel": schema.CancelNotification,
+}
+
+
+def received(store):
+    return [json.loads(line) for line in (store / "received").read_text().splitlines()]
+
+
+def methods(store):
+    return [line["method"] for line in received(store) if "method" in line]
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The agent's own folder. All that the pool sent the agent must fit the official schema."""
+    (folder := tmp_path / "agent").mkdir()
+    yield folder
+    for line in received(folder):
+        assert line["jsonrpc"] == "2.0"
+        if "method" in line:
+            model, sent = MODELS[line["method"]], line["params"]
+        elif "result" in line:
+            model, sent = schema.RequestPermissionResponse, line["result"]
+        else:
+            model, sent = schema.Error, line["error"]
+        # The models drop what they don't know, and replace some bad values with defaults.
+        parsed = model.model_validate(sent)
+        assert parsed.model_dump(mode="json", by_alias=True, exclude_unset=True) == sent
+
+
+def agent(store, *traits):
+    return Acp(command=[sys.executable, PROGRAM, store], args=traits)
+
+
+def test_a_command_is_required():
+    with pytest.raises(InvalidRequest, match="whole command line"):
+        Acp()
+
+
+async def test_a_replay_is_neither_delivered_nor_journalled_again(make_pool, store, state_dir):
+    async with make_pool(agent(store, "load"), sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        await chat.ask("zebra42")
+        assert (await chat.suspend()).outcome == "suspended"
+        turn = await chat.submit("recall")
+        assert "".join([step.text async for step in turn.stream()]) == "zebra42"
+        assert not (await turn).context_lost
+        await turn.deliveries()
+        assert sink.texts == ["echo: zebra42", "zebra42"]
+        journal = bridge.read_turns((await chat.info()).transcript_path, "acp")
+        assert [one.text for one in journal] == sink.texts
+        await chat.delete()
+        assert files_with("zebra42", state_dir) == []
+
+
+async def test_requests_of_the_agent_are_answered_and_a_cancel_is_sent(make_pool, store):
+    async with make_pool(agent(store), approver=(approver := ManualApprover())) as pool:
+        chat = pool.session("chat")
+        for verdict, option in [(True, "id-of-allow_once"), (False, "id-of-reject_once")]:
+            turn = await chat.submit("ask")
+            request, answer = await approver.next_call()
+            assert request.summary == "execute: make"
+            answer.set_result(verdict)
+            assert said(await turn) == ("replied", option)
+        assert said(await chat.ask("read")) == ("replied", "error -32601")
+
+        turn = await chat.submit("wait")
+        await speaking(turn)
+        await chat.interrupt()
+        assert (*said(await turn), (await turn).text) == ("interrupted", "stopped", "")
+
+
+async def test_only_a_whole_list_shows_that_a_conversation_is_gone(make_pool, store):
+    async with make_pool(agent(store, "resume", "list", "vague")) as pool:
+        chat = pool.session("chat")
+        await chat.ask("one")
+        await chat.suspend()
+        (store / "broken").touch()
+        turn = await chat.submit("recall")
+        await until(lambda: methods(store).count("session/list") == 2)
+        (store / "broken").unlink()
+        assert ((await turn).text, (await turn).context_lost) == ("one", False)
+
+        await chat.suspend()
+        next(store.glob("*.json")).unlink()
+        reply = await chat.ask("recall")
+        assert (reply.text, reply.context_lost) == ("(nothing)", True)
+
+
+async def test_an_answer_that_the_worker_never_read_is_delivered_once(make_pool, store):
+    async with make_pool(agent(store, "load"), sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        await chat.ask("before")
+        turn = await chat.submit("after go")
+        await speaking(turn)
+        info = await chat.info()
+        freeze(info.worker_pid)
+        (store / "go").touch()
+        output = Path(info.transcript_path).with_suffix("") / "output"
+        await until(lambda: "end_turn" in output.read_text())
+        assert "the rest" not in Path(info.transcript_path).read_text()
+        os.kill(info.worker_pid, signal.SIGKILL)
+        assert said(await turn) == ("replied", "Here is the rest.")
+
+        after = await chat.submit("exit")
+        assert (said(await after), (await after).context_lost) == (("replied", "echo: exit"), False)
+        await after.deliveries()
+    assert sink.texts == ["echo: before", "Here is the rest.", "echo: exit"]

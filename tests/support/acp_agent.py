@@ -1,0 +1,132 @@
+"""A small agent written with ACP's official package, for what no real agent does on demand.
+
+    acp_agent.py FOLDER [load | resume] [list] [vague]
+
+It keeps each session's prompts in FOLDER, and logs every line that it receives to FOLDER/received.
+The other words are its capabilities, and `vague` makes its error for an unknown session say
+nothing. It echoes a prompt, unless the first word is one of the cases in `prompt`.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import uuid
+from pathlib import Path
+
+import acp
+from acp import RequestError, schema
+
+OPTIONS = [
+    schema.PermissionOption(option_id=f"id-of-{kind}", name=kind, kind=kind)
+    for kind in ("allow_always", "allow_once", "reject_always", "reject_once")
+]
+
+
+class Agent:
+    def __init__(self, folder, traits):
+        self.folder, self.traits = folder, traits
+        self.cancelled = asyncio.Event()
+
+    def on_connect(self, client):
+        self.client = client
+
+    async def initialize(self, protocol_version, **_):
+        sessions = {name: {} for name in ("resume", "list") if name in self.traits}
+        capabilities = schema.AgentCapabilities(
+            load_session="load" in self.traits,
+            session_capabilities=schema.SessionCapabilities(**sessions),
+            prompt_capabilities=schema.PromptCapabilities(image=True),
+        )
+        return schema.InitializeResponse(protocol_version=1, agent_capabilities=capabilities)
+
+    async def new_session(self, cwd, **_):
+        session_id = uuid.uuid4().hex
+        self.path(session_id).write_text("[]")
+        return schema.NewSessionResponse(session_id=session_id)
+
+    async def load_session(self, cwd, session_id, **_):
+        for text in self.history(session_id):
+            await self.say(session_id, text, schema.UserMessageChunk)
+            await self.say(session_id, f"echo: {text}")
+        return schema.LoadSessionResponse()
+
+    async def resume_session(self, session_id, cwd, **_):
+        self.history(session_id)
+        return schema.ResumeSessionResponse()
+
+    async def list_sessions(self, cursor=None, **_):
+        """The first page is empty, so that a client must ask for the second."""
+        if cursor is None:
+            return schema.ListSessionsResponse(sessions=[], next_cursor="2")
+        paths = self.folder.glob("*.json")
+        sessions = [schema.SessionInfo(session_id=path.stem, cwd="/") for path in paths]
+        return schema.ListSessionsResponse(sessions=sessions)
+
+    async def cancel(self, session_id, **_):
+        self.cancelled.set()
+
+    async def prompt(self, session_id, prompt, **_):
+        text, earlier = prompt[0].text, self.history(session_id)
+        self.path(session_id).write_text(json.dumps([*earlier, text]))
+        self.cancelled.clear()
+        answer = f"echo: {text}"
+        match text.split():
+            case ["recall"]:
+                answer = " ".join(earlier) or "(nothing)"
+            case ["ask"]:
+                call = schema.ToolCallUpdate(
+                    tool_call_id="1", kind="execute", raw_input={"command": "make"}
+                )
+                await self.say(session_id, "Let me check.")
+                response = await self.client.request_permission(session_id, call, OPTIONS)
+                answer = getattr(response.outcome, "option_id", "cancelled")
+            case ["read"]:
+                try:
+                    await self.client.read_text_file(session_id=session_id, path=__file__)
+                except RequestError as error:
+                    answer = f"error {error.code}"
+            case ["wait"]:
+                await self.say(session_id, "half an answer")
+                await self.cancelled.wait()
+                return schema.PromptResponse(stop_reason="cancelled")
+            case ["after", name]:
+                await self.say(session_id, "Here is ")
+                while not (self.folder / name).exists():
+                    await asyncio.sleep(0.005)
+                answer = "the rest."
+            case ["crash"]:
+                raise RuntimeError("a bug in the agent")
+            case ["exit"]:
+                asyncio.get_running_loop().call_later(0.05, os._exit, 3)
+        await self.say(session_id, answer)
+        return schema.PromptResponse(stop_reason="end_turn")
+
+    async def say(self, session_id, text, chunk=schema.AgentMessageChunk):
+        update = chunk(content=schema.TextContentBlock(text=text))
+        await self.client.session_update(session_id, update)
+
+    def path(self, session_id):
+        return self.folder / f"{session_id}.json"
+
+    def history(self, session_id):
+        if (self.folder / "broken").exists():
+            raise RequestError.internal_error()
+        if not self.path(session_id).exists():
+            vague = "vague" in self.traits
+            raise RequestError.internal_error() if vague else RequestError.resource_not_found()
+        return json.loads(self.path(session_id).read_text())
+
+
+async def main(folder, *traits):
+    def log(event):
+        if event.direction == "incoming":
+            with open(f"{folder}/received", "a") as file:
+                print(json.dumps(event.message), file=file)
+
+    agent = Agent(Path(folder), traits)
+    await acp.run_agent(agent, use_unstable_protocol=True, observers=[log])
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

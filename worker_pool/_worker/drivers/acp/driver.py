@@ -1,0 +1,194 @@
+"""The driver of any ACP agent, which relies only on what the protocol specifies."""
+
+import glob
+import os
+from collections.abc import Iterator
+from typing import ClassVar
+
+from bridge.tail import Cursor, Row
+from bridge.turns import TokenUsage
+from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
+from worker_pool._worker.drivers.acp.journal import Journal
+from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
+from worker_pool._worker.drivers.acp.permissions import (
+    CANCELLED,
+    PermissionRequests,
+    describe,
+    only_reads_inside,
+)
+from worker_pool._worker.drivers.acp.recorder import TurnRecorder
+from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
+from worker_pool._worker.drivers.acp.unread import record_unread_turn
+from worker_pool._worker.drivers.base import (
+    ConversationOpened,
+    Driver,
+    DriverEvent,
+    TurnCompleted,
+    images,
+)
+
+ZERO_WIDTH_SPACE = "\u200b"
+
+
+class AcpDriver(Driver):
+    format = "acp"
+    opener_type: ClassVar[type[SessionOpener]] = SessionOpener
+    recorder_type: ClassVar[type[TurnRecorder]] = TurnRecorder
+    compact_command: ClassVar[str | None] = None
+    """ACP has no request for a compaction, but some agents have a slash command for it."""
+
+    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
+        super().__init__(job, resume)
+        self._journal = Journal((resume and resume.path) or f"{job.data_dir}/{job.fresh_id}.jsonl")
+        self.output_copy = self._journal.output_copy
+        self._session_id = resume.conversation if resume else None
+        self._rpc = RpcClient(self.outgoing)
+        has_turns = bool(resume and resume.turn_ids)
+        cwd = os.path.abspath(job.cwd)
+        self._opener = self.opener_type(
+            self._rpc, cwd, job.files_dir, self._session_id, has_turns=has_turns
+        )
+        self._permissions = PermissionRequests(self._rpc)
+        self._recorder: TurnRecorder | None = None
+        """None until the session is open, which keeps a replay of old turns out of the journal."""
+
+    @property
+    def home(self) -> str:
+        return self.job.env.get("HOME") or os.path.expanduser("~")
+
+    # A subclass overrides these methods for its agent's quirks.
+
+    def command_line(self, command: list[str]) -> list[str]:
+        return [*command, *self.job.args]
+
+    def environment(self) -> dict[str, str]:
+        return self.job.env
+
+    def history_files(self, session_id: str) -> list[str]:
+        """Return globs for the files in which the agent keeps this conversation and no other."""
+        return []
+
+    def as_plain_text(self, text: str) -> str:
+        """A leading slash runs a command, and most agents skip ordinary spaces to find one."""
+        return ZERO_WIDTH_SPACE + text if text.lstrip().startswith("/") else text
+
+    def prompt_extras(self, key: str) -> Row:
+        return {}
+
+    def denial_extras(self, reason: str | None) -> Row:
+        return {}
+
+    def complete_call(self, call: Row) -> Row:
+        """Return the tool call as the approver should see it."""
+        return call
+
+    # The driver's interface.
+
+    def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
+        os.makedirs(os.path.dirname(self._journal.output_copy), 0o700, exist_ok=True)
+        self._opener.start()
+        return self.command_line(command), self.environment()
+
+    def prompt(self, prompt: Prompt) -> None:
+        blocks = [{"type": "text", "text": self.as_plain_text(prompt.text)}]
+        if self._opener.takes_images:
+            for media_type, data in self.inline_images(prompt):
+                blocks.append({"type": "image", "mimeType": media_type, "data": data})
+        elif images(prompt):
+            self.events.append(Log("the model got only an image's path: the agent takes no images"))
+        self._send_prompt(prompt.key, prompt.text, blocks, compaction=False)
+
+    def compact(self, key: str, focus: str | None) -> None:
+        if not self.compact_command:
+            super().compact(key, focus)
+            return
+        text = f"{self.compact_command} {focus or ''}".strip()
+        self._send_prompt(key, text, [{"type": "text", "text": text}], compaction=True)
+
+    def interrupt(self) -> None:
+        if self._recorder and self._recorder.turn:
+            self._recorder.turn.cancelled = True
+            self._rpc.notify("session/cancel", sessionId=self._session_id)
+            self.events += self._permissions.withdraw_all()
+
+    def answer(self, answer: ApprovalAnswer) -> None:
+        extra = {} if answer.allow else self.denial_extras(answer.reason)
+        self.events += self._permissions.answer(answer.id, answer.allow, extra)
+
+    def parse(self, event: Row) -> Iterator[DriverEvent]:
+        match event:
+            case {"method": "session/request_permission", "id": id}:
+                yield from self._ask_permission(id, event)
+            case {"method": _, "id": id}:
+                self._rpc.refuse(id, METHOD_NOT_FOUND, "Method not found")
+            case {"method": "$/cancel_request", "params": {"requestId": id}}:
+                yield from self._permissions.withdraw(id)
+            case _ if self._recorder:
+                yield from self._record(event, self._recorder)
+            case _:
+                yield from self._open(event)
+
+    @classmethod
+    def complete_transcript(cls, bookmark: Bookmark) -> None:
+        cursor = Cursor(bookmark.offset, bookmark.check)
+        for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
+            record_unread_turn(Journal(path), cursor, bookmark.conversation, cls.recorder_type)
+
+    def _open(self, message: Row) -> Iterator[DriverEvent]:
+        verdict = self._opener.take(message)
+        self.version = self._opener.version
+        if isinstance(verdict, SessionReady):
+            self._session_id = session_id = verdict.session_id
+            self._journal.clear_output_copy()
+            self._recorder = self.recorder_type(session_id, self._journal.append)
+            self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
+            self.extra_files = self.history_files(session_id)
+            resumable = self._opener.resume_method is not None
+            pattern = glob.escape(self._journal.path)
+            yield ConversationOpened(session_id, pattern, resumable, verdict.missing)
+        elif verdict:
+            yield verdict
+
+    def _send_prompt(self, key: str, text: str, blocks: list[Row], *, compaction: bool) -> None:
+        assert self._recorder
+        self._journal.clear_output_copy()
+        request_id = self._rpc.call(
+            "session/prompt", sessionId=self._session_id, prompt=blocks, **self.prompt_extras(key)
+        )
+        row = self._recorder.prompt_row(key, text, request_id, compaction=compaction)
+        self.events += self._recorder.begin(row)
+
+    def _record(self, message: Row, recorder: TurnRecorder) -> Iterator[DriverEvent]:
+        match message:
+            case {"method": "session/update", "params": {"update": {"toolCallId": str()} as call}}:
+                self._permissions.note_call(call)
+        for event in recorder.take(message):
+            if isinstance(event, TurnCompleted):
+                yield from self._permissions.withdraw_all()
+                if event.key:
+                    self._journal.clear_output_copy()
+                if recorder.totals.cost_usd:
+                    self.settings["cost_usd"] = str(recorder.totals.cost_usd)
+            yield event
+
+    def _ask_permission(self, id: object, request: Row) -> Iterator[DriverEvent]:
+        turn = self._recorder.turn if self._recorder else None
+        if not (self._recorder and turn) or turn.cancelled:
+            self._rpc.respond(id, CANCELLED)
+            return
+        try:
+            params = request["params"]
+            call = self.complete_call(self._permissions.note_call(params["toolCall"]))
+            asked = describe(repr(id), call)
+            is_harmless = only_reads_inside(call, self.job.files_dir)
+            self._permissions.add(id, params["options"])
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # Without an answer the agent would wait for ever.
+            self._rpc.refuse(id, INVALID_PARAMS, "Invalid params")
+            yield Log("a request for permission was refused, since its shape is unknown")
+            return
+        yield from self._recorder.take(request)
+        if is_harmless:
+            yield from self._permissions.answer(asked.id, True, {})
+        else:
+            yield asked

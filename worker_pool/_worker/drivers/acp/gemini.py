@@ -1,0 +1,40 @@
+"""Gemini CLI's quirks."""
+
+import glob
+import os
+
+from bridge.tail import Row
+from worker_pool._agents import Gemini
+from worker_pool._worker.drivers.acp.driver import AcpDriver
+from worker_pool._worker.drivers.acp.opening import SessionOpener
+from worker_pool._worker.drivers.acp.rpc import error_text
+
+NO_SUCH_SESSION = ("Invalid session identifier", "No previous sessions found")
+
+
+class GeminiOpener(SessionOpener):
+    def means_no_such_session(self, error: Row) -> bool:
+        return any(phrase in error_text(error) for phrase in NO_SUCH_SESSION)
+
+
+class GeminiDriver(AcpDriver):
+    oldest_version = Gemini.oldest_version
+    opener_type = GeminiOpener
+
+    def command_line(self, command: list[str]) -> list[str]:
+        """Gemini CLI's tools refuse a path outside the folders that it was started with."""
+        readable = []
+        if self.job.files_dir:
+            os.makedirs(self.job.files_dir, 0o700, exist_ok=True)
+            readable = ["--include-directories", self.job.files_dir]
+        return [*command, *self.job.args, *readable, "--acp"]
+
+    def history_files(self, session_id: str) -> list[str]:
+        home = glob.escape(self.job.env.get("GEMINI_CLI_HOME") or self.home)
+        return [f"{home}/.gemini/tmp/*/chats/session-*-{glob.escape(session_id[:8])}.json*"]
+
+    def complete_call(self, call: Row) -> Row:
+        """Gemini CLI gives a shell command only as the call's title."""
+        if call.get("kind") == "execute":
+            return {"rawInput": {"command": call["title"]}} | call
+        return call

@@ -1,0 +1,137 @@
+"""Grok's quirks. Its extensions to ACP also report retries, background tasks and their turns."""
+
+import glob
+import os
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from bridge.tail import Row
+from worker_pool._agents import Grok
+from worker_pool._ipc.protocol import Streamed
+from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
+from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
+from worker_pool._worker.drivers.acp.opening import SessionOpener
+from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
+from worker_pool._worker.drivers.acp.rpc import error_text
+from worker_pool._worker.drivers.base import BackgroundTasks
+
+FIRST_WORD = re.compile(r"\w+|\S")
+MENTION = re.compile(rf"(?<![A-Za-z0-9])@(?=({FIRST_WORD.pattern}))")
+PATH_STARTS = {*"/.~!\"'`"}
+MAX_DEFERRED = 10_000
+
+
+class GrokOpener(SessionOpener):
+    @property
+    def version(self) -> str | None:
+        return (self.agent.get("_meta") or {}).get("agentVersion") or super().version
+
+    @property
+    def takes_images(self) -> bool:
+        """Grok's capabilities say that it takes no images, but it gives them to the model."""
+        return True
+
+    def means_no_such_session(self, error: Row) -> bool:
+        """Grok files a session under its folder, so this is also its answer from any other one."""
+        data = error.get("data")
+        return isinstance(data, dict) and data.get("code") == "FS_NOT_FOUND"
+
+
+class GrokRecorder(TurnRecorder):
+    """Grok runs one turn at a time from a queue, which holds our prompts and its tasks' reports."""
+
+    def __init__(self, session_id: str, append: Callable[[Row], None]) -> None:
+        super().__init__(session_id, append)
+        self._running_id: str | None = None
+        self._queued_prompt: Row | None = None
+        """The row of our prompt, while an unprompted turn runs ahead of it."""
+        self._deferred: list[tuple[str, Row]] = []
+        """The next turn's notifications, if they overtook the response to our prompt."""
+
+    def message_id(self, params: Row) -> object:
+        return (params.get("_meta") or {}).get("streamStartMs")
+
+    def take_response(self, response: Row, turn: OpenTurn) -> Events:
+        error, result = response.get("error"), response.get("result") or {}
+        if not error:
+            usage = (result.get("_meta") or {}).get("usage")
+            end = read_result(result | {"usage": usage}, has_text=bool(turn.parsed.pieces))
+        elif "no_visible_content" in error_text(error):
+            end = TurnEnd("finished")
+        else:
+            end = read_error(error)
+        is_cut_off = "truncated by max_tokens" in error_text(error)
+        yield from self.end(replace(end, needs_restart=False) if is_cut_off else end, turn)
+        deferred, self._deferred = self._deferred, []
+        for method, params in deferred:
+            yield from self.take_notification(method, params)
+
+    def take_notification(self, method: str, params: Row) -> Events:
+        if 0 < len(self._deferred) < MAX_DEFERRED:
+            self._deferred.append((method, params))
+            return
+        match params:
+            case {"runningPromptId": str(id)} if id != self._running_id:
+                yield from self._start_running(id, (method, params))
+            case {"update": {"sessionUpdate": "retry_state", "type": "retrying"} as retry}:
+                yield from self.discard_text()
+                yield Streamed("retry", str(retry.get("reason", "")))
+            case {"update": {"sessionUpdate": "background_tasks", "tasks": tasks}}:
+                yield BackgroundTasks(sum(task["status"] == "running" for task in tasks))
+            case {"update": {"sessionUpdate": "turn_completed"} as update}:
+                yield from self._end_unprompted(update)
+            case _:
+                yield from super().take_notification(method, params)
+
+    def _start_running(self, id: str, notification: tuple[str, Row]) -> Events:
+        turn = self.turn
+        if turn and turn.prompt_row and turn.parsed.id == self._running_id:
+            self._deferred.append(notification)
+            return
+        self._running_id = id
+        if not turn or (turn.prompt_row and turn.parsed.id != id):
+            self._queued_prompt = turn.prompt_row if turn else None
+            yield from self.begin_unprompted(id)
+
+    def _end_unprompted(self, update: Row) -> Events:
+        turn = self.turn
+        if not turn or turn.prompt_row or turn.parsed.id != update.get("prompt_id"):
+            return
+        result = {"stopReason": update.get("stop_reason"), "usage": update.get("usage")}
+        yield from self.end(read_result(result, has_text=False), turn)
+        if row := self._queued_prompt:
+            self._queued_prompt = None
+            yield from self.begin(row)
+
+
+class GrokDriver(AcpDriver):
+    oldest_version = Grok.oldest_version
+    opener_type = GrokOpener
+    recorder_type = GrokRecorder
+    compact_command = "/compact"
+
+    def command_line(self, command: list[str]) -> list[str]:
+        """With a leader, the turns would run in a shared process that no worker owns."""
+        return [*command, "agent", *self.job.args, "--no-leader", "stdio"]
+
+    def history_files(self, session_id: str) -> list[str]:
+        home = self.job.env.get("GROK_HOME") or f"{self.home}/.grok"
+        return [f"{glob.escape(home)}/sessions/*/{glob.escape(session_id)}"]
+
+    def as_plain_text(self, text: str) -> str:
+        """Grok replaces `@path` with that file. An `@name` that can't be a path is left alone."""
+        if "@" in text:
+            names = os.listdir(self.job.cwd)
+            starts = PATH_STARTS.union(*(FIRST_WORD.findall(n.casefold())[:1] for n in names))
+            text = MENTION.sub(
+                lambda at: "@" + ZERO_WIDTH_SPACE if at[1].casefold() in starts else "@", text
+            )
+        return super().as_plain_text(text)
+
+    def prompt_extras(self, key: str) -> Row:
+        return {"_meta": {"promptId": key}}
+
+    def denial_extras(self, reason: str | None) -> Row:
+        """Grok cancels the turn after a denial, unless a message for the model comes with it."""
+        return {"_meta": {"followup_message": reason or "The user did not allow this tool call."}}

@@ -1,0 +1,75 @@
+"""Hermes's quirks. It reports a failed turn, and a failed load, as if each had worked."""
+
+from dataclasses import replace
+
+from bridge.errors import classify
+from bridge.tail import Row
+from bridge.turns import TokenUsage
+from worker_pool._agents import Hermes
+from worker_pool._worker.drivers.acp.driver import AcpDriver
+from worker_pool._worker.drivers.acp.endings import TurnEnd, read_result
+from worker_pool._worker.drivers.acp.opening import SessionOpener
+from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
+from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS
+
+NO_REPLY = "⚠️ No reply: "
+EMPTY_ANSWER = NO_REPLY + "the model returned empty content"
+STUCK = "Queued for the next turn."
+COMPACTION_FAILURES = ("Compression failed", "Context compression")
+
+
+class HermesOpener(SessionOpener):
+    @property
+    def resume_method(self) -> str:
+        """Asked to resume a session that it can't find, Hermes makes a new one without a word."""
+        return "session/load"
+
+    def resume_error(self, response: Row) -> Row | None:
+        if response.get("error") or response.get("result"):
+            return super().resume_error(response)
+        return {"message": "Hermes could not load the conversation"}
+
+
+class HermesRecorder(TurnRecorder):
+    def take_response(self, response: Row, turn: OpenTurn) -> Events:
+        if not (result := response.get("result")):
+            yield from super().take_response(response, turn)
+            return
+        end = read_result(result, has_text=bool(turn.parsed.pieces))
+        # Hermes sends a notice of its own as one chunk, and only if the model has sent nothing.
+        is_notice = len(turn.parsed.pieces) == 1 and not turn.called_tool
+        notice = turn.parsed.pieces[0][:ERROR_CHARS] if is_notice else ""
+        if end.stop == "finished" and notice.startswith(EMPTY_ANSWER):
+            yield from self.discard_text()
+        elif end.stop == "finished" and _has_failed(end, turn, notice):
+            failure = classify(notice or "Hermes gave up on the turn, and did not say why")
+            end = TurnEnd("failed", failure, end.usage, notice.startswith(STUCK))
+        yield from self.end(replace(end, usage=end.usage and self._own_share(end.usage)), turn)
+
+    def _own_share(self, totals: TokenUsage) -> TokenUsage:
+        """Hermes reports the tokens that its process has used so far."""
+        before, self.totals = self.totals, replace(totals, cost_usd=self.totals.cost_usd)
+        if totals.output_tokens < before.output_tokens:
+            return totals
+        return TokenUsage(
+            totals.input_tokens - before.input_tokens,
+            totals.output_tokens - before.output_tokens,
+            totals.cached_tokens - before.cached_tokens,
+        )
+
+
+def _has_failed(end: TurnEnd, turn: OpenTurn, notice: str) -> bool:
+    """Only a turn that ran to its end reports usage, so an answer that quotes an error is safe."""
+    if turn.parsed.tentative:
+        return notice.startswith(COMPACTION_FAILURES)
+    return end.usage is None or notice.startswith(NO_REPLY)
+
+
+class HermesDriver(AcpDriver):
+    oldest_version = Hermes.oldest_version
+    opener_type = HermesOpener
+    recorder_type = HermesRecorder
+    compact_command = "/compact"
+
+    def command_line(self, command: list[str]) -> list[str]:
+        return [*command, *self.job.args, "acp"]

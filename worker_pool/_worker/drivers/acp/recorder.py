@@ -1,0 +1,169 @@
+"""Records each turn in the journal, and then tells the worker of it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from bridge.formats.acp import AcpFormat
+from bridge.tail import Row
+from bridge.turns import ParsedTurn, TokenUsage
+from worker_pool._ipc.protocol import Log, Streamed
+from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
+from worker_pool._worker.drivers.acp.rpc import is_response
+from worker_pool._worker.drivers.base import DriverEvent, TurnCompleted, TurnStarted
+
+Events = Iterator[DriverEvent]
+
+
+@dataclass
+class OpenTurn:
+    parsed: ParsedTurn
+    """The turn as the journal's reader will see it."""
+    prompt_row: Row | None
+    """None for an unprompted turn."""
+    message_id: object = None
+    called_tool: bool = False
+    cancelled: bool = False
+    cost_usd: float | None = None
+    write_failed: bool = False
+    """No more of this turn's rows are written, since a text with a hole would look whole."""
+
+
+class TurnRecorder:
+    """Needs no process, so a recovery worker can also give it the lines that a dead one missed."""
+
+    def __init__(self, session_id: str, append: Callable[[Row], None]) -> None:
+        self.turn: OpenTurn | None = None
+        self.totals = TokenUsage()
+        """The last of the figures that the agent reports as running totals."""
+        self._session_id, self._append = session_id, append
+        self._format = AcpFormat()
+        self._logged_stray_text = False
+
+    def prompt_row(self, key: str, text: str, request_id: int, *, compaction: bool) -> Row:
+        row = {"acp": "prompt", "id": key, "time": _now(), "text": text, "request": request_id}
+        return row | {"totals": vars(self.totals)} | ({"compaction": True} if compaction else {})
+
+    def begin(self, row: Row) -> Events:
+        """Open a turn. A prompt that can't be journalled raises, and so is never sent."""
+        self._append(row)
+        self._format.feed(row)
+        assert self._format.open
+        self.turn = OpenTurn(self._format.open, row if row["acp"] == "prompt" else None)
+        yield TurnStarted()
+
+    def begin_unprompted(self, id: str) -> Events:
+        return self.begin({"acp": "unprompted", "id": id, "time": _now()})
+
+    def take(self, message: Row) -> Events:
+        """Take any message of the agent."""
+        turn = self.turn
+        if turn and turn.prompt_row and is_response(message, turn.prompt_row["request"]):
+            yield from self.take_response(message, turn)
+        elif "method" in message and self.is_ours(params := message.get("params")):
+            assert isinstance(params, dict)
+            yield from self.take_notification(message["method"], params)
+
+    def is_ours(self, params: object) -> bool:
+        """A subagent's messages name a session of its own."""
+        return isinstance(params, dict) and params.get("sessionId") == self._session_id
+
+    def take_response(self, response: Row, turn: OpenTurn) -> Events:
+        if error := response.get("error"):
+            yield from self.end(read_error(error), turn)
+        else:
+            result = response["result"] if isinstance(response.get("result"), dict) else {}
+            yield from self.end(read_result(result, has_text=bool(turn.parsed.pieces)), turn)
+
+    def take_notification(self, method: str, params: Row) -> Events:
+        turn = self.turn
+        # An agent may ask about a tool call before it reports that call, or instead.
+        is_new_call = turn and (turn.parsed.pieces or not turn.called_tool)
+        if method == "session/request_permission" and is_new_call:
+            yield from self._tool_call(params["toolCall"])
+        update = params["update"] if method == "session/update" else {}
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                yield from self._text(text, self.message_id(params))
+            case {"sessionUpdate": "agent_message_chunk", "content": {"type": str(kind)}}:
+                yield Log(f"a reply is text, so the agent's {kind[:20]!r} block was left out")
+            case {"sessionUpdate": "tool_call"}:
+                yield from self._tool_call(update)
+            case {"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "USD"}}:
+                self._note_cost(float(amount))
+
+    def message_id(self, params: Row) -> object:
+        return params["update"].get("messageId")
+
+    def _tool_call(self, call: Row) -> Events:
+        if self.turn:
+            self.turn.called_tool = True
+            name = str(call.get("name") or call.get("kind") or call.get("title") or "tool")
+            yield from self._record({"acp": "tool_call", "name": name}, Streamed("tool", name))
+
+    def discard_text(self) -> Events:
+        if self.turn and self.turn.parsed.pieces:
+            yield from self._record({"acp": "discard"}, Streamed("reset"))
+
+    def end(self, end: TurnEnd, turn: OpenTurn) -> Events:
+        # An agent may answer a cancel with an error, or with an `end_turn` that has no answer.
+        if turn.cancelled and (end.failure or not turn.parsed.pieces):
+            end = replace(end, stop="cancelled", failure=None)
+        usage = end.usage
+        if turn.cost_usd is not None:
+            usage = replace(usage or TokenUsage(), cost_usd=turn.cost_usd)
+        row = {"acp": "end", "stop": end.stop, "usage": usage and vars(usage)}
+        yield from self._record(row | ({"failure": vars(end.failure)} if end.failure else {}))
+        self.turn = None
+        self._format.ended.clear()
+        parsed = turn.parsed
+        yield TurnCompleted(
+            parsed.id if turn.prompt_row else None,
+            parsed.outcome or parsed.final_outcome,
+            "" if parsed.tentative else "".join(parsed.answers[-1:]),
+            end.failure,
+            usage,
+            needs_restart=end.needs_restart,
+        )
+
+    def _text(self, text: str, message_id: object) -> Events:
+        if not (turn := self.turn):
+            if text.strip() and not self._logged_stray_text:
+                self._logged_stray_text = True
+                yield Log("the agent sent text outside any turn, which ACP gives no way to deliver")
+            return
+        if text and message_id is not None:
+            if turn.parsed.pieces and turn.message_id not in (None, message_id):
+                yield from self._record({"acp": "answer"})
+            turn.message_id = message_id
+        follows_a_message = turn.called_tool or turn.parsed.earlier_answers
+        # Hermes puts blank lines between its messages, as part of the later one.
+        if follows_a_message and not turn.parsed.pieces and (text := text.lstrip("\n")):
+            yield from self._record(None, Streamed("reset"))
+        if text:
+            yield from self._record({"acp": "text", "text": text}, Streamed("text", text))
+
+    def _note_cost(self, total_usd: float) -> None:
+        before = self.totals.cost_usd or 0
+        self.totals = replace(self.totals, cost_usd=total_usd)
+        if self.turn:
+            spent = total_usd - before if total_usd >= before else total_usd
+            self.turn.cost_usd = (self.turn.cost_usd or 0) + spent
+
+    def _record(self, row: Row | None, step: Streamed | None = None) -> Events:
+        turn = self.turn
+        assert turn
+        if row:
+            self._format.feed(row)
+        if row and not turn.write_failed:
+            try:
+                self._append(row)
+            except OSError as error:
+                turn.write_failed = True
+                yield Log(f"the journal can't be written: {error.strerror}")
+        if step and turn.prompt_row and not turn.parsed.tentative:
+            yield step
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
