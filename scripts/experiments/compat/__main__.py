@@ -1,0 +1,82 @@
+"""Runs the contract suite on several versions of each CLI, and prints a table of the results."""
+
+import argparse
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from scripts.experiments.compat import versions
+from scripts.experiments.compat.versions import ROLES, ROOT, Release
+from tests.support.real_clis import AGENT_TYPES
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: str
+    passed: bool
+
+
+def read_report(path: Path) -> Result:
+    """Read pytest's JUnit report. A test that fails and then fails its teardown counts once."""
+    tests = {"passed": set[str](), "failed": set[str](), "skipped": set[str]()}
+    for case in ElementTree.parse(path).iter("testcase"):
+        tags = {child.tag for child in case}
+        verdict = "skipped" if "skipped" in tags else "passed"
+        name = f"{case.get('classname')}.{case.get('name')}"
+        tests["failed" if tags & {"failure", "error"} else verdict].add(name)
+    summary = ", ".join(f"{len(names)} {verdict}" for verdict, names in tests.items() if names)
+    return Result(summary or "no test ran", bool(tests["passed"]) and not tests["failed"])
+
+
+def run_suite(release: Release, folder: Path) -> Result:
+    try:
+        installed = versions.install(release, folder)
+    except subprocess.CalledProcessError:
+        return Result("not installed", passed=False)
+    report = folder / f"{release.program}-{release.version}.xml"
+    report.unlink(missing_ok=True)
+    # With CI set, a missing program fails its tests instead of skipping them.
+    env = os.environ | {"TEST_CLIS_DIR": str(installed), "TEST_CLI": release.program, "CI": "1"}
+    pytest = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
+    subprocess.run(["scripts/offline", *pytest, "tests/clis"], cwd=ROOT, env=env, stdout=sys.stderr)
+    return read_report(report) if report.exists() else Result("pytest failed", passed=False)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/compat", description=__doc__)
+    programs = f"any of {', '.join(AGENT_TYPES)} (default: all)"
+    parser.add_argument("programs", nargs="*", metavar="CLI", help=programs)
+    parser.add_argument("--only", choices=ROLES, action="append", help="test only this version")
+    folder = "where other versions are installed, and reports are kept (default: .clis/compat)"
+    parser.add_argument("--folder", type=Path, default=ROOT / ".clis/compat", help=folder)
+    arguments = parser.parse_args()
+    for program in set(arguments.programs) - set(AGENT_TYPES):
+        parser.error(f"unknown CLI {program!r}: give {programs}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    folder = arguments.folder.absolute()
+    folder.mkdir(parents=True, exist_ok=True)
+    versions.put_tools_on_path(folder)
+    results: dict[Release, Result] = {}
+    table = ["| CLI | Oldest supported | Pinned | Newest |", "|---|---|---|---|"]
+    for program in arguments.programs or AGENT_TYPES:
+        cells = dict.fromkeys(ROLES, "not run")
+        for role in arguments.only or ROLES:
+            release = versions.choose(program, role, folder)
+            if release not in results:
+                print(f"Testing {release.requirement}", file=sys.stderr, flush=True)
+                results[release] = run_suite(release, folder)
+            cells[role] = f"{release.version}: {results[release].summary}"
+        table.append(f"| `{program}` | {' | '.join(cells.values())} |")
+    print("\n".join(table))
+    return 0 if all(result.passed for result in results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
