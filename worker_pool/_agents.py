@@ -21,6 +21,8 @@ class Start:
     session_id: str
     generation: int
     options: Any
+    cwd: str = field(default="", compare=False)
+    """The session's working folder."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,8 @@ from bridge.formats.codex import CodexFormat
 from bridge.formats.pi import PiFormat
 
 FORMATS: dict[str, type[TranscriptFormat]] = {
-    "acp": AcpFormat,
     "claude": ClaudeFormat,
     "codex": CodexFormat,
     "pi": PiFormat,
+    "acp": AcpFormat,
 }
