@@ -1,13 +1,17 @@
 """`send`, `edit` and `recall`: how an agent speaks during its turn. A model reads their output."""
 
 import os
+from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import click
 
-from worker_pool._cli import options
+from worker_pool._cli import gateway, options
 from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.text import CommandError, line, print_json
+from worker_pool._gateway_protocol import CODE_VARIABLE, FOLDER_VARIABLE, Request
+from worker_pool.control._address import is_served
 
 SESSION_VARIABLE = "WORKER_POOL_SESSION_ID"
 TIMEOUT_S = 100
@@ -28,7 +32,7 @@ def send_command(text: str, final: bool, client: PoolClient, as_json: bool) -> N
 
     Prints each message's handle and status. A TEXT of - is read from standard input.
     """
-    answer = _call(client, "send", text=text, interim=True, final=final)
+    answer = _call(client, "send", text=text, final=final)
     if as_json:
         print_json(answer)
     else:
@@ -66,13 +70,24 @@ def recall_command(handle: str, client: PoolClient, as_json: bool) -> None:
     _confirm(_call(client, "recall", handle=handle), f"{handle} recalled", as_json)
 
 
-def _call(client: PoolClient, action: str, **fields: object) -> Json:
+def _call(client: PoolClient, action: str, **fields: Any) -> Json:
+    """Use the session's gateway if it takes the call, and otherwise the control socket."""
     id = unquote(os.environ.get(SESSION_VARIABLE, ""))
     if not id:
         raise CommandError(
             f"{SESSION_VARIABLE} is not set: `{action}` is for an agent inside a turn"
         )
     try:
+        if folder := os.environ.get(FOLDER_VARIABLE):
+            code, state_dir = os.environ.get(CODE_VARIABLE, ""), str(client.state_dir)
+            request = Request(action=action, state_dir=state_dir, session_id=id, **fields)
+            try:
+                return gateway.call(Path(folder), code, request, [], TIMEOUT_S)
+            except gateway.NotTaken:
+                if not is_served(client.state_dir):
+                    raise
+        if action == "send":
+            fields["interim"] = True
         return client.post(session_path(id, action), TIMEOUT_S, **fields)
     except Unreachable as error:
         raise CommandError(f"`{action}` is unconfirmed, as {error.message}") from None

@@ -89,6 +89,15 @@ def find_sent(db: Db, session: int, handle: int) -> MessageRow:
     return message
 
 
+def is_of_another_author(db: Db, session: int, handle: int) -> bool:
+    """Return True for a message of the host, or of the agent of a conversation that was closed."""
+    message = messages.find(db, session, handle)
+    return message is not None and (
+        message.kind == MessageKind.HOST
+        or message.first_handle <= sessions.last_closed_handle(db, session)
+    )
+
+
 def progress(
     db: Db, session: int, handles: list[int], *, later_pieces: bool
 ) -> tuple[list[Delivery], dict[int, bool]]:

@@ -13,6 +13,8 @@ from worker_pool._events import Event
 from worker_pool._host.data.copier import TranscriptCopier
 from worker_pool._host.data.file_threads import FileThreads
 from worker_pool._host.data.work_folders import WorkFolders
+from worker_pool._host.gateway.gateways import Gateways
+from worker_pool._host.gateway.server import Perform
 from worker_pool._host.processes.template import Template
 from worker_pool._limits import Limits
 from worker_pool._store.folder import Folder
@@ -36,7 +38,8 @@ class PoolContext:
         sink: Sink | None,
         approver: Approver | None,
         publish: Callable[[Event], None],
-        work_dir: str | None = None,
+        work_dir: str | None,
+        perform_for_agent: Perform,
     ) -> None:
         self.agents, self.folder, self.limits = agents, folder, limits
         self.approver, self.publish = approver, publish
@@ -45,6 +48,7 @@ class PoolContext:
         self.store = Store(folder)
         self.sink_client = SinkClient(sink, limits.send_timeout_s, self.store, self.tasks, publish)
         self.template = Template(folder.template_log, self.tasks)
+        self.gateways = Gateways(folder, self.tasks, limits.max_file_bytes, perform_for_agent)
         self.retirement_permits = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
         self.work_folders = WorkFolders(work_dir, self.store)
         self.file_threads = FileThreads(FILE_THREADS)
@@ -60,6 +64,7 @@ class PoolContext:
     async def close(self, *, leave_workers: bool) -> None:
         """Release everything. If this call is cancelled, it must be made again."""
         await self.tasks.cancel_all()
+        self.gateways.close_all(leave_for_next_pool=leave_workers)
         await self.template.close(leave_workers=leave_workers)
         await self.store.close()
         await self.off_loop(lambda: None)  # After this, the executor's shutdown can't block.

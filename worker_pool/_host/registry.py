@@ -51,6 +51,7 @@ class Registry:
         await erasing.finish_interrupted(self.context)
         await self.context.copier.after_upgrade()
         unfinished = await self.context.store.run(transactions.left_unfinished)
+        self.context.gateways.reopen({row.id for row, _ in unfinished if row.live})
         # Live sessions come first, since an earlier host's workers hold slots already.
         async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):
             entry = self._entry(row.id)
@@ -119,6 +120,8 @@ class Registry:
         now = time.monotonic()
         slot = runner.status.slot(now, self.context.limits.background_grace_s)
         self._slots.update(runner, slot, now)
+        if runner.status.worker is None:
+            self.context.gateways.close(runner.id)
         self._slots.share_out(Runner.handle)
         self._drop_if_at_rest(runner)
 

@@ -23,6 +23,9 @@ class Folder:
         self.store = path / "pool.db"
         self.reserve = path / "reserve"
         self.transcripts = path / "transcripts"
+        self.gateway_records = path / "gateways" / "records"
+        self.gateway_files = path / "gateways" / "files"
+        """Files that agents are handing over, until the pool has queued its own copies."""
         self.template_log = path / "template.log"
         self._lock_fd: int | None = None
 

@@ -17,7 +17,7 @@ from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
 from worker_pool._events import Event
-from worker_pool._host.api import checks, lifetime
+from worker_pool._host.api import agent_calls, checks, lifetime
 from worker_pool._host.api.broadcast import Broadcast
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.listing import SessionLister, stored_rows
@@ -94,7 +94,14 @@ class Pool:
         self._broadcast.begin()
         folder, publish = Folder(self._state_dir), self._broadcast.publish
         context = PoolContext(
-            self._agents, folder, self._limits, self._sink, self._approver, publish, self._work_dir
+            self._agents,
+            folder,
+            self._limits,
+            self._sink,
+            self._approver,
+            publish,
+            self._work_dir,
+            partial(agent_calls.perform, self._registry),
         )
         # This is set first, since the sink is offered what an earlier pool left and may call us.
         self._open = Registry(context)

@@ -41,6 +41,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
     session_variables = {
         "WORKER_POOL_STATE_DIR": str(context.folder.path),
         "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold a NUL.
+        **context.gateways.open(row.id),
     }
     return RunCli(
         *_common(context, row),

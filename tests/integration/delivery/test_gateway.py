@@ -1,0 +1,122 @@
+"""The agent's commands through its session's gateway, in a pool that serves no control API."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.delivery import gated
+from tests.support.host import hosted
+from tests.support.operating import FOR_EVER, command, run
+from tests.support.sinks import Recorder
+from tests.support.waiting import in_state, until
+from worker_pool import Demo, Pool, control
+
+
+class Editable(Recorder):
+    def __init__(self):
+        super().__init__()
+        self.changes = []
+
+    async def edit(self, message):
+        if message.text == "refuse":
+            raise ConnectionError("the token is hunter2")
+        self.changes.append((message.handle, message.text))
+
+    async def recall(self, message):
+        self.changes.append((message.handle, None))
+
+
+@pytest.fixture
+def sink():
+    return Editable()
+
+
+@pytest.fixture
+async def pool(make_pool, sink):
+    async with make_pool(sink=sink, max_file_bytes=3_000_000) as pool:
+        yield pool
+
+
+async def busy_agent(session):
+    """Start a turn that never ends, and return the variables that its agent has."""
+    await session.submit(FOR_EVER, turn_id="busy")
+    return psutil.Process((await in_state(session, "working")).cli_pid).environ()
+
+
+def gateway(env):
+    return Path(env["WORKER_POOL_GATEWAY"])
+
+
+async def test_an_agent_changes_its_own_messages_and_no_others(pool, sink):
+    chat = pool.session("chat")
+    await chat.ask("of the closed conversation")
+    await chat.close()
+    await chat.send("of the host")
+    env = await busy_agent(chat)
+    sent = await run("send", "mine", "--json", env=env)
+    assert sent.json["deliveries"] == [{"handle": "m3", "status": "sent", "platform_id": "p3"}]
+    assert (sink.sent[-1].kind, sink.sent[-1].turn_id) == ("interim", "busy")
+    assert (await run("edit", "m3", "better", env=env)).out == "m3 edited\n"
+    failed = await run("edit", "m3", "refuse", env=env)
+    assert (failed.status, failed.err) == (1, "Error: the platform failed with ConnectionError\n")
+    for handle in ("m1", "m2"):
+        assert "not a message that you sent" in (await run("recall", handle, env=env)).err
+    assert (await run("recall", "m3", env=env)).out == "m3 recalled\n"
+    assert sink.changes == [("m3", "better"), ("m3", None)]
+
+
+async def test_an_agent_reaches_another_session_only_where_it_has_the_control_socket(pool, sink):
+    env, others = await busy_agent(pool.session("chat")), await busy_agent(pool.session("other"))
+    renamed = env | {"WORKER_POOL_SESSION_ID": "other"}
+    assert "only in its own session" in (await run("send", "hi", env=renamed)).err
+    borrowed = renamed | {"WORKER_POOL_GATEWAY": gateway(others)}
+    assert "is not the code" in (await run("send", "hi", env=borrowed)).err
+    assert sink.offered == []
+    async with control.serve(pool):
+        assert (await run("send", "hi", env=renamed)).out == "m1 sent\n"
+    assert sink.sent[0].session_id == "other"
+
+
+async def test_junk_and_a_killed_command_disturb_no_later_call(make_pool):
+    sink = gated()
+    async with make_pool(sink=sink) as pool:
+        env = await busy_agent(pool.session("chat"))
+        (gateway(env) / "calls").write_bytes(b"../not an id\n" + b"\xff" * 999 + b"\n")
+        async with command("send", "killed", env=env):
+            await until(lambda: sink.offered)
+        sink.gate.set()
+        both = await asyncio.gather(*(run("send", text, env=env) for text in "ab"))
+        handles = {message.text: message.handle for message in sink.sent}
+        assert [ran.out for ran in both] == [f"{handles[text]} sent\n" for text in "ab"]
+        assert handles["killed"] == "m1"
+        assert os.listdir(gateway(env)) == ["calls"]
+
+
+async def test_a_gateway_ends_with_its_worker_and_not_with_a_copy(pool, state_dir, tmp_path):
+    chat = pool.session("chat")
+    env = await busy_agent(chat)
+    shutil.copytree(state_dir / "gateways", tmp_path / "copy" / "gateways")
+    async with Pool(Demo(), state_dir=tmp_path / "copy"):
+        pass
+    assert gateway(env).exists()
+    await chat.suspend(force=True)
+    assert not gateway(env).exists()
+    assert list((state_dir / "gateways" / "records").iterdir()) == []
+
+
+async def test_an_agent_that_outlives_its_host_speaks_through_the_next(make_pool, state_dir, sink):
+    async with hosted(state_dir, sink="blocks") as host:
+        env = await busy_agent(host.session("chat"))
+        async with command("send", "cut off", env=env) as process:
+            await until(lambda: host.offered)
+            await host.kill()
+            assert b"unconfirmed" in await process.stderr.read()
+    assert "no pool is running" in (await run("send", "too early", env=env)).err
+    async with make_pool(sink=sink):
+        assert (await run("send", "again", env=env)).out == "m2 sent\n"
+    assert [(m.text, m.turn_id) for m in sink.sent] == [("cut off", "busy"), ("again", "busy")]
+    assert not gateway(env).exists()

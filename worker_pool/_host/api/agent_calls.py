@@ -1,0 +1,43 @@
+"""Performs what an agent asks through its gateway, and lets it touch only its own messages."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from worker_pool._delivery import storage
+from worker_pool._errors import InvalidRequest, PoolError
+from worker_pool._gateway_protocol import Request
+from worker_pool._host.api import checks
+from worker_pool._host.api.lifetime import SessionSpec
+from worker_pool._host.api.session import Session
+from worker_pool._host.gateway.server import NotYours
+from worker_pool._host.registry import Registry
+
+
+async def perform(
+    registry: Callable[[], Registry], request: Request, files: list[Path]
+) -> dict[str, Any]:
+    """Return the same JSON as the control API does for the call."""
+    session = Session(registry, SessionSpec(request.session_id))
+    async with registry().hold(session.id) as runner:
+        if not runner.status.active:  # A `send` would start the session afresh.
+            raise InvalidRequest("the session is closed")
+        if request.action == "send":
+            sent = await session.send(request.text, interim=True, final=request.final)
+            return {"ok": True, "deliveries": [asdict(delivery) for delivery in sent]}
+        if request.action not in ("edit", "recall"):
+            raise NotYours("an agent can only send, edit and recall")
+        handle, store = checks.handle(request.handle), registry().context.store
+        if await store.run(storage.is_of_another_author, runner.row.number, handle):
+            raise NotYours(f"{request.handle} is not a message that you sent in this conversation")
+        try:
+            if request.action == "edit":
+                await session.edit(request.handle, request.text)
+            else:
+                await session.recall(request.handle)
+        except PoolError:
+            raise
+        except Exception as error:  # The text of the sink's exception may hold secrets.
+            raise PoolError(f"the platform failed with {type(error).__name__}") from None
+        return {"ok": True}
