@@ -1,6 +1,5 @@
 """`ask`: submits a prompt, and shows the reply as it comes."""
 
-import os
 import sys
 from collections.abc import Callable
 
@@ -35,7 +34,7 @@ def ask_command(
 
     The session is created if it is new. A PROMPT of - is read from standard input.
     """
-    cwd = cwd and os.path.abspath(os.path.expanduser(cwd))
+    cwd = cwd and options.absolute(cwd)
     fields = {"prompt": prompt, "agent": agent, "cwd": cwd, "turn_id": turn_id}
     turn = client.post(session_path(id, "turns"), SUBMIT_TIMEOUT_S, **fields)["turn_id"]
     printer, live = ReplyPrinter(), sys.stdout.isatty() and not as_json

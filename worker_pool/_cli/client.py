@@ -52,7 +52,14 @@ class PoolClient:
     state_dir: Path
 
     def get(self, path: str, timeout_s: float = TIMEOUT_S, **query: object) -> Json:
-        with self._open(f"{path}?{urlencode(query).lower()}", None, timeout_s) as response:
+        """A field of the query that is None is left out."""
+        given = {
+            name: json.dumps(value) if isinstance(value, bool) else value
+            for name, value in query.items()
+            if value is not None
+        }
+        encoded = urlencode(given, errors="surrogateescape")
+        with self._open(f"{path}?{encoded}", None, timeout_s) as response:
             return dict(json.load(response))
 
     def post(self, path: str, timeout_s: float, **fields: object) -> Json:
@@ -61,6 +68,15 @@ class PoolClient:
 
     def sessions(self, timeout_s: float = TIMEOUT_S, **query: object) -> list[Json]:
         return list(self.get("/api/sessions", timeout_s, **query)["sessions"])
+
+    def info(self, id: str, timeout_s: float = TIMEOUT_S) -> Json | None:
+        """Describe the open session that has exactly this id, if there is one."""
+        try:
+            return self.get(session_path(id), timeout_s)
+        except ErrorResponse as error:
+            if error.code == "session_not_active":
+                return None
+            raise
 
     def stream(self, path: str) -> Iterator[tuple[str, Json]]:
         with self._open(path, None, STREAM_SILENCE_S) as response:

@@ -13,12 +13,27 @@ from worker_pool._cli.text import CommandError, line, print_json
 
 @click.command("list")
 @click.option("--live", is_flag=True, help="Leave out the dormant sessions.")
+@click.option("--closed", is_flag=True, help="List the closed sessions instead of the open ones.")
+@click.option("--limit", metavar="N", type=click.IntRange(min=1), help="List N at most.")
+@click.option("--after", metavar="ID", help="Begin after this session, the last of a page.")
 @options.many_pools
 @options.timeout
 @options.as_json
-def list_command(live: bool, clients: list[PoolClient], timeout_s: float, as_json: bool) -> None:
+def list_command(
+    live: bool,
+    closed: bool,
+    limit: int | None,
+    after: str | None,
+    clients: list[PoolClient],
+    timeout_s: float,
+    as_json: bool,
+) -> None:
     """List the sessions: state, memory and queue."""
-    asked = {threads.start(one.sessions, timeout_s, live_only=live): one for one in clients}
+    if after is not None and len(clients) > 1:
+        raise click.UsageError("--after names a session of one pool, so give one --state-dir")
+    # A pool of the first release refuses these fields, so they are sent only if they are used.
+    query = {"live_only": live, "closed": closed or None, "limit": limit, "after": after}
+    asked = {threads.start(one.sessions, timeout_s, **query): one for one in clients}
     everything: list[Json] = []
     unread: list[Json] = []
     for future in asked if as_json else as_completed(asked):

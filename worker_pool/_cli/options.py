@@ -10,6 +10,7 @@ import click
 from worker_pool._cli.client import TIMEOUT_S, PoolClient
 from worker_pool._cli.text import CommandError
 
+LONG_TIMEOUT_S = 3600
 STATE_DIR_VARIABLE = "WORKER_POOL_STATE_DIR"
 STATE_DIR_HELP = f"The pool's state folder. Default: ${STATE_DIR_VARIABLE}."
 TAKES_TEXT = {"ignore_unknown_options": True}
@@ -20,7 +21,14 @@ def folder(given: str | None) -> Path:
     path = os.environ.get(STATE_DIR_VARIABLE) if given is None else given
     if not path:
         raise CommandError(f"no pool is named: give --state-dir, or set {STATE_DIR_VARIABLE}")
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return Path(absolute(path))
+
+
+def absolute(path: str) -> str:
+    """Resolve a path here, since the pool would take a relative one from its own folder."""
+    if not path:
+        raise click.UsageError("a path is empty")
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def text_or_stdin(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
@@ -45,7 +53,7 @@ def _all_clients(
     return [PoolClient(one) for one in {os.path.realpath(one): one for one in folders}.values()]
 
 
-def _reject_nan(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
+def reject_nan(_context: click.Context, _parameter: click.Parameter, value: float) -> float:
     if math.isnan(value):
         raise click.BadParameter("nan is not a number")
     return value
@@ -68,7 +76,16 @@ timeout = click.option(
     metavar="SECONDS",
     type=click.FloatRange(0, 3600, min_open=True),
     default=TIMEOUT_S,
-    callback=_reject_nan,
+    callback=reject_nan,
     help=f"How long a pool may take to list its sessions. Default: {TIMEOUT_S}.",
+)
+long_timeout = click.option(
+    "--timeout",
+    "timeout_s",
+    metavar="SECONDS",
+    type=click.FloatRange(0, 10**6, min_open=True),
+    default=LONG_TIMEOUT_S,
+    callback=reject_nan,
+    help=f"How long to wait for the pool to finish. Default: {LONG_TIMEOUT_S}.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

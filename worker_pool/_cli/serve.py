@@ -22,6 +22,7 @@ log = logging.getLogger("worker_pool")
 
 @click.command("serve")
 @click.option("--state-dir", metavar="DIR", help=options.STATE_DIR_HELP)
+@click.option("--work-dir", metavar="DIR", help="Give each new session a folder of its own here.")
 @click.option("--config", type=click.Path(path_type=Path), help="A TOML file of agents and limits.")
 @click.option(
     "--agent",
@@ -37,6 +38,7 @@ log = logging.getLogger("worker_pool")
 @click.option("--approvals", is_flag=True, help="Let HTTP clients answer requests for approval.")
 def serve_command(
     state_dir: str | None,
+    work_dir: str | None,
     config: Path | None,
     agents: tuple[str, ...],
     limits: tuple[str, ...],
@@ -66,6 +68,7 @@ def serve_command(
             approver=approver,
             limits=settings.make_limits(file.limits | dict(map(settings.parse_limit, limits))),
             on_exit="detach",
+            work_dir=file.work_dir if work_dir is None else work_dir,
         )
         asyncio.run(_serve(pool, list(offered), tcp | {"outbox": sink, "approvals": approver}))
     except PoolError as error:

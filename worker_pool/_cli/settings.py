@@ -51,6 +51,7 @@ class FileTable(msgspec.Struct, forbid_unknown_fields=True):
     """The top level of the file. `Limits` checks its own values."""
 
     state_dir: str | None = None
+    work_dir: str | None = None
     port: int | None = None
     host: str | None = None
     agents: Table = {}
@@ -69,6 +70,7 @@ class AgentTable(msgspec.Struct, forbid_unknown_fields=True):
 @dataclass(frozen=True)
 class Settings:
     state_dir: str | None = None
+    work_dir: str | None = None
     port: int | None = None
     host: str | None = None
     agents: dict[str, Agent] = field(default_factory=dict)
@@ -110,6 +112,7 @@ def _settings(data: Table, folder: Path) -> Settings:
         raise _unknown_key("limits.", name, LIMITS)
     return Settings(
         state_dir=table.state_dir and _beside(folder, table.state_dir),
+        work_dir=table.work_dir and _beside(folder, table.work_dir),
         port=table.port,
         host=table.host,
         agents={name: _agent(name, agent, folder) for name, agent in table.agents.items()},

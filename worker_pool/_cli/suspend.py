@@ -86,7 +86,7 @@ def suspend_command(
 class Suspender:
     """Suspends sessions in several pools at once.
 
-    Each pool must answer a listing first. Otherwise a hung pool would be left with a suspend
+    Each pool must answer a question first. Otherwise a hung pool would be left with a suspend
     request, and would act on it whenever it recovered.
     """
 
@@ -140,7 +140,9 @@ class Suspender:
         return [Row(client, one["session_id"], one["outcome"]) for one in open_ones]
 
     def _suspend_whole(self, client: PoolClient, typed: list[str]) -> tuple[set[str], list[Row]]:
-        ids = {info["id"] for info in client.sessions(self.timeout_s, memory=False)}
+        ids = {id for id in typed if client.info(id, self.timeout_s)}
+        if len(ids) < len(typed):  # Only a prefix needs the ids of all the sessions.
+            ids = {info["id"] for info in client.sessions(self.timeout_s, memory=False)}
         asked = [threads.start(self._suspend, client, id) for id in typed if id in ids]
         return ids, [future.result() for future in asked]
 

@@ -37,8 +37,8 @@ def lines(sessions: list[Json], screen_width: int | None) -> list[str]:
     return [click.style(GAP.join(heading), bold=True), *map(_coloured, rest)]
 
 
-def summary(sessions: list[Json]) -> str:
-    states = Counter(info["state"] for info in sessions)
+def summary(sessions: list[Json], more_dormant: int) -> str:
+    states = Counter(info["state"] for info in sessions) + Counter(dormant=more_dormant)
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     memory = size(sum(info["memory_bytes"] or 0 for info in sessions))
     queued = sum(info["queued"] for info in sessions)

@@ -57,6 +57,13 @@ def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
+def print_result(document: object, words: str, as_json: bool) -> None:
+    if as_json:
+        print_json(document)
+    else:
+        click.echo(line(words))
+
+
 def warn(message: str) -> None:
     click.echo(f"Warning: {line(message)}", err=True)
 

@@ -16,9 +16,10 @@ from rich.text import Text
 from worker_pool._cli import options, table
 from worker_pool._cli.client import Json, PoolClient
 from worker_pool._cli.listing import print_sessions
-from worker_pool._cli.text import CommandError, line, print_json
+from worker_pool._cli.text import CommandError, line, print_json, warn
 
 REFRESH_S = 1
+DORMANT_IN_A_PIPE = 1000
 LINES_BESIDE_SESSIONS = 5
 RESTING_RANKS = {"idle": 1, "dormant": 2}
 
@@ -31,36 +32,49 @@ def top_command(client: PoolClient, as_json: bool) -> None:
 
     In a pipe it prints them once.
     """
-    sessions = sorted(client.sessions(), key=_urgency)
-    if as_json:
-        print_json({"sessions": sessions})
-    elif not sys.stdout.isatty():
-        print_sessions(sessions)
-    else:
+    if sys.stdout.isatty() and not as_json:
         with suppress(KeyboardInterrupt):
-            _watch(client, sessions)
+            _watch(client)
+        return
+    sessions, more_dormant = _read(client, DORMANT_IN_A_PIPE)
+    if as_json:
+        print_json({"sessions": sessions, "more_dormant": more_dormant})
+    else:
+        print_sessions(sessions)
+    if more_dormant:
+        warn(f"{more_dormant:,} dormant sessions are left out: `list` shows them all")
 
 
-def _watch(client: PoolClient, sessions: list[Json]) -> None:
+def _read(client: PoolClient, most_dormant: int) -> tuple[list[Json], int]:
+    """Return the active sessions with some dormant ones, and the number of the others."""
+    oldest = client.sessions(limit=most_dormant, memory=False)
+    by_id = {info["id"]: info for info in (*oldest, *client.sessions(active_only=True))}
+    count = client.get("/api/session-count")["count"] if len(oldest) == most_dormant else 0
+    return sorted(by_id.values(), key=_urgency), max(0, count - len(by_id))
+
+
+def _watch(client: PoolClient) -> None:
     console, problem = Console(), None
+    found = _read(client, console.height)
     with console.screen() as screen, _single_keys():
         while True:
             title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(str(client.state_dir))}"
-            body = problem or "\n".join(_frame(sessions, *console.size))
+            body = problem or "\n".join(_frame(*found, *console.size))
             text = Text.from_ansi(f"{click.style(title, dim=True)}\n{body}", no_wrap=not problem)
             screen.update(text)
             if _wants_to_leave():
                 return
             try:
-                sessions, problem = sorted(client.sessions(), key=_urgency), None
+                found, problem = _read(client, console.height), None
             except CommandError as failure:  # The pool may be restarting, so keep watching.
                 problem = click.style(failure.format_message(), fg="red")
 
 
-def _frame(sessions: list[Json], width: int, height: int) -> list[str]:
+def _frame(sessions: list[Json], more_dormant: int, width: int, height: int) -> list[str]:
     shown = sessions[: max(1, height - LINES_BESIDE_SESSIONS)]
-    more = [f"and {len(sessions) - len(shown)} more"] if len(sessions) > len(shown) else []
-    return [table.summary(sessions), "", *table.lines(shown, width), *more]
+    hidden = len(sessions) + more_dormant - len(shown)
+    more = [f"and {hidden:,} more"] if hidden else []
+    return [table.summary(sessions, more_dormant), "", *table.lines(shown, width), *more]
 
 
 def _urgency(info: Json) -> tuple[object, ...]:

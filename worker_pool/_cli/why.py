@@ -39,8 +39,9 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
 
     ID is a session's id, or a start that only one id has.
     """
-    id = resolve(id, [info["id"] for info in client.sessions(memory=False)])
-    info = client.get(session_path(id))
+    if (info := client.info(id)) is None:
+        id = resolve(id, [info["id"] for info in client.sessions(memory=False)])
+        info = client.get(session_path(id))
     turns = _last_turns(client, id, count, info["queued"])
     if as_json:
         print_json({"session": info, "turns": turns})

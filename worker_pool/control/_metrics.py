@@ -76,13 +76,15 @@ class Metrics:
                 self._missed.inc(count)
                 self._resuming_since.clear()
 
-    def render(self, sessions: list[SessionInfo]) -> bytes:
-        states, now = [info.state for info in sessions], datetime.now(UTC)
+    def render(self, active: list[SessionInfo], open_count: int) -> bytes:
+        """`active` has the sessions with a worker or a waiting prompt. The rest are dormant."""
+        states, now = [info.state for info in active], datetime.now(UTC)
         for state in State:
             self._sessions.labels(state).set(states.count(state))
-        self._queued.set(sum(info.queued for info in sessions))
-        claims = filter(None, (info.suspend_pending_since for info in sessions))
-        self._oldest.set((now - min(claims, default=now)).total_seconds())
+        self._sessions.labels(State.DORMANT).inc(max(0, open_count - len(active)))
+        self._queued.set(sum(info.queued for info in active))
+        pending = filter(None, (info.suspend_pending_since for info in active))
+        self._oldest.set((now - min(pending, default=now)).total_seconds())
         return generate_latest(self._registry)
 
     def _time_resume(self, change: StateChanged) -> None:

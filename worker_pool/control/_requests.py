@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 MAX_WAIT_S = 3600
 MAX_LEASE_S = 3600
+MAX_AGE_S = 10**11
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 WaitSeconds = Annotated[float, Meta(ge=0, le=MAX_WAIT_S)]
@@ -21,13 +22,32 @@ class Request(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class ListSessions(Request, kw_only=True):
     live_only: bool = False
+    active_only: bool = False
+    closed: bool = False
     memory: bool = True
+    after: str | None = None
+    limit: Count | None = None
 
 
 class SuspendAll(Request, kw_only=True):
     dry_run: bool = False
     force: bool = False
     reason: str = "manual"
+
+
+class Import(Request, kw_only=True):
+    path: str
+    id: str | None = None
+    cwd: str | None = None
+
+
+class Backup(Request, kw_only=True):
+    folder: str
+
+
+class Purge(Request, kw_only=True):
+    inactive_for_s: Annotated[float, Meta(ge=0, le=MAX_AGE_S)]
+    dry_run: bool = False
 
 
 # One session.

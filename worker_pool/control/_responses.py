@@ -47,6 +47,18 @@ class SessionList(Struct):
     sessions: list[SessionInfo]
 
 
+class SessionCount(Struct):
+    count: int
+
+
+class Imported(Struct):
+    id: str
+
+
+class Purged(Struct):
+    ids: list[str]
+
+
 class SuspendResults(Struct):
     results: list[SuspendResult]
 

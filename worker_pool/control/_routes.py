@@ -14,6 +14,10 @@ SESSION = "/api/sessions/{id}"
 TURN = SESSION + "/turns/{turn_id}"
 PATHS = {
     "list_sessions": "GET /api/sessions",
+    "count_sessions": "GET /api/session-count",
+    "import_session": "POST /api/import",
+    "backup": "POST /api/backup",
+    "purge": "POST /api/purge",
     "suspend_all": "POST /api/suspend-all",
     "sweep": "POST /api/host-overload/sweep",
     "events": "GET /api/events",

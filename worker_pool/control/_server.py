@@ -100,7 +100,8 @@ def _pages(pool: Pool, metrics: Metrics) -> list[web.RouteDef]:
     """Return the two routes that are not operations."""
 
     async def show_metrics(_request: web.Request) -> web.Response:
-        text = metrics.render(await pool.sessions(memory=False))
+        active = await pool.sessions(active_only=True, memory=False)
+        text = metrics.render(active, await pool.count_sessions())
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
     async def show_openapi(_request: web.Request) -> web.Response:

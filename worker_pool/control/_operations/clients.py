@@ -1,0 +1,88 @@
+"""The operations by which clients act as the pool's sink and approver."""
+
+import asyncio
+from pathlib import Path
+
+from worker_pool import (
+    Allow,
+    Deny,
+)
+from worker_pool.control import _requests as requests
+from worker_pool.control import _responses as responses
+from worker_pool.control._approvals import ApprovalQueue
+from worker_pool.control._errors import ApiError, invalid_field
+from worker_pool.control._operations.table import Backend, fields_of, operation
+from worker_pool.control._outbox import Outbox
+from worker_pool.control._responses import Done
+
+FILE_CHUNK_BYTES = 512 * 1024
+
+
+@operation()
+async def take(backend: Backend, request: requests.Take) -> responses.ItemList:
+    """Lease up to `limit` items from the outbox, waiting up to `wait_s` for the first."""
+    return responses.ItemList(await _outbox(backend).take(**fields_of(request)))
+
+
+@operation()
+async def ack(backend: Backend, request: requests.Ack) -> Done:
+    """Report what became of an item. A receipt that is used up or unknown is ignored."""
+    _outbox(backend).ack(**fields_of(request))
+    return Done()
+
+
+@operation()
+async def configure_outbox(backend: Backend, request: requests.ConfigureOutbox) -> Done:
+    """Set how texts are split for the chat platform, until the pool's process ends."""
+    _outbox(backend).configure(**fields_of(request))
+    return Done()
+
+
+@operation(read_only=True)
+async def read_file(backend: Backend, request: requests.ReadFile) -> responses.FileChunk:
+    """Download the file of a `send_file` item, while its lease lasts."""
+    if file := _outbox(backend).file(request.receipt):
+        data = await asyncio.to_thread(_read_chunk, Path(file.path), request.offset)
+        return responses.FileChunk(data, file.size)
+    raise ApiError("not_found", "no file is leased under this receipt")
+
+
+@operation(read_only=True)
+async def list_approvals(
+    backend: Backend, request: requests.ListApprovals
+) -> responses.ApprovalList:
+    """List the requests that wait for an answer, waiting up to `wait_s` if there are none."""
+    return responses.ApprovalList(await _approvals(backend).waiting(**fields_of(request)))
+
+
+@operation()
+async def answer_approval(backend: Backend, request: requests.AnswerApproval) -> Done:
+    """Allow or deny a request, or answer its questions."""
+    answer: bool | Allow | Deny
+    if request.allow:
+        answer = Allow(answers=request.answers, remember=request.remember)
+    elif request.remember:
+        raise invalid_field("remember", "needs allow to be true: a denial is never remembered")
+    else:
+        answer = Deny(request.reason) if request.reason else False
+    if not _approvals(backend).answer(request.id, answer):
+        raise ApiError("approval_not_found", "this request was answered or withdrawn already")
+    return Done()
+
+
+def _outbox(backend: Backend) -> Outbox:
+    if backend.outbox is None:
+        raise ApiError("not_found", "this pool serves no outbox: start `serve` with --outbox")
+    return backend.outbox
+
+
+def _approvals(backend: Backend) -> ApprovalQueue:
+    if backend.approvals is None:
+        raise ApiError("not_found", "this pool serves no approvals: start `serve` with --approvals")
+    return backend.approvals
+
+
+def _read_chunk(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(FILE_CHUNK_BYTES)

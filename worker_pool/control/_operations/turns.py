@@ -1,0 +1,84 @@
+"""The operations on turns."""
+
+from collections.abc import AsyncIterator
+
+from worker_pool import InvalidRequest, Progress, Reply, Session, Turn
+from worker_pool.control import _requests as requests
+from worker_pool.control import _responses as responses
+from worker_pool.control._errors import ApiError
+from worker_pool.control._operations.table import Backend, fields_of, operation, session_of
+from worker_pool.control._responses import Done
+
+
+@operation()
+async def submit(backend: Backend, request: requests.Submit) -> Reply | responses.OpenTurn:
+    """Store a prompt. A `turn_id` that the session has seen returns that turn and runs nothing."""
+    if len(request.prompt) > (most := backend.pool.limits.max_prompt_chars):
+        problem = f"prompt is longer than max_prompt_chars ({most:,})"
+        raise ApiError("too_large", problem, field="prompt")
+    turn = await session_of(backend, request).submit(
+        request.prompt,
+        turn_id=request.turn_id,
+        metadata=request.metadata,
+        proactive=request.proactive,
+    )
+    return await turn if request.wait else responses.OpenTurn(turn.id)
+
+
+@operation(read_only=True)
+async def list_turns(backend: Backend, request: requests.ListTurns) -> responses.TurnList:
+    """List a session's newest turns, oldest first."""
+    session = session_of(backend, request)
+    turns, open_ids = await session.turns(**fields_of(request)), await _open_turn_ids(session)
+    return responses.TurnList([responses.TurnSummary(one.id, one.id in open_ids) for one in turns])
+
+
+@operation(read_only=True)
+async def get_reply(backend: Backend, request: requests.GetReply) -> Reply | responses.OpenTurn:
+    """Get a turn's reply, if the turn has ended. With `wait`, wait for it."""
+    if not request.wait and request.turn_id in await _open_turn_ids(session_of(backend, request)):
+        return responses.OpenTurn(request.turn_id)
+    return await (await _known_turn(backend, request))
+
+
+@operation(read_only=True)
+async def stream_turn(
+    backend: Backend, request: requests.TurnRequest
+) -> AsyncIterator[Progress | Reply]:
+    """Follow a turn's progress, beginning with its text so far and ending with its reply."""
+    turn = await _known_turn(backend, request)
+
+    async def progress_and_reply() -> AsyncIterator[Progress | Reply]:
+        async for progress in turn.stream():
+            yield progress
+        yield await turn
+
+    return progress_and_reply()
+
+
+@operation(read_only=True)
+async def get_deliveries(backend: Backend, request: requests.TurnRequest) -> responses.Deliveries:
+    """Wait until a turn's messages have settled, and return what became of each."""
+    return responses.Deliveries(await (await _known_turn(backend, request)).deliveries())
+
+
+@operation()
+async def interrupt(backend: Backend, request: requests.Interrupt) -> Done:
+    """Stop the running turn, and with `queued` the turns behind it."""
+    await session_of(backend, request).interrupt(queued=request.queued)
+    return Done()
+
+
+async def _open_turn_ids(session: Session) -> set[str]:
+    return {turn.id for turn in await session.turns(open_only=True)}
+
+
+async def _known_turn(backend: Backend, request: requests.TurnRequest) -> Turn:
+    session = session_of(backend, request)
+    turn = session.turn(request.turn_id)
+    if turn.id not in await _open_turn_ids(session):
+        try:
+            await turn
+        except InvalidRequest as error:
+            raise ApiError("turn_not_found", str(error)) from None
+    return turn
