@@ -1,4 +1,4 @@
-"""Claude Code's transcript. It has a row for each content block, and headless no end row."""
+"""Claude Code's transcript, with a row for each content block. A headless turn has no end row."""
 
 import json
 
@@ -81,6 +81,9 @@ class ClaudeFormat(TranscriptFormat):
                 self._begin(ParsedTurn(row["uuid"]), row)
         elif row.get("isCompactSummary") or mark.startswith(LOCAL_OUTPUT):
             self._only_prompted = False
+        elif row.get("isMeta") and row.get("turnOrigin") == "system" and not self.open:
+            # After a resume the CLI goes on by itself with a tool call that a hook had deferred.
+            self._begin(ParsedTurn(row["uuid"], tentative=True), row)
         elif row.get("isMeta"):
             self._note_to_model(row, mark)
         elif mark.startswith(INTERRUPT_MARK):

@@ -82,6 +82,14 @@ def test_a_prompt_that_looks_like_a_mark_of_the_cli_is_still_a_prompt(read, text
     assert (turn.prompt, turn.text) == (text, "answer")
 
 
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_real_answer_after_claudes_own_placeholder_is_the_reply(read, answers):
+    placeholder = says("No response requested.", "stop_sequence", id="m0")
+    placeholder["message"]["model"] = "<synthetic>"
+    turns = read("claude", prompt(), placeholder, *[says("real")] * answers, prompt("next"))
+    assert brief(turns)[0] == (("replied", "real") if answers else ("interrupted", ""))
+
+
 def test_a_usage_limit_of_codex_says_when_it_resets(read):
     limits = {
         "primary": {"used_percent": 100, "resets_at": 1000},

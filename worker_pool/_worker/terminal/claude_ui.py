@@ -10,7 +10,7 @@ from contextlib import suppress
 from bridge.tail import Row, parse_row
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._system.processes import LINUX, Process
-from worker_pool._worker.drivers.claude_setup import config_dir, transcript_pattern
+from worker_pool._worker.drivers.claude.setup import config_dir, transcript_pattern
 from worker_pool._worker.terminal.screen import input_box
 from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.terminal.tmux import Pane, TerminalError

@@ -26,7 +26,7 @@ from scripts.experiments.bench.measures.tools import (
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.agents import agent, program
 from worker_pool import Session
-from worker_pool._worker.drivers.claude_setup import HEADLESS
+from worker_pool._worker.drivers.claude.setup import HEADLESS
 
 WARM_UP_TURNS = 5
 SDK = "claude-agent-sdk"

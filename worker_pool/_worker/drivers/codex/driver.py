@@ -26,12 +26,13 @@ from worker_pool._worker.drivers.base import (
     TurnStarted,
 )
 from worker_pool._worker.drivers.codex import rollouts
-from worker_pool._worker.drivers.codex.approvals import CodexApproval, read_request
+from worker_pool._worker.drivers.codex.approvals import read_request
 from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
 from worker_pool._worker.drivers.codex.command import config_arguments, native_binary, own_arguments
 from worker_pool._worker.drivers.codex.items import developer_message, user_input
 from worker_pool._worker.drivers.codex.opening import ThreadOpener
 from worker_pool._worker.drivers.codex.turn import CodexTurn
+from worker_pool._worker.drivers.decisions import PendingDecision
 
 METHOD_NOT_FOUND = -32601
 
@@ -52,7 +53,7 @@ class CodexDriver(Driver):
         self._last_unprompted: tuple[str, TurnCompleted] | None = None
         self._background: set[str] = set()
         """The ids of the subagents that are working, and of the commands that outlived a turn."""
-        self._approvals: dict[str, tuple[Row, CodexApproval]] = {}
+        self._approvals: dict[str, tuple[Row, PendingDecision]] = {}
         self._changes: dict[str, list[Row]] = {}
         """Each pending patch by its item id, because a request to approve one does not hold it."""
 

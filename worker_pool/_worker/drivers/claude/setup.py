@@ -76,17 +76,24 @@ def check_args(args: Sequence[str]) -> None:
             raise ValueError(f"remove {flag} from args: the pool chooses the conversation")
 
 
-class ResumeSettings:
-    """Makes today's model and permission mode hold in a resumed conversation.
+def settings_problems(settings: Row) -> list[str]:
+    """Return a line for each faulty settings file, which the headless CLI skips in silence."""
+    files = dict.fromkeys(str(error.get("file")) for error in settings.get("errors") or ())
+    return [f"the CLI ignores all or part of {file}, which is not valid" for file in files]
 
-    By itself the CLI restores the conversation's last model, and plan mode, even if the flag or
-    setting that chose them has changed. It forgets any other mode that the conversation entered.
+
+class ResumeSettings:
+    """Makes today's model, agent and permission mode hold in a resumed conversation.
+
+    By itself the CLI restores the conversation's last model and agent, and plan mode, even if what
+    chose them has been removed. It forgets any other mode that the conversation entered.
     `stored` outlives the process, and records what was configured and which mode was entered.
     """
 
     def __init__(self, stored: dict[str, str], words: Sequence[str], env: dict[str, str]) -> None:
         self._stored = stored
         self._model = flag_value(words, "--model") or env.get("ANTHROPIC_MODEL")
+        self._agent = flag_value(words, "--agent")
         self._mode = flag_value(words, "--permission-mode")
         if "--dangerously-skip-permissions" in words:
             self._mode = "bypassPermissions"
@@ -95,6 +102,12 @@ class ResumeSettings:
     def corrections(self, start_mode: str, files: Row, *, resumed: bool) -> list[Row]:
         """Return the control requests to send, given the CLI's mode and its settings files."""
         requests: list[Row] = []
+        if self._agent or files.get("agent"):
+            self._stored.pop("never_had_agent", None)
+        elif not resumed:
+            self._stored["never_had_agent"] = "yes"
+        elif "never_had_agent" not in self._stored:
+            requests.append({"subtype": "apply_flag_settings", "settings": {"agent": None}})
         if not self._model:
             self._model = files.get("model") or "default"
             if resumed and self._model != self._stored.get("configured_model"):

@@ -8,6 +8,7 @@ from bridge.errors import classify
 from bridge.formats.claude import hook_refusal, read_usage, structured_text
 from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
+from worker_pool._ipc.protocol import Log
 from worker_pool._worker.drivers.base import DriverEvent, SteerDropped, TurnCompleted
 
 
@@ -40,6 +41,8 @@ class ClaudeTurn:
             end = self._read(result, limit_resets_at, compacted=is_ours and self.compacts)
         except (AttributeError, TypeError):
             end = TurnCompleted(None, None)
+        if result.get("terminal_reason") in ("hook_stopped", "tool_deferred"):
+            yield Log("a hook ended the turn at a tool call, before the model could answer")
         if not is_ours:
             yield end
             return

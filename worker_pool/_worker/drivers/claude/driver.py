@@ -3,21 +3,20 @@
 import glob
 import os
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 
 from bridge.formats.base import text_of
 from bridge.tail import Row
+from worker_pool._agents import ClaudeCode
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
-    ApprovalAsked,
     ApprovalWithdrawn,
     Bookmark,
     Log,
     Prompt,
-    QuestionAsked,
     RunCli,
     Streamed,
 )
-from worker_pool._worker.drivers import claude_setup as setup
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     ConversationOpened,
@@ -25,25 +24,19 @@ from worker_pool._worker.drivers.base import (
     DriverEvent,
     StartRefused,
     TurnStarted,
-    approval,
 )
-from worker_pool._worker.drivers.claude_turn import ClaudeTurn
+from worker_pool._worker.drivers.claude import setup
+from worker_pool._worker.drivers.claude.approvals import read_request
+from worker_pool._worker.drivers.claude.turn import ClaudeTurn
+from worker_pool._worker.drivers.decisions import PendingDecision
 
 STARTUP_REQUEST = "ready"
 CANCEL_REQUEST = "cancel "
-SUBJECTS = {
-    "Bash": "command",
-    "Edit": "file_path",
-    "NotebookEdit": "notebook_path",
-    "Read": "file_path",
-    "Write": "file_path",
-}
-"""For each built-in tool, the argument that makes two of its calls the same."""
 
 
 class ClaudeDriver(Driver):
     format = "claude"
-    oldest_version: str | None = "2.1.334"
+    oldest_version: str | None = ClaudeCode.oldest_version
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
@@ -56,7 +49,8 @@ class ClaudeDriver(Driver):
         self._startup_request = next(self._startup)
         self._opened = False
         self._turn = ClaudeTurn()
-        self._asked_inputs: dict[str, Row] = {}
+        self._pending: dict[str, PendingDecision] = {}
+        self._failed_servers: set[str] = set()
         self._running_hooks: set[str] = set()
         self._continues_text = False
         self._limit_resets_at: float | None = None
@@ -96,14 +90,8 @@ class ClaudeDriver(Driver):
         self._request(os.urandom(16).hex(), {"subtype": "interrupt"})
 
     def answer(self, answer: ApprovalAnswer) -> None:
-        arguments = self._asked_inputs.pop(answer.id, {})
-        if answer.answers:
-            answers = {text: ", ".join(labels) for text, labels in answer.answers.items()}
-            arguments = arguments | {"answers": answers}
-        verdict: Row = {"behavior": "allow", "updatedInput": arguments}
-        if not answer.allow:
-            verdict = {"behavior": "deny", "message": answer.reason or "This was not approved."}
-        self._respond(answer.id, subtype="success", response=verdict)
+        if pending := self._pending.pop(answer.id, None):
+            self._respond(answer.id, subtype="success", response=pending.result(answer))
 
     def parse(self, event: Row) -> Iterator[DriverEvent]:
         if event.get("parent_tool_use_id"):  # A subagent's messages are no part of the turn.
@@ -118,6 +106,7 @@ class ClaudeDriver(Driver):
                 self.running_tools.update(b["id"] for b in blocks if b["type"] == "tool_use")
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self.running_tools.difference_update(block.get("tool_use_id") for block in blocks)
+                self._note_plan_file(event.get("tool_use_result"))
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
                 yield StartRefused(message, lost="No conversation found" in message)
@@ -132,13 +121,10 @@ class ClaudeDriver(Driver):
                 self._limit_resets_at = limit.get("resetsAt") if rejected else None
             case {"type": "control_response", "response": response}:
                 yield from self._response(response)
-            case {"type": "control_request", "request": {"subtype": "can_use_tool"} as request}:
-                yield self._approval(event["request_id"], request["tool_name"], request["input"])
             case {"type": "control_request"}:
-                self._respond(event["request_id"], subtype="error", error="Not supported.")
-                yield Log(f"refused the CLI's request {event['request']['subtype']!r}")
+                yield self._ask(event["request_id"], event["request"])
             case {"type": "control_cancel_request"}:
-                self._asked_inputs.pop(event["request_id"], None)
+                self._pending.pop(event["request_id"], None)
                 yield ApprovalWithdrawn(event["request_id"])
 
     @classmethod
@@ -158,8 +144,9 @@ class ClaudeDriver(Driver):
         if "commands" in hello and "claude_code_version" not in hello:
             self.version = (yield {"subtype": "get_binary_version"}).get("version", self.version)
         if mode := hello.get("current_permission_mode"):
-            files = (yield {"subtype": "get_settings"}).get("effective") or {}
-            resumed = self.resume is not None
+            settings = yield {"subtype": "get_settings"}
+            self.events += map(Log, setup.settings_problems(settings))
+            files, resumed = settings.get("effective") or {}, self.resume is not None
             for request in self._resume_settings.corrections(mode, files, resumed=resumed):
                 _ = yield request
 
@@ -186,6 +173,7 @@ class ClaudeDriver(Driver):
             case {"subtype": "init"}:
                 self._continues_text, self._turn.last_text = False, ""
                 yield TurnStarted()
+                yield from self._check_servers(event.get("mcp_servers") or [])
             case {"subtype": "background_tasks_changed"}:
                 yield BackgroundTasks(len(event["tasks"]))
             case {"subtype": "status", "permissionMode": str(mode)}:
@@ -211,6 +199,14 @@ class ClaudeDriver(Driver):
             case {"prompt_submit_outcome": outcome}:
                 self._turn.hook_reason = outcome.get("reason") or ""
 
+    def _check_servers(self, servers: list[Row]) -> Iterator[Log]:
+        """The CLI goes on in silence without an MCP server that it can't use."""
+        for server in servers:
+            name, status = server["name"], server["status"]
+            if status in ("failed", "needs-auth") and name not in self._failed_servers:
+                self._failed_servers.add(name)
+                yield Log(f"the model lacks the tools of the MCP server {name!r} ({status})")
+
     def _stream(self, event: Row) -> Iterator[DriverEvent]:
         match event:
             case {"type": "message_start"}:
@@ -225,19 +221,22 @@ class ClaudeDriver(Driver):
             case {"content_block": {"type": "tool_use", "name": str(name)}}:
                 yield Streamed("tool", name)
 
-    def _approval(self, id: str, tool: str, arguments: Row) -> ApprovalAsked:
-        self._asked_inputs[id] = arguments
-        if tool == "ExitPlanMode":
-            self._remember_plan(str(arguments.get("planFilePath")))
-        questions = _questions(arguments) if tool == "AskUserQuestion" else []
-        # A command that leaves the sandbox is not the same call as one that stays inside.
-        in_sandbox = not arguments.get("dangerouslyDisableSandbox")
-        subject = arguments.get(SUBJECTS.get(tool, "")) if in_sandbox else None
-        return approval(id, tool, arguments, subject=subject, questions=questions)
+    def _ask(self, id: str, request: Row) -> DriverEvent:
+        pending = None
+        with suppress(AttributeError, LookupError, TypeError):  # The CLI must get some answer.
+            pending = read_request(id, request)
+        if pending is None:
+            self._respond(id, subtype="error", error="Not supported.")
+            return Log(f"refused the CLI's request {request.get('subtype')!r}")
+        self._pending[id] = pending
+        return pending.asked
 
-    def _remember_plan(self, path: str) -> None:
-        if os.path.dirname(path) == f"{setup.config_dir(self._env)}/plans" and path.endswith(".md"):
-            self.extra_files.append(glob.escape(path))
+    def _note_plan_file(self, tool_result: object) -> None:
+        """A plan is kept outside the transcript under a random name, and `delete` must erase it."""
+        match tool_result:
+            case {"type": "create", "filePath": str(path)}:
+                if os.path.dirname(path) == f"{setup.config_dir(self._env)}/plans":
+                    self.extra_files = [*self.extra_files, glob.escape(path)]
 
     def _write_prompt(self, prompt: Prompt) -> None:
         blocks: list[Row] = [
@@ -275,14 +274,3 @@ class DemoDriver(ClaudeDriver):
     def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
         path = f"{job.data_dir}/projects/demo/{conversation}.jsonl"
         return path, setup.transcript_pattern(job.data_dir, conversation)
-
-
-def _questions(arguments: Row) -> list[QuestionAsked]:
-    return [
-        QuestionAsked(
-            question["question"],
-            [option["label"] for option in question.get("options", ())],
-            bool(question.get("multiSelect")),
-        )
-        for question in arguments["questions"]
-    ]

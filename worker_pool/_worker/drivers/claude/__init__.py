@@ -1,0 +1,5 @@
+"""The drivers of Claude Code and of the demo agent."""
+
+from worker_pool._worker.drivers.claude.driver import ClaudeDriver, DemoDriver
+
+__all__ = ["ClaudeDriver", "DemoDriver"]
