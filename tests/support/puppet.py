@@ -9,6 +9,7 @@ import socket
 import sys
 import uuid
 
+from tests.support.waiting import speaking
 from worker_pool import ClaudeCode
 
 HAND_OVER = """
@@ -19,30 +20,47 @@ socket.send_fds(line, [sys.argv[-1].encode()], [0, 1])
 signal.pause()
 """
 
+TOOL_CALL = {"type": "tool_use", "id": "call", "name": "Bash", "input": {}}
+
+
+async def heard(cli, turn):
+    """Return once the worker has taken in all events so far."""
+    cli.stream("…")
+    await speaking(turn)
+
 
 class Puppet:
     """Make it in the sessions' working folder. Each call has taken effect when it returns."""
 
     def __init__(self, config):
-        command = [sys.executable, "-ISc", HAND_OVER]
-        self.agent = ClaudeCode(command=command, env={"CLAUDE_CONFIG_DIR": config})
+        self.agent = self.agent_in(config)
         self._folder = config / "projects" / "any"
         self._folder.mkdir(parents=True)
         self._listener = socket.create_server("puppet.sock", family=socket.AF_UNIX)
         self._listener.settimeout(30)
         self._pipes = []
 
+    @staticmethod
+    def agent_in(config):
+        command = [sys.executable, "-ISc", HAND_OVER]
+        return ClaudeCode(command=command, env={"CLAUDE_CONFIG_DIR": config})
+
     def close(self):
         for thing in (self._listener, *self._pipes):
             thing.close()
 
-    async def start(self, chat):
+    async def start(self, chat, **hello):
         """Wake the session, as the CLI that its worker starts."""
         waking = asyncio.create_task(chat.wake())
         await asyncio.to_thread(self._accept)
         await self.read()
-        self.emit("control_response", response={"request_id": "ready"})
+        self.emit("control_response", response={"request_id": "ready", "response": hello})
         await waking
+
+    async def deny_conversation(self):
+        """Be the next CLI that starts, and say that there is no such conversation."""
+        await asyncio.to_thread(self._accept)
+        self.emit("result", is_error=True, errors=["No conversation found with that ID"])
 
     def _accept(self):
         with self._listener.accept()[0] as line:
@@ -61,21 +79,21 @@ class Puppet:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
     async def begin(self):
-        """Take the next prompt and begin its turn. Gives the prompt's id."""
+        """Take the next prompt and begin its turn. Return the prompt's id."""
         prompt = await self.read()
         self.emit("system", subtype="init")
         self.write(prompt | {"promptSource": "sdk"})
         return prompt["uuid"]
 
-    def begin_unasked(self):
+    def begin_unprompted(self):
         self.emit("system", subtype="init")
         row = {"type": "user", "uuid": str(uuid.uuid4()), "message": {"content": "It is done."}}
         self.write(row | {"origin": {"kind": "task-notification"}})
         return row["uuid"]
 
-    def say(self, text, stop_reason="end_turn"):
+    def say(self, text, stop_reason="end_turn", *blocks):
         message = {"id": str(uuid.uuid4()), "stop_reason": stop_reason}
-        content = [{"type": "text", "text": text}]
+        content = [{"type": "text", "text": text}, *blocks]
         self.write({"type": "assistant", "message": message | {"content": content}})
 
     def stream(self, text):

@@ -57,8 +57,8 @@ class Channel:
         self.ended = False
         self._decoder = Decoder()
 
-    def send(self, message: object) -> None:
-        self.backlog.write(encode(message))
+    def send(self, *messages: object) -> None:
+        self.backlog.write(b"".join(map(encode, messages)))
 
     def receive(self) -> list[Any]:
         data, self.ended = read_available(self.fd)

@@ -19,6 +19,8 @@ PROTOCOL_VERSION = zlib.crc32(repr((TYPES, FIELDS)).encode())
 """It is derived from the messages, so that it changes whenever one of them does."""
 # Paths and variables need not be UTF-8, and Python holds such bytes as lone surrogates.
 UNICODE_ERRORS = "surrogatepass"
+PACK_OPTIONS: dict[str, Any] = {"unicode_errors": UNICODE_ERRORS, "buf_size": 1024}
+"""With msgpack's default buffer of 256 KB, every message would grow and shrink the heap."""
 
 
 def encode(message: object) -> bytes:
@@ -45,7 +47,7 @@ class Decoder:
 
 
 def _pack(value: object) -> bytes:
-    packed: bytes = msgpack.packb(value, default=_to_extension, unicode_errors=UNICODE_ERRORS)
+    packed: bytes = msgpack.packb(value, default=_to_extension, **PACK_OPTIONS)
     return packed
 
 

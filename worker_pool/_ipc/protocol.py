@@ -30,6 +30,10 @@ class Bookmark:
     """The ids of the first and the last turn that were read. None means that they are not known."""
     incomplete: bool = False
     """The transcript lacks earlier turns, so the next resume loses context."""
+    turn_count: int = 0
+    """How many turns were read, from the first of `turn_ids` to the last."""
+    counted_to: int = 0
+    """A turn that begins before this offset is in `turn_count` already."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ def to_column(bookmark: Bookmark | None) -> str | None:
             "settings": bookmark.settings,
             "turn_ids": bookmark.turn_ids,
             "incomplete": bookmark.incomplete,
+            "turn_count": bookmark.turn_count,
+            "counted_to": bookmark.counted_to,
         }
     )
 
@@ -43,4 +45,6 @@ def from_column(column: str | None) -> Bookmark | None:
         settings=stored.get("settings", {}),
         turn_ids=stored.get("turn_ids"),
         incomplete=stored.get("incomplete", False),
+        turn_count=stored.get("turn_count", 0),
+        counted_to=stored.get("counted_to", 0),
     )

@@ -1,5 +1,6 @@
 """A session's lock file, which keeps a second worker out and carries notes for the next one."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Sequence
@@ -74,12 +75,22 @@ class SessionLock:
 
     def note(self, **changes: Any) -> None:
         vars(self.notes).update(changes)
-        # This is one write in place, so a kill can't split it and a full disk doesn't refuse it.
-        os.pwrite(self._fd, encode_notes(self.notes), 0)
+        # Within the file's first block, a kill can't split a write and a full disk allows it.
+        line = encode_notes(self.notes)
+        if os.pwrite(self._fd, line, 0) < len(line):
+            raise OSError(errno.ENOSPC, "there is no room for the lock file's notes")
 
-    def note_result(self, result: TurnResult, joined: Sequence[str] = ()) -> None:
-        """Keep a turn's result, in case the host dies before it has stored it."""
+    def note_result(
+        self, result: TurnResult, joined: Sequence[str] = (), *, whole_text: bool = False
+    ) -> None:
+        """Keep a turn's result, in case the host dies before it has stored it.
+
+        Pass `whole_text` if the transcript may lack the text. It is kept if the disk has room.
+        """
         if result.outcome == "interrupted" and (earlier := result_from_note(self.notes.ending)):
             # The worker noted why it would cut the turn off, and the CLI knows only that it did.
             result = replace(earlier, usage=result.usage)
-        self.note(ending=result_to_note(result), joined=list(joined))
+        try:
+            self.note(ending=result_to_note(result, whole_text=whole_text), joined=list(joined))
+        except OSError:
+            self.note(ending=result_to_note(result))

@@ -40,6 +40,8 @@ class LockNotes:
     """The result of that turn, since some results leave no row in the transcript."""
     settings: dict[str, str] | None = None
     """The driver's settings, if they have changed since the CLI started."""
+    extra_files: list[str] = field(default_factory=list)
+    """The latest additions to the driver's `extra_files`."""
 
 
 def encode_notes(notes: LockNotes) -> bytes:
@@ -47,6 +49,8 @@ def encode_notes(notes: LockNotes) -> bytes:
 
 
 def decode_notes(line: bytes) -> LockNotes | None:
+    if not line:
+        return None
     try:
         stored = json.loads(line)
         known = {key.name: stored[key.name] for key in fields(LockNotes) if key.name in stored}
@@ -65,10 +69,10 @@ def process_from_note(noted: list[Any] | None) -> Process | None:
     return Process(noted[0], noted[1]) if noted else None
 
 
-def result_to_note(result: TurnResult) -> dict[str, Any]:
+def result_to_note(result: TurnResult, *, whole_text: bool = False) -> dict[str, Any]:
     return {
         "outcome": result.outcome,
-        "text": result.text if len(result.text) <= NOTED_TEXT_CHARS else "",
+        "text": result.text if whole_text or len(result.text) <= NOTED_TEXT_CHARS else "",
         "error_code": result.error_code,
         "error_message": result.error_message[:NOTED_TEXT_CHARS],
         "retry_time": result.retry_time,

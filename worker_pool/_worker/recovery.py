@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from worker_pool._ipc.protocol import (
+    Bookmark,
     ExitReport,
     FromWorker,
     Log,
@@ -15,7 +16,9 @@ from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import result_from_note
 from worker_pool._worker.transcripts.expected import ExpectedTurn
+from worker_pool._worker.transcripts.follower import locate
 from worker_pool._worker.transcripts.matcher import TurnMatcher
+from worker_pool._worker.transcripts.restoring import find_copy
 
 
 def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
@@ -27,14 +30,27 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     )
     if bookmark is None:
         return exit_report
-    if notes.settings is not None:
-        bookmark = replace(bookmark, settings=notes.settings)
+    settings = bookmark.settings if notes.settings is None else notes.settings
+    bookmark = replace(bookmark, settings=settings, extra_files=notes.extra_files)
     noted = result_from_note(notes.ending) if key else None
     replied = noted is not None and noted.outcome == "replied"
 
+    original, unsaved = bookmark.path, False
+    if copy := None if locate(bookmark) else find_copy(job):
+        bookmark = replace(bookmark, path=copy)
+
+    def for_host(read: Bookmark) -> Bookmark:
+        # The next start restores the copy to the place that the host's bookmark names.
+        path = original if copy else read.path
+        return replace(read, path=path, incomplete=read.incomplete or unsaved)
+
     def report(found: FromWorker) -> None:
-        if isinstance(found, TurnFinished) and found.prompted and noted:
-            found = replace(found, result=_better(found.result, noted))
+        nonlocal unsaved
+        if isinstance(found, TurnFinished):
+            result = _better(found.result, noted) if found.prompted and noted else found.result
+            unsaved |= result.text != found.result.text
+            read = found.bookmark and for_host(found.bookmark)
+            found = replace(found, result=result, bookmark=read)
         host.send(found)
 
     matcher = TurnMatcher(DRIVERS[bookmark.driver].format, bookmark, report)
@@ -43,7 +59,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
     matcher.collect_last(completed=replied)
-    bookmark = matcher.bookmark
+    bookmark = for_host(matcher.bookmark)
     if key and noted and matcher.expected:
         if replied:
             host.send(Log("a finished answer is missing from the transcript"))
@@ -55,7 +71,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
 
 
 def _better(read: TurnResult, noted: TurnResult) -> TurnResult:
-    """The last worker also had the CLI's end event, but it noted a text only if that was short."""
+    """The last worker also had the CLI's end event, but it did not note every text."""
     if noted.text:
         return noted
     if read.outcome == "replied":

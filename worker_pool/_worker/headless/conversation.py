@@ -46,6 +46,8 @@ LATE_ROW_POLL_S = 0.002
 TASK_REPORT_PATIENCE_S = 1
 """A task that ends reports back in a turn of its own, which takes a moment to begin."""
 STREAM_BACKLOG_BYTES = 1024 * 1024
+MAX_NOTED_FILES = 8
+"""The notes need only the latest `extra_files`, since each turn's end tells the host of all."""
 
 
 class Conversation:
@@ -70,6 +72,7 @@ class Conversation:
         argv, env = driver.launch([find_program(program, driver.job.env), *arguments])
         if problem := driver.version_problem():
             raise ValueError(problem)
+        self._known_files = len(driver.extra_files)
         self.cli = CliProcess(argv, env, lock, driver.output_copy)
 
     @property
@@ -183,6 +186,9 @@ class Conversation:
         if driver.settings != self._noted_settings:
             self._noted_settings = dict(driver.settings)
             self._lock.note(settings=self._noted_settings)
+        if added := driver.extra_files[self._known_files :]:
+            self._known_files = len(driver.extra_files)
+            self._lock.note(extra_files=added + self._lock.notes.extra_files[:MAX_NOTED_FILES])
         while driver.events:
             self._handle(driver.events.pop(0))
         while driver.outgoing:
@@ -301,7 +307,8 @@ class Conversation:
     def _report(self, message: FromWorker) -> None:
         if isinstance(message, TurnFinished):
             if message.prompted:
-                self._lock.note_result(message.result, message.joined)
+                unsaved = bool(message.bookmark and message.bookmark.incomplete)
+                self._lock.note_result(message.result, message.joined, whole_text=unsaved)
                 self.steers.end_turn()
             if message.bookmark:
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))

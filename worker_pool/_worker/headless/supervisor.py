@@ -58,17 +58,17 @@ class CliSupervisor:
             finally:
                 conversation.cli.kill_tree()
             lost = conversation.refusal and conversation.refusal.lost and not conversation.matcher
-            if not (plan.bookmark and lost) or self._suspend:
+            if not (lost and (bookmark := plan.bookmark)) or self._suspend:
                 return self._exit_report(conversation, problem_seen)
             conversation.cli.close()
             try:
-                moved = None if relocated else relocate_transcript(self._job, plan.bookmark)
+                moved = None if relocated else relocate_transcript(self._job, bookmark)
             except OSError as error:
                 return self._failed_start(error)
             if moved:
                 relocated, plan = True, plan_resume(moved, self._host.send)
             else:
-                plan = start_afresh(plan.bookmark, f"{self._name} says that it no longer has it")
+                plan = start_afresh(bookmark, f"{self._name} says that it no longer has it")
 
     def _failed_start(self, error: OSError | ValueError) -> ExitReport:
         permanent = isinstance(error, FileNotFoundError | PermissionError | ValueError)

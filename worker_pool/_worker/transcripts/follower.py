@@ -52,9 +52,14 @@ class TranscriptFollower:
 
     def record(self, turn: ParsedTurn) -> None:
         """Remember that the transcript held this turn, so that its loss can be noticed."""
-        if turn.prompt is not None:
-            first = (self._start.turn_ids or [turn.id])[0]
-            self._start = replace(self._start, turn_ids=[first, turn.id])
+        known = self._start
+        if turn.prompt is not None and turn.start.offset >= known.counted_to:
+            self._start = replace(
+                known,
+                turn_ids=[(known.turn_ids or [turn.id])[0], turn.id],
+                turn_count=known.turn_count + 1,
+                counted_to=turn.start.offset + 1,
+            )
 
     def scan(self, path: str, cursor: Cursor) -> Iterator[ParsedTurn]:
         """Yield the turns after the cursor and then the open one, without moving the bookmark."""
@@ -65,11 +70,18 @@ class TranscriptFollower:
 
     def _check_for_lost_turns(self, path: str) -> None:
         """A CLI may rewrite its transcript and keep every turn, so a change alone is no loss."""
-        known = self._start.turn_ids
-        unseen = set(known or ())
-        unseen.difference_update(turn.id for turn in self.scan(path, Cursor()))
-        if unseen or known is None:
-            self._start = replace(self._start, incomplete=True, turn_ids=[])
+        known = self._start
+        unseen, kept = set(known.turn_ids or ()), 0
+        prompted = (turn for turn in self.scan(path, Cursor()) if turn.prompt is not None)
+        for count, turn in enumerate(prompted, start=1):
+            unseen.discard(turn.id)
+            if known.turn_ids and turn.id == known.turn_ids[-1]:
+                kept = count
+        lost = known.turn_ids is None or bool(unseen) or kept < known.turn_count
+        # The file is read again from its start, which counts its turns anew.
+        self._start = replace(
+            known, incomplete=known.incomplete or lost, turn_ids=[], turn_count=0, counted_to=0
+        )
 
 
 def locate(bookmark: Bookmark) -> str | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from bridge.tail import Cursor
 from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished
+from worker_pool._system.processes import OUT_OF_RESOURCES
 from worker_pool._worker.drivers.base import TurnCompleted
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.follower import (
@@ -321,6 +322,8 @@ class TurnMatcher:
             if count := reader.tail.skipped - skipped:
                 self._report(Log(f"skipped {count} damaged part(s) of the transcript"))
         except OSError as error:
+            if final and error.errno in OUT_OF_RESOURCES:
+                raise  # The transcript may hold an answer, so a recovery worker must try again.
             self._log_once(f"the transcript can't be read: {error.strerror}")
 
     def _log_once(self, text: str) -> None:

@@ -97,8 +97,9 @@ def _update_header(job: RunCli, bookmark: Bookmark, path: str) -> Bookmark:
         files.copy_bytes(reader, writer)
     if bookmark.offset < len(old_line) or not was_in_step:
         return bookmark
-    offset = bookmark.offset + len(new_line) - len(old_line)
-    return replace(bookmark, offset=offset, check=_check_at(path, offset))
+    growth = len(new_line) - len(old_line)
+    offset, counted_to = bookmark.offset + growth, max(0, bookmark.counted_to + growth)
+    return replace(bookmark, offset=offset, check=_check_at(path, offset), counted_to=counted_to)
 
 
 def _first_line(path: str) -> bytes:

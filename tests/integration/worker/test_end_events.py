@@ -1,4 +1,4 @@
-"""A CLI's end events and its transcript may come in any order, and for turns nobody asked for."""
+"""A CLI's end events and its transcript may come in any order, and for unprompted turns."""
 
 import asyncio
 
@@ -6,48 +6,8 @@ import pytest
 
 from tests.support.contract import said, shown
 from tests.support.processes import frozen
-from tests.support.puppet import Puppet
-from tests.support.sinks import Recorder
-from tests.support.waiting import in_state, speaking, until
-
-
-@pytest.fixture
-def cli(cwd, home):
-    puppet = Puppet(home)
-    yield puppet
-    puppet.close()
-
-
-@pytest.fixture
-def sink():
-    return Recorder()
-
-
-@pytest.fixture
-async def chat(make_pool, cli, sink):
-    async with make_pool(cli.agent, sink=sink) as pool:
-        await cli.start(pool.session("chat"))
-        yield pool.session("chat")
-
-
-@pytest.fixture
-def all_sent(chat, cli, sink):
-    """All that the sink got, once one more turn has had its own reply."""
-
-    async def finish():
-        turn = await chat.submit("one more")
-        cli.answer("last", await cli.begin())
-        assert said(await turn) == ("replied", "last")
-        await turn.deliveries()
-        return sink.texts[:-1]
-
-    return finish
-
-
-async def heard(cli, turn):
-    """Returns once the worker has taken in all events so far."""
-    cli.stream("…")
-    await speaking(turn)
+from tests.support.puppet import heard
+from tests.support.waiting import in_state, until
 
 
 async def test_an_end_event_waits_for_the_row_that_it_promises(chat, cli, all_sent):
@@ -79,16 +39,16 @@ async def test_an_interrupt_that_comes_after_the_end_spares_later_turns(chat, cl
     await chat.interrupt()
     cli.say("the answer")
     assert said(await turn) == ("replied", "the answer")
-    cli.begin_unasked()
+    cli.begin_unprompted()
     cli.answer("report")
     await until(lambda: len(sink.texts) == 2)
     assert await all_sent() == ["the answer", "report"]  # It read a prompt, and no interrupt.
 
 
 @pytest.mark.parametrize("stray", ["", "about something else"])
-async def test_a_result_that_nobody_asked_for_is_not_the_prompts(chat, cli, all_sent, stray):
+async def test_an_unprompted_result_is_not_the_prompts(chat, cli, all_sent, stray):
     turn = await chat.submit("question")
-    cli.begin_unasked()
+    cli.begin_unprompted()
     cli.answer(stray)
     cli.answer("its own", await cli.begin())
     assert said(await turn) == ("replied", "its own")
@@ -105,31 +65,31 @@ async def test_an_empty_result_with_no_rows_does_not_end_the_running_turn(chat, 
     assert await all_sent() == ["its own"]
 
 
-async def test_two_unasked_turns_that_say_the_same_are_both_delivered(chat, cli, sink, all_sent):
+async def test_two_unprompted_turns_that_say_the_same_are_both_delivered(chat, cli, sink, all_sent):
     with frozen((await chat.info()).worker_pid):
         for _ in range(2):
-            cli.begin_unasked()
+            cli.begin_unprompted()
             cli.answer("done")
     await until(lambda: len(sink.texts) == 2)
     assert await all_sent() == ["done", "done"]
 
 
-async def test_an_unasked_turn_read_with_the_one_before_it_is_delivered_once(chat, cli, all_sent):
+async def test_an_unprompted_turn_read_with_the_one_before_is_sent_once(chat, cli, all_sent):
     turn = await chat.submit("question")
     key = await cli.begin()
     with frozen((await chat.info()).worker_pid):
         cli.answer("its own", key)
         for report in ("first report", "second report"):
-            cli.begin_unasked()
+            cli.begin_unprompted()
             cli.answer(report)
     await turn
     assert await all_sent() == ["its own", "first report", "second report"]
 
 
-async def test_a_prompt_that_is_merged_into_an_unasked_turn_owns_the_reply(chat, cli, all_sent):
+async def test_a_prompt_that_is_merged_into_an_unprompted_turn_owns_the_reply(chat, cli, all_sent):
     turn = await chat.submit("question")
     key = (await cli.read())["uuid"]
-    cli.begin_unasked()
+    cli.begin_unprompted()
     merged = {"type": "queued_command", "prompt": "question", "source_uuid": key}
     cli.write({"type": "attachment", "attachment": merged})
     cli.answer("both at once", key)
@@ -138,9 +98,9 @@ async def test_a_prompt_that_is_merged_into_an_unasked_turn_owns_the_reply(chat,
     assert len(await chat.turns()) == 2
 
 
-async def test_a_worker_refuses_a_suspend_that_races_with_an_unasked_turn(chat, cli, sink):
+async def test_a_worker_refuses_a_suspend_that_races_with_an_unprompted_turn(chat, cli, sink):
     with frozen((await chat.info()).worker_pid):
-        row_id = cli.begin_unasked()
+        row_id = cli.begin_unprompted()
         suspending = asyncio.create_task(chat.suspend())
         await in_state(chat, "retiring")
     assert (await suspending).outcome == "deferred"
@@ -178,7 +138,7 @@ async def test_a_20_mb_tool_result_and_a_torn_row_do_not_hide_the_answer(chat, c
 
 
 async def test_a_transcript_that_is_cut_short_repeats_no_old_turn(chat, cli, sink, all_sent):
-    cli.begin_unasked()
+    cli.begin_unprompted()
     cli.answer("report")
     await until(lambda: sink.texts)
     kept = cli.path.read_text()
@@ -211,8 +171,8 @@ async def test_a_flood_of_text_that_nobody_reads_holds_nothing_up(chat, cli):
     assert len(shown([first, *rest])) == 5_000_001
 
 
-async def test_an_unasked_turn_taken_at_the_barrier_is_not_repeated_by_its_event(chat, cli):
-    cli.begin_unasked()
+async def test_an_unprompted_turn_taken_at_the_barrier_is_not_repeated_by_its_event(chat, cli):
+    cli.begin_unprompted()
     cli.say("report")
     with frozen((await in_state(chat, "working")).cli_pid):  # So that it outlasts its SIGTERM.
         suspending = asyncio.create_task(chat.suspend(force=True))
