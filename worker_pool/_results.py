@@ -157,6 +157,8 @@ class SessionInfo:
     usage: Usage = Usage()
     """The sum of the usage of the session's turns."""
     options: Any = None
+    cli_version: str | None = None
+    """The version of the running CLI, if its driver knows it."""
     delayed_by: str | None = None
     """A sentence that says what holds the session's turn up, where its state does not show it."""
 

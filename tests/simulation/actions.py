@@ -2,6 +2,7 @@
 
 from worker_pool._core import inputs
 from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.prompts import keys, next_turn
 from worker_pool._core.slots import Slots
 from worker_pool._core.status import Slot
 from worker_pool._core.suspend import decide
@@ -18,6 +19,45 @@ def submit(world, session):
         session.submit()
 
 
+def merge(world, session):
+    for _ in range(world.random.randint(1, 4)):
+        if not session.status.closing:
+            session.submit("merge")
+
+
+def steer(world, session):
+    if not session.status.closing:
+        session.submit("steer")
+
+
+def schedule(world, session):
+    if not session.status.closing:
+        session.submit(world.random.choice(["queue", "merge", "steer"]), later=True)
+
+
+def come_due(world, session):
+    if session.scheduled:
+        session.come_due()
+
+
+def cancel(world, session):
+    if session.accepted:
+        key = world.random.choice(session.accepted[-4:])
+        session.may_be_cut.add(key)
+        if session.status.running and session.status.running.key == key:
+            session.may_be_forced = True
+        session.handle(inputs.CancelAsked(key))
+
+
+def drain(world, _):
+    """Drain the pool and replace it, as a redeploy does."""
+    for session in world.sessions:
+        session.handle(inputs.DrainAsked())
+    world.settle(turns_end=True)
+    assert all(session.had_fault or not session.status.in_turn for session in world.sessions)
+    kill_host(world, _)
+
+
 def wake(world, session):
     if not session.status.closing:
         session.active = session.status.active = True
@@ -27,7 +67,7 @@ def wake(world, session):
 def suspend(world, session):
     status, request = session.status, SuspendRequest("manual")
     if decide(status, request) in ("deferred", "suspended"):
-        current = status.queue[0] if status.state == "starting" and status.queue else None
+        current = status.queue[0].key if status.state == "starting" and status.queue else None
         session.deferred.setdefault(status.generation, current)
     session.handle(inputs.SuspendAsked(request))
 
@@ -47,8 +87,10 @@ def sweep(world, _):
 
 def interrupt(world, session):
     session.allow_cut()
-    if session.status.queue and not session.status.in_turn:
-        session.may_be_cut.add(session.status.queue[0])
+    if not session.status.in_turn:
+        session.may_be_cut.update(
+            keys(next_turn(session.status.queue, world.limits.max_prompt_chars))
+        )
     session.handle(inputs.InterruptAsked(queued=False))
 
 
@@ -127,6 +169,11 @@ def ask_approval(world, session):
         worker.ask_approval()
 
 
+def run_tool(world, session):
+    if (worker := session.worker) and worker.serving and worker.turn and worker.prompted:
+        worker.take_steers()
+
+
 def hit_limit(world, session):
     if (worker := session.worker) and worker.serving and worker.turn:
         worker.finish_turn("limited")
@@ -173,7 +220,7 @@ def kill_cli(world, session):
 
 def _expect_crash(session):
     session.had_fault = True
-    session.may_be_cut.update(session.files.ran[-1:])
+    session.may_be_cut.add(session.files.last_turn)
 
 
 def kill_host(world, _):
@@ -182,7 +229,7 @@ def kill_host(world, _):
         if (worker := session.worker) and not worker.orphaned_at:
             worker.lose_host(world.now)
         if world.limits.turn_timeout_s:
-            session.may_be_cut.update(session.files.ran[-1:])  # The cause goes with the worker.
+            session.may_be_cut.add(session.files.last_turn)  # The cause goes with the worker.
         session.lose_memory()
     for session in sorted(world.sessions, key=lambda session: not session.live):
         session.reopen()
@@ -214,6 +261,20 @@ def crash_in_a_turn(world, session):
     world.random.choice([kill_worker, kill_cli, kill_host])(world, session)
 
 
+def steer_a_turn(world, session):
+    merge(world, session)
+    world.settle()
+    steer(world, session)
+    world.settle()
+    run_tool(world, session)
+    steer(world, session)
+
+
+def crash_in_a_steered_turn(world, session):
+    steer_a_turn(world, session)
+    world.random.choice([kill_worker, kill_cli, kill_host])(world, session)
+
+
 def suspend_as_a_task_reports(world, session):
     submit(world, session)
     world.settle()
@@ -231,6 +292,8 @@ def suspend_as_a_task_reports(world, session):
 USES = [submit] * 6 + [wait, start_task, finish_task, suspend] * 3 + [wake, transfer] * 2
 USES += [ask_approval, approve]
 USES += [sweep, configure, hit_limit, stale_message, suspend_as_a_task_reports]
-CUTS = [force, interrupt, interrupt_all, close, shut_down]
+CHAT = [merge, steer, run_tool] * 2 + [schedule, come_due, steer_a_turn]
+CUTS = [cancel, cancel, force, interrupt, interrupt_all, close, shut_down]
 FAULTS = [kill_worker, kill_cli, kill_host, detach, freeze, hold_up_host]
 FAULTS += [ignore_interrupts, break_starts, crash_in_a_turn, crash_in_a_turn]
+FAULTS += [drain, crash_in_a_steered_turn]

@@ -6,8 +6,11 @@ from tests.simulation.model_worker import Files, ModelRecovery, ModelWorker
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
+from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Status
+from worker_pool._host.runtime.reopening import reopened
 from worker_pool._ipc import protocol as m
+from worker_pool._store.turns import OpenTurn
 
 
 class ModelSession:
@@ -15,7 +18,10 @@ class ModelSession:
         self.world, self.name, self.resumable = world, name, resumable
         self.files = Files()
         # The store.
-        self.accepted, self.dispatched, self.outcomes = [], set(), {}
+        self.accepted, self.prompts, self.outcomes = [], {}, {}
+        self.dispatched = {}
+        """For each prompt that is marked as dispatched, the key of its carrier or None."""
+        self.scheduled, self.ever_scheduled = [], set()
         self.active = self.live = False
         self.generation = self.cursor = 0
         # The audit's own record, which no decision of the machine's goes into.
@@ -50,21 +56,44 @@ class ModelSession:
         return self.files.holder if self.files.locked else None
 
     def reopen(self):
-        dispatched = next((key for key in self.open_turns if key in self.dispatched), None)
-        queued = [key for key in self.open_turns if key != dispatched]
-        self.handle(inputs.Reopened(queued, dispatched, self.live))
+        numbers = {key: number for number, key in enumerate(self.accepted, start=1)}
+        rows = [
+            OpenTurn(
+                *(numbers[key], key, self.prompts[key], "null"),
+                dispatched_at=1 if key in self.dispatched else None,
+                not_before=2 if key in self.scheduled else None,
+                carrier=numbers.get(self.dispatched.get(key)),
+            )
+            for key in self.open_turns
+        ]
+        self.handle(reopened(rows, was_live=self.live, now=1))
 
-    def submit(self):
+    def submit(self, when_busy="queue", *, later=False):
         self.active = self.status.active = True
-        self.accepted.append(f"{self.name}{len(self.accepted)}")
-        if self.status.takes_prompt_at_once:
-            self.dispatched.add(self.accepted[-1])
-        self.handle(inputs.Submitted(self.accepted[-1]))
+        key = f"{self.name}{len(self.accepted)}"
+        self.accepted.append(key)
+        prompt = self.prompts[key] = OpenPrompt(key, when_busy, chars=300_000)
+        if later:
+            self.scheduled.append(key)
+            self.ever_scheduled.add(key)
+            self.handle(inputs.Scheduled(prompt))
+            return
+        if marked := self.status.takes_prompt_at_once:
+            self.dispatched[key] = None
+        self.handle(inputs.Submitted(prompt, marked))
+
+    def come_due(self):
+        self.handle(inputs.BecameDue(self.scheduled.pop(0)))
 
     def allow_cut(self):
         self.may_be_forced = True
         if self.status.running:
             self.may_be_cut.add(self.status.running.key)
+        self.allow_cut_of_steers()
+
+    def allow_cut_of_steers(self):
+        if self.status.running:
+            self.may_be_cut.update(prompt.key for prompt in self.status.running.steers)
 
     def handle(self, event):
         effects = self.machine.handle(event, self.world.now)
@@ -107,7 +136,7 @@ class ModelSession:
 
     def approve(self):
         answer = m.ApprovalAnswer(self.approvals.pop(0), allow=True)
-        self.handle(inputs.WorkerInput(self.link.generation, answer))
+        self.handle(inputs.WorkerInput(self.link.generation, inputs.ApproverAnswered(answer)))
 
     def _perform_immediate(self, effect):
         match effect:
@@ -124,16 +153,28 @@ class ModelSession:
         match effect := self.effects.popleft():
             case do.StartWorker(generation):
                 self._link(ModelWorker(self.files, generation))
-            case do.StartRecovery(generation, key):
-                self._link(ModelRecovery(self.files, generation, key, self.cursor))
+            case do.StartRecovery(generation, key, _, steers):
+                self._link(ModelRecovery(self.files, generation, key, steers, self.cursor))
             case do.RecordReady(generation):
                 self.generation, self.live = generation, True
-            case do.Dispatch(key):
-                self.dispatched.add(key)
-                self.link.inbox.append(m.Prompt(key, key))
-            case do.RecordOutcome(key, result, bookmark, prompted):
+            case do.Dispatch(key, merged):
+                self.dispatched |= dict.fromkeys(merged, key) | {key: None}
+                self.link.inbox.append(m.Prompt(key, " ".join([*merged, key])))
+            case do.SendSteer(key, turn_key):
+                self.dispatched[key] = turn_key
+                self.link.inbox.append(m.Steer(turn_key, m.Prompt(key, key)))
+            case do.SendWithdrawSteer(key):
+                self.link.inbox.append(m.WithdrawSteer(key))
+            case do.Unmark(keys):
+                self._unmark(keys)
+            case do.RecordOutcome(key, result, bookmark, prompted, carried, unmarked):
                 assert not (prompted and key in self.outcomes), "a second outcome"
                 self.outcomes.setdefault(key, result)
+                for other, its_result in carried:
+                    assert other not in self.outcomes, "a second outcome"
+                    assert self.dispatched[other] == key
+                    self.outcomes[other] = its_result
+                self._unmark(unmarked)
                 self.cursor = bookmark.offset if bookmark else self.cursor
                 self.handle(inputs.OutcomeRecorded(self.world.slots.crowded_since()))
             case do.SendInterrupt():
@@ -151,6 +192,11 @@ class ModelSession:
             case _:
                 assert isinstance(effect, do.FinishWake | do.FinishSuspend)
 
+    def _unmark(self, keys):
+        for key in keys:
+            assert key not in self.files.ran, "a prompt that reached the CLI is to run again"
+            del self.dispatched[key]
+
     def _link(self, process):
         assert not (self.link and self.link.alive), "a second worker for one session"
         self.link = process
@@ -164,12 +210,21 @@ class ModelSession:
                 self.announced = state
             case do.StartWorker():
                 self.may_be_forced = False
-                assert not self.status.closing
+                assert not (self.status.closing or self.status.draining)
                 assert not self.resumable or self.world.waiters[0] is self, "it jumped the queue"
-            case do.Dispatch(key):
-                self._audit_dispatch(key)
+            case do.Dispatch(key, merged):
+                self._audit_dispatch([*merged, key])
+            case do.SendSteer(key):
+                assert self.prompts[key].when_busy == "steer" and key not in self.scheduled
+                assert self.status.generation != self.outdated and not self.status.draining
             case do.RecordOutcome(key, result, prompted=True):
                 self._audit_outcome(key, result)
+                for other, its_result in effect.carried:
+                    if its_result.outcome != "merged":
+                        assert self.prompts[other].when_busy == "steer"
+                        assert result.outcome == "interrupted"
+                    elif other not in self.files.ran:
+                        assert result.outcome == "interrupted", "a merged prompt was lost"
             case do.SendSuspend(_, request):
                 self._audit_suspend(request)
             case do.SendInterrupt():
@@ -179,16 +234,28 @@ class ModelSession:
             case do.Signal():
                 assert self.had_fault, "a worker that kept up was signalled"
 
-    def _audit_dispatch(self, key):
+    def _audit_dispatch(self, keys):
         status, generation = self.status, self.status.generation
-        self.dispatch_times[key] = self.world.now
-        assert key == self.open_turns[0], "out of order, or before the last outcome is on disk"
+        self.dispatch_times[keys[-1]] = self.world.now
+        assert not set(keys) & set(self.scheduled), "it runs before its time"
+        assert not set(self.open_turns) & set(self.files.ran), "the last outcome is not on disk"
+        ordinary = [key for key in self.open_turns if self._keeps_its_place(key)]
+        taken = [key for key in keys if key in ordinary]
+        assert taken == ordinary[: len(taken)], "out of order"
+        if len(keys) > 1:
+            assert all(self.prompts[key].when_busy == "merge" for key in keys)
+            assert (
+                sum(self.prompts[key].chars for key in keys) <= self.world.limits.max_prompt_chars
+            )
         assert generation != self.outdated, "it runs with options that were replaced"
-        assert not status.closing
-        if self.deferred.get(generation, key) != key:
+        assert not (status.closing or status.draining)
+        if self.deferred.get(generation, keys[0]) != keys[0]:
             assert status.transferring or status.worker.activity.background, (
                 "a deferred suspend was ignored"
             )
+
+    def _keeps_its_place(self, key):
+        return self.prompts[key].when_busy != "steer" and key not in self.ever_scheduled
 
     def _audit_outcome(self, key, result):
         if result.error_code == "timeout":

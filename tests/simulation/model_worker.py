@@ -20,6 +20,8 @@ class Files:
     transcript: list = field(default_factory=list)
     ran: list = field(default_factory=list)
     """The keys of the prompts that reached a CLI."""
+    last_turn: str | None = None
+    """The key of the last turn with a prompt that a CLI began."""
     holder: "ModelWorker | None" = None
     broken_starts: int = 0
 
@@ -57,6 +59,7 @@ class ModelWorker(ModelProcess):
         self.ready = self.leaving = self.sent_exit_report = self.ignores_interrupts = False
         self.orphaned_at = self.held = self.turn = None
         self.prompted = False
+        self.held_keys, self.steers, self.joined = [], [], []
         self.tasks = self.reports_due = 0
         self.approvals, self.approvals_asked = [], 0
         self.stays_for_tasks = True
@@ -87,6 +90,15 @@ class ModelWorker(ModelProcess):
         self._end_turn(m.TurnResult(outcome, f"answer to {self.turn}"))
         self._report_activity()
 
+    def take_steers(self):
+        """A tool is running, so the CLI takes the prompts that were offered to this turn."""
+        self._run(self.steers)
+        self.joined, self.steers = self.joined + self.steers, []
+
+    def _run(self, keys):
+        assert not set(keys) & set(self.files.ran), "a prompt was run again"
+        self.files.ran += keys
+
     def ask_approval(self):
         self.approvals_asked += 1
         self.approvals.append(f"{self.generation}.{self.approvals_asked}")
@@ -105,7 +117,7 @@ class ModelWorker(ModelProcess):
     def send_exit_report(self, problem=None):
         unwritten = not (self.turn and self.prompted)
         mark = bookmark(len(self.files.transcript)) if self.ready else None
-        self.pipe.append(m.ExitReport(mark, unwritten, problem))
+        self.pipe.append(m.ExitReport(mark, unwritten, problem, unwritten_steers=self.steers))
         self.leaving = self.sent_exit_report = True
         self.turn = None
 
@@ -133,9 +145,13 @@ class ModelWorker(ModelProcess):
 
     def _obey(self, message):
         match message:
-            case m.Prompt(key):
+            case m.Steer(turn_key, prompt) if turn_key in (self.held, self.turn):
+                self.steers.append(prompt.key)
+            case m.WithdrawSteer(key) if key in self.steers:
+                self.steers.remove(key)
+            case m.Prompt(key, text):
                 assert not (self.held or (self.turn and self.prompted)), "two prompts at a time"
-                self.held = key
+                self.held, self.held_keys, self.steers = key, text.split(), []
             case m.Interrupt():
                 if self.held:
                     self.pipe.append(m.TurnFinished(self.held, True, ABORTED, None))
@@ -161,8 +177,8 @@ class ModelWorker(ModelProcess):
     def _begin_turn(self):
         self.prompted = bool(self.held)
         if self.prompted:
-            assert self.held not in self.files.ran, "a prompt was run again"
-            self.files.ran.append(self.held)
+            self._run(self.held_keys)
+            self.files.last_turn = self.held
             self.turn, self.held = self.held, None
         else:
             self.reports_due -= 1
@@ -170,9 +186,9 @@ class ModelWorker(ModelProcess):
 
     def _end_turn(self, result):
         transcript = self.files.transcript
-        transcript.append(
-            m.TurnFinished(self.turn, self.prompted, result, bookmark(len(transcript) + 1))
-        )
+        mark = bookmark(len(transcript) + 1)
+        transcript.append(m.TurnFinished(self.turn, self.prompted, result, mark, self.joined))
+        self.joined = []
         self.pipe.extend([*map(m.ApprovalWithdrawn, self.approvals), transcript[-1]])
         self.approvals = []
         self.turn = None
@@ -192,9 +208,9 @@ class ModelWorker(ModelProcess):
 class ModelRecovery(ModelProcess):
     """Waits for an orphan and passes messages on to it, and then reads on from the cursor."""
 
-    def __init__(self, files, generation, key, cursor):
+    def __init__(self, files, generation, key, steers, cursor):
         super().__init__(files, generation)
-        self._key, self._cursor, self._reported = key, cursor, False
+        self._key, self._steers, self._cursor, self._reported = key, steers, cursor, False
 
     def _has_work(self):
         return self.inbox or not self._reported or not self.files.locked
@@ -204,7 +220,9 @@ class ModelRecovery(ModelProcess):
         if not files.locked:
             self.pipe.extend(files.transcript[self._cursor :])
             unwritten = self._key not in files.ran
-            self.pipe.append(m.ExitReport(bookmark(len(files.transcript)), unwritten))
+            steers = [key for key in self._steers if key not in files.ran]
+            mark = bookmark(len(files.transcript))
+            self.pipe.append(m.ExitReport(mark, unwritten, unwritten_steers=steers))
             self.die()
         elif self.inbox:
             files.holder.inbox.append(self.inbox.popleft())

@@ -9,7 +9,7 @@ import os
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.simulation.actions import CUTS, FAULTS, USES
+from tests.simulation.actions import CHAT, CUTS, FAULTS, USES
 from tests.simulation.world import MOST_STEPS, World
 from worker_pool import Limits
 from worker_pool._core import inputs
@@ -71,7 +71,7 @@ def run_out(world):
 
 
 @examples(EXAMPLES * 2)
-@given(worlds(), scripts(USES + CUTS + FAULTS))
+@given(worlds(), scripts(USES + CHAT + CUTS + FAULTS))
 def test_the_promises_hold_under_faults_and_all_ends_once_they_stop(setting, script):
     world = play(setting, script)
     run_out(world)
@@ -88,6 +88,19 @@ def test_with_no_force_and_no_fault_every_prompt_runs_once_in_order_to_its_end(s
     for session in world.sessions:
         assert session.files.ran == session.accepted
         assert all(session.outcomes[key].text == f"answer to {key}" for key in session.accepted)
+
+
+@examples(EXAMPLES)
+@given(worlds(turn_timeouts=[None]), scripts(USES + CHAT * 2))
+def test_with_no_force_and_no_fault_every_merged_steered_or_late_prompt_runs_once(setting, script):
+    world = play(setting, script)
+    run_out(world)
+    for session in world.sessions:
+        assert sorted(session.files.ran) == sorted(session.accepted)
+        for key in session.accepted:
+            carrier = session.dispatched[key]
+            assert session.outcomes[carrier or key].text == f"answer to {carrier or key}"
+            assert (session.outcomes[key].outcome == "merged") == bool(carrier)
 
 
 @examples(EXAMPLES // 4)

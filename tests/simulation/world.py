@@ -86,6 +86,8 @@ class World:
             session.files.broken_starts = 0
             for process in filter(None, (session.link, session.worker)):
                 process.frozen = process.ignores_interrupts = False
+            while session.scheduled:
+                session.come_due()
             if session.status.transferring:
                 session.handle(inputs.Transferring(False))
 

@@ -5,6 +5,7 @@ from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
 from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Status
 from worker_pool._ipc import protocol as m
 
@@ -12,6 +13,15 @@ BOOKMARK = m.Bookmark("demo", "conversation", "pattern")
 READY = m.Ready(1, BOOKMARK)
 REPLIED = m.TurnResult("replied", "an answer")
 ABORTED = m.TurnResult("interrupted")
+
+
+def submitted(key, when_busy="queue", **size):
+    return inputs.Submitted(OpenPrompt(key, when_busy, **size))
+
+
+def reopened(queued, dispatched, was_live):
+    prompts = [OpenPrompt(key) for key in queued]
+    return inputs.Reopened(prompts, dispatched and OpenPrompt(dispatched), was_live)
 
 
 class Scenario:
@@ -25,7 +35,7 @@ class Scenario:
     @classmethod
     def starting(cls, *queue, **limits):
         self = cls(**limits)
-        for event in [inputs.Submitted(key) for key in queue] or [inputs.WakeAsked()]:
+        for event in [submitted(key) for key in queue] or [inputs.WakeAsked()]:
             self.send(event)
         self.send(inputs.SlotGranted())
         return self
@@ -40,6 +50,10 @@ class Scenario:
     @property
     def state(self):
         return self.status.state
+
+    @property
+    def queue(self):
+        return [prompt.key for prompt in self.status.queue]
 
     def send(self, event):
         effects = self.machine.handle(event, self.now)

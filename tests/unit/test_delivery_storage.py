@@ -3,6 +3,7 @@
 import sqlite3
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -31,7 +32,10 @@ class StoredSession:
         id = uuid.uuid4().hex
         new = turns.NewTurn(id, id, "hi", proactive=proactive)
         turn = turns.add(self.db, self.session, new).number
-        self.turn_id, self.prompt = id, transactions.dispatch(self.db, self.session, turn, 1)
+        self.turn_id, self.prompt = (
+            id,
+            transactions.dispatch(self.db, self.session, id, [turn], 1, Path()).text,
+        )
         return turn
 
     def end(self, turn, *pieces, outcome="replied"):

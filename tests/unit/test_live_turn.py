@@ -1,20 +1,19 @@
 """What readers of a turn's stream get, however late or slow they are."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from tests.support.contract import shown
 from worker_pool import Outcome, PoolClosed, ProgressKind, Reply
+from worker_pool._core.prompts import OpenPrompt
 from worker_pool._host.runtime.live_turn import MAX_STREAMED_CHARS, MAX_UNREAD, LiveTurn
+from worker_pool._store.turns import OpenTurn
 
 TEXT, RESET, TOOL = ProgressKind.TEXT, ProgressKind.RESET, ProgressKind.TOOL
 
 
 @pytest.fixture
 def turn():
-    stored = SimpleNamespace(number=1, id="t", key="k", metadata_json="null", dispatched_at=None)
-    return LiveTurn(stored)
+    return LiveTurn(OpenTurn(1, "t", OpenPrompt("k"), "null"))
 
 
 async def rest(turn, stream, text):

@@ -8,8 +8,10 @@ from tests.support.scenario import (
     Scenario,
     error_of,
     only,
+    reopened,
     request_of,
     retirement_of,
+    submitted,
 )
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
@@ -23,7 +25,7 @@ UNPROMPTED = m.CliActivity(unprompted_turn=True)
 
 def orphaned(dispatched, **limits):
     s = Scenario(**limits)
-    s.send(inputs.Reopened([], dispatched, True))
+    s.send(reopened([], dispatched, True))
     s.receive(m.OrphanFound(1, 2))
     return s
 
@@ -39,7 +41,7 @@ def test_a_message_of_an_older_generation_changes_nothing():
     s.suspend()
     s.leave()
     assert s.receive(GONE) == []
-    s.send(inputs.Submitted("a"))
+    s.send(submitted("a"))
     s.send(inputs.SlotGranted())
     assert s.send(inputs.WorkerInput(1, GONE)) == s.send(inputs.WorkerInput(1, READY)) == []
 
@@ -47,7 +49,7 @@ def test_a_message_of_an_older_generation_changes_nothing():
 def test_dormant_is_announced_even_when_the_next_generation_starts_at_once():
     s = Scenario()
     s.status.resumable = False
-    s.send(inputs.Reopened(["a"], None, True))
+    s.send(reopened(["a"], None, True))
     s.receive(m.ExitReport(BOOKMARK))
     effects = s.machine.handle(inputs.WorkerInput(0, GONE), s.now)
     assert [effect for effect in effects if isinstance(effect, do.AnnounceState)] == [
@@ -58,8 +60,8 @@ def test_dormant_is_announced_even_when_the_next_generation_starts_at_once():
 
 def test_a_session_wants_a_slot_only_while_it_has_work():
     s = Scenario()
-    s.send(inputs.Submitted("a"))
-    s.send(inputs.Submitted("b"))
+    s.send(submitted("a"))
+    s.send(submitted("b"))
     assert s.status.slot(s.now, 600) is Slot.WANTED
     assert len(s.send(inputs.InterruptAsked(queued=True))) == 2
     assert s.status.slot(s.now, 600) is Slot.NONE
@@ -89,7 +91,7 @@ def test_a_deadline_that_a_transfer_holds_off_sets_no_timer():
 def test_a_turn_is_timed_from_its_dispatch():
     s = Scenario.live(turn_timeout_s=10)
     s.wait(100)
-    s.send(inputs.Submitted("a"))
+    s.send(submitted("a"))
     assert s.machine.next_tick_at() == s.now + 10
 
 
@@ -146,8 +148,8 @@ def test_an_orphans_turn_is_timed_from_the_reopening_and_must_obey():
 
 def test_an_orphan_is_told_to_stop_tasks_once_when_a_prompt_waits_and_again_by_a_new_recovery():
     s = orphaned(None)
-    assert s.send(inputs.Submitted("a")) == [do.SendStopBackgroundTasks()]
-    assert s.send(inputs.Submitted("b")) == []
+    assert s.send(submitted("a")) == [do.SendStopBackgroundTasks()]
+    assert s.send(submitted("b")) == []
     assert do.SendStopBackgroundTasks() in s.receive(GONE)
 
 
@@ -159,7 +161,7 @@ def test_the_turn_timeout_does_not_run_while_a_crash_is_recovered():
 
 def test_an_earlier_hosts_worker_that_is_not_found_counts_as_crashed():
     s = Scenario()
-    s.send(inputs.Reopened([], None, True))
+    s.send(reopened([], None, True))
     retirement = retirement_of(s.receive(m.ExitReport(BOOKMARK), GONE))
     assert (retirement.reason, retirement.exit) == ("host_gone", "crashed")
 
@@ -169,8 +171,8 @@ def test_each_wake_and_each_prompt_gets_its_own_three_tries():
     s.send(inputs.WakeAsked())
     assert [len(fail_to_start(s)) for _ in range(3)] == [1, 1, 2]
     assert s.status.at_rest
-    s.send(inputs.Submitted("a"))
-    s.send(inputs.Submitted("b"))
+    s.send(submitted("a"))
+    s.send(submitted("b"))
     tries = [fail_to_start(s) for _ in range(6)]
     assert [len(effects) for effects in tries] == [1, 1, 2, 1, 1, 2]
     assert "before its CLI was ready" in only(tries[-1], do.RecordOutcome).result.error_message
@@ -178,7 +180,7 @@ def test_each_wake_and_each_prompt_gets_its_own_three_tries():
 
 def test_an_outcome_forgets_earlier_failures():
     s = Scenario()
-    s.send(inputs.Submitted("a"))
+    s.send(submitted("a"))
     fail_to_start(s)
     s.wait(1)
     s.send(inputs.SlotGranted())

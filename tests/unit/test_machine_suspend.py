@@ -10,6 +10,7 @@ from tests.support.scenario import (
     error_of,
     request_of,
     retirement_of,
+    submitted,
 )
 from worker_pool import Retirement
 from worker_pool._core import effects as do
@@ -109,7 +110,7 @@ def test_background_tasks_hold_a_deferred_suspend_off_for_their_grace_while_the_
     s.receive(TASKS)
     s.suspend()
     s.wait(599)
-    assert s.send(inputs.Submitted("a")) == [do.Dispatch("a")]
+    assert s.send(submitted("a")) == [do.Dispatch("a")]
     assert s.finish("a") == []
     assert s.machine.next_tick_at() == s.now + 1
     assert request_of(s.wait(1)) == SuspendRequest("manual", despite_background=True)
@@ -155,7 +156,7 @@ def test_force_cuts_the_running_turn_and_keeps_the_queue():
     s = Scenario.live("a", "b")
     s.suspend(force=True)
     assert error_of(s.leave()) == ("a", "interrupted", "stopped")
-    assert list(s.status.queue) == ["b"]
+    assert s.queue == ["b"]
 
 
 @pytest.mark.parametrize("late_s", [0, 100])
@@ -218,7 +219,7 @@ def test_new_options_wait_for_the_turn_and_for_tasks_unless_a_prompt_comes():
     s = Scenario.live("a")
     s.receive(TASKS)
     assert s.send(inputs.Reconfigured()) == s.finish("a") == []
-    assert request_of(s.send(inputs.Submitted("b"))) == SuspendRequest(
+    assert request_of(s.send(submitted("b"))) == SuspendRequest(
         "configure", despite_background=True
     )
     assert request_of(Scenario.live().send(inputs.Reconfigured())) == SuspendRequest("configure")

@@ -10,8 +10,10 @@ from tests.support.scenario import (
     Scenario,
     error_of,
     only,
+    reopened,
     request_of,
     retirement_of,
+    submitted,
 )
 from worker_pool import ErrorCode
 from worker_pool._core import effects as do
@@ -30,7 +32,7 @@ def aborted(key):
 
 def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
     s = Scenario()
-    assert s.send(inputs.Submitted("a")) == s.send(inputs.Submitted("b")) == []
+    assert s.send(submitted("a")) == s.send(submitted("b")) == []
     assert s.send(inputs.SlotGranted()) == [do.StartWorker(1)]
     assert s.receive(READY) == [do.RecordReady(1, READY), do.Dispatch("a")]
     assert s.finish("a") == [do.Dispatch("b")]
@@ -50,7 +52,7 @@ def test_an_interrupt_is_sent_once_and_a_cli_that_ignores_it_is_retired():
 def test_an_interrupt_during_a_start_stops_the_turn_that_it_is_for():
     s = Scenario.starting("a", "b")
     assert error_of(s.send(inputs.InterruptAsked(queued=False))) == ("a", "interrupted", "stopped")
-    assert list(s.status.queue) == ["b"]
+    assert s.queue == ["b"]
 
 
 def test_an_interrupt_that_one_unprompted_turn_obeyed_does_not_cut_the_next():
@@ -145,7 +147,7 @@ def test_a_prompt_that_may_have_reached_a_dead_cli_is_not_run_again():
 def test_a_prompt_that_was_never_written_goes_back_to_the_front():
     s = Scenario.live("a", "b")
     s.receive(m.ExitReport(BOOKMARK, unwritten=True), GONE)
-    assert list(s.status.queue) == ["a", "b"]
+    assert s.queue == ["a", "b"]
 
 
 def test_an_abort_that_recovery_finds_is_put_down_to_the_crash():
@@ -170,12 +172,12 @@ def test_a_recovery_that_hangs_is_killed_and_one_that_keeps_failing_is_given_up(
 
 def test_an_earlier_hosts_worker_is_working_for_as_long_as_its_grace():
     s = Scenario()
-    assert s.send(inputs.Reopened(["b"], "a", True)) == [do.StartRecovery(0, "a", 0)]
+    assert s.send(reopened(["b"], "a", True)) == [do.StartRecovery(0, "a", 0)]
     s.receive(m.OrphanFound(1, 2))
     assert s.machine.next_tick_at() == s.now + 695
     assert s.finish("a") == []
     retirement = retirement_of(s.receive(m.ExitReport(BOOKMARK), GONE))
-    assert (retirement.reason, retirement.exit, list(s.status.queue)) == (
+    assert (retirement.reason, retirement.exit, s.queue) == (
         "host_gone",
         "clean",
         ["b"],
@@ -184,7 +186,7 @@ def test_an_earlier_hosts_worker_is_working_for_as_long_as_its_grace():
 
 def test_a_suspend_that_comes_before_an_orphan_is_found_is_deferred():
     s = Scenario()
-    s.send(inputs.Reopened([], None, True))
+    s.send(reopened([], None, True))
     assert s.suspend() == []
     assert s.receive(m.OrphanFound(1, 2)) == [do.CancelRetirement(0)]
     assert s.state == "working"
@@ -192,7 +194,7 @@ def test_a_suspend_that_comes_before_an_orphan_is_found_is_deferred():
 
 def test_force_reaches_an_orphan_even_if_the_recovery_dies():
     s = Scenario()
-    s.send(inputs.Reopened([], "a", True))
+    s.send(reopened([], "a", True))
     s.receive(m.OrphanFound(1, 2))
     assert request_of(s.suspend(force=True)).force
     again = only(s.receive(GONE), do.SendSuspend)
@@ -208,7 +210,7 @@ def test_closing_a_session_ends_all_its_turns_and_then_it_may_start_afresh():
     )
     assert error_of(s.leave()) == ("a", "interrupted", "stopped")
     s.send(inputs.Closed())
-    s.send(inputs.Submitted("c"))
+    s.send(submitted("c"))
     assert s.status.wants_worker
 
 
@@ -220,7 +222,7 @@ def test_a_shutdown_lets_the_turn_finish_ends_tasks_and_keeps_the_queue():
     assert (request.reason, request.force, request.despite_background) == ("shutdown", False, True)
     s.leave()
     s.send(inputs.Closed())
-    assert (list(s.status.queue), s.status.wants_worker) == (["b"], False)
+    assert (s.queue, s.status.wants_worker) == (["b"], False)
 
 
 def test_a_shutdown_whose_grace_is_over_gives_its_cause_to_the_turn():

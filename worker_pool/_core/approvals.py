@@ -1,4 +1,6 @@
-"""Decides which of a CLI's requests go to the approver, and which are denied without it."""
+"""Decides which of a CLI's requests go to the approver, and which are answered without it."""
+
+import hashlib
 
 from worker_pool._core import effects as do
 from worker_pool._core.phases import Retiring
@@ -7,6 +9,8 @@ from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 
 MAX_PENDING = 100
+MAX_ALLOWED_CALLS = 500
+"""Beyond this number, a session forgets the oldest call that it was told to remember."""
 
 
 def on_request(step: Step, worker: Generation, request: ApprovalAsked) -> None:
@@ -16,20 +20,34 @@ def on_request(step: Step, worker: Generation, request: ApprovalAsked) -> None:
     stopping = worker.interruption or forced_out
     if stopping or not step.status.has_approver or len(worker.approvals) >= MAX_PENDING:
         step.effects.append(do.DenyApprovals((request.id,)))
+    elif not request.questions and digest(request) in step.status.allowed_calls:
+        step.effects.append(do.SendApprovalAnswer(ApprovalAnswer(request.id, allow=True)))
     else:
-        worker.approvals.append(request.id)
+        worker.approvals[request.id] = request
         step.effects.append(do.AskApprover(request))
 
 
-def on_answer(step: Step, worker: Generation, answer: ApprovalAnswer) -> None:
+def on_answer(step: Step, worker: Generation, answer: ApprovalAnswer, *, remember: bool) -> None:
     """An answer to a request that has been denied or withdrawn meanwhile is dropped."""
-    if answer.id in worker.approvals:
-        worker.approvals.remove(answer.id)
-        step.effects.append(do.SendApprovalAnswer(answer))
+    request, status = worker.approvals.pop(answer.id, None), step.status
+    if request is None:
+        return
+    if remember and answer.allow and not request.questions:
+        status.allowed_calls = [*status.allowed_calls, digest(request)][-MAX_ALLOWED_CALLS:]
+        step.effects.append(do.RecordAllowedCalls(tuple(status.allowed_calls)))
+    step.effects.append(do.SendApprovalAnswer(answer))
+
+
+def digest(request: ApprovalAsked) -> str:
+    """Return a value that is the same for two calls of one tool with the same command or file."""
+    subject = request.input_json if request.subject is None else request.subject
+    call = f"{len(request.tool)} {request.tool} {subject}"
+    return hashlib.sha256(call.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def withdraw(step: Step, worker: Generation, *ids: str) -> None:
-    worker.approvals = [id for id in worker.approvals if id not in ids]
+    for id in ids:
+        worker.approvals.pop(id, None)
     if ids:
         step.effects.append(do.WithdrawApprovals(ids))
 
@@ -37,4 +55,4 @@ def withdraw(step: Step, worker: Generation, *ids: str) -> None:
 def deny_all(step: Step, worker: Generation) -> None:
     if worker.approvals:
         step.effects.append(do.DenyApprovals(tuple(worker.approvals)))
-        worker.approvals = []
+        worker.approvals.clear()

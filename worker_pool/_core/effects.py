@@ -23,6 +23,7 @@ class StartRecovery:
     generation: int
     key: str | None
     delay_s: float
+    steers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,28 @@ class Dispatch:
     """Mark the turn as dispatched on disk, and only then send its prompt to the worker."""
 
     key: str
+    merged: tuple[str, ...] = ()
+    """The earlier prompts whose texts go ahead of this one's."""
+
+
+@dataclass(frozen=True)
+class SendSteer:
+    """Mark the prompt on disk as offered to the turn, and only then send it to the worker."""
+
+    key: str
+    turn_key: str
+
+
+@dataclass(frozen=True)
+class SendWithdrawSteer:
+    key: str
+
+
+@dataclass(frozen=True)
+class Unmark:
+    """Record that these prompts, which are marked as dispatched, never reached the CLI."""
+
+    keys: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -46,6 +69,15 @@ class RecordOutcome:
     result: TurnResult
     bookmark: Bookmark | None = None
     prompted: bool = True
+    carried: tuple[tuple[str, TurnResult], ...] = ()
+    """The keys and outcomes of the prompts that end with this turn, in the same commit."""
+    unmarked: tuple[str, ...] = ()
+    """The steers that did not join. The same commit does for them what `Unmark` does."""
+
+
+@dataclass(frozen=True)
+class RecordAllowedCalls:
+    digests: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -153,7 +185,11 @@ Ordered = (
     | StartRecovery
     | RecordReady
     | Dispatch
+    | SendSteer
+    | SendWithdrawSteer
+    | Unmark
     | RecordOutcome
+    | RecordAllowedCalls
     | SendInterrupt
     | SendStopBackgroundTasks
     | SendSuspend

@@ -3,9 +3,10 @@
 A `caller` is a number that stands for a waiting call. The effect that answers the call names it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.prompts import OpenPrompt
 from worker_pool._ipc.protocol import ApprovalAnswer, FromWorker
 from worker_pool._results import ErrorCode
 
@@ -16,16 +17,43 @@ NO_CALLER = 0
 class Reopened:
     """The store shows what an earlier pool left unfinished."""
 
-    queued: list[str]
-    dispatched: str | None
+    queued: list[OpenPrompt]
+    dispatched: OpenPrompt | None
     was_live: bool
+    carried: list[OpenPrompt] = field(default_factory=list)
+    """The prompts that were merged into the dispatched one, or offered to it as steers."""
+    scheduled: list[OpenPrompt] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Submitted:
     """A prompt is on disk."""
 
+    prompt: OpenPrompt
+    marked: bool = False
+    """The commit that stored the prompt marked it as dispatched, because the session was idle."""
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """A prompt is on disk, and must wait for its `BecameDue`."""
+
+    prompt: OpenPrompt
+
+
+@dataclass(frozen=True)
+class BecameDue:
     key: str
+
+
+@dataclass(frozen=True)
+class CancelAsked:
+    key: str
+
+
+@dataclass(frozen=True)
+class DrainAsked:
+    """Start no more turns for as long as this pool is open."""
 
 
 @dataclass(frozen=True)
@@ -103,8 +131,14 @@ class WorkerGone:
     """False if no worker could be forked, or if it was ended before it got its job."""
 
 
-WorkerNews = FromWorker | ApprovalAnswer | SuspendSent | WorkerGone
-"""What concerns one worker. An `ApprovalAnswer` here comes from the approver."""
+@dataclass(frozen=True)
+class ApproverAnswered:
+    answer: ApprovalAnswer
+    remember: bool = False
+
+
+WorkerNews = FromWorker | ApproverAnswered | SuspendSent | WorkerGone
+"""What concerns one worker."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +152,10 @@ class WorkerInput:
 Input = (
     Reopened
     | Submitted
+    | Scheduled
+    | BecameDue
+    | CancelAsked
+    | DrainAsked
     | WakeAsked
     | SlotGranted
     | SuspendAsked

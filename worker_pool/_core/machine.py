@@ -4,17 +4,18 @@ What is due follows from the status alone. So a deferred suspend or a timer that
 delayed needs no reminder: it takes effect at the first input after which nothing delays it.
 """
 
-from worker_pool._core import approvals, inputs, suspend, transitions, turns
+from worker_pool._core import approvals, inputs, outcomes, suspend, transitions, turns
 from worker_pool._core import effects as do
 from worker_pool._core.deadlines import ONLY_ON_TICK, Due, deadlines
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
-from worker_pool._core.status import Generation, RunningTurn, Status
+from worker_pool._core.status import Generation, Status
 from worker_pool._core.step import Step
 from worker_pool._ipc import protocol
 from worker_pool._limits import Limits
 from worker_pool._results import ErrorCode, Exit, State
 
 SESSION_CLOSED = "the session was closed"
+POOL_DRAINING = "the pool is draining, and starts no more workers"
 
 
 class Machine:
@@ -44,18 +45,23 @@ def _apply(step: Step, input: inputs.Input) -> None:
     match input:
         case inputs.WorkerInput() if worker and worker.number == input.generation:
             _apply_to_worker(step, worker, input.news)
-        case inputs.Submitted(key):
-            status.queue.append(key)
+        case inputs.Submitted(prompt, marked):
+            turns.on_submitted(step, prompt, marked=marked)
         case inputs.OutcomeRecorded(crowded_since):
             status.unrecorded_outcomes -= 1
             if crowded_since is not None:
                 suspend.give_up_slot(step, crowded_since)
+        case inputs.Scheduled(prompt):
+            status.scheduled.append(prompt)
+        case inputs.BecameDue(key):
+            turns.on_due(step, key)
+        case inputs.CancelAsked(key):
+            turns.cancel(step, key)
+        case inputs.DrainAsked():
+            status.draining = True
+            transitions.finish_wake(step, POOL_DRAINING)
         case inputs.WakeAsked(caller):
-            status.wake_callers.append(caller)
-            if status.closing or not status.active:
-                transitions.finish_wake(step, SESSION_CLOSED)
-            elif worker and isinstance(worker.phase, Live):
-                transitions.finish_wake(step)
+            _wake(step, caller)
         case inputs.SlotGranted() if status.wants_worker:
             transitions.start(step)
         case inputs.SuspendAsked(request, caller):
@@ -70,10 +76,9 @@ def _apply(step: Step, input: inputs.Input) -> None:
             _begin_closing(step, input)
         case inputs.Closed() if status.closing is ErrorCode.STOPPED:
             status.closing = None
-        case inputs.Reopened(queued, dispatched, was_live):
-            status.queue.extend(queued)
-            status.running = RunningTurn(dispatched, step.now) if dispatched else None
-            if dispatched or was_live:
+        case inputs.Reopened():
+            turns.on_reopened(step, input)
+            if input.dispatched or input.was_live:
                 transitions.take_over(step)
 
 
@@ -89,8 +94,8 @@ def _apply_to_worker(step: Step, worker: Generation, news: inputs.WorkerNews) ->
             worker.activity = activity
         case protocol.ApprovalAsked() as request, _:
             approvals.on_request(step, worker, request)
-        case protocol.ApprovalAnswer() as answer, _:
-            approvals.on_answer(step, worker, answer)
+        case inputs.ApproverAnswered(answer, remember), _:
+            approvals.on_answer(step, worker, answer, remember=remember)
         case protocol.ApprovalWithdrawn(id), _:
             approvals.withdraw(step, worker, id)
         case inputs.SuspendSent(), Retiring(backstop_started_at=None) as phase:
@@ -107,12 +112,25 @@ def _apply_to_worker(step: Step, worker: Generation, news: inputs.WorkerNews) ->
             transitions.on_gone(step, worker, had_job=had_job)
 
 
+def _wake(step: Step, caller: int) -> None:
+    status = step.status
+    status.wake_callers.append(caller)
+    if status.closing or not status.active:
+        transitions.finish_wake(step, SESSION_CLOSED)
+    elif status.worker and isinstance(status.worker.phase, Live):
+        transitions.finish_wake(step)
+    elif status.draining:
+        transitions.finish_wake(step, POOL_DRAINING)
+    elif status.missing_agent:
+        transitions.finish_wake(step, outcomes.agent_missing(status.missing_agent).error_message)
+
+
 def _begin_closing(step: Step, closing: inputs.Closing) -> None:
     status, worker = step.status, step.status.worker
     status.closing, status.detaching, status.retry_at = closing.cause, closing.detach, None
     transitions.finish_wake(step, SESSION_CLOSED)
     if closing.cause is ErrorCode.STOPPED:
-        turns.stop_queued(step)
+        turns.stop_waiting(step)
     if worker and (closing.force or isinstance(worker.phase, Starting)):
         transitions.retire(step, worker, _closing_request(status, force=True), closing.cause)
 
@@ -128,7 +146,7 @@ def _advance(step: Step, *, ticked: bool) -> None:
     if not ticked:
         due -= ONLY_ON_TICK
     if status.closing is ErrorCode.STOPPED:
-        turns.stop_queued(step)
+        turns.stop_waiting(step)
     if worker is None:
         if Due.START_RETRY in due:
             status.retry_at = None
@@ -151,6 +169,8 @@ def _advance(step: Step, *, ticked: bool) -> None:
         turns.stop_running(step, worker, ErrorCode.TIMEOUT)
     elif isinstance(phase, Live) and not (status.in_turn or status.unrecorded_outcomes):
         _advance_between_turns(step, worker, due)
+    if isinstance(worker.phase, Live):
+        turns.offer_steers(step, worker)
 
 
 def _signal(step: Step, worker: Generation, *, kill: bool) -> None:
@@ -169,7 +189,7 @@ def _signal(step: Step, worker: Generation, *, kill: bool) -> None:
 def _advance_between_turns(step: Step, worker: Generation, due: set[Due]) -> None:
     """Retire the worker if anything asks for that, and otherwise give it the next prompt."""
     status, deferred = step.status, worker.deferred_suspend
-    next_key = status.queue[0] if status.queue else None
+    next_key = status.queue[0].key if status.has_prompt_to_run else None
     if status.finishes_alone:
         return
     if status.closing:

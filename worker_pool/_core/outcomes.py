@@ -11,6 +11,7 @@ CAUSES = {
     ErrorCode.STOPPED: "the turn was stopped",
     ErrorCode.TIMEOUT: "the turn ran for longer than turn_timeout_s",
 }
+MERGED = TurnResult(Outcome.MERGED)
 UNRECORDABLE = TurnResult(
     Outcome.FAILED,
     error_code=ErrorCode.API,
@@ -24,6 +25,14 @@ def interrupted(cause: ErrorCode, message: str | None = None) -> TurnResult:
 
 def start_failed(message: str) -> TurnResult:
     return TurnResult(Outcome.FAILED, error_code=ErrorCode.START_FAILED, error_message=message)
+
+
+def agent_missing(name: str) -> TurnResult:
+    return start_failed(f"this pool has no agent {name!r}: add it, or close the session")
+
+
+def steer_unconfirmed(cause: ErrorCode) -> TurnResult:
+    return interrupted(cause, "the prompt was passed to a turn that ended before it was answered")
 
 
 def with_cause(result: TurnResult, cause: ErrorCode) -> TurnResult:

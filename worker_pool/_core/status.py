@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from worker_pool._core.phases import Live, Phase, Recovering, Retiring, Starting
-from worker_pool._ipc.protocol import CliActivity
+from worker_pool._core.prompts import OpenPrompt, Queue
+from worker_pool._ipc.protocol import ApprovalAsked, CliActivity
 from worker_pool._results import ErrorCode, State
 
 
@@ -31,10 +32,18 @@ class DeferredSuspend:
 
 @dataclass
 class RunningTurn:
-    """The prompt that is dispatched and has no outcome yet."""
+    """The prompt that is dispatched and has no outcome yet, with the others that it carries."""
 
-    key: str
+    prompt: OpenPrompt
     dispatched_at: float
+    merged: list[OpenPrompt] = field(default_factory=list)
+    """The earlier prompts that went to the CLI in one text with `prompt`."""
+    steers: list[OpenPrompt] = field(default_factory=list)
+    """The prompts that were offered to this turn. Only its end shows which of them joined."""
+
+    @property
+    def key(self) -> str:
+        return self.prompt.key
 
 
 @dataclass(frozen=True)
@@ -54,8 +63,10 @@ class Generation:
     last_turn_at: float = 0
     """When the CLI got ready, ended a turn, or began an unprompted one."""
     activity: CliActivity = field(default_factory=CliActivity)
-    approvals: list[str] = field(default_factory=list)
-    """The ids of the CLI's requests that wait for the approver."""
+    resumable: bool = True
+    """False if the CLI said at its start that it can't resume a conversation."""
+    approvals: dict[str, ApprovalAsked] = field(default_factory=dict)
+    """The CLI's requests that wait for the approver, by their ids."""
     interruption: Interruption | None = None
     restart_reason: str | None = None
     """If this is set, the next prompt must run on a new generation."""
@@ -73,14 +84,21 @@ class Status:
     """The session exists, and is not closed."""
     adopted: bool = False
     resumable: bool = True
+    missing_agent: str | None = None
+    """The name of the session's agent, if this pool has no such agent."""
     has_approver: bool = True
+    allowed_calls: list[str] = field(default_factory=list)
+    """The digests of the tool calls that the approver has allowed for good, oldest first."""
+    draining: bool = False
     transferring: bool = False
     closing: ErrorCode | None = None
     """This is set while the session or the pool is being closed, and then nothing new starts."""
     detaching: bool = False
     generation: int = 0
     worker: Generation | None = None
-    queue: deque[str] = field(default_factory=deque)
+    queue: Queue = field(default_factory=deque)
+    scheduled: list[OpenPrompt] = field(default_factory=list)
+    """The prompts whose `not_before` has not come yet."""
     running: RunningTurn | None = None
     unrecorded_outcomes: int = 0
     """How many outcomes are decided, and not on disk yet."""
@@ -89,23 +107,40 @@ class Status:
     retry_at: float | None = None
 
     @property
+    def can_resume(self) -> bool:
+        return self.resumable and (self.worker is None or self.worker.resumable)
+
+    @property
     def needs_slot(self) -> bool:
-        return self.resumable and not self.adopted
+        return self.can_resume and not self.adopted
+
+    @property
+    def has_prompt_to_run(self) -> bool:
+        """A pool that is draining, or that lacks the agent, leaves the queue for the next pool."""
+        return bool(self.queue) and not (self.draining or self.missing_agent)
+
+    @property
+    def waiting_prompts(self) -> int:
+        """This number counts toward `max_queued`. A steer may yet come back to the queue."""
+        return len(self.queue) + (len(self.running.steers) if self.running else 0)
+
+    @property
+    def has_work(self) -> bool:
+        return self.has_prompt_to_run or bool(self.wake_callers)
 
     @property
     def wants_worker(self) -> bool:
-        has_work = bool(self.queue or self.wake_callers)
-        return has_work and not (self.worker or self.retry_at or self.closing)
+        return self.has_work and not (self.worker or self.retry_at or self.closing)
 
     @property
     def takes_prompt_at_once(self) -> bool:
         """True if a new prompt may be marked as dispatched in the commit that stores it."""
-        return self.state is State.IDLE and not self.queue
+        return self.state is State.IDLE and not (self.queue or self.draining)
 
     @property
     def waits_for_exit(self) -> bool:
         """True if a prompt, a wake or a close is waiting for this session's worker to exit."""
-        return not self.detaching and bool(self.queue or self.wake_callers or self.closing)
+        return not self.detaching and bool(self.has_work or self.closing)
 
     @property
     def finishes_alone(self) -> bool:
@@ -114,7 +149,7 @@ class Status:
 
     @property
     def at_rest(self) -> bool:
-        return not (self.worker or self.queue or self.wake_callers or self.unrecorded_outcomes)
+        return not (self.worker or self.has_work or self.unrecorded_outcomes)
 
     @property
     def in_turn(self) -> bool:

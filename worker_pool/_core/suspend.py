@@ -22,7 +22,7 @@ def decide(status: Status, request: SuspendRequest) -> SuspendOutcome:
         return SuspendOutcome.ADOPT_SUSPEND_UNSUPPORTED
     if status.worker is None:
         return SuspendOutcome.NO_LIVE_WORKER
-    if not status.resumable:
+    if not status.can_resume:
         return SuspendOutcome.BACKEND_NOT_SUSPENDABLE
     state = status.state
     busy = state in BUSY_STATES or (state is State.BACKGROUND and not request.despite_background)
@@ -41,9 +41,8 @@ def ask(step: Step, request: SuspendRequest, caller: int = NO_CALLER) -> None:
         return
     # The request is remembered even if the worker retires now, since it may still answer `Busy`.
     if request.defer and not worker.deferred_suspend:
-        starting_for = (
-            status.queue[0] if isinstance(worker.phase, Starting) and status.queue else None
-        )
+        is_starting = isinstance(worker.phase, Starting)
+        starting_for = status.queue[0].key if is_starting and status.queue else None
         worker.deferred_suspend = DeferredSuspend(request.reason, step.now, starting_for)
     if outcome is SuspendOutcome.SUSPENDED:
         if caller:

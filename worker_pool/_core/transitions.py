@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from worker_pool._core import approvals, turns
+from worker_pool._core import approvals, prompts, turns
 from worker_pool._core import effects as do
 from worker_pool._core.deadlines import backoff_s
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
@@ -27,7 +27,7 @@ def start(step: Step) -> None:
 def on_ready(step: Step, worker: Generation, ready: Ready) -> None:
     """Starting -> Live."""
     step.effects.append(do.RecordReady(worker.number, ready))
-    worker.last_turn_at = step.now
+    worker.last_turn_at, worker.resumable = step.now, ready.resumable
     match phase := worker.phase:
         case Starting():
             _go_live(step, worker, Live())
@@ -139,7 +139,8 @@ def _start_recovery(step: Step, worker: Generation, phase: Recovering) -> None:
     phase.attempt_started_at = step.now + delay_s
     phase.report, phase.told_to_stop_tasks, worker.activity = None, False, CliActivity()
     running = step.status.running
-    step.effects.append(do.StartRecovery(worker.number, running.key if running else None, delay_s))
+    key, steers = (running.key, prompts.keys(running.steers)) if running else (None, ())
+    step.effects.append(do.StartRecovery(worker.number, key, delay_s, steers))
     # An orphan is reached only through the recovery worker, so each new one needs the request.
     if phase.request and phase.request.force and not phase.retired:
         step.effects.append(do.SendSuspend(worker.number, phase.request))
@@ -183,7 +184,7 @@ def _count_failure(step: Step, problem: str, *, permanent: bool) -> None:
     status.start_failures = status.start_failures + 1 if status.wants_worker else 0
     if permanent or status.start_failures >= START_TRIES:
         finish_wake(step, problem)
-        if status.queue and not status.closing:
+        if status.has_prompt_to_run and not status.closing:
             turns.fail_next(step, problem)
         status.start_failures = 0
     elif status.start_failures:

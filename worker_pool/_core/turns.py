@@ -1,25 +1,84 @@
 """The rules for a session's turns: when a prompt runs, and how each one gets its one outcome."""
 
-from worker_pool._core import approvals, outcomes
+from dataclasses import replace
+
+from worker_pool._core import approvals, outcomes, prompts
 from worker_pool._core import effects as do
+from worker_pool._core.inputs import Reopened
 from worker_pool._core.phases import Live, Recovering, Retiring
+from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Generation, Interruption, RunningTurn
 from worker_pool._core.step import Step
-from worker_pool._ipc.protocol import ExitReport, TurnFinished
+from worker_pool._ipc.protocol import ExitReport, TurnFinished, TurnResult
 from worker_pool._results import ErrorCode, Outcome
+
+STOPPED = outcomes.interrupted(ErrorCode.STOPPED)
+
+
+# A prompt arrives.
+
+
+def on_submitted(step: Step, prompt: OpenPrompt, *, marked: bool) -> None:
+    status = step.status
+    if status.missing_agent:
+        _end_waiting(step, [prompt], outcomes.agent_missing(status.missing_agent))
+        return
+    if marked and not status.takes_prompt_at_once:  # The session changed during the commit.
+        step.effects.append(do.Unmark((prompt.key,)))
+    _enqueue(step, prompt)
+
+
+def on_due(step: Step, key: str) -> None:
+    if prompt := _take(key, step.status.scheduled):
+        _enqueue(step, prompt)
+
+
+def on_reopened(step: Step, left: Reopened) -> None:
+    status = step.status
+    if left.dispatched:
+        merged = [prompt for prompt in left.carried if prompt.when_busy != "steer"]
+        steers = [prompt for prompt in left.carried if prompt.when_busy == "steer"]
+        status.running = RunningTurn(left.dispatched, step.now, merged, steers)
+    status.scheduled += left.scheduled
+    for prompt in left.queued:
+        _enqueue(step, prompt)
+
+
+def _enqueue(step: Step, prompt: OpenPrompt) -> None:
+    status, worker = step.status, step.status.worker
+    # While no CLI is up, the turn that waits for one is the turn that a steer is meant for.
+    has_begun = status.in_turn or (worker and isinstance(worker.phase, Live))
+    current = [] if has_begun else prompts.next_turn(status.queue, step.limits.max_prompt_chars)
+    prompts.add(status.queue, prompt, current=len(current))
+
+
+# A prompt goes to the CLI.
 
 
 def dispatch_next(step: Step) -> None:
-    running = step.status.running = RunningTurn(step.status.queue.popleft(), step.now)
-    step.effects.append(do.Dispatch(running.key))
+    *merged, last = _take_next_turn(step)
+    step.status.running = RunningTurn(last, step.now, merged)
+    step.effects.append(do.Dispatch(last.key, prompts.keys(merged)))
+
+
+def offer_steers(step: Step, worker: Generation) -> None:
+    """Offer the steers at the head of the queue to the running turn, if that turn may take them."""
+    status, running = step.status, step.status.running
+    ending = worker.interruption or worker.restart_reason or status.closing
+    if running is None or running.prompt.compacts or ending:
+        return
+    while status.has_prompt_to_run and status.queue[0].when_busy == "steer":
+        running.steers.append(status.queue.popleft())
+        step.effects.append(do.SendSteer(running.steers[-1].key, running.key))
+
+
+# A turn ends.
 
 
 def on_finished(step: Step, worker: Generation, turn: TurnFinished) -> None:
     status, phase = step.status, worker.phase
-    if turn.prompted:
-        if not (status.running and status.running.key == turn.key):
-            return
-        status.running = None
+    if turn.prompted and not (status.running and status.running.key == turn.key):
+        return
     died = isinstance(phase, Recovering) or (isinstance(phase, Retiring) and phase.report)
     cause = ErrorCode.CRASHED if died else ErrorCode.STOPPED
     if worker.interruption:
@@ -28,37 +87,84 @@ def on_finished(step: Step, worker: Generation, turn: TurnFinished) -> None:
     worker.last_turn_at = step.now
     if isinstance(live := phase.previous if isinstance(phase, Retiring) else phase, Live):
         live.limited = result.outcome == Outcome.LIMITED
+    if result.error_code == ErrorCode.AUTH and status.needs_slot:
+        worker.restart_reason = "auth"  # A CLI reads its login only when it starts.
+    elif turn.needs_restart and not status.adopted:
+        worker.restart_reason = "restart"
     if isinstance(phase, Live) and not (turn.prompted or status.running):
         # The interrupt was obeyed. Another unprompted turn may follow at once, and is not cut.
         worker.interruption = None
-    record(step, do.RecordOutcome(turn.key, result, turn.bookmark, turn.prompted))
+    outcome = do.RecordOutcome(turn.key, result, turn.bookmark, turn.prompted)
+    if turn.prompted:
+        steers = dict.fromkeys(turn.maybe_joined, outcomes.steer_unconfirmed(cause))
+        _end_running(step, outcome, steers | dict.fromkeys(turn.joined, outcomes.MERGED))
+    else:
+        _record(step, outcome)
 
 
 def on_worker_ended(
     step: Step, worker: Generation, report: ExitReport, problem: str | None
 ) -> None:
     """Deal with a turn that is still open after all that its worker left has been read."""
-    running, step.status.running = step.status.running, None
+    status, running = step.status, step.status.running
     if running is None:
         return
+    if report.unwritten and not worker.interruption:
+        status.running = None
+        unwritten = [*running.merged, running.prompt, *running.steers]
+        status.queue.extendleft(reversed(unwritten))
+        step.effects.append(do.Unmark(prompts.keys(unwritten)))
+        return
+    result = outcomes.interrupted(ErrorCode.CRASHED, problem)
     if worker.interruption:
-        record(step, do.RecordOutcome(running.key, outcomes.interrupted(worker.interruption.cause)))
-    elif report.unwritten:
-        step.status.queue.appendleft(running.key)
-    else:
-        record(
-            step, do.RecordOutcome(running.key, outcomes.interrupted(ErrorCode.CRASHED, problem))
-        )
+        result = outcomes.interrupted(worker.interruption.cause)
+    written = [] if report.unwritten else prompts.keys(running.steers)
+    steers = {key: result for key in written if key not in report.unwritten_steers}
+    _end_running(step, do.RecordOutcome(running.key, result), steers)
+
+
+def fail_next(step: Step, problem: str) -> None:
+    """End the next turn, for which no CLI could be started."""
+    _end_waiting(step, _take_next_turn(step), outcomes.start_failed(problem))
+
+
+def _end_running(step: Step, outcome: do.RecordOutcome, steers: dict[str, TurnResult]) -> None:
+    """`steers` has the outcomes of those that may have reached the model. The others run next."""
+    running, step.status.running = step.status.running, None
+    assert running
+    carried = [(prompt.key, outcomes.MERGED) for prompt in running.merged]
+    carried += [(key, steers[key]) for key in prompts.keys(running.steers) if key in steers]
+    left_out = [prompt for prompt in running.steers if prompt.key not in steers]
+    step.status.queue.extendleft(reversed(left_out))
+    _record(step, replace(outcome, carried=tuple(carried), unmarked=prompts.keys(left_out)))
+
+
+# A caller stops a turn.
 
 
 def interrupt(step: Step, *, queued: bool) -> None:
     status = step.status
     if status.worker and status.in_turn:
         stop_running(step, status.worker, ErrorCode.STOPPED)
-    elif status.queue:  # To the caller, the turn that is about to run is the running one.
-        _stop_next(step)
+    else:  # To the caller, the turn that is about to run is the running one.
+        _end_waiting(step, _take_next_turn(step), STOPPED)
     if queued:
-        stop_queued(step)
+        offered = status.running.steers if status.running else []
+        for key in prompts.keys([*offered, *status.queue]):
+            cancel(step, key)
+
+
+def cancel(step: Step, key: str) -> None:
+    status, running = step.status, step.status.running
+    prompt = _take(key, status.queue) or _take(key, status.scheduled)
+    if running and status.worker and not prompt:
+        if key == running.key:
+            stop_running(step, status.worker, ErrorCode.STOPPED)
+        elif prompt := _take(key, running.steers):
+            step.effects.append(do.SendWithdrawSteer(key))
+        else:
+            prompt = _take(key, running.merged)
+    _end_waiting(step, [prompt] if prompt else [], STOPPED)
 
 
 def stop_running(step: Step, worker: Generation, cause: ErrorCode) -> None:
@@ -68,22 +174,30 @@ def stop_running(step: Step, worker: Generation, cause: ErrorCode) -> None:
         approvals.deny_all(step, worker)
 
 
-def stop_queued(step: Step) -> None:
-    while step.status.queue:
-        _stop_next(step)
+def stop_waiting(step: Step) -> None:
+    status = step.status
+    _end_waiting(step, [*status.queue, *status.scheduled], STOPPED)
+    status.queue.clear()
+    status.scheduled.clear()
 
 
-def fail_next(step: Step, problem: str) -> None:
-    """End the next turn, for which no CLI could be started."""
-    record(step, do.RecordOutcome(step.status.queue.popleft(), outcomes.start_failed(problem)))
+def _take_next_turn(step: Step) -> list[OpenPrompt]:
+    queue = step.status.queue
+    return [queue.popleft() for _ in prompts.next_turn(queue, step.limits.max_prompt_chars)]
 
 
-def record(step: Step, outcome: do.RecordOutcome) -> None:
+def _take(key: str, among: list[OpenPrompt] | prompts.Queue) -> OpenPrompt | None:
+    if found := next((prompt for prompt in among if prompt.key == key), None):
+        among.remove(found)
+    return found
+
+
+def _end_waiting(step: Step, ended: list[OpenPrompt], result: TurnResult) -> None:
+    for prompt in ended:
+        _record(step, do.RecordOutcome(prompt.key, result))
+
+
+def _record(step: Step, outcome: do.RecordOutcome) -> None:
     step.status.unrecorded_outcomes += 1
     step.status.start_failures = 0
     step.effects.append(outcome)
-
-
-def _stop_next(step: Step) -> None:
-    key = step.status.queue.popleft()
-    record(step, do.RecordOutcome(key, outcomes.interrupted(ErrorCode.STOPPED)))

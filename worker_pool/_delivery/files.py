@@ -68,6 +68,18 @@ def check(files: object) -> list[NewFile]:
     return [_check_item(item) for item in items]
 
 
+async def verify(files: Sequence[NewFile], max_bytes: int) -> None:
+    """Raise the `InvalidRequest` that `save` would raise now, and write nothing."""
+
+    def work() -> None:
+        for file in files:
+            with _open(file) as source:
+                _check_size(file, source.seek(0, os.SEEK_END), max_bytes)
+
+    if files:
+        await asyncio.to_thread(work)
+
+
 async def save(files: Sequence[NewFile], folder: Path, max_bytes: int) -> list[SavedFile]:
     """Copy all the files into the folder and sync them, or raise and leave none there.
 
@@ -146,10 +158,7 @@ def _save_one(file: NewFile, subfolder: Path, max_bytes: int) -> SavedFile:
             size = 0
             while chunk:
                 size += len(chunk)
-                if size > max_bytes:
-                    raise InvalidRequest(
-                        f"the file {file.name!r} is too large: max_file_bytes is {max_bytes:,}"
-                    )
+                _check_size(file, size, max_bytes)
                 copy.write(chunk)
                 chunk = source.read(CHUNK_BYTES)
             copy.flush()
@@ -158,6 +167,13 @@ def _save_one(file: NewFile, subfolder: Path, max_bytes: int) -> SavedFile:
     image = next((kind for kind, sign in IMAGE_SIGNATURES.items() if sign.match(first_chunk)), None)
     media_type = image or _media_type(file.name)
     return SavedFile(file.name, f"{subfolder.name}/{file.name}", media_type, size, bool(image))
+
+
+def _check_size(file: NewFile, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise InvalidRequest(
+            f"the file {file.name!r} is too large: max_file_bytes is {max_bytes:,}"
+        )
 
 
 def _open(file: NewFile) -> BinaryIO:

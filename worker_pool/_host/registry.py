@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from worker_pool._core.inputs import DrainAsked
 from worker_pool._core.slots import Slots
 from worker_pool._errors import InvalidRequest, PoolClosed
 from worker_pool._host.context import PoolContext
@@ -31,7 +32,7 @@ class _Entry:
 class Registry:
     def __init__(self, context: PoolContext) -> None:
         self.context = context
-        self._is_open = self._closing = False
+        self._is_open = self._closing = self._draining = False
         self._opening = Changes()
         self._slots: Slots[Runner] = Slots(context.limits.max_live)
         self._entries: dict[str, _Entry] = {}
@@ -65,6 +66,14 @@ class Registry:
     async def opened(self) -> None:
         """Wait for the pool to open, so that no call overtakes what an earlier pool left."""
         await self._opening.until(lambda: self._is_open)
+
+    async def drain(self) -> None:
+        self._draining = True
+        for entry in list(self._entries.values()):
+            entry.runner.handle(DrainAsked())
+        while busy := [runner for runner in self.runners if not runner.is_drained]:
+            for runner in busy:
+                await runner.wait_drained()
 
     def stop_taking_work(self) -> None:
         """Refuse changes from now on. A sink may still read and send."""
@@ -104,6 +113,8 @@ class Registry:
         if id not in self._entries:
             crowded_since = self._slots.crowded_since
             runner = Runner(self.context, id, on_change=self._changed, crowded_since=crowded_since)
+            if self._draining:
+                runner.handle(DrainAsked())
             self._entries[id] = _Entry(runner)
         return self._entries[id]
 
@@ -128,5 +139,5 @@ class Registry:
     def _drop_if_at_rest(self, runner: Runner) -> None:
         entry = self._entries.get(runner.id)
         unused = entry and entry.runner is runner and not entry.calls
-        if unused and runner.at_rest and not runner.has_unsent:
+        if unused and runner.at_rest and not (runner.has_unsent or runner.open_turns):
             del self._entries[runner.id]

@@ -218,7 +218,8 @@ def _current_turn(db: Db, session: int) -> int:
     ((turn,),) = db.execute(
         """SELECT coalesce(
             (SELECT min(number) FROM turns INDEXED BY open_turns
-             WHERE session = :session AND outcome IS NULL),
+             WHERE session = :session AND outcome IS NULL
+                AND (not_before IS NULL OR dispatched_at IS NOT NULL)),
             (SELECT max(number) FROM turns WHERE session = :session), 0)""",
         {"session": session},
     )

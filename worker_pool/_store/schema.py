@@ -116,6 +116,30 @@ MIGRATIONS = [
     UPDATE sessions SET copy_due = 1 WHERE bookmark IS NOT NULL AND pane IS NULL;
     CREATE INDEX sessions_awaiting_copy ON sessions (last_active) WHERE copy_due;
 
+    -- The sums of the usage of the session's turns, so that a listing reads no turn.
+    ALTER TABLE sessions ADD COLUMN input_tokens INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN output_tokens INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE sessions ADD COLUMN cost_usd REAL;
+    UPDATE sessions SET (input_tokens, output_tokens, cached_tokens, cost_usd) = (
+        SELECT total(json_extract(usage, '$.input_tokens')),
+            total(json_extract(usage, '$.output_tokens')),
+            total(json_extract(usage, '$.cached_tokens')),
+            sum(json_extract(usage, '$.cost_usd'))
+        FROM turns WHERE session = sessions.number
+    );
+    -- The digests of the calls that the approver has allowed for good, with spaces between them.
+    ALTER TABLE sessions ADD COLUMN allowed_calls TEXT NOT NULL DEFAULT '';
+
+    ALTER TABLE turns ADD COLUMN when_busy TEXT NOT NULL DEFAULT 'queue';
+    ALTER TABLE turns ADD COLUMN not_before REAL;
+    -- JSON: the prompt's files, with their paths relative to the session's inbox.
+    ALTER TABLE turns ADD COLUMN files TEXT;
+    -- This is NULL unless the turn is a call of `compact`, which has no prompt.
+    ALTER TABLE turns ADD COLUMN compact_focus TEXT;
+    -- The turn with which this prompt was dispatched, or to which it was offered as a steer.
+    ALTER TABLE turns ADD COLUMN carrier_turn INTEGER;
+
     -- For a later piece of a text that was split after it was stored, the first piece's handle.
     ALTER TABLE messages ADD COLUMN split_from INTEGER;
     -- For a message that is a file, JSON with its path relative to the session's outgoing folder.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sqlite3 import Row
 
 from worker_pool._ipc.protocol import Bookmark, Ready
-from worker_pool._results import Exit, Retirement
+from worker_pool._results import Exit, Retirement, Usage
 from worker_pool._store import bookmarks
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, to_json
@@ -35,6 +35,8 @@ class SessionRow(NewSession):
     bookmark: Bookmark | None
     retirement: Retirement | None
     last_active: float
+    usage: Usage
+    allowed_calls: str
     erasing: bool = False
     """A `delete` or an import has begun and not finished, so the next open erases the session."""
 
@@ -133,6 +135,16 @@ def set_options(db: Db, session: int, options_json: str) -> SessionRow:
     return update(db, session, "options = ?", options_json)
 
 
+def set_allowed_calls(db: Db, session: int, digests: tuple[str, ...]) -> SessionRow:
+    return update(db, session, "allowed_calls = ?", " ".join(digests))
+
+
+def add_usage(db: Db, session: int, usage: Usage) -> SessionRow:
+    changes = """input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
+        cached_tokens = cached_tokens + ?, cost_usd = coalesce(cost_usd + ?, cost_usd, ?)"""
+    return update(db, session, changes, *vars(usage).values(), usage.cost_usd)
+
+
 def set_route(db: Db, session: int, route: str) -> SessionRow:
     return update(db, session, "route = ?", route)
 
@@ -176,9 +188,8 @@ def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
         " WHERE session = ? AND route IS NULL",
         (session,),
     )
-    return update(
-        db, session, "closed = 1, bookmark = NULL, context_lost = 0, erasing = ?", erasing
-    )
+    changes = "closed = 1, bookmark = NULL, context_lost = 0, allowed_calls = '', erasing = ?"
+    return update(db, session, changes, erasing)
 
 
 def last_closed_handle(db: Db, session: int) -> int:
@@ -229,4 +240,11 @@ def _session(row: Row) -> SessionRow:
         bookmark=bookmarks.from_column(row["bookmark"]),
         retirement=last and Retirement(**last | {"exit": Exit(last["exit"])}),
         last_active=row["last_active"],
+        usage=Usage(
+            input_tokens=row["input_tokens"],
+            output_tokens=row["output_tokens"],
+            cached_tokens=row["cached_tokens"],
+            cost_usd=row["cost_usd"],
+        ),
+        allowed_calls=row["allowed_calls"],
     )

@@ -2,9 +2,11 @@
 
 import json
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from sqlite3 import Row
 
+from worker_pool._core.prompts import OpenPrompt, WhenBusy
 from worker_pool._ipc.protocol import TurnResult
 from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
 from worker_pool._store.store import Db
@@ -18,25 +20,49 @@ class NewTurn:
     prompt: str | None
     metadata_json: str = "null"
     proactive: bool = False
+    when_busy: WhenBusy = "queue"
+    not_before: float | None = None
+    files_json: str | None = None
+    compact_focus: str | None = None
 
 
 @dataclass(frozen=True)
 class OpenTurn:
     number: int
     id: str
-    key: str
+    prompt: OpenPrompt
     metadata_json: str
     dispatched_at: float | None = None
+    not_before: float | None = None
+    carrier: int | None = None
+    """The number of the turn that this prompt was merged into, or offered to as a steer."""
+
+
+@dataclass(frozen=True)
+class TurnInput:
+    """What a turn gives to the CLI."""
+
+    prompt: str | None
+    proactive: bool
+    files_json: str | None
+    compact_focus: str | None
+
+
+OPEN_TURN_COLUMNS = """number, id, key, when_busy, coalesce(length(prompt), 0),
+    coalesce(json_array_length(files), 0), compact_focus IS NOT NULL,
+    metadata, dispatched_at, not_before, carrier_turn"""
 
 
 def add(db: Db, session: int, new: NewTurn) -> OpenTurn:
-    ((number,),) = db.execute(
-        """INSERT INTO turns (session, id, key, proactive, submitted_at, metadata, prompt)
-        VALUES (:session, :id, :key, :proactive, :now, :metadata_json, :prompt)
-        RETURNING number""",
+    (row,) = db.execute(
+        f"""INSERT INTO turns (session, id, key, proactive, submitted_at, metadata, prompt,
+            when_busy, not_before, files, compact_focus)
+        VALUES (:session, :id, :key, :proactive, :now, :metadata_json, :prompt,
+            :when_busy, :not_before, :files_json, :compact_focus)
+        RETURNING {OPEN_TURN_COLUMNS}""",
         vars(new) | {"session": session, "now": time.time()},
     )
-    return OpenTurn(number, new.id, new.key, new.metadata_json)
+    return _open_turn(row)
 
 
 def number_of(db: Db, session: int, id: str) -> int | None:
@@ -47,31 +73,41 @@ def number_of(db: Db, session: int, id: str) -> int | None:
 
 def still_open(db: Db, session: int) -> list[OpenTurn]:
     rows = db.execute(
-        "SELECT number, id, key, metadata, dispatched_at FROM turns INDEXED BY open_turns"
+        f"SELECT {OPEN_TURN_COLUMNS} FROM turns INDEXED BY open_turns"
         " WHERE session = ? AND outcome IS NULL ORDER BY number",
         (session,),
     )
-    return [OpenTurn(*row) for row in rows]
+    return [_open_turn(row) for row in rows]
 
 
-def newest_ids(db: Db, session: int, limit: int | None) -> list[str]:
-    query = "SELECT id FROM turns WHERE session = ? ORDER BY number DESC LIMIT ?"
-    return [id for (id,) in db.execute(query, (session, -1 if limit is None else limit))][::-1]
+def newest_ids(db: Db, session: int, limit: int | None, before: int | None) -> list[str]:
+    """Return the ids of the newest turns that are older than the turn `before`, oldest first."""
+    query = "SELECT id FROM turns WHERE session = ? AND number < ? ORDER BY number DESC LIMIT ?"
+    rows = db.execute(query, (session, before or 2**63 - 1, -1 if limit is None else limit))
+    return [id for (id,) in rows][::-1]
 
 
-def mark_dispatched(db: Db, turn: int, at: float) -> tuple[str, bool]:
-    """Gives its prompt, and whether that is proactive."""
-    query = "UPDATE turns SET dispatched_at = ? WHERE number = ? RETURNING prompt, proactive"
-    ((prompt, proactive),) = db.execute(query, (at, turn))
-    return prompt, bool(proactive)
+def mark_dispatched(db: Db, turn: int, at: float, carrier: int | None) -> TurnInput:
+    (row,) = db.execute(
+        "UPDATE turns SET dispatched_at = ?, carrier_turn = ? WHERE number = ?"
+        " RETURNING prompt, proactive, files, compact_focus",
+        (at, carrier, turn),
+    )
+    return TurnInput(*row)
+
+
+def unmark(db: Db, turns: Iterable[int]) -> None:
+    """Record that these prompts never reached the CLI."""
+    query = "UPDATE turns SET dispatched_at = NULL, carrier_turn = NULL WHERE number = ?"
+    db.executemany(query, ((turn,) for turn in turns))
 
 
 def end(db: Db, turn: int, result: TurnResult) -> bool:
-    """False if it has its outcome already, which then stays."""
+    """Return False if the turn has its outcome already, which then stays."""
     error = result.error_code and [result.error_code, result.error_message, result.retry_time]
     ended = db.execute(
         """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?,
-            context_lost = dispatched_at IS NOT NULL
+            context_lost = dispatched_at IS NOT NULL AND carrier_turn IS NULL
                 AND (SELECT context_lost FROM sessions WHERE number = session)
         WHERE number = ? AND outcome IS NULL RETURNING session, context_lost""",
         (result.outcome, result.text, to_json(error), to_json(result.usage), turn),
@@ -85,7 +121,8 @@ def end(db: Db, turn: int, result: TurnResult) -> bool:
 def reply(db: Db, turn: int) -> Reply | None:
     row = db.execute(
         """SELECT sessions.id AS session_id, turns.id, outcome, turns.context_lost,
-            error, usage, metadata, text
+            error, usage, metadata, text,
+            (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn) AS carrier_id
         FROM turns JOIN sessions ON sessions.number = session
         WHERE turns.number = ? AND outcome IS NOT NULL""",
         (turn,),
@@ -108,4 +145,10 @@ def _reply(row: Row) -> Reply:
         usage=usage and Usage(**usage),
         metadata=json.loads(row["metadata"]),
         context_lost=bool(row["context_lost"]),
+        merged_into=row["carrier_id"] if row["outcome"] == Outcome.MERGED else None,
     )
+
+
+def _open_turn(row: Row) -> OpenTurn:
+    number, id, key, when_busy, chars, files, compacts, *rest = row
+    return OpenTurn(number, id, OpenPrompt(key, when_busy, chars, files, bool(compacts)), *rest)

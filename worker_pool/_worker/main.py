@@ -4,6 +4,7 @@ import signal
 import time
 from dataclasses import replace
 
+from worker_pool._ipc.frames import PROTOCOL_VERSION
 from worker_pool._ipc.protocol import (
     ExitReport,
     FollowTerminal,
@@ -32,7 +33,7 @@ ORPHAN_AFTER_S = 0.1
 def serve(pipe: int, host_process: Process, host_watch: int | None) -> None:
     host = HostLink(pipe, host_process, host_watch)
     myself = processes.myself()
-    host.send(Hello(myself.pid, myself.started))
+    host.send(Hello(myself.pid, myself.started, PROTOCOL_VERSION))
     while not (job := host.next_message()) and not host.gone:
         host.wait(None)
     if not isinstance(job, Job):

@@ -96,6 +96,9 @@ def _preload() -> None:
 
 
 def main() -> None:
+    # A host that passes its protocol version also compares it with that of each worker's `Hello`.
+    if len(sys.argv) < 3:
+        sys.exit("agent-worker-pool was upgraded under its running host: restart the host")
     control = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)  # Standard input becomes the null device, so that no worker holds the socket.
     if host := Process.find(int(sys.argv[1])):

@@ -3,7 +3,11 @@
 import json
 import os
 import re
+import time
+from datetime import datetime
+from typing import get_args
 
+from worker_pool._core.prompts import WhenBusy
 from worker_pool._errors import HandleNotFound, InvalidRequest
 
 MAX_NAME_CHARS = 10_000
@@ -35,13 +39,30 @@ def words(what: str, value: object, most: int = MAX_MESSAGE_CHARS) -> str:
     return text
 
 
-def prompt(value: object, max_prompt_chars: int) -> str:
+def prompt(value: object, max_prompt_chars: int, *, has_files: bool = False) -> str:
+    if has_files and isinstance(value, str) and not value.strip():
+        return ""
     if isinstance(value, str) and len(value) > max_prompt_chars:
         raise InvalidRequest(
             f"the prompt is too long: it has {len(value):,} characters, "
             f"and max_prompt_chars is {max_prompt_chars:,}"
         )
     return words("the prompt", value, max_prompt_chars)
+
+
+def when_busy(value: WhenBusy) -> WhenBusy:
+    if value not in get_args(WhenBusy):
+        raise InvalidRequest(f'when_busy must be "queue", "merge" or "steer", not {value!r}')
+    return value
+
+
+def not_before(value: object) -> float | None:
+    """Return the Unix time, or None if there is nothing to wait for."""
+    if value is None:
+        return None
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise InvalidRequest(f"not_before must be a datetime with a time zone, not {value!r}")
+    return value.timestamp() if value.timestamp() > time.time() else None
 
 
 def path(what: str, value: object) -> str:

@@ -9,7 +9,7 @@ from worker_pool._host.registry import Registry
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import sessions
 from worker_pool._store.sessions import SessionRow
-from worker_pool._store.values import to_datetime
+from worker_pool._store.values import from_json, to_datetime
 from worker_pool._system.processes import Process
 from worker_pool._tasks import paced
 
@@ -61,6 +61,8 @@ def _dormant(row: SessionRow) -> SessionInfo:
         suspend_pending_since=None,
         last_active=to_datetime(row.last_active),
         transcript_path=row.bookmark.path if row.bookmark else None,
+        usage=row.usage,
+        options=from_json(row.options_json),
     )
 
 

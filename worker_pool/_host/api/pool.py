@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Mapping
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeGuard
 
 from worker_pool._agents import Agent
 from worker_pool._approvals import Approver
@@ -211,6 +211,13 @@ class Pool:
         results = [await tasks.result(task) for task in asked]
         return [one for one in results if one and one.outcome is SuspendOutcome.SUSPENDED]
 
+    async def drain(self) -> None:
+        """Start no more turns, and wait for the running ones and for their sends.
+
+        `submit` goes on storing prompts, which the next pool on this state folder runs.
+        """
+        await (await self._opened()).drain()
+
     async def adopt(self, id: str, *, tmux_pane: str, route: str | None = None) -> Session:
         """Make a session of the Claude Code that a person runs in this pane.
 
@@ -273,12 +280,15 @@ class Pool:
 
 
 def _by_name(agents: object) -> dict[str, Agent]:
-    named = {agents._name: agents} if isinstance(agents, Agent) else agents
-    if not (isinstance(named, Mapping) and named) or not all(
-        isinstance(agent, Agent) for agent in named.values()
-    ):
+    named = {agents._name: agents} if _is_agent(agents) else agents
+    if not (isinstance(named, Mapping) and named and all(map(_is_agent, named.values()))):
         raise InvalidRequest("agents must be an agent, such as Demo(), or map names to agents")
     return {checks.name("an agent's name", name): agent for name, agent in named.items()}
+
+
+def _is_agent(value: object) -> TypeGuard[Agent]:
+    """`Agent` itself has no driver, and serves only in annotations."""
+    return isinstance(value, Agent) and hasattr(value, "_name")
 
 
 def _check_settings(sink: object, approver: object, limits: object) -> None:

@@ -1,22 +1,28 @@
 """The handle of a session."""
 
+import os
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from typing import Any
 
 from worker_pool._core import inputs
 from worker_pool._core.phases import SuspendRequest
+from worker_pool._core.prompts import WhenBusy
 from worker_pool._core.suspend import decide
 from worker_pool._delivery import storage
+from worker_pool._delivery.files import FileArgument, NewFile
+from worker_pool._delivery.files import check as check_files
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, InvalidRequest
-from worker_pool._host.api import checks, info, lifetime
+from worker_pool._host.api import checks, info, lifetime, submitting
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.turn import Turn
 from worker_pool._host.context import PoolContext
+from worker_pool._host.data import exporting
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import (
@@ -47,52 +53,80 @@ class Session:
 
     async def submit(
         self,
-        prompt: str,
+        prompt: str = "",
         *,
         turn_id: str | None = None,
         metadata: Any = None,
         proactive: bool = False,
+        files: Iterable[FileArgument] | None = None,
+        when_busy: WhenBusy = "queue",
+        not_before: datetime | None = None,
     ) -> Turn:
-        """Queue a prompt, which is on disk when this returns.
+        """Queue a prompt, which is on disk with its files when this returns.
 
         A `turn_id` that this session has seen gives that turn, and runs nothing. `metadata` is
         JSON that comes back with all that the turn causes. No person wrote a `proactive` prompt.
+        Waiting prompts that say `merge` run as one turn, and one that says `steer` joins the
+        running turn if it can. With `not_before`, the prompt joins the queue at that time.
         """
-        limits, key = self._context.limits, str(uuid.uuid4())
+        limits, key, attached = self._context.limits, str(uuid.uuid4()), check_files(files)
         new = NewTurn(
             id=key if turn_id is None else checks.name("turn_id", turn_id),
             key=key,
-            prompt=checks.prompt(prompt, limits.max_prompt_chars),
+            prompt=checks.prompt(prompt, limits.max_prompt_chars, has_files=bool(attached)),
             metadata_json=checks.as_json("metadata", metadata),
             proactive=bool(proactive),
+            when_busy=checks.when_busy(when_busy),
+            not_before=checks.not_before(not_before),
         )
-        return await self._registry().change(self.id, partial(self._submit, new))
+        return await self._submit(new, attached)
 
     async def ask(
         self,
-        prompt: str,
+        prompt: str = "",
         *,
         turn_id: str | None = None,
         metadata: Any = None,
         proactive: bool = False,
+        files: Iterable[FileArgument] | None = None,
+        when_busy: WhenBusy = "queue",
+        not_before: datetime | None = None,
     ) -> Reply:
         """Submit a prompt, and wait for its reply."""
-        turn = await self.submit(prompt, turn_id=turn_id, metadata=metadata, proactive=proactive)
+        turn = await self.submit(
+            prompt,
+            turn_id=turn_id,
+            metadata=metadata,
+            proactive=proactive,
+            files=files,
+            when_busy=when_busy,
+            not_before=not_before,
+        )
         return await turn
+
+    async def compact(self, focus: str | None = None) -> Turn:
+        """Queue a turn in which the CLI compacts its context, keeping what `focus` describes."""
+        key, most = str(uuid.uuid4()), self._context.limits.max_prompt_chars
+        focus = "" if focus in (None, "") else checks.name("focus", focus, most).strip()
+        return await self._submit(NewTurn(key, key, None, proactive=True, compact_focus=focus), [])
 
     def turn(self, turn_id: str) -> Turn:
         """Return the handle of an earlier turn. Using the handle raises if there is none."""
         return Turn(self._registry, self.id, checks.name("turn_id", turn_id), None)
 
-    async def turns(self, *, open_only: bool = False, limit: int | None = None) -> list[Turn]:
-        """Return the newest `limit` turns, oldest first."""
-        limit = checks.limit(limit)
+    async def turns(
+        self, *, open_only: bool = False, limit: int | None = None, before: str | None = None
+    ) -> list[Turn]:
+        """Return the newest `limit` turns that are older than the turn `before`, oldest first."""
+        limit, store = checks.limit(limit), self._context.store
         async with self._hold() as runner:
             row = runner.row_if_any
+            end = None if before is None else await self.turn(before)._number(runner)
             if open_only or row is None:
-                ids = [turn.id for turn in runner.open_turns][::-1][:limit][::-1]
+                ids = [turn.id for turn in runner.open_turns if not end or turn.number < end]
+                ids = ids[::-1][:limit][::-1]
             else:
-                ids = await self._context.store.run(turns.newest_ids, row.number, limit)
+                ids = await store.run(turns.newest_ids, row.number, limit, end)
         return [Turn(self._registry, self.id, id, None) for id in ids]
 
     async def interrupt(self, *, queued: bool = False) -> None:
@@ -132,7 +166,7 @@ class Session:
             status = runner.status
             spec = replace(self._spec, options_json=options_json)
             await lifetime.ensure(self._context, runner, spec)
-            if status.adopted or (status.worker and not status.resumable):
+            if status.adopted or (status.worker and not status.can_resume):
                 raise InvalidRequest(f"the CLI of session {self.id!r} can't be started again")
             await runner.configure(options_json)
 
@@ -214,7 +248,11 @@ class Session:
             async with runner.transferring(route):
                 yield
 
-    # Closing and deleting.
+    # Exporting, closing and deleting.
+
+    async def export(self, path: str | os.PathLike[str]) -> None:
+        """Wait until the session is at rest, suspend it, and write all of it to one archive."""
+        await exporting.export(self._registry(), self.id, checks.path("the archive's path", path))
 
     async def close(self) -> None:
         """End the conversation: interrupt its turns, end its worker, and finish its sends."""
@@ -242,15 +280,9 @@ class Session:
     async def _ensure(self, runner: Runner) -> None:
         await lifetime.ensure(self._context, runner, self._spec)
 
-    async def _submit(self, new: NewTurn, runner: Runner) -> Turn:
-        context, row = self._context, runner.row_if_any
-        # A repeat of a closed session's prompt must not start the session afresh.
-        if row and row.closed:
-            seen = await context.store.run(turns.number_of, row.number, new.id)
-            if seen:
-                return self.turn(new.id)
-        await lifetime.ensure(context, runner, self._spec)
-        return Turn(self._registry, self.id, new.id, await runner.submit(new))
+    async def _submit(self, new: NewTurn, attached: list[NewFile]) -> Turn:
+        submit = partial(submitting.submit, self._context, self._spec, new, attached)
+        return Turn(self._registry, self.id, new.id, await self._registry().change(self.id, submit))
 
     def _stored(self, runner: Runner) -> SessionRow:
         if runner.row_if_any is None:

@@ -35,6 +35,17 @@ class Turn:
         elif found.text:
             yield Progress(kind=ProgressKind.TEXT, text=found.text)
 
+    async def cancel(self) -> None:
+        """End this turn as `interrupted`, whether it waits or runs, and wait for its outcome.
+
+        A turn that has ended, or that the CLI finishes first, keeps its outcome.
+        """
+        if self._live and self._live.has_ended:
+            return
+        async with self._registry().hold(self._session_id) as runner:
+            if isinstance(found := await self._find(), LiveTurn):
+                await runner.cancel(found)
+
     async def deliveries(self) -> list[Delivery]:
         """Wait until each of the turn's messages has settled, and return what became of them."""
         await self

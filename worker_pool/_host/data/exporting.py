@@ -44,10 +44,10 @@ async def export(registry: Registry, id: str, path: str) -> None:
 async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> bool:
     _check(runner, path)
     status = runner.status
-    if status.worker and status.resumable and _is_quiet(runner):
+    if status.worker and status.can_resume and _is_quiet(runner):
         await runner.suspend(SuspendRequest("export"))
     await runner.catch_up()
-    if not _is_quiet(runner) or (status.worker and status.resumable):
+    if not _is_quiet(runner) or (status.worker and status.can_resume):
         return False
     row, folder = await context.work_folders.follow(runner.row), context.folder
     portable = bool(row.bookmark and row.bookmark.driver in PORTABLE_DRIVERS and status.resumable)
@@ -69,7 +69,7 @@ async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> b
 
 def _is_between_turns(runner: Runner) -> bool:
     states = (State.DORMANT, State.IDLE, State.LIMITED, State.BACKGROUND)
-    return runner.status.state in states and not runner.status.queue
+    return runner.status.state in states and not runner.status.has_prompt_to_run
 
 
 def _is_quiet(runner: Runner) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 from urllib.parse import quote
@@ -30,9 +30,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
     """This raises `StartFailed` for a fault in the settings, where a retry would not help."""
     if row.pane is not None:
         return _for_terminal(context, row, row.pane)
-    agent = context.agents.get(row.agent)
-    if agent is None:
-        raise StartFailed(f"this pool has no agent {row.agent!r}: add it, or close the session")
+    agent = context.agents[row.agent]
     row = await context.work_folders.prepare(row)
     options = from_json(row.options_json)
     start = Start(session_id=row.id, generation=generation, options=options)
@@ -53,20 +51,29 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         data_dir=str(context.folder.agent_data(agent._name)),
         resumable=agent.resumable,
         fresh_id=str(uuid.uuid4()),
+        files_dir=str(context.folder.inbox(row.number)),
         transcript_copy=_transcript_copy(context, row),
     )
 
 
 async def for_recovery(
-    context: PoolContext, row: SessionRow, turn: LiveTurn | None, delay_s: float
+    context: PoolContext,
+    row: SessionRow,
+    turn: LiveTurn | None,
+    delay_s: float,
+    steers: Sequence[str],
 ) -> Job:
     await asyncio.sleep(delay_s)
     key, dispatch_time = (turn.key, turn.dispatched_at or 0) if turn else (None, 0)
     if row.pane is not None:
         terminal = _for_terminal(context, row, row.pane)
-        return RecoverTerminal(*_common(context, row), key, dispatch_time, terminal)
+        return RecoverTerminal(
+            *_common(context, row), key, dispatch_time, terminal, steers=[*steers]
+        )
     copy = _transcript_copy(context, row)
-    return Recover(*_common(context, row), key, dispatch_time, transcript_copy=copy)
+    return Recover(
+        *_common(context, row), key, dispatch_time, transcript_copy=copy, steers=[*steers]
+    )
 
 
 def _for_terminal(context: PoolContext, row: SessionRow, pane: str) -> FollowTerminal:

@@ -1,6 +1,7 @@
 """The host's link to one worker: it forks the worker, talks to it, and sees its process end."""
 
 import asyncio
+import logging
 import signal
 import socket
 import time
@@ -13,6 +14,7 @@ from worker_pool._errors import StartFailed
 from worker_pool._host.context import PoolContext
 from worker_pool._host.processes.template import hang_up
 from worker_pool._ipc.channel import Channel
+from worker_pool._ipc.frames import PROTOCOL_VERSION
 from worker_pool._ipc.protocol import (
     ExitReport,
     FromWorker,
@@ -26,6 +28,12 @@ from worker_pool._ipc.protocol import (
 from worker_pool._system.processes import Process
 from worker_pool._tasks import Changes, poll_until
 
+log = logging.getLogger("worker_pool")
+
+OTHER_RELEASE = (
+    "the worker is of another release of agent-worker-pool than its host, "
+    "as after an upgrade under a running host: restart the host"
+)
 CHECK_PROCESS_EVERY_S = 30
 """The pipe normally ends with the worker. It does not if the host forked a child of its own just
 as the pipe was made, since that child holds a copy of the worker's end."""
@@ -50,6 +58,7 @@ class WorkerLink:
         self.worker_pid: int | None = None
         """While an orphan holds the session, this and `cli_pid` are the orphan's."""
         self.cli_pid: int | None = None
+        self.cli_version: str | None = None
         self._context, self._on_news, self._recovers = context, on_news, recovers
         self._loop = asyncio.get_running_loop()
         self._pipe: socket.socket | None = None
@@ -58,7 +67,7 @@ class WorkerLink:
         """The messages that wait for the job to be sent. It is None from then on."""
         self._start_failure = ExitReport(unwritten=True, problem="its args or env function hung")
         """What the link reports if the start gets no further than it has so far."""
-        self._exiting = self._has_permit = False
+        self._exiting = self._has_permit = self._aborted = self._is_other_release = False
         self._changes = Changes()
         self._starting = context.tasks.spawn(self._start(make_job))
         self._following = context.tasks.spawn(self._follow())
@@ -101,13 +110,30 @@ class WorkerLink:
         if self.process:
             self.process.signal(signal.SIGKILL if kill else signal.SIGTERM)
 
+    def abort(self) -> None:
+        """Kill the worker and ignore what it has still to say, so that recovery reads it anew.
+
+        A later message could move the stored bookmark past a reply that the host failed to handle.
+        """
+        self._aborted = self._exiting = True
+        self._starting.cancel()
+        self.signal(kill=True)
+        if self._channel:
+            self._loop.remove_reader(self._channel.fd)
+        self._changes.notify()
+
     def read(self) -> None:
         """Pass on what the pipe holds now."""
         channel = self._channel
-        if channel is None or channel.ended:
+        if channel is None or channel.ended or self._aborted:
             return
-        for message in channel.receive():
-            self._receive(message)
+        try:
+            for message in channel.receive():
+                if not self._aborted:
+                    self._receive(message)
+        except Exception:
+            log.exception("a message of worker %s failed, so the worker is ended", self.worker_pid)
+            self.abort()
         if channel.ended:
             self._loop.remove_reader(channel.fd)
             self._exiting = True
@@ -118,9 +144,10 @@ class WorkerLink:
         match message:
             case Hello():
                 self.process, self.worker_pid = Process(message.pid, message.started), message.pid
+                self._is_other_release = message.protocol_version != PROTOCOL_VERSION
                 return
             case Ready():
-                self.cli_pid = message.cli_pid
+                self.cli_pid, self.cli_version = message.cli_pid, message.version
             case OrphanFound():
                 self.worker_pid, self.cli_pid = message.worker_pid, message.cli_pid
             case ExitReport():
@@ -151,6 +178,9 @@ class WorkerLink:
             await self._changes.until(lambda: self.process or self._exiting)
         if self.process is None:
             raise ChildProcessError
+        if self._is_other_release:
+            log.error(OTHER_RELEASE)
+            raise StartFailed(OTHER_RELEASE)
 
     async def _follow(self) -> None:
         try:

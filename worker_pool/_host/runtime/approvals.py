@@ -6,7 +6,8 @@ import logging
 import uuid
 from collections.abc import Callable
 
-from worker_pool._approvals import ApprovalRequest
+from worker_pool._approvals import Allow, ApprovalRequest, Deny, Question
+from worker_pool._core.inputs import ApproverAnswered
 from worker_pool._delivery.sink import Activity
 from worker_pool._host.context import PoolContext
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
@@ -21,20 +22,26 @@ class ApproverCalls:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     def start(
-        self, asked: ApprovalAsked, activity: Activity, on_answer: Callable[[ApprovalAnswer], None]
+        self,
+        asked: ApprovalAsked,
+        activity: Activity,
+        on_answer: Callable[[ApproverAnswered], None],
     ) -> None:
         request = ApprovalRequest(
             id=uuid.uuid4().hex,
             tool=asked.tool,
             input=json.loads(asked.input_json),
             summary=asked.summary,
+            questions=tuple(
+                Question(q.text, tuple(q.options), q.multiple) for q in asked.questions
+            ),
             **vars(activity),
         )
 
         async def call() -> None:
-            allow = await self._ask(request)
+            result = await self._ask(request)
             self._tasks.pop(asked.id, None)
-            on_answer(ApprovalAnswer(asked.id, allow))
+            on_answer(_answered(asked.id, result))
 
         self._tasks[asked.id] = self._context.tasks.spawn(call())
 
@@ -42,12 +49,25 @@ class ApproverCalls:
         if task := self._tasks.pop(id, None):
             task.cancel()
 
-    async def _ask(self, request: ApprovalRequest) -> bool:
+    async def _ask(self, request: ApprovalRequest) -> object:
         approver, timeout_s = self._context.approver, self._context.limits.approval_timeout_s
         assert approver
         try:
-            return await bounded(lambda: approver(request), timeout_s) is True
+            return await bounded(lambda: approver(request), timeout_s)
         except Exception as error:
             cause = type(error).__name__
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
             return False
+
+
+def _answered(id: str, result: object) -> ApproverAnswered:
+    match result:
+        case Allow(answers, remember):
+            lists = {
+                question: [answer] if isinstance(answer, str) else list(answer)
+                for question, answer in (answers or {}).items()
+            }
+            return ApproverAnswered(ApprovalAnswer(id, True, answers=lists), remember is True)
+        case Deny(reason):
+            return ApproverAnswered(ApprovalAnswer(id, False, reason or None))
+    return ApproverAnswered(ApprovalAnswer(id, result is True))

@@ -20,6 +20,7 @@ from worker_pool._host.processes import jobs
 from worker_pool._host.processes.link import WorkerLink
 from worker_pool._host.runtime.approvals import ApproverCalls
 from worker_pool._host.runtime.stored_session import StoredSession
+from worker_pool._host.runtime.transactions import Recorded
 from worker_pool._ipc import protocol
 from worker_pool._results import Exit
 from worker_pool._store import sessions
@@ -60,7 +61,10 @@ class EffectRunner:
     def run(self, effects: list[do.Effect]) -> None:
         for effect in effects:
             if isinstance(effect, do.Immediate):
-                self._perform_immediate(effect)
+                try:
+                    self._perform_immediate(effect)
+                except Exception:
+                    self._on_failure(effect)
             else:
                 self._effects.append(effect)
                 self.queued += 1
@@ -89,7 +93,7 @@ class EffectRunner:
             try:
                 await self._perform(self._effects[0])
             except Exception:
-                log.exception("%s failed", type(self._effects[0]).__name__)
+                self._on_failure(self._effects[0])
             self._effects.popleft()
             self.done += 1
             self._listener.on_change()
@@ -100,15 +104,24 @@ class EffectRunner:
             case do.AnnounceState():
                 now = datetime.now(UTC)
                 context.publish(StateChanged(session_id=stored.row.id, at=now, **vars(effect)))
-            case do.Dispatch(key):
-                self._send(protocol.Prompt(key, await stored.dispatch(key)))
+            case do.Dispatch():
+                self._send(await stored.dispatch(effect))
             case do.RecordOutcome():
                 await self._record_outcome(effect)
+            case do.SendSteer():
+                if steer := await stored.offer_steer(effect):
+                    self._send(steer)
+            case do.SendWithdrawSteer(key):
+                self._send(protocol.WithdrawSteer(key))
+            case do.Unmark(keys):
+                await stored.unmark(keys)
+            case do.RecordAllowedCalls(digests):
+                await stored.record(sessions.set_allowed_calls, digests)
             case do.StartWorker(generation):
                 self._start(generation, partial(jobs.for_cli, context, stored.row, generation))
-            case do.StartRecovery(generation, key, delay_s):
+            case do.StartRecovery(generation, key, delay_s, steers):
                 turn = stored.turns.get(key or "")
-                make_job = partial(jobs.for_recovery, context, stored.row, turn, delay_s)
+                make_job = partial(jobs.for_recovery, context, stored.row, turn, delay_s, steers)
                 self._start(generation, make_job, recovers=True)
             case do.RecordReady(generation, ready):
                 await stored.record(sessions.record_ready, generation, ready)
@@ -128,6 +141,14 @@ class EffectRunner:
             case do.FinishWake() | do.FinishSuspend():
                 self._listener.on_call_result(effect)
 
+    def _on_failure(self, effect: do.Effect) -> None:
+        """The worker may wait for ever for what this effect was to send, so recovery takes over."""
+        log.exception("session %r: %s failed", self._stored.row.id, type(effect).__name__)
+        if isinstance(effect, do.StartWorker | do.StartRecovery):
+            self._listener.on_worker_news(effect.generation, inputs.WorkerGone(had_job=False))
+        elif self.link:
+            self.link.abort()
+
     def _start(
         self,
         generation: int,
@@ -145,18 +166,29 @@ class EffectRunner:
 
     async def _record_outcome(self, effect: do.RecordOutcome) -> None:
         stored, row = self._stored, self._stored.row
-        route = self.next_route or row.route
         try:
-            recorded = await stored.record_outcome(effect, route)
-        except Exception as error:  # The turn must end all the same, or its session is stuck.
-            log.error("session %r: an outcome was refused with %s", row.id, type(error).__name__)
-            recorded = await stored.record_outcome(replace(effect, result=UNRECORDABLE), route)
-        if recorded.reply:
-            self._context.publish(TurnEnded(session_id=row.id, reply=recorded.reply))
-        self._sender.announce(recorded.settled)
-        if self._context.sink_client.sink is not None:
-            self._sender.wake(row.number)
+            recorded = await self._commit_outcome(effect)
+            if self._context.sink_client.sink is not None:
+                self._sender.wake(row.number)
+            for reply in recorded.replies:
+                self._context.publish(TurnEnded(session_id=row.id, reply=reply))
+            self._sender.announce(recorded.settled)
+        except Exception:
+            stored.abandon_outcome(effect)
+            self._on_failure(effect)
         self._listener.on_outcome_recorded()
+
+    async def _commit_outcome(self, effect: do.RecordOutcome) -> Recorded:
+        """A turn whose outcome is refused twice must end all the same, or its session is stuck."""
+        row = self._stored.row
+        route = self.next_route or row.route
+        for _ in range(2):
+            try:
+                return await self._stored.record_outcome(effect, route)
+            except Exception as error:
+                cause = type(error).__name__
+                log.error("session %r: an outcome was refused with %s", row.id, cause)
+        return await self._stored.record_outcome(replace(effect, result=UNRECORDABLE), route)
 
     async def _record_retirement(self, effect: do.RecordRetirement) -> None:
         retirement, id = effect.retirement, self._stored.row.id

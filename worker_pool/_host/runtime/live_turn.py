@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from itertools import islice
 
 from worker_pool._errors import PoolError
+from worker_pool._ipc.protocol import Compact, Prompt
 from worker_pool._results import Progress, ProgressKind, Reply
 from worker_pool._store.turns import OpenTurn
 from worker_pool._tasks import Changes
@@ -18,10 +19,11 @@ RESET = Progress(kind=ProgressKind.RESET)
 
 class LiveTurn:
     def __init__(self, turn: OpenTurn) -> None:
-        self.number, self.id, self.key = turn.number, turn.id, turn.key
+        self.number, self.id, self.key = turn.number, turn.id, turn.prompt.key
         self.metadata_json, self.dispatched_at = turn.metadata_json, turn.dispatched_at
-        self.marked_text: str | None = None
-        """The text for the CLI, from when the turn is marked as dispatched until it is sent."""
+        self.prompt, self.not_before = turn.prompt, turn.not_before
+        self.marked_message: Prompt | Compact | None = None
+        """The message for the worker, from when the turn is marked as dispatched until it goes."""
         self.abandoned = False
         """The pool closed before the turn ended, so only a later pool knows its outcome."""
         self._reply: Reply | None = None
@@ -47,6 +49,10 @@ class LiveTurn:
         self._reply = reply
         self._streamed.notify()
         self._ended.notify()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._reply is not None
 
     def abandon(self, error: PoolError) -> None:
         self.abandoned = True

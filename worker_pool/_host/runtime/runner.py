@@ -19,8 +19,11 @@ from worker_pool._delivery.sink import Activity
 from worker_pool._delivery.typing import TypingIndicator
 from worker_pool._errors import PoolClosed, QueueFull, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime.delays import ProviderRetries, explain_delay
 from worker_pool._host.runtime.effect_runner import EffectRunner
 from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._host.runtime.reopening import reopened
+from worker_pool._host.runtime.schedule import Schedule
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._ipc.protocol import Log, Streamed
 from worker_pool._results import (
@@ -50,7 +53,9 @@ def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, A
     status.active = bool(row and not row.closed)
     status.adopted = bool(row and row.pane is not None)
     status.resumable = agent is None or agent.resumable
+    status.missing_agent = row.agent if row and not (agent or status.adopted) else None
     status.generation = row.generation if row else 0
+    status.allowed_calls = row.allowed_calls.split() if row else []
     return status
 
 
@@ -78,6 +83,8 @@ class Runner:
         self._effects = EffectRunner(context, self._stored, self._sender, self)
         self._typing = TypingIndicator(context.sink_client, self._stored.activity)
         self._timer = Timer(self._tick)
+        self._schedule = Schedule(lambda key: self.handle(inputs.BecameDue(key)))
+        self._retries = ProviderRetries(id)
         self._changes = Changes()
         self._callers = itertools.count(1)
         self._call_results: dict[int, do.CallResult | None] = {}
@@ -108,7 +115,10 @@ class Runner:
 
     @property
     def at_rest(self) -> bool:
-        """True if the session has no worker and no prompt, and all of that is on disk."""
+        """True if the session has no worker and no prompt to run now, and all of that is on disk.
+
+        It may have open turns: those that wait for their `not_before`, or for another pool.
+        """
         return self.status.at_rest and self._caught_up
 
     @property
@@ -119,6 +129,12 @@ class Runner:
     def is_sending(self) -> bool:
         """True if there is something unsent, and waiting will get it sent."""
         return not (self._sender.idle or self._sender.held or self._stored.stalled)
+
+    @property
+    def is_drained(self) -> bool:
+        """True if no turn is running, and nothing is left that waiting would get sent."""
+        running = self.status.in_turn or not self._caught_up
+        return not (running or (self.is_sending and not self.called_by_sink))
 
     @property
     def called_by_sink(self) -> bool:
@@ -140,7 +156,9 @@ class Runner:
             generation=self.status.generation,
             worker_pid=link.worker_pid if link else None,
             cli_pid=link.cli_pid if link else None,
+            cli_version=link.cli_version if link else None,
             queued=len(self.status.queue),
+            delayed_by=explain_delay(self.status, self._stored.stalled, self._retries.cause),
             suspend_pending_since=self._suspend_pending_since,
         )
 
@@ -153,11 +171,14 @@ class Runner:
 
     def reopen(self, turns: list[OpenTurn]) -> None:
         """Take up what an earlier pool left unfinished."""
-        self._stored.turns = {turn.key: LiveTurn(turn) for turn in turns}
-        dispatched = next((turn.key for turn in turns if turn.dispatched_at), None)
-        queued = [turn.key for turn in turns if turn.key != dispatched]
+        self._stored.turns = {turn.prompt.key: LiveTurn(turn) for turn in turns}
+        left = reopened(turns, was_live=self.row.live, now=time.time())
+        for prompt in left.scheduled:
+            self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)
         self._sender.wake(self.row.number)
-        self.handle(inputs.Reopened(queued, dispatched, self.row.live))
+        self.handle(left)
+        if self.status.missing_agent and turns:
+            log.warning("session %r: %s", self.id, explain_delay(self.status, None, None))
 
     def handle(self, input: inputs.Input) -> None:
         if self._abandoned:
@@ -169,6 +190,7 @@ class Runner:
         elif self._suspend_pending_since is None:
             self._suspend_pending_since = datetime.now(UTC)
         self._timer.set(self._machine.next_tick_at())
+        self._schedule.keep_only({prompt.key for prompt in status.scheduled})
         working = status.state is State.WORKING and status.in_turn and not status.transferring
         self._typing.show((turn.key if turn else "") if working else None)
         self.on_change()
@@ -176,14 +198,24 @@ class Runner:
     async def submit(self, new: NewTurn) -> LiveTurn | None:
         """Store and queue a prompt. Return None if its id has been seen."""
         status, most, refusal = self.status, self._context.limits.max_queued, None
-        if len(status.queue) >= most:
+        is_for_later = new.not_before is not None
+        if (len(status.scheduled) if is_for_later else status.waiting_prompts) >= most:
+            waiting = "scheduled" if is_for_later else "waiting"
             refusal = QueueFull(
-                f"session {self.id!r} has max_queued ({most}) prompts waiting already"
+                f"session {self.id!r} has max_queued ({most}) prompts {waiting} already"
             )
-        turn = await self._stored.accept(new, refusal, mark_dispatched=status.takes_prompt_at_once)
-        if turn:
-            self.handle(inputs.Submitted(turn.key))
+        marked = status.takes_prompt_at_once and not is_for_later
+        turn = await self._stored.accept(new, refusal, mark_dispatched=marked)
+        if turn and turn.not_before is not None:
+            self._schedule.add(turn.key, turn.not_before)
+            self.handle(inputs.Scheduled(turn.prompt))
+        elif turn:
+            self.handle(inputs.Submitted(turn.prompt, marked))
         return turn
+
+    async def cancel(self, turn: LiveTurn) -> None:
+        self.handle(inputs.CancelAsked(turn.key))
+        await self.until(lambda: turn.has_ended or turn.abandoned)
 
     async def configure(self, options_json: str) -> None:
         await self._stored.change(sessions.set_options, options_json)
@@ -225,6 +257,7 @@ class Runner:
         """Stop for good. The next pool takes over from what is on disk."""
         self._abandoned = True
         self._timer.set(None)
+        self._schedule.keep_only(set())
         self._sender.abandon()
         self._changes.fail(PoolClosed("the pool closed first"))
         for turn in self.open_turns:
@@ -242,6 +275,9 @@ class Runner:
         """Wait for the effects of all inputs so far."""
         queued = self._effects.queued
         await self.until(lambda: self._effects.done >= queued)
+
+    async def wait_drained(self) -> None:
+        await self.until(lambda: self.is_drained)
 
     async def wait_dormant(self) -> Retirement | None:
         worker = self.status.worker
@@ -266,6 +302,7 @@ class Runner:
 
     def on_worker_news(self, generation: int, news: inputs.WorkerNews) -> None:
         if isinstance(news, Streamed):
+            self._retries.on_progress(ProgressKind(news.kind), news.text)
             if turn := self.current_turn:
                 turn.progress(ProgressKind(news.kind), news.text)
         elif isinstance(news, Log):
@@ -274,6 +311,8 @@ class Runner:
             self.handle(inputs.WorkerInput(generation, news))
 
     def on_outcome_recorded(self) -> None:
+        if not self.status.in_turn:
+            self._retries.cause = None
         self.handle(inputs.OutcomeRecorded(self._crowded_since()))
 
     def on_call_result(self, result: do.CallResult) -> None:

@@ -1,15 +1,18 @@
 """One session's row and open turns: their copy in memory, and the writes that change them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from worker_pool._core.effects import RecordOutcome
+from worker_pool._core.effects import Dispatch, RecordOutcome, SendSteer
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._ipc.protocol import Compact, Prompt, Steer
+from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
 from worker_pool._store.turns import NewTurn
@@ -47,27 +50,50 @@ class StoredSession:
     ) -> LiveTurn | None:
         """Store a new turn, or return None if its id has been seen.
 
-        Marking the turn as dispatched in the same commit saves a sync. If it has to wait after
-        all, the worker's notes show that it was never written. Only after a reboot, when those
-        notes can't be trusted, would it end as interrupted without having run.
+        Marking the turn as dispatched in the same commit saves a sync. If the turn has to wait
+        after all, the machine has that mark removed.
         """
-        at = time.time() if mark_dispatched else None
-        accepted = await self._store.run(transactions.accept, self.row.number, new, refusal, at)
+        at, number = time.time() if mark_dispatched else None, self.row.number
+        accepted = await self._store.run(transactions.accept, number, new, refusal, at, self._inbox)
         if accepted is None:
             return None
         self.row_if_any = accepted.row
         turn = self.turns[new.key] = LiveTurn(accepted.turn)
-        turn.marked_text = accepted.text
+        turn.marked_message = accepted.message
         return turn
 
-    async def dispatch(self, key: str) -> str:
-        """Mark the turn as dispatched on disk, and return the text for the CLI."""
-        turn = self.turns[key]
-        text, turn.marked_text = turn.marked_text, None
-        if text is None:
+    async def dispatch(self, effect: Dispatch) -> Prompt | Compact:
+        """Mark the turn as dispatched on disk, and return the message for the worker."""
+        turn = self.turns[effect.key]
+        message, turn.marked_message = turn.marked_message, None
+        if message is None:
             turn.dispatched_at = now = time.time()
-            text = await self._write_until_done(transactions.dispatch, turn.number, now)
-        return text
+            numbers = self._numbers([*effect.merged, effect.key])
+            message = await self._write_until_done(
+                transactions.dispatch, effect.key, numbers, now, self._inbox
+            )
+        return message
+
+    async def offer_steer(self, effect: SendSteer) -> Steer | None:
+        """Mark the steer on disk, and return the message for the worker.
+
+        On a full disk this returns None, and the prompt runs next. Waiting for room here would
+        hold up the outcome of the running turn.
+        """
+        turn, carrier = self._numbers([effect.key, effect.turn_key])
+        try:
+            prompt = await self._store.run(
+                transactions.offer_steer, effect.key, turn, carrier, time.time(), self._inbox
+            )
+        except StoreError:
+            return None
+        return Steer(effect.turn_key, prompt)
+
+    async def unmark(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self.turns[key].marked_message = None
+        numbers = self._numbers(keys)
+        await self._write_until_done(lambda db, _: turns.unmark(db, numbers))
 
     async def record_outcome(self, effect: RecordOutcome, route: str) -> transactions.Recorded:
         key, sink_client = effect.key, self._context.sink_client
@@ -79,11 +105,18 @@ class StoredSession:
             effect.bookmark,
             sink_client.split(effect.result.text, route),
             has_sink=sink_client.sink is not None,
+            carried=[(self.turns[key].number, result) for key, result in effect.carried],
+            unmarked=self._numbers(effect.unmarked),
         )
         self.row_if_any = recorded.row
-        if effect.prompted and recorded.reply:
-            self.turns.pop(key).end(recorded.reply)
+        for key, reply in zip(_prompts_ended_by(effect), recorded.replies, strict=False):
+            self.turns.pop(key).end(reply)
         return recorded
+
+    def abandon_outcome(self, effect: RecordOutcome) -> None:
+        """Tell the callers of turns whose outcome can't be written. The next pool reopens those."""
+        for key in self.turns.keys() & _prompts_ended_by(effect):
+            self.turns.pop(key).abandon(StoreError("the turn's outcome could not be recorded"))
 
     async def record(
         self, query: Callable[Concatenate[Db, int, P], SessionRow], *args: P.args, **kw: P.kwargs
@@ -97,6 +130,13 @@ class StoredSession:
         """Write something that a caller asks for, or raise `StoreError`."""
         self.row_if_any = await self._store.run(query, self.row.number, *args, **kw)
 
+    @property
+    def _inbox(self) -> Path:
+        return self._context.folder.inbox(self.row.number)
+
+    def _numbers(self, keys: Sequence[str]) -> list[int]:
+        return [self.turns[key].number for key in keys]
+
     async def _write_until_done(
         self, query: Callable[Concatenate[Db, int, P], T], *args: P.args, **kw: P.kwargs
     ) -> T:
@@ -109,3 +149,7 @@ class StoredSession:
             return await self._store.insist(query, number, *args, **kw)
         finally:
             self.stalled = None
+
+
+def _prompts_ended_by(effect: RecordOutcome) -> list[str]:
+    return [effect.key, *(key for key, _ in effect.carried)] if effect.prompted else []

@@ -1,0 +1,50 @@
+"""The order of a session's waiting prompts, and which of them run together."""
+
+from collections import deque
+from dataclasses import dataclass
+from itertools import islice, takewhile
+from typing import Literal
+
+WhenBusy = Literal["queue", "merge", "steer"]
+
+MAX_MERGED_FILES = 20
+
+
+@dataclass(frozen=True)
+class OpenPrompt:
+    """What the machine knows of a prompt that has no outcome yet. It never sees the text."""
+
+    key: str
+    when_busy: WhenBusy = "queue"
+    chars: int = 0
+    files: int = 0
+    compacts: bool = False
+    """This is a call of `compact`, which no prompt can steer."""
+
+
+Queue = deque[OpenPrompt]
+
+
+def next_turn(queue: Queue, max_chars: int) -> list[OpenPrompt]:
+    """Return the prompts of the next turn. Together they are no larger than one prompt may be."""
+    merged: list[OpenPrompt] = []
+    chars = files = 0
+    for prompt in takewhile(lambda prompt: prompt.when_busy == "merge", queue):
+        chars, files = chars + prompt.chars, files + prompt.files
+        if chars > max_chars or files > MAX_MERGED_FILES:
+            break
+        merged.append(prompt)
+    return merged or list(islice(queue, 1))
+
+
+def add(queue: Queue, prompt: OpenPrompt, *, current: int) -> None:
+    """A steer goes ahead of every prompt but the `current` first ones and the earlier steers."""
+    if prompt.when_busy != "steer":
+        queue.append(prompt)
+        return
+    earlier = takewhile(lambda other: other.when_busy == "steer", islice(queue, current, None))
+    queue.insert(current + len(list(earlier)), prompt)
+
+
+def keys(prompts: list[OpenPrompt]) -> tuple[str, ...]:
+    return tuple(prompt.key for prompt in prompts)

@@ -1,0 +1,39 @@
+"""Accepts a new turn for a session: copies its files, and then stores and queues it."""
+
+from dataclasses import replace
+
+from worker_pool._delivery import files
+from worker_pool._delivery.files import NewFile
+from worker_pool._errors import PoolError
+from worker_pool._host.api import lifetime
+from worker_pool._host.api.lifetime import SessionSpec
+from worker_pool._host.context import PoolContext
+from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._host.runtime.runner import Runner
+from worker_pool._store import turns
+from worker_pool._store.turns import NewTurn
+from worker_pool._store.values import to_json
+
+
+async def submit(
+    context: PoolContext, spec: SessionSpec, new: NewTurn, attached: list[NewFile], runner: Runner
+) -> LiveTurn | None:
+    """Return None if the turn's id has been seen. Run this as one `Registry.change`."""
+    row, max_bytes = runner.row_if_any, context.limits.max_file_bytes
+    # A repeat must not start a closed session afresh, nor fail because its files are gone by now.
+    if row and (row.closed or attached):
+        seen = await context.store.run(turns.number_of, row.number, new.id)
+        if seen:
+            return None
+    if not runner.status.active:
+        await files.verify(attached, max_bytes)  # A refused prompt must leave no new session.
+    await lifetime.ensure(context, runner, spec)
+    if not attached:
+        return await runner.submit(new)
+    inbox = context.folder.inbox(runner.row.number)
+    saved = await files.save(attached, inbox, max_bytes)
+    try:
+        return await runner.submit(replace(new, files_json=to_json(saved)))
+    except PoolError:
+        await files.remove(saved, inbox)
+        raise

@@ -1,0 +1,24 @@
+"""Tells from a session's open turns in the store what an earlier pool was doing with each."""
+
+from worker_pool._core.inputs import Reopened
+from worker_pool._store.turns import OpenTurn
+
+
+def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
+    running = next((turn for turn in turns if turn.dispatched_at and not turn.carrier), None)
+    queued, carried, scheduled = [], [], []
+    for turn in sorted(turns, key=_queued_at):
+        if turn is running:
+            continue
+        if running and turn.carrier == running.number:
+            carried.append(turn.prompt)
+        elif turn.not_before and turn.not_before > now:
+            scheduled.append(turn.prompt)
+        else:
+            queued.append(turn.prompt)
+    return Reopened(queued, running.prompt if running else None, was_live, carried, scheduled)
+
+
+def _queued_at(turn: OpenTurn) -> float:
+    """A prompt that came due stands behind the others, which keep their order."""
+    return turn.not_before or 0
