@@ -1,0 +1,85 @@
+"""A disk that really fills, under the real Claude Code, loses nothing in silence.
+
+Only a process with a mount namespace of its own may mount the small tmpfs. So each test runs this
+file as a script in one, with the name of a scenario.
+"""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support import real_clis
+from tests.support.contract import mocked_agent
+from tests.support.sinks import Recorder
+from tests.support.waiting import speaking, until
+from worker_pool import Limits, Pool, StoreError
+
+MOUNT = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
+
+
+@contextmanager
+def filled(disk):
+    with open(disk / "filler", "wb", buffering=0) as file, suppress(OSError):
+        while True:
+            file.write(bytes(4096))
+    yield
+    (disk / "filler").unlink()
+
+
+async def the_state_folder_and_home_fill_during_a_turn(disk, elsewhere):
+    sink, answer = Recorder(), "echo: " + "walnut " * 3000 + "end"
+    sink.max_chars = len(answer)
+    with mocked_agent("claude", disk) as (agent, _):
+        pool = Pool(agent, state_dir=disk / "state", work_dir=elsewhere, sink=sink)
+        await pool.__aenter__()
+        turn = await pool.session("chat").submit(answer.removeprefix("echo: ") + " {{slow:2}}")
+        await speaking(turn)
+        with filled(disk):
+            with pytest.raises(StoreError, match="disk is full"):
+                await pool.session("chat").submit("refused")
+            await pool.__aexit__(None)
+        async with pool:
+            assert (await pool.session("chat").turn(turn.id)).text == answer
+            await until(lambda: sink.ended)
+            assert sink.texts == [answer]
+            assert len(await pool.session("chat").turns()) == 1
+
+
+async def home_fills_for_some_turns(disk, elsewhere):
+    with mocked_agent("claude", disk) as (agent, _):
+        places = {"state_dir": elsewhere / "state", "work_dir": elsewhere / "work"}
+        async with Pool(agent, **places, limits=Limits(shutdown_grace_s=0)) as pool:
+            chat = pool.session("chat")
+            await chat.ask("walnut")
+            with filled(disk):
+                assert (await chat.ask("almond " * 3000)).outcome == "replied"
+            await chat.ask("hazel")
+            await chat.suspend()
+            reply = await chat.ask("{{recall}}")
+            is_whole = all(word in reply.text for word in ("walnut", "almond", "hazel"))
+            assert reply.outcome == "replied" and reply.context_lost != is_whole
+
+
+SCENARIOS = [the_state_folder_and_home_fill_during_a_turn, home_fills_for_some_turns]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a tmpfs")
+@pytest.mark.skipif(not real_clis.is_installed("claude"), reason="claude is not installed")
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_nothing_is_lost_in_silence_when(scenario, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    on_tmpfs = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, disk]
+    if subprocess.run([*on_tmpfs, "true"]).returncode:
+        pytest.skip("this system allows no mount namespace")
+    script = [sys.executable, __file__, scenario.__name__, disk, tmp_path / "elsewhere"]
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    subprocess.run([*on_tmpfs, *script], env=env, check=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(globals()[sys.argv[1]](*map(Path, sys.argv[2:])))
