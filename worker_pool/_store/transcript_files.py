@@ -10,6 +10,7 @@ from worker_pool._ipc.protocol import Bookmark
 from worker_pool._ipc.transcript_copy import BESIDE, MEMORY, RESTORED, TRANSCRIPT, originals
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
+from worker_pool._store.subagents import subagent_rollouts
 from worker_pool._system import files
 
 COMPRESSED_SUFFIXES = (".zst", ".gz")
@@ -52,7 +53,9 @@ def update_copy(folder: Folder, row: SessionRow, *, transcript_only: bool) -> No
 
 def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> None:
     """Remove the CLI's files of every conversation that the session has had."""
-    for path in _matches(patterns) + _restored_paths(folder, row):
+    paths = _matches(patterns) + _restored_paths(folder, row)
+    # The subagents go first, because a delete that is repeated finds them through their parent.
+    for path in [child for parent in paths for child in subagent_rollouts(parent)] + paths:
         if os.path.isdir(path) and not path.endswith(".jsonl"):
             files.remove(path)
             continue

@@ -10,6 +10,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import Bookmark, Log
@@ -22,6 +23,8 @@ NO_SUCH_THREAD = re.compile(
     r"^no rollout found|^invalid (session|thread) id"
     r"|rollout at .* (is empty|does not start with session metadata)$"
 )
+BAD_SETUP = re.compile(r"required MCP server|failed to load configuration")
+"""Codex has waited for a server already, and a second try would read the same configuration."""
 
 
 class ThreadOpener:
@@ -59,28 +62,41 @@ class ThreadOpener:
                 call("thread/start", label="probe", **settings.probe_params(self._config))
             case "config/read":
                 self._stored["instructions"] = _instructions_checksum(result["config"])
-            case "probe" if self._resume:
-                self._today, thread_id = result, self._resume.conversation
+                if _replaces_base_instructions(result["config"]):
+                    self._stored["base_instructions"] = "replaced"
+            case "probe":
+                self._today = result
                 call("thread/unsubscribe", threadId=result["thread"]["id"])
-                params = settings.resume_params(result, self._config, self._args)
-                call("thread/resume", threadId=thread_id, excludeTurns=True, **params)
+                self._call_resume("thread/resume")
+            case "thread/unarchive":
+                self._call_resume("unarchived")
             case "thread/start":
                 yield self._open(result["thread"])
-            case "thread/resume":
+            case "thread/resume" | "unarchived":
                 yield from self._confirm_resume(result)
             case "instructions":
                 self._stored["instructions"] = _instructions_checksum(self._config)
 
     def error(self, label: str, message: str) -> Iterator[DriverEvent]:
+        refusal = StartRefused(message, permanent=bool(BAD_SETUP.search(message)))
         match label:
-            case "initialize" | "thread/start" | "probe":
-                yield StartRefused(message)
+            case "initialize" | "thread/start" | "probe" | "thread/unarchive":
+                yield refusal
             case "config/read" if self._resume:
-                yield StartRefused(message)
-            case "thread/resume":
-                yield StartRefused(message, lost=bool(NO_SUCH_THREAD.search(message)))
+                yield refusal
+            case "thread/resume" if self._resume and "is archived" in message:
+                # The pool's threads show in Codex's own list, where a person may tidy them away.
+                self._calls.call("thread/unarchive", threadId=self._resume.conversation)
+            case "thread/resume" | "unarchived":
+                yield replace(refusal, lost=bool(NO_SUCH_THREAD.search(message)))
             case "instructions":
                 yield Log("Codex did not take the new developer_instructions")
+
+    def _call_resume(self, label: str) -> None:
+        assert self._resume
+        params = settings.resume_params(self._today, self._config, self._args)
+        params |= {"threadId": self._resume.conversation, "excludeTurns": True}
+        self._calls.call("thread/resume", label, **params)
 
     def _confirm_resume(self, resumed: Row) -> Iterator[DriverEvent]:
         if wrong := settings.differences(self._today, resumed, settings.PERMISSIONS):
@@ -90,6 +106,8 @@ class ThreadOpener:
             return
         if wrong := settings.differences(self._today, resumed, settings.MODEL_SETTINGS):
             yield Log(f"the resumed conversation kept earlier settings: {wrong}")
+        if "base_instructions" in self._stored and not _replaces_base_instructions(self._config):
+            yield Log("the resumed conversation kept the model_instructions_file it began with")
         yield self._open(resumed["thread"])
         # Codex reads `developer_instructions` only when a thread starts or is compacted.
         if self._stored.get("instructions", "") != _instructions_checksum(self._config):
@@ -103,6 +121,10 @@ class ThreadOpener:
     def _open(self, thread: Row) -> ConversationOpened:
         self.thread_id = thread["id"]
         return ConversationOpened(thread["id"], glob.escape(thread["path"]))
+
+
+def _replaces_base_instructions(config: Row) -> bool:
+    return bool(config.get("model_instructions_file") or config.get("instructions"))
 
 
 def _instructions_checksum(config: Row) -> str:

@@ -27,7 +27,11 @@ def probe_params(config: Row) -> Row:
     The configuration alone can't show that. An unset key reads as null, and its default depends on
     the project's trust and on managed requirements. The thread starts no hook or MCP server.
     """
-    servers = {name: {"enabled": False} for name in config.get("mcp_servers") or {}}
+    # This table replaces the one from `-c`, and Codex refuses a server that has no transport.
+    servers = {
+        name: {key: server[key] for key in ("command", "url") if key in server} | {"enabled": False}
+        for name, server in (config.get("mcp_servers") or {}).items()
+    }
     return {"ephemeral": True, "config": {"mcp_servers": servers, "features.hooks": False}}
 
 

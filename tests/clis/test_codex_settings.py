@@ -1,0 +1,123 @@
+"""Codex obeys today's flags and configuration, in a new conversation and in a resumed one."""
+
+import json
+
+import pytest
+
+from tests.support.contract import ManualApprover, said
+
+pytestmark = pytest.mark.parametrize("name", ["codex"])
+
+FULL_ACCESS = ["-c", 'sandbox_mode="danger-full-access"']
+
+
+@pytest.fixture
+def agent(name, make_agent, tmp_path):
+    """A session's options are its CLI's arguments."""
+    # Codex's sandbox runs no command at all if its home is inside the temporary folder.
+    (tmp_path / "tmp").mkdir()
+    env = {"TMPDIR": tmp_path / "tmp"}
+    return make_agent(name, args=lambda start: start.options or [], env=env)
+
+
+@pytest.fixture
+def set_config(agent, home):
+    path = home / ".codex/config.toml"
+    original = path.read_text()
+    return lambda lines: path.write_text(f"{lines}\n{original}")
+
+
+async def can_write(chat, file):
+    reply = await chat.ask(f"x {{{{tool:touch {file}}}}}")
+    assert (*said(reply), reply.context_lost) == ("replied", "echo: x", False)
+    return file.exists()
+
+
+def model_and_effort(model):
+    payload = model.requests[-1].payload
+    return payload["model"], (payload.get("reasoning") or {}).get("effort")
+
+
+async def test_a_changed_or_removed_argument_holds_after_a_resume(agent, make_pool, model, cwd):
+    loose = [*FULL_ACCESS, "-c", 'model="big"', "-c", 'model_reasoning_effort="high"']
+    tight = ["-c", 'sandbox_mode="read-only"', "-c", 'model_reasoning_effort="low"']
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat", options=loose)
+        assert await can_write(chat, cwd / "one")
+        assert model_and_effort(model) == ("big", "high")
+        await chat.configure(tight)
+        assert not await can_write(chat, cwd / "two")
+        assert model_and_effort(model) == ("mock-model", "low")
+        await chat.configure(loose)
+        assert await can_write(chat, cwd / "three")
+        await chat.configure([])
+        assert not await can_write(chat, cwd / "four")
+        assert model_and_effort(model) == ("mock-model", None)
+        assert len(model.requests[-1].prompts) == 4
+
+
+async def test_a_change_to_the_config_file_holds_after_a_resume(
+    agent, make_pool, set_config, cwd, tmp_path
+):
+    approver, outside = ManualApprover(), tmp_path / "outside"
+    outside.mkdir()
+    workspace = 'sandbox_mode="workspace-write"\nsandbox_workspace_write.exclude_slash_tmp=true'
+    set_config(
+        f'{workspace}\napproval_policy="never"\n'
+        f'sandbox_workspace_write.writable_roots=["{outside}"]'
+    )
+    async with make_pool(agent, approver=approver) as pool:
+        chat = pool.session("chat")
+        assert await can_write(chat, outside / "one")
+        await chat.suspend()
+        set_config(workspace)
+        assert not await can_write(chat, outside / "two")
+        assert await can_write(chat, cwd / "inside")
+        turn = await chat.submit("go {{risky:true}}")
+        (await approver.next_call())[1].set_result(False)
+        assert said(await turn) == ("replied", "echo: go")
+
+
+async def test_the_flags_of_the_terminal_ui_are_obeyed(agent, make_pool, model, set_config, cwd):
+    set_config('sandbox_mode="danger-full-access"')
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat", options=["--sandbox", "read-only", "--model", 'o"ther'])
+        assert not await can_write(chat, cwd / "one")
+        assert model_and_effort(model)[0] == 'o"ther'
+        await chat.configure(["-sworkspace-write", "--model=third", "-a", "never"])
+        assert await can_write(chat, cwd / "two")
+        assert model_and_effort(model)[0] == "third"
+
+
+@pytest.mark.parametrize("flag", ["--add-dir", "--cd", "--profile", "--no-such-flag"])
+async def test_a_flag_that_can_not_be_obeyed_is_refused_by_name(agent, make_pool, model, flag):
+    async with make_pool(agent) as pool:
+        reply = await pool.session("chat", options=[flag, "work"]).ask("hello")
+    assert said(reply) == ("failed", "start_failed")
+    assert flag in reply.error.message
+    assert not model.requests
+
+
+async def test_new_instructions_reach_a_resumed_thread_once(agent, make_pool, model, cwd, caplog):
+    def instructions(word):
+        (cwd / "AGENTS.md").write_text(f"Project rule {word}.")
+        (cwd / "base.md").write_text(f"Base rule {word}.")
+        return [
+            *("-c", f'developer_instructions="Custom rule {word}."'),
+            *("-c", f'model_instructions_file="{cwd}/base.md"'),
+        ]
+
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat", options=instructions("old"))
+        await chat.ask("one")
+        await chat.configure(instructions("new"))
+        await chat.ask("two")
+        await chat.suspend()
+        await chat.ask("three")
+        sent = json.dumps(model.requests[-1].payload)
+        assert [sent.count(f"{kind} rule new.") for kind in ("Base", "Custom", "Project")] == [
+            1
+        ] * 3
+        await chat.configure([])
+        await chat.ask("four")
+        assert "kept the model_instructions_file" in caplog.text
