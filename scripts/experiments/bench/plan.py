@@ -13,6 +13,9 @@ ROWS = {
     "loop": "crowd:suspend",
     "dormant": "dormant:opening",
     "transcript": "transcript:resume",
+    "delete": "data:deleting",
+    "stall": "data:stalling",
+    "export": "data:exporting",
     "scaling": "growth:tenfold",
     "endurance": "growth:endurance",
 }

@@ -2,19 +2,22 @@
 
 import asyncio
 import os
-import re
 import sqlite3
 import time
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.tools import echo, interleave, make_pool, steps
+from scripts.experiments.bench.measures.tools import (
+    echo,
+    interleave,
+    make_pool,
+    peak_memory_mb,
+    steps,
+)
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.child import Json, child, report, request
-from scripts.experiments.common.machine import MB
 from worker_pool._store.folder import Folder
 
 FEW = 100
@@ -28,7 +31,7 @@ async def opening(size: Size) -> list[Figure]:
     open after the copying checks the whole file, as one after a crash does, and is given apart.
     """
     for count in (FEW, size.dormant):
-        await _fill(f"state-{count}", count)
+        await fill_store(f"state-{count}", count)
     runs = {count: partial(_sample, f"state-{count}") for count in (FEW, size.dormant)}
     samples = await interleave(runs, steps(1 + size.opens))
 
@@ -51,7 +54,7 @@ async def opening(size: Size) -> list[Figure]:
     ]
 
 
-async def _fill(state_dir: str, count: int) -> None:
+async def fill_store(state_dir: str, count: int) -> None:
     async with make_pool(state_dir=state_dir) as pool:
         await (await pool.session("chat").submit("hello")).deliveries()
     with closing(sqlite3.connect(Folder(pool.state_dir).store)) as db, db:
@@ -80,9 +83,7 @@ async def _open_and_ask(state_dir: str) -> None:
     async with make_pool(state_dir=state_dir) as pool:
         await echo(pool.session("chat"))
         elapsed_s = time.perf_counter() - began
-    # getrusage's peak would include that of the process which started this one.
-    (peak_kb,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    report(ms=elapsed_s * 1000, MB=int(peak_kb) * 1024 / MB)
+    report(ms=elapsed_s * 1000, MB=peak_memory_mb())
 
 
 if __name__ == "__main__":

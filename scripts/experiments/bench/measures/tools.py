@@ -2,11 +2,14 @@
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 from scripts.experiments.common.child import report
+from scripts.experiments.common.machine import MB
 from worker_pool import Agent, Demo, Limits, Message, Pool, Session, Sink
 
 K = TypeVar("K")
@@ -57,6 +60,12 @@ async def timed_ms(work: Awaitable[object]) -> float:
     began = time.perf_counter()
     await work
     return (time.perf_counter() - began) * 1000
+
+
+def peak_memory_mb() -> float:
+    """Return this process's peak RSS. That of getrusage would include its parent's."""
+    (peak_kb,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(peak_kb) * 1024 / MB
 
 
 def steps(count: int, part: int = 0, parts: int = 1) -> Iterator[int]:

@@ -27,7 +27,7 @@ async def resume(size: Size) -> list[Figure]:
     async with make_pool() as pool:
         runs = {"bare": partial(cold_ms, Bare(Demo._program, {"CLAUDE_CONFIG_DIR": "bare"}))}
         for name, megabytes in (("short", 1), ("long", size.transcript_mb)):
-            await _pad(pool.session(name), megabytes)
+            await pad_transcript(pool.session(name), megabytes)
             runs[name] = partial(cold_ms, Pooled(pool.session(name)))
         samples = await interleave(runs, steps(1 + size.starts))
 
@@ -51,7 +51,7 @@ async def resume(size: Size) -> list[Figure]:
     return [figure]
 
 
-async def _pad(session: Session, megabytes: int) -> None:
+async def pad_transcript(session: Session, megabytes: int) -> None:
     """With copies of a real turn's rows."""
     await session.ask("{{big:16}}")
     info = await session.info()
