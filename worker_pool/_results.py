@@ -1,6 +1,6 @@
 """The types that the pool's calls return. A later release may add members to any enum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import Any
@@ -172,6 +172,8 @@ class Entry:
     turn_id: str | None
     handle: str | None
     at: datetime
+    cursor: str = field(default="", compare=False)
+    """Pass this to `Session.history` as `before`, for the entries that come before this one."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -172,23 +172,29 @@ def interim_texts(db: Db, turn: int) -> list[InterimText]:
     ]
 
 
-def history(db: Db, session: int, limit: int | None) -> list[Entry]:
+def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | None) -> list[Entry]:
     """Each prompt, and after it the messages of its turn that were sent."""
+    place, handle = before or (2**63 - 1, 0)
     rows = db.execute(
         """WITH start AS (SELECT closed_turn, closed_handle FROM sessions WHERE number = :session)
         SELECT * FROM (
             SELECT number AS place, 0 AS handle, id, submitted_at, prompt FROM turns
             WHERE session = :session AND number > (SELECT closed_turn FROM start)
-                AND prompt IS NOT NULL
+                AND number < :place + (:handle > 0) AND prompt IS NOT NULL
             ORDER BY number DESC LIMIT :limit
         ) UNION ALL SELECT * FROM (
             SELECT follows, handle, turns.id, settled_at, messages.text
             FROM messages INDEXED BY messages_in_history LEFT JOIN turns ON turns.number = turn
             WHERE messages.session = :session AND handle > (SELECT closed_handle FROM start)
-                AND status = 'sent' AND NOT recalled
+                AND (follows, handle) < (:place, :handle) AND status = 'sent' AND NOT recalled
             ORDER BY follows DESC, handle DESC LIMIT :limit
         ) ORDER BY place DESC, handle DESC LIMIT :limit""",
-        {"session": session, "limit": -1 if limit is None else limit},
+        {
+            "session": session,
+            "limit": -1 if limit is None else limit,
+            "place": place,
+            "handle": handle,
+        },
     )
     return [
         Entry(
@@ -197,8 +203,9 @@ def history(db: Db, session: int, limit: int | None) -> list[Entry]:
             turn_id=turn_id,
             handle=handle_name(handle) if handle else None,
             at=to_datetime(at),
+            cursor=f"{place}-{handle}",
         )
-        for _, handle, turn_id, at, text in rows
+        for place, handle, turn_id, at, text in rows
     ][::-1]
 
 

@@ -47,3 +47,23 @@ async def test_the_active_sessions_are_those_with_a_worker_or_a_waiting_prompt(m
         assert await ids(pool, active_only=True) == ["working", "waiting"]
         assert await ids(pool, active_only=True, after="dormant", limit=1) == ["working"]
         assert await ids(pool, active_only=True, after="working") == ["waiting"]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+async def test_pages_of_history_and_turns_join_while_more_is_added(size, pool):
+    chat = pool.session("chat")
+    await chat.send("welcome")
+    for prompt in ("one", "{{empty}}", "three"):
+        await chat.ask(prompt)
+        await chat.send(f"after {prompt}")
+    history, turn_ids = await chat.history(), [turn.id for turn in await chat.turns()]
+    entries, turns = await chat.history(limit=size), await chat.turns(limit=size)
+    await chat.ask("meanwhile")
+    while page := await chat.history(limit=size, before=entries[0].cursor):
+        entries[:0] = page
+    while page := await chat.turns(limit=size, before=turns[0].id):
+        turns[:0] = page
+    assert entries == history and len(history) == 9
+    assert [turn.id for turn in turns] == turn_ids
+    with pytest.raises(InvalidRequest, match="must be the cursor"):
+        await chat.history(before="m1")

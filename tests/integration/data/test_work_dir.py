@@ -34,7 +34,7 @@ async def test_the_agent_starts_in_its_folder_which_outlives_a_close_but_not_a_d
     async with pool_at("a", Demo(env=starts.append)) as pool:
         chat = pool.session("chat")
         await chat.wake()
-        folder = Path((await chat.info()).cwd)
+        folder = Path(starts[0].cwd)
         (folder / "notes").write_text("walnut")
         await chat.close()
         assert await folder_of(chat) == folder

@@ -13,6 +13,7 @@ from worker_pool._errors import HandleNotFound, InvalidRequest
 MAX_NAME_CHARS = 10_000
 MAX_MESSAGE_CHARS = 10_000_000
 MAX_JSON_CHARS = 1_000_000
+CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 HANDLE = re.compile(r"m([1-9][0-9]{0,17})")
 
 
@@ -87,6 +88,15 @@ def limit(value: object) -> int | None:
     if value is None or (type(value) is int and 0 <= value < 2**63):
         return value
     raise InvalidRequest(f"limit must be a whole number of 0 or more, not {value!r}")
+
+
+def cursor(value: object) -> tuple[int, int] | None:
+    """Return the turn's number and the handle that an `Entry.cursor` is made of."""
+    if value is None:
+        return None
+    if match := CURSOR.fullmatch(name("before", value)):
+        return int(match[1]), int(match[2])
+    raise InvalidRequest(f"before must be the cursor of an entry of the history, not {value!r}")
 
 
 def handle(value: object) -> int:

@@ -1,38 +1,13 @@
 """Describes sessions to a caller."""
 
 import glob
-from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from worker_pool._host.context import PoolContext
 from worker_pool._host.registry import Registry
 from worker_pool._results import SessionInfo, State
-from worker_pool._store import sessions
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json, to_datetime
 from worker_pool._system.processes import Process
-from worker_pool._tasks import paced
-
-PAGE_SIZE = 200
-
-
-async def stored_sessions(context: PoolContext) -> AsyncIterator[SessionRow]:
-    """Yield every session that is not closed, oldest first."""
-    after = 0
-    while rows := await context.store.run(sessions.page, after, PAGE_SIZE):
-        after = rows[-1].number
-        for row in rows:
-            yield row
-
-
-async def describe_all(registry: Registry, *, live_only: bool, memory: bool) -> list[SessionInfo]:
-    if live_only:
-        live = [runner.row for runner in registry.runners if runner.status.worker]
-        rows = paced(sorted(live, key=lambda row: row.number))
-    else:
-        rows = stored_sessions(registry.context)
-    infos = [await describe(registry, row, memory=memory) async for row in rows]
-    return [info for info in infos if not (live_only and info.state is State.DORMANT)]
 
 
 async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> SessionInfo:

@@ -180,12 +180,15 @@ class Session:
 
     # Messages.
 
-    async def history(self, *, limit: int | None = None) -> list[Entry]:
-        """Return the newest `limit` prompts and sent messages, oldest first."""
-        limit = checks.limit(limit)
+    async def history(self, *, limit: int | None = None, before: str | None = None) -> list[Entry]:
+        """Return the newest `limit` prompts and sent messages, oldest first.
+
+        `before` is the `cursor` of the oldest entry of the previous page.
+        """
+        limit, end, store = checks.limit(limit), checks.cursor(before), self._context.store
         async with self._hold() as runner:
             row = runner.row_if_any
-            return await self._context.store.run(messages.history, row.number, limit) if row else []
+            return await store.run(messages.history, row.number, limit, end) if row else []
 
     async def send(
         self, text: str, *, interim: bool = False, final: bool = False

@@ -33,7 +33,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
     agent = context.agents[row.agent]
     row = await context.work_folders.prepare(row)
     options = from_json(row.options_json)
-    start = Start(session_id=row.id, generation=generation, options=options)
+    start = Start(session_id=row.id, generation=generation, options=options, cwd=row.cwd)
     args = await _resolve("args", agent.args, start, context.limits.start_timeout_s)
     env = await _resolve("env", agent.env, start, context.limits.start_timeout_s)
     session_variables = {

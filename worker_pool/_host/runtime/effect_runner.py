@@ -173,6 +173,7 @@ class EffectRunner:
             for reply in recorded.replies:
                 self._context.publish(TurnEnded(session_id=row.id, reply=reply))
             self._sender.announce(recorded.settled)
+            self._context.copier.after_turn(stored.row)
         except Exception:
             stored.abandon_outcome(effect)
             self._on_failure(effect)
@@ -194,6 +195,7 @@ class EffectRunner:
         retirement, id = effect.retirement, self._stored.row.id
         self.link = None
         await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
+        await self._context.copier.after_exit(self._stored.row)
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)
         self._context.publish(
