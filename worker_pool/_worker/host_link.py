@@ -11,6 +11,7 @@ from worker_pool._ipc.protocol import (
     Interrupt,
     Log,
     StopBackgroundTasks,
+    Streamed,
     Suspend,
     SuspendReady,
     ToWorker,
@@ -20,6 +21,8 @@ from worker_pool._worker.signals import SignalPipe
 
 HOST_POLL_S = 2
 """How often to check that the host still runs, on a system that can't watch a process."""
+STREAM_DELAY_S = 0.02
+"""No reader notices this delay. It lets a short turn wake the host only once, at its end."""
 LONGEST_WAIT_S = 3600
 """A limit may be infinite, and `select` refuses such a timeout."""
 
@@ -41,14 +44,22 @@ class HostLink:
         self._host_watch = host_watch
         self._signals = SignalPipe()
         self._inbox: list[ToWorker] = []
+        self._held: list[FromWorker] = []
+        self._held_until = 0.0
 
     @property
     def backlog_bytes(self) -> int:
         return len(self._channel.backlog)
 
     def send(self, message: FromWorker) -> None:
-        if not self.gone:
-            self._channel.send(message)
+        """Send a message. A step of a stream waits a moment, to share a write with what follows."""
+        if self.gone:
+            return
+        if not self._held:
+            self._held_until = time.monotonic() + STREAM_DELAY_S
+        self._held.append(message)
+        if not isinstance(message, Streamed):
+            self._send_held()
 
     def next_message(self) -> ToWorker | None:
         return self._inbox.pop(0) if self._inbox else None
@@ -57,6 +68,10 @@ class HostLink:
         self, until: float | None, readers: Sequence[int] = (), writers: Sequence[int] = ()
     ) -> None:
         """Sleep until there may be something to do, or until that monotonic time."""
+        if self._held and time.monotonic() >= self._held_until:
+            self._send_held()
+        elif self._held:
+            until = self._held_until if until is None else min(until, self._held_until)
         timeout = None if until is None else min(max(0, until - time.monotonic()), LONGEST_WAIT_S)
         readers, writers = [*readers, self._signals.fd], [*writers]
         if not self.gone:
@@ -87,6 +102,10 @@ class HostLink:
                 self.send(Log(f"a queue could not be drained: {type(error).__name__}"))
         if self.flush(deadline) and time.monotonic() < deadline:
             self.send(SuspendReady())
+
+    def _send_held(self) -> None:
+        held, self._held = self._held, []
+        self._channel.send(*held)
 
     def _receive(self, ready: list[int]) -> None:
         self._channel.backlog.flush()

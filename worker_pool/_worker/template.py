@@ -3,9 +3,6 @@
 Run as `python -m worker_pool._worker.template HOST_PID`, with the host's socket as standard input.
 """
 
-import codecs
-import gc
-import glob
 import os
 import select
 import signal
@@ -18,6 +15,7 @@ from worker_pool._system import processes
 from worker_pool._system.processes import Process
 from worker_pool._worker.host_link import HOST_POLL_S, RELAY_SIGNALS
 from worker_pool._worker.main import serve
+from worker_pool._worker.sharing import prepare_to_fork
 from worker_pool._worker.signals import SignalPipe, catch
 
 
@@ -86,15 +84,6 @@ class ForkServer:
         return [child for child in children if child.pid not in self._workers]
 
 
-def _preload() -> None:
-    """Do now what Python would do on first use, so that the workers share the memory for it."""
-    processes.boot_id()
-    processes.children(os.getpid())
-    codecs.lookup("utf-8-sig")
-    codecs.lookup("utf-16-le")
-    glob.glob(f"{glob.escape(os.path.dirname(__file__))}/*/none")  # This compiles a pattern.
-
-
 def main() -> None:
     # A host that passes its protocol version also compares it with that of each worker's `Hello`.
     if len(sys.argv) < 3:
@@ -106,10 +95,8 @@ def main() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         catch(signal.SIGCHLD, *RELAY_SIGNALS.values())
         processes.become_subreaper()
-        _preload()
         template = ForkServer(control, host)
-        gc.collect()
-        gc.freeze()  # Otherwise each worker's first collection would copy every shared page.
+        prepare_to_fork()
         template.run()
 
 
