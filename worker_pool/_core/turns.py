@@ -96,6 +96,8 @@ def on_finished(step: Step, worker: Generation, turn: TurnFinished) -> None:
         worker.interruption = None
     outcome = do.RecordOutcome(turn.key, result, turn.bookmark, turn.prompted)
     if turn.prompted:
+        # A worker reports its dead CLI's last turn before it reports the death.
+        cause = cause if worker.interruption else ErrorCode.CRASHED
         steers = dict.fromkeys(turn.maybe_joined, outcomes.steer_unconfirmed(cause))
         _end_running(step, outcome, steers | dict.fromkeys(turn.joined, outcomes.MERGED))
     else:

@@ -44,7 +44,10 @@ def _dormant(row: SessionRow) -> SessionInfo:
 def _measured(info: SessionInfo, pattern: str | None) -> SessionInfo:
     """Add what takes I/O to learn. An adopted CLI is no descendant of its worker."""
     roots = (Process.find(pid) for pid in (info.worker_pid, info.cli_pid) if pid)
-    tree = {process for root in roots if root for process in root.tree()}
     path = info.transcript_path or (pattern and next(glob.iglob(pattern), None))
-    memory_bytes = sum(process.memory_bytes() for process in tree)
+    try:
+        tree = {process for root in roots if root for process in root.tree()}
+        memory_bytes = sum(process.memory_bytes() for process in tree)
+    except OSError:  # The host is out of descriptors.
+        memory_bytes = None
     return replace(info, memory_bytes=memory_bytes, transcript_path=path)

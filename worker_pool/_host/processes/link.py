@@ -107,8 +107,10 @@ class WorkerLink:
             self._context.retirement_permits.release()
 
     def signal(self, *, kill: bool) -> None:
-        if self.process:
-            self.process.signal(signal.SIGKILL if kill else signal.SIGTERM)
+        """Send the signal now, or as soon as the host has a descriptor to check the pid with."""
+        number = signal.SIGKILL if kill else signal.SIGTERM
+        if (process := self.process) and not process.signal(number):
+            self._context.tasks.spawn(poll_until(lambda: process.signal(number), None))
 
     def abort(self) -> None:
         """Kill the worker and ignore what it has still to say, so that recovery reads it anew.
@@ -196,7 +198,7 @@ class WorkerLink:
 
     async def _end_failed_start(self) -> None:
         if process := self.process:
-            process.signal(signal.SIGKILL)
+            self.signal(kill=True)
             await poll_until(lambda: not process.exists(), REAP_TIMEOUT_S)
         if not self._recovers:
             self._on_news(self._start_failure)

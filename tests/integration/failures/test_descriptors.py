@@ -1,0 +1,67 @@
+"""A host that is out of descriptors can't look at its workers, and must not take them for dead."""
+
+import asyncio
+import os
+import resource
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.contract import said
+from tests.support.faults import HASTY, gone
+from tests.support.processes import freeze, is_alive
+from worker_pool._host.processes import link
+from worker_pool._system.processes import Process
+
+
+@contextmanager
+def out_of_descriptors():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        with pytest.raises(OSError, match="Too many open files"):
+            os.pipe()
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+async def test_a_worker_and_its_approval_outlast_the_hosts_checks(make_pool, monkeypatch, system):
+    monkeypatch.setattr(link, "CHECK_PROCESS_EVERY_S", 0.01)
+    asked, answer, checks = asyncio.Event(), asyncio.Future(), asyncio.Semaphore(0)
+
+    async def approver(request):
+        asked.set()
+        return await answer
+
+    async with make_pool(approver=approver) as pool:
+        chat = pool.session("chat")
+        turn = await chat.submit("go {{tool:true}}")
+        await asked.wait()
+        before, is_running = await chat.info(), Process.is_running
+        monkeypatch.setattr(
+            Process, "is_running", lambda self: checks.release() or is_running(self)
+        )
+        with out_of_descriptors():
+            async with asyncio.timeout(20):
+                for _ in range(3):
+                    await checks.acquire()
+            during = await chat.info()
+            assert (during.state, during.memory_bytes) == (before.state, None)
+            answer.set_result(True)
+            assert (await turn).outcome == "replied"
+        assert (await chat.info()).worker_pid == before.worker_pid
+
+
+async def test_a_kill_that_is_due_meanwhile_is_sent_once_there_are_descriptors(make_pool, system):
+    async with make_pool(**HASTY) as pool:
+        chat = pool.session("chat")
+        await chat.ask("hello")
+        freeze(worker := (await chat.info()).worker_pid)
+        with out_of_descriptors():
+            suspending = asyncio.create_task(chat.suspend())
+            await asyncio.wait([suspending], timeout=2 * HASTY["sigkill_after_s"])
+        assert is_alive(worker), "a pid that can't be checked may be another process by now"
+        await gone(worker)
+        await suspending
+        assert said(await chat.ask("{{recall}}")) == ("replied", "hello")
