@@ -46,10 +46,11 @@ async def test_many_sends_at_once_each_get_their_own_result(make_pool):
     assert [text_of[delivery.handle] for (delivery,) in results] == [f"{n}" for n in range(100)]
 
 
-async def test_an_outcome_that_cannot_be_recorded_still_ends_its_turn(make_pool):
+async def test_a_reply_that_cannot_be_split_is_sent_whole(make_pool):
     async with make_pool(sink=(sink := Recorder())) as pool:
         chat = pool.session("chat")
         sink.max_chars = 0
-        assert "could not be recorded" in (await chat.ask("one")).error.message
+        assert statuses(await (await chat.submit("one")).deliveries()) == ["sent"]
+        assert sink.texts == ["echo: one"]
         sink.max_chars = 100
         assert (await chat.ask("two")).text == "echo: two"

@@ -23,6 +23,8 @@ class Reopened:
     carried: list[OpenPrompt] = field(default_factory=list)
     """The prompts that were merged into the dispatched one, or offered to it as steers."""
     scheduled: list[OpenPrompt] = field(default_factory=list)
+    unconfirmed: list[OpenPrompt] = field(default_factory=list)
+    """Earlier prompts that may have reached the CLI, and whose outcomes were never recorded."""
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ def on_reopened(step: Step, left: Reopened) -> None:
         steers = [prompt for prompt in left.carried if prompt.when_busy == "steer"]
         status.running = RunningTurn(left.dispatched, step.now, merged, steers)
     status.scheduled += left.scheduled
+    _end_waiting(step, left.unconfirmed, outcomes.interrupted(ErrorCode.CRASHED))
     for prompt in left.queued:
         _enqueue(step, prompt)
 

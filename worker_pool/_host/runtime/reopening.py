@@ -5,18 +5,21 @@ from worker_pool._store.turns import OpenTurn
 
 
 def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
-    running = next((turn for turn in turns if turn.dispatched_at and not turn.carrier), None)
-    queued, carried, scheduled = [], [], []
+    dispatched = (turn for turn in turns if turn.dispatched_at and not turn.carrier)
+    running = max(dispatched, key=lambda turn: turn.dispatched_at or 0, default=None)
+    left = Reopened([], running.prompt if running else None, was_live)
     for turn in sorted(turns, key=_queued_at):
         if turn is running:
             continue
         if running and turn.carrier == running.number:
-            carried.append(turn.prompt)
+            left.carried.append(turn.prompt)
+        elif turn.dispatched_at:
+            left.unconfirmed.append(turn.prompt)
         elif turn.not_before and turn.not_before > now:
-            scheduled.append(turn.prompt)
+            left.scheduled.append(turn.prompt)
         else:
-            queued.append(turn.prompt)
-    return Reopened(queued, running.prompt if running else None, was_live, carried, scheduled)
+            left.queued.append(turn.prompt)
+    return left
 
 
 def _queued_at(turn: OpenTurn) -> float:
