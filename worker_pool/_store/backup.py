@@ -10,7 +10,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from worker_pool._ipc.transcript_copy import TRANSCRIPT
+from worker_pool._ipc.transcript_copy import BESIDE, originals
 from worker_pool._store import sessions, transcript_files
 from worker_pool._store.connection import connect_reader
 from worker_pool._store.folder import Folder
@@ -47,6 +47,7 @@ def drop_deleted(live: Folder, draft: Folder) -> None:
             if row.bookmark and transcript_files.is_inside(live, row.bookmark):
                 old, new = (glob.escape(str(folder.path)) for folder in (live, draft))
                 for path in glob.glob(new + row.bookmark.pattern.removeprefix(old)):
+                    files.remove(originals(path)[BESIDE])
                     files.remove(path)
             db.execute("DELETE FROM sessions WHERE number = ?", (row.number,))
         if deleted:
@@ -80,9 +81,9 @@ def _copy_session(live: Folder, draft: Folder, row: SessionRow) -> None:
     parts = transcript_files.current_parts(live, row)
     if not (parts and row.bookmark):
         return
-    transcript = Path(parts[TRANSCRIPT])
-    if transcript.is_relative_to(live.transcripts):
-        files.copy(transcript, draft.path / transcript.relative_to(live.path))
-        return
+    copy = draft.transcript_copy(row.number, row.bookmark.conversation)
     for name, path in parts.items():
-        files.copy(path, draft.transcript_copy(row.number, row.bookmark.conversation) / name)
+        is_inside = Path(path).is_relative_to(live.transcripts)
+        files.copy(
+            path, draft.path / Path(path).relative_to(live.path) if is_inside else copy / name
+        )

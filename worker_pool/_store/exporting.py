@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import IO
 
+from worker_pool._ipc.transcript_copy import HISTORY
 from worker_pool._store import archive, tables, transcript_files
 from worker_pool._store.archive import Manifest
 from worker_pool._store.connection import connect_reader
@@ -39,10 +40,18 @@ def dump_rows(folder: Folder, session: int) -> RowDump:
 
 
 def write_archive(
-    folder: Folder, row: SessionRow, dump: RowDump, path: str, *, with_context: bool
+    folder: Folder,
+    row: SessionRow,
+    dump: RowDump,
+    path: str,
+    *,
+    resumable: bool,
+    transcript_suffices: bool,
 ) -> bool:
     """Return whether the session has context that the archive lacks."""
-    conversation = transcript_files.current_parts(folder, row) if with_context else {}
+    conversation = transcript_files.current_parts(folder, row) if resumable else {}
+    if not (transcript_suffices or os.path.isdir(conversation.get(HISTORY, ""))):
+        conversation = {}
     loses_context = bool(not conversation and row.bookmark and row.bookmark.offset)
     session = dump.session
     if not conversation:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from worker_pool._errors import InvalidRequest
-from worker_pool._ipc.transcript_copy import BESIDE, MEMORY, TRANSCRIPT
+from worker_pool._ipc.transcript_copy import HISTORY, PARTS, TRANSCRIPT
 from worker_pool._store import archive, bookmarks, sessions, tables
 from worker_pool._store.archive import Manifest
 from worker_pool._store.folder import Folder
@@ -57,7 +57,7 @@ def extract(folder: Folder, pending: PendingImport) -> None:
     targets = {archive.ROWS: root / archive.ROWS}
     for part in (folder.inbox(pending.session), folder.outgoing(pending.session)):
         targets[f"{archive.FILES}/{part.name}"] = part
-    for name in (BESIDE, MEMORY, TRANSCRIPT):
+    for name in PARTS:
         targets[f"{archive.CONVERSATION}/{name}"] = copy / name
     if pending.work_folder:
         os.makedirs(pending.work_folder, mode=0o700, exist_ok=True)
@@ -106,6 +106,7 @@ def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
     bookmark = bookmarks.from_column(values["bookmark"])
     if bookmark:  # The next worker finds no transcript, and so restores it from the copy.
         bookmark = replace(bookmark, conversation=pending.conversation, path=None, pattern="")
+        bookmark.settings.pop(HISTORY, None)
     values |= {
         "number": pending.session,
         "id": new.id,

@@ -5,9 +5,18 @@ import glob
 import os
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._ipc.transcript_copy import BESIDE, MEMORY, RESTORED, TRANSCRIPT, originals
+from worker_pool._ipc.transcript_copy import (
+    BESIDE,
+    HISTORY,
+    MEMORY,
+    PARTS,
+    RESTORED,
+    TRANSCRIPT,
+    originals,
+)
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.subagents import subagent_rollouts
@@ -28,15 +37,19 @@ def current_parts(folder: Folder, row: SessionRow) -> dict[str, str]:
     found = _locate(row.bookmark)
     if found and Path(found).parent != copy and not _is_cut_short(found, copy, row.bookmark):
         parts = originals(found)
+        if history := row.bookmark.settings.get(HISTORY):
+            parts[HISTORY] = history if os.path.isdir(history) else str(copy / HISTORY)
         return {name: parts[name] for name in parts if name != MEMORY or row.works_in_own_folder}
     if files.is_regular(copy / TRANSCRIPT):
-        return {name: str(copy / name) for name in (BESIDE, MEMORY, TRANSCRIPT)}
+        return {name: str(copy / name) for name in PARTS}
     return {}
 
 
 def needs_copy(folder: Folder, row: SessionRow) -> bool:
-    """False for an adopted CLI's transcript, and for one that is in the state folder anyway."""
-    return bool(row.bookmark and row.pane is None and not is_inside(folder, row.bookmark))
+    """False for an adopted CLI, and for a conversation that is all in the state folder anyway."""
+    if row.bookmark is None or row.pane is not None:
+        return False
+    return HISTORY in row.bookmark.settings or not is_inside(folder, row.bookmark)
 
 
 def is_inside(folder: Folder, bookmark: Bookmark) -> bool:
@@ -47,7 +60,8 @@ def update_copy(folder: Folder, row: SessionRow, *, transcript_only: bool) -> No
     assert row.bookmark
     copy = folder.transcript_copy(row.number, row.bookmark.conversation)
     for name, path in current_parts(folder, row).items():
-        if Path(path).parent != copy and (name == TRANSCRIPT or not transcript_only):
+        is_due = name in (TRANSCRIPT, HISTORY) or not transcript_only
+        if is_due and not Path(path).is_relative_to(folder.path):
             files.mirror(path, copy / name)
 
 
@@ -56,6 +70,9 @@ def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> Non
     paths = _matches(patterns) + _restored_paths(folder, row)
     # The subagents go first, because a delete that is repeated finds them through their parent.
     for path in [child for parent in paths for child in subagent_rollouts(parent)] + paths:
+        if _is_named_after(os.path.dirname(path), row.own_folder):
+            # This also holds Claude Code's notes on that folder, or Grok's list of its prompts.
+            files.remove(os.path.dirname(path))
         if os.path.isdir(path) and not path.endswith(".jsonl"):
             files.remove(path)
             continue
@@ -64,8 +81,6 @@ def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> Non
             files.remove(parts[BESIDE])
         for name in (*(path + suffix for suffix in COMPRESSED_SUFFIXES), files.partial_path(path)):
             files.remove(name)
-        if _is_named_after(os.path.dirname(path), row.own_folder):
-            files.remove(os.path.dirname(path))  # This holds Claude Code's notes on that folder.
         Path(path).unlink(missing_ok=True)
 
 
@@ -107,9 +122,9 @@ def _is_named_after(project: str, own_folder: str | None) -> bool:
     """True if a CLI made this folder for the session's own one, whose whole path it encodes."""
     if own_folder is None:
         return False
-    encoded = "".join(filter(_is_plain, os.path.realpath(own_folder)))
-    return "".join(filter(_is_plain, os.path.basename(project))) == encoded
+    names = _letters(own_folder), _letters(os.path.realpath(own_folder))
+    return _letters(unquote(os.path.basename(project))) in names
 
 
-def _is_plain(char: str) -> bool:
-    return char.isascii() and char.isalnum()
+def _letters(path: str) -> str:
+    return "".join(char for char in path if char.isascii() and char.isalnum())

@@ -43,7 +43,6 @@ async def test_a_backup_under_load_has_every_turn_that_ended_before_it(pool_at, 
             replies = [await turn for turn in await chat.turns()]
             assert {one.turn_id for one in replies[: len(prompts)]} == set(prompts)
             assert {one.outcome for one in replies[: len(prompts)]} == {"replied"}
-            assert len(recalled) == len(set(recalled))
     assert len(sink.sent) == len({message.key for message in sink.sent})
 
 

@@ -50,13 +50,19 @@ async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> b
     if not _is_quiet(runner) or (status.worker and status.can_resume):
         return False
     row, folder = await context.work_folders.follow(runner.row), context.folder
-    portable = bool(row.bookmark and row.bookmark.driver in PORTABLE_DRIVERS and status.resumable)
+    portable = bool(row.bookmark and row.bookmark.driver in PORTABLE_DRIVERS)
     with targets.writing(path, folder.path, row.own_folder) as target:
         async with context.store.snapshot_lock:
             dump = await context.file_threads.run(exporting.dump_rows, folder, row.number)
         with dump.other_rows:
             lacks_context = await context.archive_threads.run(
-                exporting.write_archive, folder, row, dump, target, with_context=portable
+                exporting.write_archive,
+                folder,
+                row,
+                dump,
+                target,
+                resumable=status.can_resume,
+                transcript_suffices=portable,
             )
     if lacks_context:
         log.warning(

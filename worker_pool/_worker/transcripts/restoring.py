@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from bridge.tail import CHECKED_BYTES, parse_row
 from worker_pool._ipc.protocol import Bookmark, Job, RunCli
-from worker_pool._ipc.transcript_copy import BESIDE, RESTORED, TRANSCRIPT, originals
+from worker_pool._ipc.transcript_copy import BESIDE, TRANSCRIPT, originals
 from worker_pool._system import files
 from worker_pool._worker.drivers import DRIVERS
 from worker_pool._worker.transcripts.follower import locate
+from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 MAX_HEADER_BYTES = 4 * 1024 * 1024
 
@@ -54,7 +55,7 @@ def relocate_transcript(job: RunCli, bookmark: Bookmark) -> RunCli | None:
     if location is None or os.path.lexists(location[0]):
         return None
     path, pattern = location
-    _note_for_delete(job.transcript_copy, path)
+    note_for_delete(job.transcript_copy, path)
     # These are not links, because another pool may still use the old files.
     files.copy(originals(source)[BESIDE], originals(path)[BESIDE])
     files.copy(source, files.partial_path(path))
@@ -73,7 +74,7 @@ def _restore(job: RunCli, bookmark: Bookmark, copy: str) -> Bookmark:
     if location is None:
         return bookmark
     path, pattern = location
-    _note_for_delete(job.transcript_copy, path)
+    note_for_delete(job.transcript_copy, path)
     for name, original in originals(path).items():
         if name != TRANSCRIPT and not os.path.lexists(original):
             files.mirror(os.path.join(job.transcript_copy, name), original)
@@ -111,12 +112,6 @@ def _check_at(path: str, offset: int) -> int:
     count = min(offset, CHECKED_BYTES)
     with open(path, "rb") as file:
         return zlib.crc32(os.pread(file.fileno(), count, offset - count))
-
-
-def _note_for_delete(copy_folder: str, path: str) -> None:
-    os.makedirs(copy_folder, 0o700, exist_ok=True)
-    with files.DurableFile(os.path.join(copy_folder, RESTORED), os.O_APPEND) as file:
-        file.write(os.fsencode(path) + b"\0")
 
 
 def _size(path: str) -> int:
