@@ -46,12 +46,13 @@ def measure(rows: tuple[str, ...], quick: bool, failures: dict[str, str]) -> Ite
     """A measure that fails is noted in `failures`, and the rest go on."""
     with progress_bar() as bar:
         tasks = {}
-        for name in dict.fromkeys(ROWS[row] for row in rows):
-            title = ", ".join(row for row in rows if ROWS[row] == name)
+        for name in dict.fromkeys(name for row in rows for name in ROWS[row].split()):
+            title = ", ".join(row for row in rows if name in ROWS[row].split())
             tasks[name] = title, bar.add_task(title, total=1, start=False)
         for name, (title, task) in tasks.items():
-            real = name.startswith("claude:")
-            if real and (missing := agents.why_missing("claude")):
+            module = name.partition(":")[0]
+            real = module in agents.REAL
+            if real and (missing := agents.why_missing(module)):
                 failures[title] = missing
                 continue
             bar.start_task(task)
@@ -83,9 +84,15 @@ def table(figures: list[Figure], quick: bool) -> Table:
             f"{figure.baseline_name}: {against}" if against else "",
             "" if figure.ratio is None else f"{figure.ratio:.2f}",
             figure.target,
-            Text("met", "green") if figure.met else Text("missed", "bold red"),
+            _verdict(figure),
         )
     return result
+
+
+def _verdict(figure: Figure) -> Text:
+    if not figure.target:
+        return Text()
+    return Text("met", "green") if figure.met else Text("missed", "bold red")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,10 @@ class Figure:
     label: str
     value: float
     unit: str
-    at_most: float
+    at_most: float | None = None
     """The target: for the ratio if there is a baseline, and else for the value."""
+    at_least: float | None = None
+    """The target of a figure that should be high. With neither target, a figure is only shown."""
     baseline: float | None = None
     baseline_name: str = ""
     noise: float = 0
@@ -25,10 +27,14 @@ class Figure:
     @property
     def met(self) -> bool:
         scale = 1 if self.baseline is None else self.baseline
-        return self.value - self.noise <= self.at_most * scale
+        too_high = self.at_most is not None and self.value - self.noise > self.at_most * scale
+        too_low = self.at_least is not None and self.value < self.at_least * scale
+        return not (too_high or too_low)
 
     @property
     def target(self) -> str:
+        if self.at_most is None:
+            return "" if self.at_least is None else f"≥ {self.at_least:g} ×"
         if self.baseline is None:
             return f"≤ {amount(self.at_most, self.unit)}"
         return f"≤ {self.at_most:g} ×" + (" + noise" if self.noise else "")

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 ROWS = {
-    "warm": "claude:warm",
-    "cold": "claude:resume",
+    "warm": "claude:warm codex:warm",
+    "cold": "claude:resume codex:resume",
     "woken": "claude:resume",
+    "throughput": "throughput:compare",
     "start": "workers:start",
     "pss": "workers:idle",
     "idle": "workers:idle",
@@ -19,7 +20,7 @@ ROWS = {
     "scaling": "growth:tenfold",
     "endurance": "growth:endurance",
 }
-"""To `module:function` in `measures`. Rows that share a measure come from one run of it."""
+"""Each measure is a `module:function` in `measures`. Rows that share one come from one run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,10 @@ class Size:
     warm_turns: int = 30
     """In each of those conversations."""
     resumes: int = 24
+    busy: int = 30
+    busy_turns: int = 40
+    """For each busy session, in each of `busy_rounds` rounds."""
+    busy_rounds: int = 9
     starts: int = 60
     live: int = 200
     idle_s: float = 10
@@ -48,6 +53,8 @@ QUICK = Size(
     conversations=1,
     warm_turns=12,
     resumes=3,
+    busy_turns=5,
+    busy_rounds=2,
     starts=8,
     live=20,
     idle_s=2,

@@ -1,34 +1,34 @@
 """The pool, the bare CLI and claude-agent-sdk, all on the pinned Claude Code and the mock model."""
 
-from collections import defaultdict
 from functools import partial
-from statistics import median
 
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
 from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.contenders import (
+    COLD_TARGET,
     PIPES,
+    WARM_TARGET,
     Bare,
     Contender,
     Pooled,
     Woken,
+    against_bare,
     cold_ms,
     first_turn_ms,
+    warm_samples,
 )
 from scripts.experiments.bench.measures.tools import (
     check_echo,
     interleave,
     make_pool,
     steps,
-    timed_ms,
 )
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.agents import agent, program
 from worker_pool import Session
 from worker_pool._worker.drivers.claude.setup import HEADLESS
 
-WARM_UP_TURNS = 5
 SDK = "claude-agent-sdk"
 SWITCHED = "bare, with the pool's switches"
 
@@ -77,23 +77,9 @@ async def warm(size: Size) -> list[Figure]:
     follows. For bare it ends at the `result` event, and for the SDK at the `ResultMessage`. Each
     has a CLI of its own, with a conversation of the same length, whose first turns are left out.
     """
-
-    async def turn_ms(contender: Contender) -> float:
-        return await timed_ms(contender.ask())
-
-    samples: dict[str, list[float]] = defaultdict(list)
     async with make_pool(agent("claude")) as pool:
-        for number in range(size.conversations):
-            contenders = _contenders(pool.session(f"chat-{number}"))
-            for contender in contenders.values():
-                await contender.start()
-            rounds = steps(WARM_UP_TURNS + size.warm_turns, number, size.conversations)
-            turns = {name: partial(turn_ms, one) for name, one in contenders.items()}
-            for name, times in (await interleave(turns, rounds)).items():
-                samples[name] += times[WARM_UP_TURNS:]
-            for contender in contenders.values():
-                await contender.stop()
-    return [_figure("warm", "Warm turn", samples, "pool", 1.25, SDK, SWITCHED)]
+        samples = await warm_samples(pool, _contenders, size)
+    return [against_bare("warm", "Warm turn on Claude Code", samples, WARM_TARGET, SDK, SWITCHED)]
 
 
 async def resume(size: Size) -> list[Figure]:
@@ -114,22 +100,6 @@ async def resume(size: Size) -> list[Figure]:
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # The first is no resume.
     return [
-        _figure("cold", "Cold resume to reply", samples, "pool", 1.10, SDK, SWITCHED),
-        _figure("woken", "The same after wake()", samples, "woken", 0.35, connected),
+        against_bare("cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, SWITCHED),
+        against_bare("woken", "The same after wake()", samples, 0.35, connected, ours="woken"),
     ]
-
-
-def _figure(
-    row: str, label: str, samples: dict[str, list[float]], ours: str, at_most: float, *others: str
-) -> Figure:
-    return Figure(
-        row=row,
-        label=label,
-        value=median(samples[ours]),
-        unit="ms",
-        baseline=median(samples["bare"]),
-        baseline_name="bare",
-        at_most=at_most,
-        samples=len(samples[ours]),
-        details={f"{name} (ms)": median(samples[name]) for name in others},
-    )

@@ -4,12 +4,19 @@ import json
 import os
 import subprocess
 import uuid
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from statistics import median
 from typing import Protocol
 
-from scripts.experiments.bench.measures.tools import check_echo, echo, timed_ms
-from worker_pool import Session
+from scripts.experiments.bench.figures import Figure
+from scripts.experiments.bench.measures.tools import check_echo, echo, interleave, steps, timed_ms
+from scripts.experiments.bench.plan import Size
+from worker_pool import Pool, Session
 
+WARM_TARGET, COLD_TARGET = 1.15, 1.05
+WARM_UP_TURNS = 5
 PIPES = ("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
 
 
@@ -23,7 +30,7 @@ class Contender(Protocol):
 
 
 class Bare:
-    """The limit: blocking pipes, no handshake, and nothing stored."""
+    """Claude Code at its fastest: blocking pipes, no handshake, and nothing stored."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._argv, self._env = argv, os.environ | dict(env or {})
@@ -54,7 +61,7 @@ class Pooled:
         self._session = session
 
     async def start(self) -> None:
-        """The prompt does that."""
+        """The first prompt starts the CLI."""
 
     async def ask(self) -> None:
         await echo(self._session)
@@ -81,3 +88,46 @@ async def first_turn_ms(contender: Contender) -> float:
     elapsed = await timed_ms(contender.ask())
     await contender.stop()
     return elapsed
+
+
+async def warm_samples(
+    pool: Pool, make_contenders: Callable[[Session], dict[str, Contender]], size: Size
+) -> dict[str, list[float]]:
+    """Time each contender's turns in several conversations, leaving out the first few of each."""
+
+    async def turn_ms(contender: Contender) -> float:
+        return await timed_ms(contender.ask())
+
+    samples: dict[str, list[float]] = defaultdict(list)
+    for number in range(size.conversations):
+        contenders = make_contenders(pool.session(f"chat-{number}"))
+        for contender in contenders.values():
+            await contender.start()
+        rounds = steps(WARM_UP_TURNS + size.warm_turns, number, size.conversations)
+        turns = {name: partial(turn_ms, one) for name, one in contenders.items()}
+        for name, times in (await interleave(turns, rounds)).items():
+            samples[name] += times[WARM_UP_TURNS:]
+        for contender in contenders.values():
+            await contender.stop()
+    return samples
+
+
+def against_bare(
+    row: str,
+    label: str,
+    samples: dict[str, list[float]],
+    at_most: float,
+    *others: str,
+    ours: str = "pool",
+) -> Figure:
+    return Figure(
+        row=row,
+        label=label,
+        value=median(samples[ours]),
+        unit="ms",
+        baseline=median(samples["bare"]),
+        baseline_name="bare",
+        at_most=at_most,
+        samples=len(samples[ours]),
+        details={f"{name} (ms)": median(samples[name]) for name in others},
+    )

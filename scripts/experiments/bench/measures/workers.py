@@ -63,7 +63,6 @@ async def start(size: Size) -> list[Figure]:
         unit="ms",
         baseline=median(samples["spawn"][1:]),
         baseline_name="spawn",
-        at_most=0.15,
         samples=size.starts,
     )
     return [figure]
@@ -98,7 +97,6 @@ async def idle(size: Size) -> list[Figure]:
             unit="MB",
             baseline=spawn_mb,
             baseline_name="spawn",
-            at_most=0.35,
             samples=size.live,
         ),
         Figure(

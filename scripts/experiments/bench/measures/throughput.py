@@ -1,0 +1,47 @@
+"""Turns a second on Demo with many busy sessions, beside the first release's in the same run."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from scripts.experiments.bench.figures import Figure
+from scripts.experiments.bench.measures.tools import interleave, steps
+from scripts.experiments.bench.plan import Size
+from scripts.experiments.common.child import ROOT
+
+FIRST_RELEASE = "4f6d3ef"
+BUSY_HOST = Path(__file__).with_name("busy_host.py")
+
+
+async def compare(size: Size) -> list[Figure]:
+    """`throughput`: each session asks again as soon as it has its reply, which goes to a sink.
+
+    Each round has a fresh host and state folder for each version. The clock runs from when every
+    session is live until the sink has the last reply.
+    """
+    os.mkdir("release")
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", FIRST_RELEASE])
+    subprocess.run(["tar", "-x", "-C", "release"], input=archive, check=True)
+    sources = {"now": ROOT, "release": Path("release").resolve()}
+    runs = {name: partial(_turns_per_s, source, size) for name, source in sources.items()}
+    samples = await interleave(runs, steps(size.busy_rounds))
+    figure = Figure(
+        row="throughput",
+        label=f"Turns with {size.busy} busy sessions",
+        value=median(samples["now"]),
+        unit="a second",
+        baseline=median(samples["release"]),
+        baseline_name=FIRST_RELEASE,
+        at_least=1.5,
+        samples=size.busy_rounds,
+    )
+    return [figure]
+
+
+async def _turns_per_s(source: Path, size: Size) -> float:
+    argv = [sys.executable, "-P", str(BUSY_HOST), str(size.busy), str(size.busy_turns)]
+    env = os.environ | {"PYTHONPATH": str(source)}
+    return float(subprocess.check_output(argv, env=env))
