@@ -123,6 +123,8 @@ class Driver(ABC):
     """The name of the transcript's format in `bridge.formats`."""
     oldest_version: str | None = None
     """The oldest version of the CLI that passes the contract suite."""
+    resumes_from_transcript: ClassVar[bool] = True
+    """False if the CLI has a history of its own, so that a damaged transcript costs no context."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         self.job = job

@@ -49,6 +49,9 @@ def open_bookmark(
     bookmark = replace(old, pattern=opened.pattern)
     if old.path is None or old.pattern != opened.pattern:
         bookmark = _catch_up(bookmark, report)
+    if not driver.resumes_from_transcript:
+        start = bookmark if bookmark.path else replace(bookmark, offset=0, check=0)
+        return replace(start, incomplete=False), opened.missing
     if bookmark.path is None:
         return fresh, start_afresh(old, "its transcript is gone").loss
     loss = opened.missing

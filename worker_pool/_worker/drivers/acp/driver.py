@@ -11,10 +11,10 @@ from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, Run
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
 from worker_pool._worker.drivers.acp.permissions import (
-    CANCELLED,
+    PendingRequest,
     PermissionRequests,
-    describe,
     only_reads_inside,
+    permission_request,
 )
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
@@ -32,6 +32,7 @@ ZERO_WIDTH_SPACE = "\u200b"
 
 class AcpDriver(Driver):
     format = "acp"
+    resumes_from_transcript = False
     opener_type: ClassVar[type[SessionOpener]] = SessionOpener
     recorder_type: ClassVar[type[TurnRecorder]] = TurnRecorder
     compact_command: ClassVar[str | None] = None
@@ -82,7 +83,11 @@ class AcpDriver(Driver):
         """Return the tool call as the approver should see it."""
         return call
 
-    # The driver's interface.
+    def question(self, request: Row) -> PendingRequest | None:
+        """Read a request that is the agent's own way to ask its user, which ACP does not define."""
+        return None
+
+    # The rest is the same for every agent.
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         os.makedirs(os.path.dirname(self._journal.output_copy), 0o700, exist_ok=True)
@@ -112,15 +117,12 @@ class AcpDriver(Driver):
             self.events += self._permissions.withdraw_all()
 
     def answer(self, answer: ApprovalAnswer) -> None:
-        extra = {} if answer.allow else self.denial_extras(answer.reason)
-        self.events += self._permissions.answer(answer.id, answer.allow, extra)
+        self.events += self._permissions.answer(answer)
 
     def parse(self, event: Row) -> Iterator[DriverEvent]:
         match event:
-            case {"method": "session/request_permission", "id": id}:
-                yield from self._ask_permission(id, event)
             case {"method": _, "id": id}:
-                self._rpc.refuse(id, METHOD_NOT_FOUND, "Method not found")
+                yield from self._take_request(id, event)
             case {"method": "$/cancel_request", "params": {"requestId": id}}:
                 yield from self._permissions.withdraw(id)
             case _ if self._recorder:
@@ -135,19 +137,19 @@ class AcpDriver(Driver):
             record_unread_turn(Journal(path), cursor, bookmark.conversation, cls.recorder_type)
 
     def _open(self, message: Row) -> Iterator[DriverEvent]:
-        verdict = self._opener.take(message)
+        result = self._opener.take(message)
         self.version = self._opener.version
-        if isinstance(verdict, SessionReady):
-            self._session_id = session_id = verdict.session_id
+        if isinstance(result, SessionReady):
+            self._session_id = session_id = result.session_id
             self._journal.clear_output_copy()
             self._recorder = self.recorder_type(session_id, self._journal.append)
             self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
             self.extra_files = self.history_files(session_id)
             resumable = self._opener.resume_method is not None
             pattern = glob.escape(self._journal.path)
-            yield ConversationOpened(session_id, pattern, resumable, verdict.missing)
-        elif verdict:
-            yield verdict
+            yield ConversationOpened(session_id, pattern, resumable, result.missing)
+        elif result:
+            yield result
 
     def _send_prompt(self, key: str, text: str, blocks: list[Row], *, compaction: bool) -> None:
         assert self._recorder
@@ -171,24 +173,31 @@ class AcpDriver(Driver):
                     self.settings["cost_usd"] = str(recorder.totals.cost_usd)
             yield event
 
-    def _ask_permission(self, id: object, request: Row) -> Iterator[DriverEvent]:
-        turn = self._recorder.turn if self._recorder else None
-        if not (self._recorder and turn) or turn.cancelled:
-            self._rpc.respond(id, CANCELLED)
-            return
+    def _take_request(self, id: object, request: Row) -> Iterator[DriverEvent]:
+        """Every request gets a response, since the agent would otherwise wait for ever."""
+        is_harmless = False
         try:
-            params = request["params"]
-            call = self.complete_call(self._permissions.note_call(params["toolCall"]))
-            asked = describe(repr(id), call)
-            is_harmless = only_reads_inside(call, self.job.files_dir)
-            self._permissions.add(id, params["options"])
+            if request["method"] == "session/request_permission":
+                params = request["params"]
+                call = self.complete_call(self._permissions.note_call(params["toolCall"]))
+                is_harmless = only_reads_inside(call, self.job.files_dir)
+                pending = permission_request(id, call, params["options"], self.denial_extras)
+            elif question := self.question(request):
+                pending = question
+            else:
+                self._rpc.refuse(id, METHOD_NOT_FOUND, "Method not found")
+                return
         except (AttributeError, LookupError, TypeError, ValueError):
-            # Without an answer the agent would wait for ever.
             self._rpc.refuse(id, INVALID_PARAMS, "Invalid params")
-            yield Log("a request for permission was refused, since its shape is unknown")
+            yield Log("a request for approval was refused, since its shape is unknown")
             return
-        yield from self._recorder.take(request)
+        recorder = self._recorder
+        if not (recorder and recorder.turn) or recorder.turn.cancelled:
+            self._rpc.respond(id, pending.cancelled)
+            return
+        self._permissions.add(pending)
+        yield from recorder.take(request)
         if is_harmless:
-            yield from self._permissions.answer(asked.id, True, {})
+            yield from self._permissions.answer(ApprovalAnswer(pending.asked.id, allow=True))
         else:
-            yield asked
+            yield pending.asked

@@ -8,18 +8,20 @@ from dataclasses import replace
 
 from bridge.tail import Row
 from worker_pool._agents import Grok
-from worker_pool._ipc.protocol import Streamed
+from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked, Streamed
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
 from worker_pool._worker.drivers.acp.opening import SessionOpener
+from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import error_text
-from worker_pool._worker.drivers.base import BackgroundTasks
+from worker_pool._worker.drivers.base import BackgroundTasks, approval
 
 FIRST_WORD = re.compile(r"\w+|\S")
 MENTION = re.compile(rf"(?<![A-Za-z0-9])@(?=({FIRST_WORD.pattern}))")
 PATH_STARTS = {*"/.~!\"'`"}
 MAX_DEFERRED = 10_000
+DECLINED = {"outcome": "cancelled"}
 
 
 class GrokOpener(SessionOpener):
@@ -37,6 +39,12 @@ class GrokOpener(SessionOpener):
         data = error.get("data")
         return isinstance(data, dict) and data.get("code") == "FS_NOT_FOUND"
 
+    def outdated_options(self, resumed: Row) -> Row:
+        """A resumed session keeps its model, whatever `--model` or config.toml now say."""
+        wanted = ((self.agent.get("_meta") or {}).get("modelState") or {}).get("currentModelId")
+        kept = (resumed.get("models") or {}).get("currentModelId")
+        return {"model": wanted} if wanted and kept and wanted != kept else {}
+
 
 class GrokRecorder(TurnRecorder):
     """Grok runs one turn at a time from a queue, which holds our prompts and its tasks' reports."""
@@ -48,6 +56,8 @@ class GrokRecorder(TurnRecorder):
         """The row of our prompt, while an unprompted turn runs ahead of it."""
         self._deferred: list[tuple[str, Row]] = []
         """The next turn's notifications, if they overtook the response to our prompt."""
+        self._running_tasks = 0
+        self._timers: set[str] = set()
 
     def message_id(self, params: Row) -> object:
         return (params.get("_meta") or {}).get("streamStartMs")
@@ -78,11 +88,23 @@ class GrokRecorder(TurnRecorder):
                 yield from self.discard_text()
                 yield Streamed("retry", str(retry.get("reason", "")))
             case {"update": {"sessionUpdate": "background_tasks", "tasks": tasks}}:
-                yield BackgroundTasks(sum(task["status"] == "running" for task in tasks))
+                self._running_tasks = sum(task["status"] == "running" for task in tasks)
+                yield self._background_work
+            case {"update": {"sessionUpdate": "scheduled_task_created", "task_id": str(id)}}:
+                self._timers.add(id)
+                yield self._background_work
+            case {"update": {"sessionUpdate": "scheduled_task_deleted", "task_id": str(id)}}:
+                self._timers.discard(id)
+                yield self._background_work
             case {"update": {"sessionUpdate": "turn_completed"} as update}:
                 yield from self._end_unprompted(update)
             case _:
                 yield from super().take_notification(method, params)
+
+    @property
+    def _background_work(self) -> BackgroundTasks:
+        """A timer counts, because it can't fire once the session is suspended."""
+        return BackgroundTasks(self._running_tasks + len(self._timers))
 
     def _start_running(self, id: str, notification: tuple[str, Row]) -> Events:
         turn = self.turn
@@ -134,4 +156,26 @@ class GrokDriver(AcpDriver):
 
     def denial_extras(self, reason: str | None) -> Row:
         """Grok cancels the turn after a denial, unless a message for the model comes with it."""
-        return {"_meta": {"followup_message": reason or "The user did not allow this tool call."}}
+        message = self.as_plain_text(reason or "The user did not allow this tool call.")
+        return {"_meta": {"followup_message": message}}
+
+    def question(self, request: Row) -> PendingRequest | None:
+        if request["method"] != "_x.ai/ask_user_question":
+            return None
+        id, items = request["id"], request["params"]["questions"]
+        questions = [
+            QuestionAsked(
+                str(item["question"]),
+                [str(option["label"]) for option in item["options"]],
+                bool(item.get("multiSelect")),
+            )
+            for item in items
+        ]
+        tool, arguments = "ask_user_question", {"questions": items}
+        asked = approval(approval_id(id), tool, arguments, subject=None, questions=questions)
+        return PendingRequest(id, asked, _answer_questions, DECLINED)
+
+
+def _answer_questions(answer: ApprovalAnswer) -> Row:
+    is_answered = answer.allow and answer.answers
+    return {"outcome": "accepted", "answers": answer.answers} if is_answered else DECLINED

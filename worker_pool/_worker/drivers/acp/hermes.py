@@ -44,6 +44,9 @@ class HermesRecorder(TurnRecorder):
         elif end.stop == "finished" and _has_failed(end, turn, notice):
             failure = classify(notice or "Hermes gave up on the turn, and did not say why")
             end = TurnEnd("failed", failure, end.usage, notice.startswith(STUCK))
+        # A cancel that comes too late for its turn would stop the next one instead.
+        if turn.cancelled and end.stop != "cancelled":
+            end = replace(end, needs_restart=True)
         yield from self.end(replace(end, usage=end.usage and self._own_share(end.usage)), turn)
 
     def _own_share(self, totals: TokenUsage) -> TokenUsage:

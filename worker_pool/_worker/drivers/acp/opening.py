@@ -26,7 +26,7 @@ class SessionReady:
     """Why the agent seems to have forgotten the earlier turns, if it does."""
 
 
-Verdict = SessionReady | StartRefused | None
+OpeningResult = SessionReady | StartRefused | None
 """None means that the exchange goes on."""
 
 
@@ -40,10 +40,11 @@ class SessionOpener:
         """The result of `initialize`."""
         self._rpc, self._cwd, self._files_dir = rpc, cwd, files_dir
         self._session_id, self._has_turns = session_id, has_turns
-        self._awaited: tuple[int, Callable[[Row], Verdict]] | None = None
+        self._awaited: tuple[int, Callable[[Row], OpeningResult]] | None = None
         self._replayed = False
         self._failure = ""
         self._pages = 0
+        self._options_to_set: Row = {}
 
     @property
     def version(self) -> str | None:
@@ -68,7 +69,7 @@ class SessionOpener:
             clientInfo={"name": "agent-worker-pool", "version": "1"},
         )
 
-    def take(self, message: Row) -> Verdict:
+    def take(self, message: Row) -> OpeningResult:
         if self._awaited and is_response(message, self._awaited[0]):
             (_, on_response), self._awaited = self._awaited, None
             try:
@@ -87,6 +88,10 @@ class SessionOpener:
     def means_no_such_session(self, error: Row) -> bool:
         return error.get("code") == RESOURCE_NOT_FOUND
 
+    def outdated_options(self, resumed: Row) -> Row:
+        """Return today's value of each config option that the resumed session has kept."""
+        return {}
+
     @property
     def _capabilities(self) -> Row:
         return self.agent.get("agentCapabilities") or {}
@@ -96,7 +101,7 @@ class SessionOpener:
         found = (self._capabilities.get("sessionCapabilities") or {}).get(capability)
         return found is not None and found is not False
 
-    def _initialized(self, response: Row) -> Verdict:
+    def _initialized(self, response: Row) -> OpeningResult:
         if error := response.get("error"):
             return StartRefused(error_text(error))
         self.agent = dict(response["result"])
@@ -115,19 +120,18 @@ class SessionOpener:
             return StartRefused("it can neither resume nor load a conversation", lost=True)
         return None
 
-    def _created(self, response: Row) -> Verdict:
+    def _created(self, response: Row) -> OpeningResult:
         if error := response.get("error"):
             return _refusal(error)
         if not isinstance(session_id := response["result"]["sessionId"], str):
             raise TypeError
         return SessionReady(session_id)
 
-    def _resumed(self, response: Row) -> Verdict:
+    def _resumed(self, response: Row) -> OpeningResult:
         assert self._session_id is not None
         if not (error := self.resume_error(response)):
-            if self.resume_method == "session/load" and self._has_turns and not self._replayed:
-                return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
-            return SessionReady(self._session_id)
+            self._options_to_set = self.outdated_options(response.get("result") or {})
+            return self._set_next_option({})
         if error.get("code") == AUTH_REQUIRED:
             return _refusal(error)
         self._failure = error_text(error)
@@ -139,7 +143,20 @@ class SessionOpener:
         self._call(self._listed, "session/list")
         return None
 
-    def _listed(self, response: Row) -> Verdict:
+    def _set_next_option(self, last_response: Row) -> OpeningResult:
+        assert self._session_id is not None
+        if error := last_response.get("error"):
+            return StartRefused(f"it kept a setting of an earlier start: {error_text(error)}")
+        if self._options_to_set:
+            id, value = self._options_to_set.popitem()
+            option = {"sessionId": self._session_id, "configId": id, "value": value}
+            self._call(self._set_next_option, "session/set_config_option", **option)
+            return None
+        if self.resume_method == "session/load" and self._has_turns and not self._replayed:
+            return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
+        return SessionReady(self._session_id)
+
+    def _listed(self, response: Row) -> OpeningResult:
         """After an error that names no cause, only a whole list shows that a session is gone."""
         self._pages += 1
         if response.get("error") or any(map(self._is_ours, response["result"]["sessions"])):
@@ -154,7 +171,9 @@ class SessionOpener:
     def _is_ours(self, listed: Row) -> bool:
         return bool(listed["sessionId"] == self._session_id)
 
-    def _call(self, on_response: Callable[[Row], Verdict], method: str, **params: object) -> None:
+    def _call(
+        self, on_response: Callable[[Row], OpeningResult], method: str, **params: object
+    ) -> None:
         self._awaited = self._rpc.call(method, **params), on_response
 
 

@@ -1,24 +1,29 @@
 """Turns the agent's requests for permission into approvals, and their answers into options."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.tail import Row
-from worker_pool._ipc.protocol import ApprovalAsked, ApprovalWithdrawn, Log
+from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, ApprovalWithdrawn, Log
 from worker_pool._worker.drivers.acp.rpc import RpcClient
 from worker_pool._worker.drivers.base import approval
 
 CALL_FIELDS = ("content", "kind", "locations", "name", "rawInput", "title")
 FILE_KINDS = ("delete", "edit", "move", "read")
 MAX_OPEN_CALLS = 1000
-CANCELLED = {"outcome": {"outcome": "cancelled"}}
 
 
 @dataclass(frozen=True)
 class PendingRequest:
+    """A request of the agent that waits for the approver."""
+
     id: object
-    option_ids: dict[str, str]
-    """The id of an option of each kind. Only the kinds mean the same on every agent."""
+    asked: ApprovalAsked
+    result_for: Callable[[ApprovalAnswer], Row | None]
+    """Return the response's result, or None if the agent offers no way to give this answer."""
+    cancelled: Row
+    """The result that withdraws the request."""
 
 
 class PermissionRequests:
@@ -36,28 +41,23 @@ class PermissionRequests:
             self._open_calls[update["toolCallId"]] = call
         return call
 
-    def add(self, id: object, options: list[Row]) -> None:
-        """Keep a request until it is answered. The id of its approval is `repr(id)`."""
-        option_ids = {option["kind"]: option["optionId"] for option in reversed(options)}
-        self._pending[repr(id)] = PendingRequest(id, option_ids)
+    def add(self, request: PendingRequest) -> None:
+        self._pending[request.asked.id] = request
 
-    def answer(self, approval_id: str, allow: bool, extra: Row) -> list[Log]:
-        """Choose an option that holds once. The agent may save any other in the user's settings."""
-        if not (request := self._pending.pop(approval_id, None)):
+    def answer(self, answer: ApprovalAnswer) -> list[Log]:
+        if not (request := self._pending.pop(answer.id, None)):
             return []
-        option_id = request.option_ids.get("allow_once" if allow else "reject_once")
-        if option_id is not None:
-            chosen = {"outcome": "selected", "optionId": option_id}
-            self._rpc.respond(request.id, {"outcome": chosen} | extra)
-            return []
-        self._rpc.respond(request.id, CANCELLED)
-        return [Log("a tool was denied, since the agent can't allow it just once")] if allow else []
+        result = request.result_for(answer)
+        self._rpc.respond(request.id, result or request.cancelled)
+        if answer.allow and not result:
+            return [Log("a tool was denied, since the agent can't allow it just once")]
+        return []
 
     def withdraw(self, id: object) -> list[ApprovalWithdrawn]:
-        if not self._pending.pop(repr(id), None):
+        if not (request := self._pending.pop(approval_id(id), None)):
             return []
-        self._rpc.respond(id, CANCELLED)
-        return [ApprovalWithdrawn(repr(id))]
+        self._rpc.respond(id, request.cancelled)
+        return [ApprovalWithdrawn(request.asked.id)]
 
     def withdraw_all(self) -> list[ApprovalWithdrawn]:
         self._open_calls.clear()
@@ -65,7 +65,30 @@ class PermissionRequests:
         return [event for request in requests for event in self.withdraw(request.id)]
 
 
-def describe(approval_id: str, call: Row) -> ApprovalAsked:
+def approval_id(request_id: object) -> str:
+    """A request's id is a number or a string, and 1 is another id than "1"."""
+    return repr(request_id)
+
+
+def permission_request(
+    id: object, call: Row, options: list[Row], denial_extras: Callable[[str | None], Row]
+) -> PendingRequest:
+    """Only an option that holds once is chosen. The agent may save any other in its settings."""
+    # The ids of the options differ between agents, and only their kinds have a fixed meaning.
+    option_ids = {option["kind"]: option["optionId"] for option in reversed(options)}
+
+    def result_for(answer: ApprovalAnswer) -> Row | None:
+        option_id = option_ids.get("allow_once" if answer.allow else "reject_once")
+        if option_id is None:
+            return None
+        extras = {} if answer.allow else denial_extras(answer.reason)
+        return {"outcome": {"outcome": "selected", "optionId": option_id}} | extras
+
+    cancelled = {"outcome": {"outcome": "cancelled"}}
+    return PendingRequest(id, _describe(id, call), result_for, cancelled)
+
+
+def _describe(id: object, call: Row) -> ApprovalAsked:
     kind, arguments = call.get("kind", "other"), call.get("rawInput")
     if not (arguments and isinstance(arguments, dict)):
         arguments = call
@@ -76,7 +99,7 @@ def describe(approval_id: str, call: Row) -> ApprovalAsked:
         subject = ", ".join(_paths(call))
     # Every MCP tool has the kind "other", so only the title tells one from another.
     tool = call.get("name") or (call.get("title", kind) if kind == "other" else kind)
-    return approval(approval_id, str(tool), arguments, subject=subject)
+    return approval(approval_id(id), str(tool), arguments, subject=subject)
 
 
 def only_reads_inside(call: Row, folder: str) -> bool:
