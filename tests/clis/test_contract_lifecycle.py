@@ -8,7 +8,7 @@ import pytest
 
 import bridge
 from tests.support.abilities import ABILITIES
-from tests.support.contract import AGENTS, said
+from tests.support.contract import AGENTS, said, unread_acp_answers
 from tests.support.faults import gone, wrapped
 from tests.support.processes import freeze, frozen, is_alive
 from tests.support.waiting import in_state, speaking, until
@@ -28,6 +28,8 @@ async def chat(name, make_agent, make_pool):
 
 
 def answers_on_disk(path, name):
+    if ABILITIES[name].history:
+        return unread_acp_answers(path)
     return [turn.text for turn in bridge.read_turns(path, ABILITIES[name].format)]
 
 
@@ -96,10 +98,14 @@ async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")], ids=["rm", "0"])
-async def test_a_lost_transcript_gives_one_fresh_start(chat, damage):
+async def test_a_lost_transcript_gives_one_fresh_start(chat, name, home, damage):
     await chat.ask("forget me")
     await chat.suspend()
-    damage(Path((await chat.info()).transcript_path))
+    if history := ABILITIES[name].history:
+        for path in filter(Path.is_file, list(home.glob(history))):
+            damage(path)
+    else:
+        damage(Path((await chat.info()).transcript_path))
     reply = await chat.ask("{{recall}}")
     assert (reply.text, reply.context_lost) == ("(nothing)", True)
     reply = await chat.ask("{{recall}}")

@@ -21,9 +21,10 @@ async def live(shared):
     """After each case, the same CLI must answer the next prompt with that prompt's own reply."""
     before = await shared.chat.info()
     shared.model.requests.clear()
+    shared.may_restart = False
     yield shared
     assert said(await shared.chat.ask("and now")) == ("replied", "echo: and now")
-    assert (await shared.chat.info()).cli_pid == before.cli_pid
+    assert shared.may_restart or (await shared.chat.info()).cli_pid == before.cli_pid
 
 
 async def test_a_prompt_gets_its_answer(live):
@@ -63,6 +64,7 @@ async def test_any_text_goes_there_and_back_exactly(live, text):
 
 
 async def test_a_lone_surrogate_is_replaced(live):
+    live.may_restart = "lone surrogate" in live.can.restarts_after
     reply = await live.chat.ask(r"{{say:half \ud83d, whole \ud83d\ude00}}")
     usual = ("replied", "half \ufffd, whole 😀")
     assert said(reply) == live.can.exceptions.get("lone surrogate", usual)
@@ -82,7 +84,8 @@ async def test_an_api_error_has_its_own_outcome(live, status, outcome, code):
     reply = await live.chat.ask(f"{{{{status:{status}}}}}")
     assert (*said(reply), reply.text) == (outcome, code, "")
     assert reply.error.message
-    await in_state(live.chat, "limited" if outcome == "limited" else "idle")
+    live.may_restart = code == "auth"  # A new process reads the login again.
+    await in_state(live.chat, {"auth": "dormant", "rate_limit": "limited"}.get(code, "idle"))
 
 
 async def test_a_500_that_is_retried_gives_only_the_answer(live):
@@ -95,7 +98,8 @@ async def test_a_500_that_is_retried_gives_only_the_answer(live):
 )
 async def test_a_prompt_is_text_and_does_nothing_else(live, prompt):
     (live.cwd / "secret.txt").write_text("the file's contents")
-    assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt}")
+    outcome, text = said(await live.chat.ask(prompt))
+    assert (outcome, text.replace(live.can.escape, "")) == ("replied", f"echo: {prompt}")
     assert not (live.cwd / "ran").exists()
     assert not any("the file's contents" in request.body for request in live.model.requests)
 
@@ -118,7 +122,7 @@ async def test_a_compaction_is_no_reply_and_no_turn(live):
     for prompt in ("at the brim {{full}}", "after it"):
         assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt[:11]}")
     assert len(await live.chat.turns()) == before + 2
-    if live.can.has_model and live.can.compaction_mark:
+    if live.can.has_model and live.can.compaction_mark and not live.can.history:
         assert live.can.compaction_mark in await live.transcript()
 
 
@@ -132,6 +136,7 @@ async def test_an_interrupt_stops_the_turn_and_spares_the_next(live):
 
 
 async def test_an_interrupt_straight_after_submit_is_not_lost(live):
+    live.may_restart = "interrupt" in live.can.restarts_after
     for _ in range(3):
         turn = await live.chat.submit("{{slow:60}}")
         await live.chat.interrupt()

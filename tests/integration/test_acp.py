@@ -97,6 +97,17 @@ async def test_requests_of_the_agent_are_answered_and_a_cancel_is_sent(make_pool
         assert (*said(await turn), (await turn).text) == ("interrupted", "stopped", "")
 
 
+async def test_an_error_inside_the_agent_retires_it(make_pool, store):
+    async with make_pool(agent(store, "load", "resume")) as pool:
+        chat = pool.session("chat")
+        reply = await chat.ask("crash")
+        assert said(reply) == ("failed", "api")
+        assert "a bug in the agent" in reply.error.message
+        assert said(await chat.ask("recall")) == ("replied", "crash")
+        assert (await chat.info()).generation == 2
+    assert "session/resume" in methods(store) and "session/load" not in methods(store)
+
+
 async def test_only_a_whole_list_shows_that_a_conversation_is_gone(make_pool, store):
     async with make_pool(agent(store, "resume", "list", "vague")) as pool:
         chat = pool.session("chat")
@@ -107,6 +118,11 @@ async def test_only_a_whole_list_shows_that_a_conversation_is_gone(make_pool, st
         await until(lambda: methods(store).count("session/list") == 2)
         (store / "broken").unlink()
         assert ((await turn).text, (await turn).context_lost) == ("one", False)
+
+        await chat.suspend()
+        Path((await chat.info()).transcript_path).unlink()  # The agent does not need the journal.
+        reply = await chat.ask("recall")
+        assert (reply.text, reply.context_lost) == ("one recall", False)
 
         await chat.suspend()
         next(store.glob("*.json")).unlink()

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 QUESTION, OPTIONS = "Which colour?", ("red", "blue")
@@ -33,6 +33,12 @@ class Abilities:
     has_model: bool = True
     """It calls the mock model, and really runs its tools."""
     reports_cost: bool = False
+    restarts_after: Sequence[str] = ()
+    """The named cases after which the pool may replace its process."""
+    escape: str = ""
+    """What its driver adds to a prompt, so that the agent can't take a part for a command."""
+    history: str | None = None
+    """If its transcript is only the pool's journal, a glob under HOME for its history files."""
     exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """For each named case in which it differs from the rest, the outcome and the code or text."""
 
@@ -55,6 +61,14 @@ def _questions(**fields: object) -> list[dict[str, object]]:
     return [{"question": QUESTION, "header": "Colour", "options": options, **fields}]
 
 
+ACP = Abilities(
+    format="acp",
+    asking_command="rm -rf nothing && touch {file}",  # Some ask only about a risky command.
+    passes_reason=False,
+    steers=False,
+    compaction_mark='"compaction": true',
+    escape="\u200b",
+)
 ABILITIES = {
     "demo": Abilities(
         format="claude",
@@ -84,9 +98,17 @@ ABILITIES = {
         compaction_mark='"type":"compaction"',
         exceptions={"max tokens": ("replied", "first half, ")},
     ),
-    "grok": Abilities(format="acp", steers=False),
-    "hermes": Abilities(format="acp", steers=False),
-    "opencode": Abilities(format="acp", steers=False),
-    "gemini": Abilities(format="acp", steers=False),
-    "qwen": Abilities(format="acp", steers=False),
+    "grok": replace(
+        ACP,
+        question=call("ask_user_question", questions=_questions()),
+        after_denial=("replied", "echo: The user did not allow this tool call."),
+        passes_reason=True,
+        restarts_after=["lone surrogate"],
+        history=".grok/sessions/*/*/*",
+        exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("failed", "api")},
+    ),
+    "hermes": replace(ACP, restarts_after=["interrupt"], history=".hermes/state.db*"),
+    "opencode": replace(ACP, history=".local/share/opencode/opencode.db*"),
+    "gemini": replace(ACP, compaction_mark=None, history=".gemini/tmp/*/chats/*"),
+    "qwen": replace(ACP, compaction_mark=None, history=".qwen/projects/*/chats/*"),
 }

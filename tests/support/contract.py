@@ -33,6 +33,8 @@ class Live:
     model: MockModel
     cwd: Path
     pool: Pool | None = None
+    may_restart: bool = False
+    """The running case is one after which the pool may replace the CLI."""
 
     @property
     def can(self) -> Abilities:
@@ -115,3 +117,13 @@ def shown(progress):
 def said(reply):
     """Return the outcome, with the error's code if there is one and else the text."""
     return reply.outcome, reply.error.code if reply.error else reply.text
+
+
+def unread_acp_answers(journal):
+    """Return the text of a turn that an ACP agent has ended and that no worker has read."""
+    output = (Path(journal).with_suffix("") / "output").read_text()
+    messages = [json.loads(line) for line in output.split("\n")[:-1]]
+    updates = [message.get("params", {}).get("update", {}) for message in messages]
+    chunks = [one for one in updates if one.get("sessionUpdate") == "agent_message_chunk"]
+    has_ended = any("result" in message for message in messages)
+    return ["".join(chunk["content"]["text"] for chunk in chunks)] if has_ended else []

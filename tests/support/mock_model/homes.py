@@ -36,7 +36,7 @@ model:
   api_key: ${MOCK_KEY}
   context_length: 200000
   supports_vision: true
-agent: {api_max_retries: 2}
+agent: {api_max_retries: 2, environment_probe: false}
 approvals: {mode: manual}
 security: {tirith_enabled: false, allow_lazy_installs: false}
 model_catalog: {enabled: false}
@@ -171,6 +171,7 @@ def _configure_acp_agents(home: Path, url: str) -> dict[str, str]:
         "HERMES_DISABLE_LAZY_INSTALLS": "1",
         "GROK_DISABLE_AUTOUPDATER": "1",
         "GROK_ERROR_REPORTING": "0",
+        "GROK_TURN_TRANSIENT_RETRY": "0",  # Otherwise a 500 is retried for nearly a minute.
         "GROK_OFFICIAL_MARKETPLACE_AUTO_REGISTER": "0",
         "GROK_CLI_CHAT_PROXY_BASE_URL": f"{url}/v1",
         "GROK_XAI_API_BASE_URL": f"{url}/v1",

@@ -43,6 +43,8 @@ INJECTED_BY_CLI = (
     "<session_context>",  # Gemini CLI
     "[System:",  # Hermes
 )
+TASK_REPORT = re.compile(r'<task-id>|^<system-reminder>\nBackground task "')
+GROK_COMPACTION = "Your task is to produce a faithful, concise summary"
 GROK_WRAPPER = re.compile(r"<user_query>\n(.*)\n</user_query>", re.DOTALL)
 
 
@@ -135,7 +137,7 @@ def read_request(items: list[Json], api_key: str, payload: Json) -> Request:
         texts = [content] if isinstance(content, str) else [p.get("text", "") for p in content]
         texts = [found[1] if (found := GROK_WRAPPER.search(t)) else t for t in texts]
         typed = [t for t in texts if t and not t.lstrip().startswith(INJECTED_BY_CLI)]
-        if any("<task-id>" in text for text in texts):
+        if item.get("role") == "user" and any(map(TASK_REPORT.search, texts)):
             prompts += ["a task's report"] if continues_turn else []  # A person's prompt wins.
             typed, continues_turn = [t for t in typed if "<task-id>" not in t], False
         if item.get("role") == "user" and typed:
@@ -144,3 +146,14 @@ def read_request(items: list[Json], api_key: str, payload: Json) -> Request:
         elif item.get("role") == "assistant" or item.get("type") == "function_call":
             continues_turn = True
     return Request(prompts, continues_turn, api_key, json.dumps(items), payload)
+
+
+def split_joined(prompts: list[str], seen: set[str]) -> list[str]:
+    """Hermes joins a prompt that got no answer to the next one, with a blank line between them."""
+    parts = []
+    for text in prompts:
+        while firsts := [one for one in seen if text.startswith(one + "\n\n")]:
+            parts.append(first := max(firsts, key=len))
+            text = text.removeprefix(first + "\n\n")
+        parts.append(text)
+    return parts

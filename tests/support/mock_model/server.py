@@ -7,11 +7,20 @@ completions (Hermes, OpenCode, Grok, Qwen Code) and Gemini's generateContent (Ge
 import json
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.mock_model.homes import configure_home
-from tests.support.mock_model.script import Answer, Json, Request, answer, read_request
+from tests.support.mock_model.script import (
+    GROK_COMPACTION,
+    Answer,
+    Json,
+    Request,
+    answer,
+    read_request,
+    split_joined,
+)
 from tests.support.mock_model.streams import EventStream, chat_head, chat_usage, gemini_chunk
 
 ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
@@ -56,6 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         request = read_request(items, key.removeprefix("Bearer "), body)
         # A CLI asks for a title or a summary with no tools, except Grok, which forces one tool.
         is_side_request = not body.get("tools") or isinstance(body.get("tool_choice"), dict)
+        is_side_request |= "".join(request.prompts[-1:]).startswith(GROK_COMPACTION)
+        if stream == events.stream_chat and not is_side_request:
+            request = self.server.with_prompts_apart(request)
         if is_side_request:
             self.server.side_requests.append(request.body[:160])
         reply = Answer("untitled") if is_side_request else self.server.respond(request)
@@ -102,7 +114,13 @@ class MockModel(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[Request] = []
         self.side_requests: list[str] = []
+        self._seen_prompts: set[str] = set()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def with_prompts_apart(self, request: Request) -> Request:
+        prompts = split_joined(request.prompts, self._seen_prompts)
+        self._seen_prompts = self._seen_prompts | set(prompts[-1:])
+        return replace(request, prompts=prompts)
 
     def respond(self, request: Request) -> Answer:
         self.requests.append(request)

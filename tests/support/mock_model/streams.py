@@ -15,13 +15,17 @@ USAGE = {"input_tokens": 10, "output_tokens": 5}
 ESCALATION = {"sandbox_permissions": "require_escalated", "justification": "It writes a file."}
 
 
-def shell_call(functions: list[Json], command: str) -> tuple[str, Json]:
-    """The name of this agent's shell tool, and arguments that fit its schema."""
+def tool_call(functions: list[Json], reply: Answer) -> tuple[str, Json]:
+    """Return the name and the arguments of the call. A shell call fits this agent's shell tool."""
+    if reply.tool:
+        return reply.tool, json.loads(reply.arguments)
     tool = next(function for function in functions if function["name"] in SHELL_TOOLS)
     schema = tool.get("parameters") or tool["parametersJsonSchema"]
     fillers = {"string": "A check.", "boolean": False}
     needed = {key: fillers[schema["properties"][key]["type"]] for key in schema["required"]}
-    return tool["name"], needed | {"command": command}
+    if reply.background:
+        needed |= {key: True for key in schema["properties"] if key.endswith("background")}
+    return tool["name"], needed | {"command": reply.command}
 
 
 def new_id(prefix: str) -> str:
@@ -147,12 +151,12 @@ class EventStream:
         if reply.torn:
             time.sleep(TORN_AFTER_S)
             return
-        if reply.command:
-            name, arguments = shell_call([t["function"] for t in body["tools"]], reply.command)
+        if calls_tool := reply.command or reply.tool:
+            name, arguments = tool_call([t["function"] for t in body["tools"]], reply)
             function = {"name": name, "arguments": json.dumps(arguments)}
             call = {"index": 0, "id": new_id("call"), "type": "function", "function": function}
             send({"tool_calls": [call]})
-        send({}, "tool_calls" if reply.command else "length" if reply.cut_off else "stop")
+        send({}, "tool_calls" if calls_tool else "length" if reply.cut_off else "stop")
         self.data(head | {"choices": [], "usage": chat_usage(reply)})
         self.wfile.write(b"data: [DONE]\n\n")
 
@@ -165,8 +169,8 @@ class EventStream:
             time.sleep(TORN_AFTER_S)
             return
         part: Json = {"text": ""}
-        if reply.command:
-            name, arguments = shell_call(body["tools"][0]["functionDeclarations"], reply.command)
+        if reply.command or reply.tool:
+            name, arguments = tool_call(body["tools"][0]["functionDeclarations"], reply)
             part = {"functionCall": {"name": name, "args": arguments}}
         self.data(gemini_chunk(part, reply, last=True))
 
