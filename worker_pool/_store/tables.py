@@ -5,9 +5,13 @@ sessions if it has a foreign key to `sessions`. A column holds a turn's number i
 `turn`, ends in `_turn`, or is in `TURN_COLUMNS`.
 """
 
+import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache
 from typing import Any
 
+from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.store import Db
 
 Values = dict[str, Any]
@@ -18,14 +22,20 @@ LOCAL_TABLES = ("transcripts",)
 DELETES_PER_STEP = 200
 
 
-def session_tables(db: Db) -> list[str]:
-    """Return the tables in the order of their creation, so each comes after those it refers to."""
-    rows = db.execute(
-        """SELECT name FROM sqlite_schema WHERE type = 'table' AND EXISTS (
-            SELECT 1 FROM pragma_foreign_key_list(name) WHERE "table" = 'sessions'
-        ) ORDER BY rowid"""
-    )
-    return [name for (name,) in rows]
+@cache
+def session_tables() -> dict[str, str]:
+    """Return each table's key columns, by its name. A table comes after those that it refers to.
+
+    Asking SQLite takes longer than deleting a small session, so it is asked once.
+    """
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript("".join(MIGRATIONS))
+        rows = db.execute(
+            """SELECT name FROM sqlite_schema WHERE type = 'table' AND EXISTS (
+                SELECT 1 FROM pragma_foreign_key_list(name) WHERE "table" = 'sessions'
+            ) ORDER BY rowid"""
+        )
+        return {name: _key(db, name) for (name,) in rows}
 
 
 def turn_ranks(db: Db, session: int) -> dict[int, int]:
@@ -43,10 +53,10 @@ def renumbered(table: str, values: Values, new_number: Callable[[int], int]) -> 
 
 
 def read_rows(db: Db, session: int, ranks: dict[int, int]) -> Iterator[tuple[str, Values]]:
-    for table in session_tables(db):
+    for table, key in session_tables().items():
         if table in LOCAL_TABLES:
             continue
-        query = f"SELECT * FROM {table} WHERE session = ? ORDER BY {_key(db, table)}"
+        query = f"SELECT * FROM {table} WHERE session = ? ORDER BY {key}"
         for row in db.execute(query, (session,)):
             values = dict(row)
             del values["session"]
@@ -66,7 +76,7 @@ def reserve_turn_numbers(db: Db, count: int) -> int:
 
 def insert_rows(db: Db, session: int, rows: list[tuple[str, Values]]) -> None:
     """Raise `ValueError` for a table or a column that the schema lacks."""
-    tables = set(session_tables(db)) - set(LOCAL_TABLES)
+    tables = set(session_tables()) - set(LOCAL_TABLES)
     columns = {table: column_names(db, table) - {"session"} for table in tables}
     for table, values in rows:
         if not values.keys() <= columns.get(table, set()) or not values:
@@ -82,8 +92,7 @@ def delete_some_rows(db: Db, session: int) -> bool:
     Return whether any are left. The row in `sessions` goes last.
     """
     room = DELETES_PER_STEP
-    for table in reversed(session_tables(db)):
-        key = _key(db, table)
+    for table, key in reversed(session_tables().items()):
         room -= db.execute(
             f"DELETE FROM {table} WHERE ({key}) IN "
             f"(SELECT {key} FROM {table} WHERE session = ? LIMIT ?)",

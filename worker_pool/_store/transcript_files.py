@@ -3,6 +3,7 @@
 import fnmatch
 import glob
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -23,6 +24,8 @@ from worker_pool._store.subagents import subagent_rollouts
 from worker_pool._system import files
 
 COMPRESSED_SUFFIXES = (".zst", ".gz")
+ESCAPED = re.compile(r"\[([*?[])\]")
+"""This matches what `glob.escape` makes of a special character."""
 
 
 def current_parts(folder: Folder, row: SessionRow) -> dict[str, str]:
@@ -100,15 +103,18 @@ def _is_cut_short(transcript: str, copy: Path, bookmark: Bookmark) -> bool:
 def _matches(patterns: list[str]) -> list[str]:
     """Return the paths that match, or that would if their files had not been compressed.
 
-    A `*` can stand for a folder for each session, so it is expanded only if no known path fits.
+    A `*` can stand for a folder for each session, and expanding it takes time in proportion to
+    all of them. So a transcript's glob is skipped if a worker has reported where that file is.
     """
+    known = [ESCAPED.sub(r"\1", one) for one in patterns if "*" not in ESCAPED.sub("", one)]
     found: list[str] = []
-    for pattern in sorted(patterns, key=lambda pattern: "*" in pattern):
-        if "/*/" in pattern and not pattern.endswith("*") and fnmatch.filter(found, pattern):
-            continue
-        for suffix in ("", *COMPRESSED_SUFFIXES):
-            found += (path.removesuffix(suffix) for path in glob.iglob(pattern + suffix))
-        if pattern.endswith(".jsonl"):  # A cleanup may have left only the folder beside it.
+    for pattern in patterns:
+        if not pattern.endswith(".jsonl"):
+            found += glob.iglob(pattern)
+        elif "/*/" not in pattern or not fnmatch.filter(known, pattern):
+            for suffix in ("", *COMPRESSED_SUFFIXES):
+                found += (path.removesuffix(suffix) for path in glob.iglob(pattern + suffix))
+            # A cleanup may have left only the folder beside the transcript.
             found += (f"{path}.jsonl" for path in glob.iglob(pattern.removesuffix(".jsonl")))
     return list(dict.fromkeys(found))
 

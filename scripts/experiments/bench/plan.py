@@ -39,6 +39,8 @@ class Size:
     crowds: tuple[int, ...] = (200, 500)
     dormant: int = 100_000
     opens: int = 15
+    purged: int = 10_000
+    """The sessions in the store that is backed up and purged."""
     transcript_mb: int = 500
     repeats: int = 3
     """Of each tenfold comparison, whose smaller sizes follow."""
@@ -61,6 +63,7 @@ QUICK = Size(
     crowds=(20, 50),
     dormant=5_000,
     opens=3,
+    purged=500,
     transcript_mb=20,
     repeats=1,
     sessions=3,

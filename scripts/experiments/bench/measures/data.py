@@ -55,7 +55,7 @@ async def stalling(size: Size) -> list[Figure]:
     """`stall`: another session's slowest warm turn during each call, less the slowest of as many
     turns afterwards. The store is large, and so is the session that is exported and deleted.
     """
-    await fill_store("state", size.dormant)
+    await fill_store("state", size.purged)
     filled_at = time.time()
     async with make_pool() as pool:
         other, long = pool.session("other"), pool.session("long")
