@@ -70,11 +70,35 @@ install_cli() (
     echo "$3" >"$prefix/installed"
 )
 
-# install_with_clis [EXTRA] installs the project and every pinned CLI, side by side.
+# install_nats_server unpacks Debian's package into .clis, unless the program is on the PATH.
+install_nats_server() (
+    if command -v nats-server >/dev/null || [ -x "$root/.clis/bin/nats-server" ]; then
+        return
+    fi
+    prefix="$root/.clis/nats-server"
+    mkdir -p "$root/.clis/bin" "$prefix/lists/partial"
+    cd "$prefix"
+    # A new machine may have no package lists, and these private ones need no root.
+    own_lists="-o Dir::State::Lists=$prefix/lists -o Dir::Cache=$prefix/lists"
+    if {
+        apt-get download nats-server ||
+            { apt-get $own_lists update && apt-get $own_lists download nats-server; }
+    } >/dev/null 2>&1; then
+        dpkg-deb --extract nats-server_*.deb .
+        ln -sf ../nats-server/usr/sbin/nats-server ../bin/nats-server
+    else
+        echo "nats-server is not on the PATH, and apt-get could not fetch it" >&2
+    fi
+    rm -rf lists nats-server_*.deb
+)
+
+# install_with_clis [EXTRA] installs the project, nats-server and every pinned CLI, side by side.
 install_with_clis() {
     make_venv
     install_project "$@" &
     installs=$!
+    install_nats_server &
+    installs="$installs $!"
     while read -r program package; do
         install_cli "$root/.clis" "$program" "$package" &
         installs="$installs $!"

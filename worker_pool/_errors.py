@@ -31,3 +31,7 @@ class StartFailed(PoolError):
 
 class StoreError(PoolError):
     """The store can't be written, is damaged, or is of a newer format."""
+
+
+class NodeDown(PoolError):
+    """A call of a `Cluster` needs a node, or NATS itself, and can't reach it."""

@@ -27,6 +27,7 @@ from worker_pool._delivery.sink import (
 from worker_pool._errors import (
     HandleNotFound,
     InvalidRequest,
+    NodeDown,
     PoolClosed,
     PoolError,
     PoolLocked,
@@ -94,6 +95,7 @@ __all__ = [
     "Message",
     "MessageKind",
     "NoListener",
+    "NodeDown",
     "OpenCode",
     "Outcome",
     "Pi",

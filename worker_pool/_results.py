@@ -161,6 +161,8 @@ class SessionInfo:
     """The version of the running CLI, if its driver knows it."""
     delayed_by: str | None = None
     """A sentence that says what holds the session's turn up, where its state does not show it."""
+    node: str | None = None
+    """In a cluster, the node that the session lives on."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,6 +47,26 @@ async def test_a_session_goes_on_in_another_pool_when_the_first_is_gone(pool_at,
     assert [(m.handle, m.route) for m in sink.sent[1:3]] == [("m3", "room"), ("m2", "room")]
 
 
+async def test_a_stale_archive_runs_no_prompt_that_its_source_may_have_run(pool_at, archive):
+    async with pool_at("a") as pool:
+        chat = pool.session("chat")
+        await chat.ask("walnut")
+        await chat.suspend()
+        now = datetime.now(UTC)
+        await chat.submit("tomorrow", turn_id="later", not_before=now + timedelta(days=1))
+        soon = await chat.submit("soon", not_before=now + timedelta(seconds=2))
+        await chat.export(archive)
+        assert (await soon).outcome == "replied"
+    async with pool_at("b", sink=(sink := Recorder())) as pool:
+        chat = await pool.import_session(archive, stale=True)
+        await until(lambda: sink.ended)
+        assert (sink.ended[0][0].turn_id, sink.ended[0][0].outcome) == (soon.id, "interrupted")
+        assert [turn.id for turn in await chat.turns(open_only=True)] == ["later"]
+        reply = await chat.ask("{{recall}}")
+        assert (reply.text, reply.context_lost) == ("walnut", True)
+        assert not (await chat.ask("next")).context_lost
+
+
 async def test_a_copy_under_another_id_shares_nothing_with_its_source(pool_at, archive):
     async with pool_at("a") as pool:
         chat = pool.session("chat")

@@ -235,15 +235,19 @@ class Pool:
         *,
         id: str | None = None,
         cwd: str | os.PathLike[str] | None = None,
+        stale: bool = False,
     ) -> Session:
         """Make a session from an archive that `Session.export` wrote, whole or not at all.
 
-        An id that is in use, and a damaged archive, raise `InvalidRequest`.
+        An id that is in use, and a damaged archive, raise `InvalidRequest`. Pass `stale` if the
+        session may have gone on after its export. Its next reply then has `context_lost`, and a
+        prompt whose time has come ends as `interrupted`, since it may have run already.
         """
         path = checks.path("the archive's path", path)
         id = None if id is None else checks.name("the session id", id)
         cwd = None if cwd is None else checks.path("cwd", cwd)
-        return self.session(await importing.import_session(await self._opened(), path, id, cwd))
+        registry = await self._opened()
+        return self.session(await importing.import_session(registry, path, id, cwd, bool(stale)))
 
     async def backup(self, folder: str | os.PathLike[str]) -> None:
         """Write a state folder that opens by itself, while the pool goes on.

@@ -2,28 +2,36 @@
 
 import os
 import sqlite3
+import time
 import uuid
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from worker_pool._core.outcomes import interrupted
+from worker_pool._delivery import storage
 from worker_pool._errors import InvalidRequest, PoolError, StoreError
 from worker_pool._host.api import checks
 from worker_pool._host.context import PoolContext
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
+from worker_pool._results import ErrorCode
 from worker_pool._store import archive, importing, sessions, tables, turns
 from worker_pool._store.archive import Manifest
 from worker_pool._store.importing import PendingImport
 from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.sessions import NewSession, SessionRow
+from worker_pool._store.store import Db
 
 WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, sqlite3.Error)
 """What a row raises if it is not as `export` writes it."""
+MAY_HAVE_RUN = interrupted(ErrorCode.CRASHED, "the prompt may have run after the session's export")
 
 
-async def import_session(registry: Registry, path: str, id: str | None, cwd: str | None) -> str:
+async def import_session(
+    registry: Registry, path: str, id: str | None, cwd: str | None, stale: bool
+) -> str:
     """Return the new session's id."""
     context = registry.context
     reading = context.file_threads.run(_read, path)
@@ -33,7 +41,7 @@ async def import_session(registry: Registry, path: str, id: str | None, cwd: str
         raise InvalidRequest(f"the archive needs the agent {exported.agent!r}: add it to the pool")
     # A route that was only the default follows the id, or the copy would post to the old chat.
     new = replace(exported, id=id, route=id if exported.route == exported.id else exported.route)
-    await registry.change(id, partial(_import, context, path, manifest, new, cwd))
+    await registry.change(id, partial(_import, context, path, manifest, new, cwd, stale))
     return id
 
 
@@ -58,6 +66,7 @@ async def _import(
     manifest: Manifest,
     new: NewSession,
     cwd: str | None,
+    stale: bool,
     runner: Runner,
 ) -> None:
     if runner.row_if_any:
@@ -69,7 +78,7 @@ async def _import(
     store = context.store
     pending = await store.run(importing.begin, path, manifest, replace(new, own_folder=unpack_in))
     try:
-        row = await _fill(context, pending, new)
+        row = await _fill(context, pending, new, stale)
     except Exception:
         with suppress(PoolError):  # The next open erases whatever this leaves.
             for unfinished in await store.run(sessions.select, "number = ?", pending.session):
@@ -81,7 +90,9 @@ async def _import(
     runner.reopen(open_turns)
 
 
-async def _fill(context: PoolContext, pending: PendingImport, new: NewSession) -> SessionRow:
+async def _fill(
+    context: PoolContext, pending: PendingImport, new: NewSession, stale: bool
+) -> SessionRow:
     store, run = context.store, context.archive_threads.run
     try:
         await run(importing.extract, context.folder, pending)
@@ -90,7 +101,7 @@ async def _fill(context: PoolContext, pending: PendingImport, new: NewSession) -
                 await store.run(tables.insert_rows, pending.session, batch)
         if pending.work_folder and pending.work_folder != new.cwd:
             await run(importing.move_into, pending.work_folder, new.cwd)
-        return await store.run(importing.finish, pending, new)
+        return await store.run(_finish, pending, new, stale)
     except PoolError:
         raise
     except OSError as error:
@@ -98,6 +109,17 @@ async def _fill(context: PoolContext, pending: PendingImport, new: NewSession) -
     except WRONG_SHAPE:
         problem = "a row has an unknown shape, or a path that leaves its folder"
         raise archive.damaged(pending.path, problem) from None
+
+
+def _finish(db: Db, pending: PendingImport, new: NewSession, stale: bool) -> SessionRow:
+    row = importing.finish(db, pending, new)
+    if not stale:
+        return row
+    for turn in turns.still_open(db, row.number):
+        if (turn.not_before or 0) <= time.time():
+            turns.end(db, turn.number, MAY_HAVE_RUN)
+            storage.queue_reply(db, row.number, turn.number, MAY_HAVE_RUN.outcome, [])
+    return sessions.update(db, row.number, "context_lost = NOT closed")
 
 
 def _with_folder(
