@@ -246,6 +246,12 @@ def approval(
     return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
 
 
+def own_arguments(program: str, command: list[str], args: list[str]) -> list[str]:
+    """Return the arguments that the program gets. The words before its name belong to a wrapper."""
+    starts = [n + 1 for n, word in enumerate(command) if os.path.basename(word) == program]
+    return [*command[max(starts, default=len(command)) :], *args]
+
+
 def npm_version(program: str, *packages: str) -> str | None:
     """Return the version of the npm package that holds this program, if it is one of these."""
     folder = os.path.realpath(program)

@@ -42,12 +42,6 @@ REFUSED_FLAGS = {
 }
 
 
-def own_arguments(command: list[str], args: list[str]) -> list[str]:
-    """Return the arguments that Codex gets. The words before its name belong to a wrapper."""
-    starts = [n + 1 for n, word in enumerate(command) if os.path.basename(word) == "codex"]
-    return [*command[max(starts, default=len(command)) :], *args]
-
-
 def native_binary(program: str) -> str:
     """Return the binary that npm's `codex` launches, which saves a Node process per session."""
     wrapper = os.path.realpath(program)

@@ -24,11 +24,12 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnCompleted,
     TurnStarted,
+    own_arguments,
 )
 from worker_pool._worker.drivers.codex import rollouts
 from worker_pool._worker.drivers.codex.approvals import read_request
 from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
-from worker_pool._worker.drivers.codex.command import config_arguments, native_binary, own_arguments
+from worker_pool._worker.drivers.codex.command import config_arguments, native_binary
 from worker_pool._worker.drivers.codex.items import developer_message, user_input
 from worker_pool._worker.drivers.codex.opening import ThreadOpener
 from worker_pool._worker.drivers.codex.turn import CodexTurn
@@ -67,7 +68,7 @@ class CodexDriver(Driver):
         return rollouts.with_thread_id(header, conversation)
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        args = own_arguments(command, self.job.args)
+        args = own_arguments("codex", command, self.job.args)
         overrides = config_arguments(args)
         self._opener.begin(args)
         program = [native_binary(command[0]), *command[1:]]

@@ -30,9 +30,11 @@ from worker_pool._worker.drivers.base import (
     TurnStarted,
     images,
     npm_version,
+    own_arguments,
 )
+from worker_pool._worker.drivers.pi import settings
 from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
-from worker_pool._worker.drivers.pi.session_file import limits_models, prepare_resume
+from worker_pool._worker.drivers.pi.session_file import prepare_resume
 
 PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
 NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")
@@ -97,15 +99,19 @@ class PiDriver(Driver):
         return header | {"cwd": os.path.realpath(job.cwd)} if is_header else header
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        job, argv = self.job, [*command, *self.job.args]
+        job, args = self.job, own_arguments("pi", command, self.job.args)
+        settings.refuse_conversation_flags(args)
         # pi never says its version. With a wrapper, a later word of the command may name pi.
         versions = (npm_version(word, *PACKAGES) for word in command if os.path.isfile(word))
         self.version = next(filter(None, versions), None)
         os.makedirs(job.data_dir, exist_ok=True)
         if self.resume and os.path.exists(self._path):
-            prepare_resume(self._path, keep_model=limits_models(argv, job.env, job.cwd))
+            model = settings.model_for_resume(args, settings.read_settings(job.env, job.cwd))
+            prepare_resume(self._path, model)
+            if model is None:
+                self.events.append(Log("pi kept the conversation's model: choose one with --model"))
         self.outgoing.append({"type": "get_state", "id": "ready"})
-        return [*argv, "--mode", "rpc", "--session", self._path], job.env
+        return [*command, *job.args, "--mode", "rpc", "--session", self._path], job.env
 
     def prompt(self, prompt: Prompt) -> None:
         self._turn = PiTurn(prompt.key)
