@@ -46,6 +46,15 @@ async def test_top_and_the_metrics_count_the_dormant_sessions_that_they_do_not_r
     assert f'sessions{{state="dormant"}} {DORMANT_IN_A_PIPE + 3}.0' in metrics
 
 
+async def test_an_exported_session_is_imported_under_a_new_id_with_its_context(pool, here):
+    await pool.session("chat").ask("walnut")
+    assert (await run("export", "chat", "chat.pool", *here)).out == "Exported chat to chat.pool\n"
+    taken = await run("import", "chat.pool", *here)
+    assert (taken.status, "is in use" in taken.err) == (1, True)
+    assert (await run("import", "chat.pool", "--id", "copy", *here)).out == "Imported copy\n"
+    assert (await pool.session("copy").ask("{{recall}}")).text == "walnut"
+
+
 async def test_a_backup_holds_what_a_purge_then_deletes(pool, here, cwd):
     await pool.session("chat").send("hello")
     assert (await run("backup", "copy", *here)).out == "Backed up to copy\n"

@@ -91,3 +91,26 @@ async def test_settings_that_cannot_work_end_in_one_line(state_dir, cwd):
         ran = await run("serve", "--state-dir", state_dir, *words)
         assert (ran.status, ran.err.count("\n"), cause in ran.err) == (1, 1, True), ran.err
     assert not state_dir.exists()
+
+
+async def test_on_term_drain_finishes_the_turn_and_keeps_the_next_prompt(state_dir, cwd):
+    curl, here = Curl.of(state_dir), ("--state-dir", state_dir)
+    async with serving(*here, "--on-term", "drain", "--work-dir", "folders") as first:
+        await curl.post(path_of("chat", "wake"))
+        _, info = await curl.get(path_of("chat"))
+        assert info["cwd"].startswith(str(cwd / "folders"))
+        with frozen(info["cli_pid"]):
+            await curl.post(path_of("chat", "turns"), prompt="first", turn_id="running")
+            await working(curl, "chat")
+            first.terminate()
+            while b"draining" not in await first.stderr.readline():
+                assert first.returncode is None
+            await curl.post(path_of("chat", "turns"), prompt="second", turn_id="queued")
+        assert await first.wait() == 0
+        assert not is_alive(info["worker_pid"])
+    async with serving(*here):
+        _, queued = await curl.get(path_of("chat", "turns", "queued") + "?wait=true")
+        _, running = await curl.get(path_of("chat", "turns", "running"))
+        assert (running["text"], queued["text"]) == ("echo: first", "echo: second")
+        assert (await curl.get(path_of("chat")))[1]["generation"] == 2
+        assert (await run("drain", *here)).out.startswith("Drained")

@@ -61,6 +61,7 @@ def test_a_file_gives_its_agents_and_limits_with_paths_beside_it(read, data, tmp
         (b"[agents]\npi = 1", "agents.pi must be a table"),
         (b"[agents.pi]\nargs = '--fast'", "agents.pi.args must be a list of strings"),
         (b"[agents.pi]\nenv = { N = 1 }", "agents.pi.env.N must be a string"),
+        (b"on_term = 'DRAIN'", "on_term must be one of detach, drain"),
         (b"port = true", "port must be a whole number"),
         (b"\nport =", "pool.toml: Invalid value"),
         ("port = 1".encode("utf-16"), "is not UTF-8"),

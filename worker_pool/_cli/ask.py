@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from datetime import datetime
 
 import click
 
@@ -13,9 +14,28 @@ from worker_pool._cli.why import cause
 SUBMIT_TIMEOUT_S = 30
 
 
+def _parse_time(_: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+    try:
+        return None if value is None else datetime.fromisoformat(value).astimezone().isoformat()
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write it as in 2030-01-31T09:00") from None
+
+
 @click.command("ask", context_settings=options.TAKES_TEXT)
 @click.argument("id")
-@click.argument("prompt", callback=options.text_or_stdin)
+@click.argument("prompt", default="", callback=options.text_or_stdin)
+@click.option("--file", "files", metavar="PATH", multiple=True, help="A file for the agent.")
+@click.option(
+    "--when-busy",
+    type=click.Choice(["queue", "merge", "steer"]),
+    help="What the prompt does if a turn is running. Default: queue.",
+)
+@click.option(
+    "--not-before",
+    metavar="TIME",
+    callback=_parse_time,
+    help="Run the prompt no sooner than this ISO 8601 time. With no offset, it is local time.",
+)
 @click.option("--agent", metavar="NAME", help="A new session's agent. Default: the pool's first.")
 @click.option("--cwd", metavar="DIR", help="A new session's folder. Default: the pool's own.")
 @click.option("--turn-id", metavar="ID", help="With an id seen before, show that turn's reply.")
@@ -24,6 +44,9 @@ SUBMIT_TIMEOUT_S = 30
 def ask_command(
     id: str,
     prompt: str,
+    files: tuple[str, ...],
+    when_busy: str | None,
+    not_before: str | None,
     agent: str | None,
     cwd: str | None,
     turn_id: str | None,
@@ -34,9 +57,14 @@ def ask_command(
 
     The session is created if it is new. A PROMPT of - is read from standard input.
     """
+    if not (prompt or files):
+        raise click.UsageError("give a PROMPT, or a --file")
     cwd = cwd and options.absolute(cwd)
     fields = {"prompt": prompt, "agent": agent, "cwd": cwd, "turn_id": turn_id}
-    turn = client.post(session_path(id, "turns"), SUBMIT_TIMEOUT_S, **fields)["turn_id"]
+    paths = [options.absolute(file) for file in files]
+    extras = {"files": paths, "when_busy": when_busy, "not_before": not_before}
+    used = {name: value for name, value in extras.items() if value}
+    turn = client.post(session_path(id, "turns"), SUBMIT_TIMEOUT_S, **fields, **used)["turn_id"]
     printer, live = ReplyPrinter(), sys.stdout.isatty() and not as_json
     try:
         reply = _follow(client, id, turn, printer.show if live else lambda _: None)
@@ -49,7 +77,7 @@ def ask_command(
         raise CommandError(f"{problem}; for the reply, ask again with --turn-id {turn}") from None
     finally:
         printer.end_line()
-    if reply["outcome"] == "silent":
+    if reply["outcome"] in ("silent", "merged"):
         click.echo(cause(reply), err=True)
     elif reply["outcome"] != "replied":
         raise CommandError(cause(reply))
@@ -80,6 +108,8 @@ class ReplyPrinter:
         self.end_line()
         if progress["kind"] == "tool":
             click.secho(f"[{excerpt(progress['text'])}]", dim=True)
+        elif progress["kind"] == "retry":
+            click.secho(f"[retrying: {excerpt(progress['text'], 200)}]", dim=True)
 
     def write(self, text: str) -> None:
         if text:

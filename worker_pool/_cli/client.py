@@ -62,7 +62,7 @@ class PoolClient:
         with self._open(f"{path}?{encoded}", None, timeout_s) as response:
             return dict(json.load(response))
 
-    def post(self, path: str, timeout_s: float, **fields: object) -> Json:
+    def post(self, path: str, timeout_s: float, /, **fields: object) -> Json:
         with self._open(path, json.dumps(fields).encode(), timeout_s) as response:
             return dict(json.load(response))
 

@@ -3,10 +3,25 @@
 import click
 
 from worker_pool._cli import options
-from worker_pool._cli.client import PoolClient
+from worker_pool._cli.client import PoolClient, session_path
 from worker_pool._cli.text import line, print_json, print_result
 
 DAY_S = 24 * 60 * 60
+
+
+@click.command("export")
+@click.argument("id")
+@click.argument("file")
+@options.one_pool
+@options.long_timeout
+@options.as_json
+def export_command(id: str, file: str, client: PoolClient, timeout_s: float, as_json: bool) -> None:
+    """Write a session to one archive.
+
+    This waits until the session is at rest, and suspends it.
+    """
+    answer = client.post(session_path(id, "export"), timeout_s, path=options.absolute(file))
+    print_result(answer, f"Exported {id} to {file}", as_json)
 
 
 @click.command("import")

@@ -20,7 +20,7 @@ from worker_pool import (
     TurnEnded,
     WorkerRetired,
 )
-from worker_pool._cli.settings import AGENTS, make_limits
+from worker_pool._cli.settings import AGENTS, BUILT_IN, make_limits
 from worker_pool._cli.text import CommandError, excerpt, size
 
 WORDS = ("walnut", "harbour", "violet", "lantern", "meadow")
@@ -50,7 +50,7 @@ MODEL_PROMPTS = Prompts(
 @click.command("demo")
 @click.option(
     "--agent",
-    type=click.Choice(list(AGENTS)),
+    type=click.Choice(BUILT_IN),
     default="demo",
     help="Default: demo, which needs no account. A real one spends eight short turns.",
 )

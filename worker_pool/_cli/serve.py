@@ -27,7 +27,7 @@ log = logging.getLogger("worker_pool")
 @click.option(
     "--agent",
     "agents",
-    type=click.Choice(list(AGENTS)),
+    type=click.Choice(settings.BUILT_IN),
     multiple=True,
     help="An agent to offer; the first is the default. Default: the file's, or demo.",
 )
@@ -36,6 +36,11 @@ log = logging.getLogger("worker_pool")
 @click.option("--host", metavar="ADDRESS", help="The address for TCP. Default: 127.0.0.1.")
 @click.option("--outbox", is_flag=True, help="Keep messages until an HTTP client has sent them.")
 @click.option("--approvals", is_flag=True, help="Let HTTP clients answer requests for approval.")
+@click.option(
+    "--on-term",
+    type=click.Choice(["detach", "drain"]),
+    help="What SIGTERM does. Default: the file's, or detach.",
+)
 def serve_command(
     state_dir: str | None,
     work_dir: str | None,
@@ -46,11 +51,12 @@ def serve_command(
     host: str | None,
     outbox: bool,
     approvals: bool,
+    on_term: str | None,
 ) -> None:
     """Run a pool and its control API.
 
     SIGTERM detaches: busy workers finish alone, and the next `serve` collects their replies.
-    Ctrl-C interrupts them.
+    With `--on-term drain` it first waits for them, or for a second SIGTERM. Ctrl-C interrupts them.
     """
     file = settings.read(config) if config else Settings()
     if state_dir is None and not os.environ.get(options.STATE_DIR_VARIABLE):
@@ -70,7 +76,9 @@ def serve_command(
             on_exit="detach",
             work_dir=file.work_dir if work_dir is None else work_dir,
         )
-        asyncio.run(_serve(pool, list(offered), tcp | {"outbox": sink, "approvals": approver}))
+        serving = tcp | {"outbox": sink, "approvals": approver}
+        drains = (on_term or file.on_term) == "drain"
+        asyncio.run(_serve(pool, list(offered), serving, drains=drains))
     except PoolError as error:
         raise CommandError(str(error)) from None
 
@@ -91,7 +99,7 @@ def _tcp(port: int | None, host: str | None) -> dict[str, Any]:
     return {"port": port, "token": token} | ({} if host is None else {"host": host})
 
 
-async def _serve(pool: Pool, agents: list[str], serving: dict[str, Any]) -> None:
+async def _serve(pool: Pool, agents: list[str], serving: dict[str, Any], *, drains: bool) -> None:
     terminated, loop = asyncio.Event(), asyncio.get_running_loop()
 
     async def run() -> None:
@@ -100,6 +108,8 @@ async def _serve(pool: Pool, agents: list[str], serving: dict[str, Any]) -> None
             log.info("agents, the default first: %s", ", ".join(agents))
             log.info("serving on %s%s", listening.socket_path, port)
             await terminated.wait()
+            if drains and await _drain(pool, terminated):
+                return
             log.info("detaching: busy workers finish alone, for the next pool to collect")
 
     def interrupt() -> None:
@@ -112,6 +122,23 @@ async def _serve(pool: Pool, agents: list[str], serving: dict[str, Any]) -> None
     loop.add_signal_handler(signal.SIGINT, interrupt)
     with suppress(asyncio.CancelledError):
         await running
+
+
+async def _drain(pool: Pool, terminated: asyncio.Event) -> bool:
+    """Return True once the pool is drained, or False if another SIGTERM comes first."""
+    log.info("draining: running turns and sends finish first, unless another SIGTERM comes")
+    terminated.clear()
+    draining, signalled = asyncio.create_task(pool.drain()), asyncio.create_task(terminated.wait())
+    try:
+        done, _ = await asyncio.wait([draining, signalled], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        draining.cancel()
+        signalled.cancel()
+    if draining not in done:
+        return False
+    draining.result()
+    pool.on_exit = "interrupt"  # No turn is left to cut, and this way no process outlives `serve`.
+    return True
 
 
 class _EscapingFormatter(logging.Formatter):

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -31,6 +31,7 @@ from worker_pool.control._requests import ConfigureOutbox
 
 T = TypeVar("T")
 Table = dict[str, Any]
+OnTerm = Literal["detach", "drain"]
 
 AGENTS: dict[str, type[Agent]] = {
     "demo": Demo,
@@ -43,6 +44,8 @@ AGENTS: dict[str, type[Agent]] = {
     "gemini": Gemini,
     "acp": Acp,
 }
+BUILT_IN = [name for name in AGENTS if name != "acp"]
+"""These need no settings. An `acp` agent needs a `command`, which only the file can give."""
 LIMITS = [limit.name for limit in dataclasses.fields(Limits)]
 TOML_WORDS = JSON_WORDS | {"object": "a table", "array": "a list of strings"}
 
@@ -54,6 +57,7 @@ class FileTable(msgspec.Struct, forbid_unknown_fields=True):
     work_dir: str | None = None
     port: int | None = None
     host: str | None = None
+    on_term: OnTerm = "detach"
     agents: Table = {}
     limits: Table = {}
     outbox: Table = {}
@@ -73,6 +77,7 @@ class Settings:
     work_dir: str | None = None
     port: int | None = None
     host: str | None = None
+    on_term: OnTerm = "detach"
     agents: dict[str, Agent] = field(default_factory=dict)
     limits: Table = field(default_factory=dict)
     outbox: Table = field(default_factory=dict)
@@ -115,6 +120,7 @@ def _settings(data: Table, folder: Path) -> Settings:
         work_dir=table.work_dir and _beside(folder, table.work_dir),
         port=table.port,
         host=table.host,
+        on_term=table.on_term,
         agents={name: _agent(name, agent, folder) for name, agent in table.agents.items()},
         limits=table.limits,
         outbox=msgspec.structs.asdict(_convert(table.outbox, ConfigureOutbox, "outbox.")),

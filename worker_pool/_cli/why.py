@@ -42,11 +42,20 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
     if (info := client.info(id)) is None:
         id = resolve(id, [info["id"] for info in client.sessions(memory=False)])
         info = client.get(session_path(id))
-    turns = _last_turns(client, id, count, info["queued"])
+    turns = _last_turns(client, id, count)
+    for turn in turns:
+        # A pool with no sink reports no deliveries for a reply that an earlier pool left unsent.
+        if info.get("unsent") and turn["deliveries"] == [] and turn["reply"]["text"]:
+            turn["deliveries"] = None
     if as_json:
         print_json({"session": info, "turns": turns})
         return
     click.echo(f"{click.style(line(id), bold=True)} is {_state_summary(info)}.")
+    if delay := info.get("delayed_by"):
+        click.echo(line(delay))
+    if unsent := info.get("unsent"):
+        waiting = "1 message waits" if unsent == 1 else f"{unsent:,} messages wait"
+        click.echo(f"{waiting} for a sink to send {'it' if unsent == 1 else 'them'}.")
     if since := info["suspend_pending_since"]:
         click.echo(f"A suspend has been pending for {age(since)}.")
     for turn in turns:
@@ -74,6 +83,8 @@ def verdict(reply: Json | None, deliveries: list[Json] | None) -> str:
 
 def cause(reply: Json) -> str:
     """Say why a turn has no answer."""
+    if reply["outcome"] == "merged":
+        return f"merged: turn {reply['merged_into']} carried this prompt, and has the reply"
     if not (error := reply["error"]):
         return f"{reply['outcome']}: the agent ended its turn without an answer"
     retry = f"; try again at {error['retry_at']}" if error["retry_at"] else ""
@@ -83,7 +94,7 @@ def cause(reply: Json) -> str:
 def _delivery_summary(deliveries: list[Json] | None) -> str:
     """Say whether the reply was sent. Its messages follow any that the agent sent earlier."""
     if deliveries is None:
-        return "answered but not sent yet: the sink is slow, or the session is being transferred"
+        return "answered but not sent yet: the sink is slow or absent, or a transfer is under way"
     statuses = [delivery["status"] for delivery in deliveries] or ["sent"]
     if statuses[-1] == "suppressed":
         return "answered with the agent's own message, which took the reply's place"
@@ -99,14 +110,16 @@ def _delivery_summary(deliveries: list[Json] | None) -> str:
 def _state_summary(info: Json) -> str:
     state, queued = info["state"], info["queued"]
     if state == "dormant" and queued:
-        return f"dormant, with {queued} queued: it waits for a slot, or to try a start again"
+        guess = "" if info.get("delayed_by") else ": it waits for a slot, or to try a start again"
+        return f"dormant, with {queued} queued{guess}"
     meaning = f": {STATES[state]}" if state in STATES else ""
     return f"{state}, with {queued} queued{meaning}" if queued else f"{state}{meaning}"
 
 
-def _last_turns(client: PoolClient, id: str, count: int, queued: int) -> list[Json]:
+def _last_turns(client: PoolClient, id: str, count: int) -> list[Json]:
     """Describe the last `count` turns that ended, and the first open one."""
-    listed = client.get(session_path(id, "turns"), limit=count + queued + 1)["turns"]
+    queued = len(client.get(session_path(id, "turns"), open_only=True)["turns"])
+    listed = client.get(session_path(id, "turns"), limit=count + queued)["turns"]
     ended = [turn for turn in listed if not turn["open"]][-count:]
     shown = ended + [turn for turn in listed if turn["open"]][:1]
     history = client.get(session_path(id, "history"), limit=count * ENTRIES_PER_TURN + queued)

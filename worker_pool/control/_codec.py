@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -41,7 +41,7 @@ def convert(
     try:
         return msgspec.convert(data, kind, strict=strict)
     except msgspec.ValidationError as error:
-        raise _reworded(str(error), words) from None
+        raise _reworded(str(error), kind, words) from None
     except UnicodeEncodeError as error:
         raise FieldError(ascii(error.object), "has a lone surrogate") from None
 
@@ -52,7 +52,7 @@ def to_json(value: object) -> str:
     return json.dumps(plain, default=datetime.isoformat)
 
 
-def _reworded(message: str, words: Mapping[str, str]) -> FieldError:
+def _reworded(message: str, model: type, words: Mapping[str, str]) -> FieldError:
     located = LOCATION.fullmatch(message)
     assert located
     problem, path = located[1], (located[2] or "").removesuffix("[...]")
@@ -64,4 +64,6 @@ def _reworded(message: str, words: Mapping[str, str]) -> FieldError:
     if expected := EXPECTED.fullmatch(problem):
         kinds = (words.get(kind, kind) for kind in expected[1].split(" | ") if kind != "null")
         return FieldError(path, f"must be {', or '.join(kinds)}{expected[2]}")
+    if problem.startswith("Invalid enum value") and (hint := get_type_hints(model).get(path)):
+        return FieldError(path, f"must be one of {', '.join(get_args(hint))}")
     return FieldError(path, f"is not valid: {problem}")

@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
-from worker_pool import PoolError
+from worker_pool import Limits, PoolError
 from worker_pool.control._codec import to_json
 from worker_pool.control._errors import ApiError, as_api_error, invalid_field
 from worker_pool.control._operations import Operation
@@ -26,17 +26,22 @@ from worker_pool.control._routes import (
 )
 from worker_pool.control._service import Service, parse
 
+BYTES_PER_ESCAPED_CHAR = 12
+BYTES_BESIDE_PROMPT = 1024 * 1024
 KEEP_ALIVE_S = 15
 COMMENT = b":\n\n"
 PREFERRED_WAIT = re.compile(r"\bwait\s*=\s*([0-9]{1,9}(?:\.[0-9]+)?)", re.IGNORECASE)
 HTTP_ERRORS = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}
 
 
-def route_def(service: Service, route: Route) -> web.RouteDef:
+def route_def(service: Service, route: Route, limits: Limits) -> web.RouteDef:
     operation = route.operation
+    most_bytes = limits.max_prompt_chars * BYTES_PER_ESCAPED_CHAR + BYTES_BESIDE_PROMPT
+    if "files" in operation.request.__struct_fields__:
+        most_bytes += limits.max_file_bytes * 4 // 3  # Base64 makes four bytes of three.
 
     async def handle(http: web.Request) -> web.StreamResponse:
-        request = await _read_request(http, operation)
+        request = await _read_request(http.clone(client_max_size=most_bytes), operation)
         if operation.is_stream:
             return await _send_events(http, await service.open_stream(operation, request))
         if isinstance(request, ReadFile):

@@ -1,5 +1,6 @@
 """The request types of the control API. They validate requests and generate the OpenAPI schemas."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -11,6 +12,17 @@ MAX_AGE_S = 10**11
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 WaitSeconds = Annotated[float, Meta(ge=0, le=MAX_WAIT_S)]
 LengthUnit = Literal["chars", "utf16", "utf8"]
+
+
+class Upload(Struct, forbid_unknown_fields=True):
+    """A file that comes with a request. In JSON its `data` is base64."""
+
+    name: str
+    data: bytes
+
+
+Files = list[Upload | str]
+"""A string is the path of a file on the pool's machine."""
 
 
 class Request(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -67,14 +79,23 @@ class CreatingRequest(SessionRequest, kw_only=True):
 
 
 class Submit(CreatingRequest, kw_only=True):
-    prompt: str
+    prompt: str | None = None
+    files: Files = []
+    when_busy: Literal["queue", "merge", "steer"] = "queue"
+    not_before: Annotated[datetime, Meta(tz=True)] | None = None
     turn_id: str | None = None
     wait: bool = False
     metadata: Any = None
     proactive: bool = False
 
 
+class Compact(SessionRequest, kw_only=True):
+    focus: str | None = None
+    wait: bool = False
+
+
 class ListTurns(SessionRequest, kw_only=True):
+    before: str | None = None
     open_only: bool = False
     limit: Count | None = None
 
@@ -104,12 +125,17 @@ class Adopt(SessionRequest, kw_only=True):
     route: str | None = None
 
 
+class Export(SessionRequest, kw_only=True):
+    path: str
+
+
 class ListHistory(SessionRequest, kw_only=True):
+    before: str | None = None
     limit: Count | None = None
 
 
 class Send(CreatingRequest, kw_only=True):
-    text: str
+    text: str | None = None
     interim: bool = False
     final: bool = False
 

@@ -28,8 +28,6 @@ LOOPBACK = "127.0.0.1"
 TOKEN = re.compile(r"[!-~]+")
 MAX_URL_BYTES = 256 * 1024
 """This fits the longest session id and turn id, percent-encoded."""
-BYTES_PER_ESCAPED_CHAR = 12
-BYTES_BESIDE_PROMPT = 1024 * 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +59,11 @@ async def serve(
     metrics, requests = Metrics(), RequestTracker()
     async with AsyncExitStack() as stack:
         service = await stack.enter_async_context(Service(Backend(pool, outbox, approvals)))
-        routes = [*(route_def(service, route) for route in ROUTES), *_pages(pool, metrics)]
+        routes = [route_def(service, route, pool.limits) for route in ROUTES]
+        routes += _pages(pool, metrics)
 
         async def start(*guards: Middleware) -> web.AppRunner:
-            runner = _runner(pool, routes, [explain_errors, *guards, requests.track])
+            runner = _runner(routes, [explain_errors, *guards, requests.track])
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             return runner
@@ -110,9 +109,8 @@ def _pages(pool: Pool, metrics: Metrics) -> list[web.RouteDef]:
     return [web.get("/metrics", show_metrics), web.get("/openapi.json", show_openapi)]
 
 
-def _runner(pool: Pool, routes: list[web.RouteDef], middlewares: list[Middleware]) -> web.AppRunner:
-    most_bytes = pool.limits.max_prompt_chars * BYTES_PER_ESCAPED_CHAR + BYTES_BESIDE_PROMPT
-    app = web.Application(middlewares=middlewares, client_max_size=most_bytes)
+def _runner(routes: list[web.RouteDef], middlewares: list[Middleware]) -> web.AppRunner:
+    app = web.Application(middlewares=middlewares)
     app.add_routes(routes)
     return web.AppRunner(
         app,

@@ -5,24 +5,33 @@ from collections.abc import Awaitable
 from worker_pool import PoolError
 from worker_pool.control import _requests as requests
 from worker_pool.control import _responses as responses
-from worker_pool.control._errors import ApiError
-from worker_pool.control._operations.table import Backend, fields_of, operation, session_of
+from worker_pool.control._errors import ApiError, invalid_field
+from worker_pool.control._operations.table import (
+    Backend,
+    fields_of,
+    operation,
+    session_of,
+)
 from worker_pool.control._responses import Done
 
 
 @operation(read_only=True)
 async def get_history(backend: Backend, request: requests.ListHistory) -> responses.History:
-    """List the newest prompts and sent messages, oldest first."""
+    """List the newest prompts and sent messages, oldest first. `before` is an entry's cursor."""
     return responses.History(await session_of(backend, request).history(**fields_of(request)))
 
 
 @operation()
 async def send(backend: Backend, request: requests.Send) -> responses.Deliveries:
-    """Send a message, and wait until it has settled."""
-    session = session_of(backend, request)
-    return responses.Deliveries(
-        await session.send(request.text, interim=request.interim, final=request.final)
+    """Send a text and files, and wait until they have settled."""
+    if request.text is None:
+        raise invalid_field("text", "is required")
+    deliveries = await session_of(backend, request).send(
+        request.text or "",
+        interim=request.interim,
+        final=request.final,
     )
+    return responses.Deliveries(deliveries)
 
 
 @operation()

@@ -35,6 +35,13 @@ async def sweep(backend: Backend, request: requests.Request) -> responses.Suspen
 
 
 @operation()
+async def drain(backend: Backend, request: requests.Request) -> Done:
+    """Stop starting turns, and wait until the running turns and sends are done."""
+    await backend.pool.drain()
+    return Done()
+
+
+@operation()
 async def import_session(backend: Backend, request: requests.Import) -> responses.Imported:
     """Make a session from an archive on the pool's machine."""
     session = await backend.pool.import_session(request.path, id=request.id, cwd=request.cwd)

@@ -52,6 +52,13 @@ async def adopt(backend: Backend, request: requests.Adopt) -> Done:
 
 
 @operation()
+async def export(backend: Backend, request: requests.Export) -> Done:
+    """Wait until the session is at rest, and write its archive on the pool's machine."""
+    await session_of(backend, request).export(request.path)
+    return Done()
+
+
+@operation()
 async def close(backend: Backend, request: requests.SessionRequest) -> Done:
     """End the conversation, and keep its history."""
     await session_of(backend, request).close()

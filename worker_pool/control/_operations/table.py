@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from worker_pool import Pool, Session
 from worker_pool.control import _requests as requests
 from worker_pool.control._approvals import ApprovalQueue
+from worker_pool.control._errors import ApiError
 from worker_pool.control._outbox import Outbox
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,3 +66,12 @@ def session_of(backend: Backend, request: requests.SessionRequest | requests.Sus
         route=request.route,
         options=request.options,
     )
+
+
+def files_of(backend: Backend, files: requests.Files) -> list[str | tuple[str, bytes]]:
+    """Return a request's files as the pool takes them."""
+    most = backend.pool.limits.max_file_bytes
+    if any(isinstance(one, requests.Upload) and len(one.data) > most for one in files):
+        problem = f"a file is larger than max_file_bytes ({most:,})"
+        raise ApiError("too_large", problem, field="files")
+    return [one if isinstance(one, str) else (one.name, one.data) for one in files]

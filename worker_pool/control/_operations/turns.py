@@ -5,19 +5,30 @@ from collections.abc import AsyncIterator
 from worker_pool import InvalidRequest, Progress, Reply, Session, Turn
 from worker_pool.control import _requests as requests
 from worker_pool.control import _responses as responses
-from worker_pool.control._errors import ApiError
-from worker_pool.control._operations.table import Backend, fields_of, operation, session_of
+from worker_pool.control._errors import ApiError, invalid_field
+from worker_pool.control._operations.table import (
+    Backend,
+    fields_of,
+    files_of,
+    operation,
+    session_of,
+)
 from worker_pool.control._responses import Done
 
 
 @operation()
 async def submit(backend: Backend, request: requests.Submit) -> Reply | responses.OpenTurn:
     """Store a prompt. A `turn_id` that the session has seen returns that turn and runs nothing."""
-    if len(request.prompt) > (most := backend.pool.limits.max_prompt_chars):
+    if request.prompt is None and not request.files:
+        raise invalid_field("prompt", "is required")
+    if len(request.prompt or "") > (most := backend.pool.limits.max_prompt_chars):
         problem = f"prompt is longer than max_prompt_chars ({most:,})"
         raise ApiError("too_large", problem, field="prompt")
     turn = await session_of(backend, request).submit(
-        request.prompt,
+        request.prompt or "",
+        files=files_of(backend, request.files),
+        when_busy=request.when_busy,
+        not_before=request.not_before,
         turn_id=request.turn_id,
         metadata=request.metadata,
         proactive=request.proactive,
@@ -25,9 +36,16 @@ async def submit(backend: Backend, request: requests.Submit) -> Reply | response
     return await turn if request.wait else responses.OpenTurn(turn.id)
 
 
+@operation()
+async def compact(backend: Backend, request: requests.Compact) -> Reply | responses.OpenTurn:
+    """Queue a turn in which the CLI compacts its context."""
+    turn = await session_of(backend, request).compact(request.focus)
+    return await turn if request.wait else responses.OpenTurn(turn.id)
+
+
 @operation(read_only=True)
 async def list_turns(backend: Backend, request: requests.ListTurns) -> responses.TurnList:
-    """List a session's newest turns, oldest first."""
+    """List a session's newest turns, oldest first. `before` is the id that ends the page."""
     session = session_of(backend, request)
     turns, open_ids = await session.turns(**fields_of(request)), await _open_turn_ids(session)
     return responses.TurnList([responses.TurnSummary(one.id, one.id in open_ids) for one in turns])
@@ -60,6 +78,13 @@ async def stream_turn(
 async def get_deliveries(backend: Backend, request: requests.TurnRequest) -> responses.Deliveries:
     """Wait until a turn's messages have settled, and return what became of each."""
     return responses.Deliveries(await (await _known_turn(backend, request)).deliveries())
+
+
+@operation()
+async def cancel(backend: Backend, request: requests.TurnRequest) -> Done:
+    """End this turn, whether it waits or runs. A turn that has ended keeps its outcome."""
+    await (await _known_turn(backend, request)).cancel()
+    return Done()
 
 
 @operation()

@@ -1,0 +1,88 @@
+"""The OpenAPI document is valid, and describes the real requests and responses of every route."""
+
+import asyncio
+
+import openapi_spec_validator
+
+from tests.support.api_client import served
+from tests.support.operating import FOR_EVER
+from worker_pool import control
+
+NEEDS_A_TERMINAL = {"adopt", "read_file"}
+"""Its refusal is checked here. Its success is the same `{"ok": true}` as that of `wake`."""
+
+
+async def test_every_route_answers_as_the_document_says(make_pool, tmp_path):
+    outbox, approvals = control.Outbox(), control.ApprovalQueue()
+    pool = make_pool(sink=outbox, approver=approvals)
+    async with pool, served(pool, outbox=outbox, approvals=approvals) as api:
+        openapi_spec_validator.validate(api.document)
+        async with api.events("events") as events:
+            await call_the_turn_routes(api)
+            await call_the_message_routes(api)
+            await call_the_session_routes(api)
+            await call_the_pool_routes(api, tmp_path)
+            unseen = {"StateChanged", "TurnEnded", "DeliverySettled", "WorkerRetired"}
+            while unseen:
+                unseen.discard(await anext(events))
+    assert api.operations.keys() - api.succeeded == NEEDS_A_TERMINAL
+
+
+async def call_the_turn_routes(api):
+    turn = {"id": "chat", "turn_id": "t"}
+    await api("configure_outbox", max_chars=100)
+    await api("submit", **turn, prompt="hi {{tool:ls}}", metadata={"n": [1]}, status=202)
+    [request] = (await api("list_approvals", wait_s=60))["approvals"]
+    await api("get_reply", **turn, status=202)
+    async with api.events("stream_turn", **turn) as events:
+        await api("answer_approval", id=request["id"], allow=True)
+        assert {kind async for kind in events} == {"Progress", "Reply"}
+    await api("get_deliveries", **turn, headers={"Prefer": "wait=0"}, status=202)
+    await api.settle("send", platform_id="p1")
+    await api.settle("turn_ended")
+    await api("get_deliveries", **turn)
+    await api("get_reply", **turn)
+    await api("submit", id="chat", prompt="{{status:429}}", wait=True)
+    await api.settle("turn_ended")
+    await api("interrupt", id="chat")
+    await api("list_turns", id="chat")
+
+
+async def call_the_message_routes(api):
+    await asyncio.gather(api("send", id="chat", text="hello"), api.settle("send", "failed"))
+    await asyncio.gather(api("resend", id="chat", handle="m2"), api.settle("send", platform_id=2))
+    await asyncio.gather(api("edit", id="chat", handle="m2", text="new"), api.settle("edit"))
+    await asyncio.gather(api("recall", id="chat", handle="m2"), api.settle("recall"))
+    await api("get_history", id="chat")
+    await api("transfer", id="chat", route="elsewhere")
+
+
+async def call_the_session_routes(api):
+    await api("configure", id="other", options={"model": "big"})
+    await api("wake", id="other")
+    await api("get_session", id="other")
+    await api("suspend", id="other")
+    await api("wait_dormant", id="other")
+    await api("close", id="other")
+    await api("suspend", id="other", status=404)
+    await api("delete", id="other")
+    await api("adopt", id="other", tmux_pane="", status=400)
+
+
+async def call_the_pool_routes(api, folder):
+    await api("list_sessions")
+    await api("count_sessions")
+    await api("sweep")
+    await api("suspend_all")
+    await api("export", id="chat", path=str(folder / "archive"))
+    await api("import_session", path=str(folder / "archive"), id="copy")
+    await api("backup", folder=str(folder / "backup"))
+    await api("purge", inactive_for_s=0, dry_run=True)
+    await api("metrics")
+    await api("openapi")
+    await api("submit", id="chat", prompt=FOR_EVER, turn_id="long", status=202)
+    await api("cancel", id="chat", turn_id="long")
+    await api.settle("turn_ended")
+    await api("compact", id="chat", wait=True)
+    await api.settle("turn_ended")
+    await api("drain")

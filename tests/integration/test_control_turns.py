@@ -1,0 +1,119 @@
+"""Files, merging, delays, cancels and paging over HTTP and from the command line."""
+
+import base64
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support.api_client import served
+from tests.support.operating import FOR_EVER, run
+from tests.support.sinks import Recorder
+from tests.support.waiting import in_state, until
+from worker_pool import Demo, RetryLater, control
+
+MAX_FILE_BYTES = 3_000_000
+"""A file of this size needs a larger body than any prompt does, and comes down in several parts."""
+
+
+@pytest.fixture
+def outbox():
+    return control.Outbox()
+
+
+@pytest.fixture
+async def pool(make_pool, outbox):
+    async with make_pool(sink=outbox, max_file_bytes=MAX_FILE_BYTES, max_prompt_chars=100) as pool:
+        yield pool
+
+
+@pytest.fixture
+async def api(pool, outbox):
+    async with served(pool, outbox=outbox) as api:
+        yield api
+
+
+@pytest.fixture
+def here(state_dir):
+    return "--state-dir", state_dir
+
+
+def upload(name, data):
+    return {"name": name, "data": base64.b64encode(data).decode()}
+
+
+async def test_files_go_up_with_a_prompt_and_bad_ones_are_refused_by_name(api, cwd, here):
+    (cwd / "near.txt").write_text("abc")
+    files = [upload("../big.bin", bytes(MAX_FILE_BYTES)), str(cwd / "near.txt")]
+    reply = await api("submit", id="chat", prompt="{{files}}", files=files, wait=True)
+    assert all(word in reply["text"] for word in ("big.bin", str(MAX_FILE_BYTES), "near.txt"))
+    assert "near.txt" in (await run("ask", "other", "--file", "near.txt", *here)).out
+    for file, status, cause in [
+        (upload("a", bytes(MAX_FILE_BYTES + 1)), 413, "max_file_bytes"),
+        ({"name": "a", "data": "not base64!"}, 400, "files[0].data"),
+        ({"name": "a"}, 400, "files[0].data is required"),
+        (str(cwd / "missing"), 400, "missing"),
+    ]:
+        assert cause in (await api("submit", id="chat", files=[file], status=status))["message"]
+    assert len((await api("list_turns", id="chat"))["turns"]) == 1
+
+
+async def test_a_question_is_answered_and_an_approval_remembered(make_pool):
+    approvals = control.ApprovalQueue()
+    async with make_pool(approver=approvals) as pool, served(pool, approvals=approvals) as api:
+        turn = await pool.session("chat").submit("{{question:Which?|red|blue}}")
+        [request] = (await api("list_approvals", wait_s=60))["approvals"]
+        assert request["questions"][0]["options"] == ["red", "blue"]
+        await api("answer_approval", id=request["id"], allow=True, answers={"Which?": "blue"})
+        assert (await turn).text == "answer: blue"
+        await pool.session("chat").submit("{{tool:ls}}")
+        [request] = (await api("list_approvals", wait_s=60))["approvals"]
+        await api("answer_approval", id=request["id"], allow=True, remember=True)
+        assert (await pool.session("chat").ask("again {{tool:ls}}")).text == "echo: again"
+
+
+async def test_prompts_are_delayed_merged_cancelled_and_paged(make_pool, here):
+    async with make_pool() as pool, served(pool) as api:
+        tomorrow = (datetime.now(UTC) + timedelta(days=1)).isoformat()
+        for turn_id, fields in [
+            ("later", {"prompt": "later", "not_before": tomorrow}),
+            ("long", {"prompt": FOR_EVER}),
+            ("a", {"prompt": "a", "when_busy": "merge"}),
+            ("b", {"prompt": "b", "when_busy": "merge"}),
+        ]:
+            await api("submit", id="chat", turn_id=turn_id, **fields, status=202)
+        await in_state(pool.session("chat"), "working")
+        assert (await run("cancel", "chat", "long", *here)).out == "long is interrupted\n"
+        assert (await api("get_reply", id="chat", turn_id="a", wait=True))["merged_into"] == "b"
+        await api("get_reply", id="chat", turn_id="later", status=202)
+        await api("cancel", id="chat", turn_id="unknown", status=404)
+        naive = await api("submit", id="chat", prompt="x", not_before=tomorrow[:19], status=400)
+        assert naive["field"] == "not_before"
+
+        page = await api("list_turns", id="chat", before="b", limit=1)
+        assert page == {"turns": [{"turn_id": "a", "open": False}]}
+        await api("get_deliveries", id="chat", turn_id="b")
+        *older, newest = (await api("get_history", id="chat"))["history"]
+        assert (await api("get_history", id="chat", before=newest["cursor"]))["history"] == older
+        assert "merged: turn b carried" in (await run("why", "chat", *here)).out
+        assert (await run("compact", "chat", *here)).out == "Compacted chat\n"
+
+
+async def test_why_names_a_provider_retry_a_missing_agent_and_a_missing_sink(make_pool, here):
+    async def refuse(_message):
+        raise RetryLater(600)
+
+    sink = Recorder(refuse)
+    async with make_pool({"mine": Demo()}, sink=sink) as pool, control.serve(pool):
+        chat = pool.session("chat")
+        await chat.ask("unsent")
+        await chat.submit("{{retry:600}}")
+        await chat.submit("queued")
+
+        async def is_delayed():
+            return (await chat.info()).delayed_by
+
+        await until(is_delayed)
+        assert "retrying its provider" in (await run("why", "chat", *here)).out
+    async with make_pool() as pool, control.serve(pool):
+        told = (await run("why", "chat", *here)).out
+    assert "agent 'mine'" in told
