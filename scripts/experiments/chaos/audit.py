@@ -1,117 +1,170 @@
-"""Checks what the pool said of each turn against the journal and the CLIs' own transcripts."""
+"""Checks what the pool said of each turn against the evidence."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import pairwise
 
-from scripts.experiments.chaos.record import Entry, Follower, Site
+from scripts.experiments.chaos.evidence import Evidence, TurnEvidence
+from scripts.experiments.chaos.journal import TAG, Entry
 
-FAULTS = ("loss", "duplicate", "rerun", "misdirected", "survivor")
+FAULTS = ("loss", "duplicate", "rerun", "misdirected", "survivor", "error")
 Fault = tuple[str, str]
 
 
-@dataclass
-class Turn:
-    """All that is known of one prompt."""
-
-    asked: Entry
-    offers: list[Entry] = field(default_factory=list)
-    endings: list[Entry] = field(default_factory=list)
-    stored: Entry | None = None
-    runs: int = 0
-    answer: str | None = None
-    """What the CLI wrote as its final text, if it got that far."""
-
-
-class Audit:
-    def __init__(self, site: Site) -> None:
-        self.turns: dict[str, Turn] = {}
-        self.faults: list[Fault] = []
-        self._read_journal(site)
-        self._read_transcripts(site)
-        for id, turn in self.turns.items():
-            found = [*_check_outcome(turn), *_check_address(turn), *_check_delivery(turn)]
-            self.faults += [(kind, f"{id} {detail}") for kind, detail in found]
-        for session in site.overlaps.read_text().split():
-            self.faults.append(("survivor", f"a CLI of {session} started beside the last one's"))
-
-    def outcomes(self) -> Counter[str]:
-        return Counter(turn.stored["outcome"] for turn in self.turns.values() if turn.stored)
-
-    def sends(self) -> Counter[str]:
-        offers = [offer for turn in self.turns.values() for offer in turn.offers]
-        again = ["offered again after a restart" for offer in offers if offer["redelivered"]]
-        return Counter([*(offer["fate"] for offer in offers), *again])
-
-    def _read_journal(self, site: Site) -> None:
-        for entry in Follower(site.journal).read():
-            if entry["what"] == "asked":
-                self.turns[entry["turn_id"]] = Turn(entry)
-            elif (turn := self.turns.get(entry["turn_id"])) is None:
-                self.faults.append(("misdirected", f"nobody asked for {entry['turn_id']}"))
-            elif entry["what"] == "offered":
-                turn.offers.append(entry)
-            elif entry["what"] == "ended":
-                turn.endings.append(entry)
-            elif entry["what"] == "stored":
-                turn.stored = entry
-
-    def _read_transcripts(self, site: Site) -> None:
-        for path in site.state_dir.glob("transcripts/**/*.jsonl"):
-            turn, sessions = None, set()
-            for row in Follower(path).read():
-                content = row["message"]["content"]
-                if row.get("promptSource"):
-                    turn = self.turns[content.split()[-1]]  # A notice may come before it.
-                    turn.runs += 1
-                    sessions.add(turn.asked["session_id"])
-                elif turn and row["message"].get("stop_reason") == "end_turn":
-                    turn.answer = content[0]["text"]
-            if len(sessions) > 1:
-                self.faults.append(("misdirected", f"{path.name} holds {sorted(sessions)}"))
+def audit(evidence: Evidence) -> Iterator[Fault]:
+    for turn in evidence.turns.values():
+        found = [*_check_runs(turn), *_check_address(turn), *_check_repeats(turn)]
+        if turn.entries["stored"] and turn.entries["ended"]:
+            found += [*_check_outcome(turn, evidence), *_check_reply(turn, evidence.has_model)]
+            found += [*_check_delivery(turn), *_check_previews(turn)]
+        elif not turn.entries["ended"]:
+            found.append(("loss", "has no outcome"))
+        yield from ((kind, f"{turn.id} {detail}") for kind, detail in found)
+    yield from _check_context(evidence)
+    yield from _check_the_rest(evidence)
 
 
-def _check_outcome(turn: Turn) -> Iterator[Fault]:
-    if turn.runs > 1:
-        yield "rerun", f"reached a CLI {turn.runs} times"
-    if not (turn.stored and turn.endings):
-        yield "loss", "has no outcome"
-        return
-    outcome, text = turn.stored["outcome"], turn.stored["text"]
-    if any((told["outcome"], told["text"]) != (outcome, text) for told in turn.endings):
-        yield "duplicate", "has two different outcomes"
-    if outcome != "replied" and turn.answer is not None:
-        yield "loss", f"was answered by its CLI, and yet is {outcome}"
-    elif outcome != "replied" and turn.asked["calm"]:
+def _check_runs(turn: TurnEvidence) -> Iterator[Fault]:
+    if len(turn.written) > 1:
+        yield "rerun", f"reached a CLI {len(turn.written)} times"
+    if (count := sum(turn.id in request["fresh"] for request in turn.requests)) > 1:
+        yield "rerun", f"was put to the model {count} times"
+    for request in turn.requests[:1]:
+        saw: list[str] = request["saw"]
+        if twice := [id for id, count in Counter(saw).items() if count > 1]:
+            yield "rerun", f"ran in a conversation that holds {twice[0]} twice"
+    answered_at = [entry["at"] for entry in (*turn.requests, *turn.entries["offered"])]
+    if any(at < turn.asked.get("not_before", 0) for at in answered_at):
+        yield "error", "ran before its time"
+    if turn.asked.get("file") and any(f"file-of-{turn.id}" not in one for one in turn.written):
+        yield "loss", "reached its CLI without its file"
+
+
+def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
+    outcome = turn.stored["outcome"]
+    for told in (*turn.entries["ended"], *turn.entries["archived"]):
+        if (told["outcome"], told["text"]) != (outcome, turn.stored["text"]):
+            yield "duplicate", f"is {outcome}, but was {told['what']} as something else"
+    if turn.asked.get("calm") and outcome != "replied":
         yield "loss", f"came after the storm, and yet is {outcome}"
-    if outcome == "replied" and text != turn.answer:
-        yield "misdirected", "has a reply that its CLI did not give it"
-    if turn.stored["context_lost"]:
-        yield "loss", "lost its conversation's context"
+    orders = [order["do"] for one in (turn, *turn.carried) for order in one.entries["ordered"]]
+    if turn.stored["error"] == "stopped" and "cancel" not in orders:
+        yield "loss", "was stopped, though nobody cancelled it"
+    if outcome == "merged":
+        carrier = evidence.turns.get(turn.stored["merged_into"])
+        if turn.asked.get("when_busy", "queue") == "queue":
+            yield "error", "was merged, though it asked to be queued"
+        if not carrier or carrier.asked["session_id"] != turn.asked["session_id"]:
+            yield "misdirected", f"was merged into {turn.stored['merged_into']}"
+        elif carrier.stored.get("outcome") == "replied":
+            seen = [id for request in carrier.requests for id in request["saw"]]
+            if not (turn.written or turn.requests or turn.id in seen):
+                yield "loss", f"was merged into {carrier.id}, but reached no CLI"
 
 
-def _check_address(turn: Turn) -> Iterator[Fault]:
-    session, id = turn.asked["session_id"], turn.asked["turn_id"]
-    for told in (*turn.offers, *turn.endings):
-        if (told["session_id"], told["route"], told["metadata"]) != (session, f"to-{session}", id):
-            yield "misdirected", f"went to {told['route']}"
+def _check_reply(turn: TurnEvidence, has_model: bool) -> Iterator[Fault]:
+    """A reply must hold every answer in the transcript, and nothing that the model did not say."""
+    outcome, text = turn.stored["outcome"], turn.stored["text"]
+    if outcome == "merged":
+        return
+    group = [turn, *turn.carried]
+    written = [answer for one in group for answer in one.answers]
+    if any(answer.strip() not in text for answer in written):
+        yield "loss", f"is {outcome} ({turn.stored['error']}), without an answer that its CLI wrote"
+    said = [request["answer"] or "" for one in group for request in one.requests]
+    for answer in sorted(said if has_model else written, key=len, reverse=True):
+        text = text.replace(answer.strip(), "", 1)
+    if text.strip():
+        yield "misdirected", f"has a reply that its CLI did not give it: {text[-60:]!r}"
 
 
-def _check_delivery(turn: Turn) -> Iterator[Fault]:
+def _check_address(turn: TurnEvidence) -> Iterator[Fault]:
+    session = turn.asked["session_id"]
+    for what in ("offered", "ended", "previewed", "discarded"):
+        for told in turn.entries[what]:
+            address = told["session_id"], told["route"], told["metadata"]
+            if address != (session, f"to-{session}", turn.id):
+                yield "misdirected", f"was {what} to {address}"
+
+
+def _by_part(turn: TurnEvidence) -> list[list[Entry]]:
     parts: dict[int, list[Entry]] = defaultdict(list)
-    for offer in turn.offers:
+    for offer in turn.entries["offered"]:
         parts[offer["part"]].append(offer)
-    for offers in parts.values():
+    return list(parts.values())
+
+
+def _check_repeats(turn: TurnEvidence) -> Iterator[Fault]:
+    for offers in _by_part(turn):
         for before, after in pairwise(offers):
             if (before["key"], before["text"]) != (after["key"], after["text"]):
                 yield "duplicate", "was sent again as another message"
             elif before["fate"] != "busy" and not after["redelivered"]:
                 yield "duplicate", "was sent again, and not marked so"
-    if turn.stored is None:
-        return
-    if "".join(offers[0]["text"] for offers in parts.values()) != turn.stored["text"]:
+
+
+def _check_delivery(turn: TurnEvidence) -> Iterator[Fault]:
+    parts = _by_part(turn)
+    if "".join(offers[0]["text"] for offers in parts) != turn.stored["text"]:
         yield "loss", "was not offered to the sink whole and in order"
-    for offers, status in zip(parts.values(), turn.stored["statuses"], strict=False):
+    for offers, status in zip(parts, turn.stored["statuses"], strict=False):
         if status == "sent" and all(offer["fate"] != "posts" for offer in offers):
             yield "loss", "counts as sent, though the platform never took it"
+
+
+def _check_previews(turn: TurnEvidence) -> Iterator[Fault]:
+    """A preview is excused if its host may have been killed before it had stored the id."""
+    removed = {one["platform_id"] for one in turn.entries["discarded"]}
+    removed |= {one["replaces"] for one in turn.entries["offered"] if one["fate"] == "posts"}
+    survivor = turn.entries["ended"][-1]["host"]
+    shown = turn.entries["previewed"]
+    if {one["id"] for one in shown if one["platform_id"] or one["host"] == survivor} - removed:
+        yield "duplicate", "has a preview that was neither replaced nor discarded"
+
+
+def _check_context(evidence: Evidence) -> Iterator[Fault]:
+    """Each reply must have been written with every earlier replied prompt in sight, or say not."""
+    disk_filled = any(blow["kind"] == "full disk" for blow in evidence.journal["blow"])
+    expected: dict[str, set[str]] = defaultdict(set)
+    for id in dict.fromkeys(entry["turn_id"] for entry in evidence.journal["ended"]):
+        if (turn := evidence.turns.get(id)) is None:
+            continue
+        earlier = expected[turn.asked["session_id"]]
+        if turn.stored["context_lost"]:
+            earlier.clear()
+            if not disk_filled:
+                yield "loss", f"{id} lost its conversation's context"
+        if turn.stored["outcome"] != "replied":
+            continue
+        if (saw := _in_sight(turn, evidence.has_model)) is not None and earlier - saw:
+            yield "loss", f"{id} ran without {sorted(earlier - saw)[:5]}, and does not say so"
+            earlier &= saw
+        earlier.update(one.id for one in (turn, *turn.carried))
+
+
+def _in_sight(turn: TurnEvidence, has_model: bool) -> set[str] | None:
+    if has_model:
+        return set(turn.requests[0]["saw"]) if turn.requests else None
+    return set(TAG.findall(turn.stored["text"])) if turn.asked.get("calm") else None
+
+
+def _check_the_rest(evidence: Evidence) -> Iterator[Fault]:
+    journal = evidence.journal
+    replied = [turn for turn in evidence.turns.values() if turn.stored.get("outcome") == "replied"]
+    if sum(bool(turn.written) for turn in replied) * 2 < len(replied) or (
+        replied and not any(turn.answers for turn in replied)
+    ):
+        yield "error", "the transcripts hold few of the turns, so the audit may be misreading them"
+    for entry in (*journal["offered"], *journal["ended"]):
+        if entry["turn_id"] not in evidence.turns:
+            yield "misdirected", f"nobody asked for {entry['turn_id']}"
+    for entry in journal["file"]:
+        if not entry["is_whole"]:
+            yield "loss", f"{entry['session_id']} {entry['handle']} was offered without its file"
+    for name, sessions in evidence.sessions_in.items():
+        if len(sessions) > 1:
+            yield "misdirected", f"{name} holds {sorted(sessions)}"
+    for session in evidence.overlaps:
+        yield "survivor", f"a CLI of {session} started beside the last one's processes"
+    for entry in journal["raised"]:
+        yield "error", f"{entry['do']} raised {entry['trace'].splitlines()[-1]}"

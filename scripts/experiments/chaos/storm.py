@@ -1,168 +1,126 @@
-"""Keeps a host under load, and kills it and its processes at random."""
+"""Keeps a host under load, and spreads blows over its turns."""
 
-import json
-import os
-import random
-import subprocess
-import sys
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 import psutil
 
 from scripts.experiments.chaos import victims
-from scripts.experiments.chaos.record import Entry, Follower, Site
+from scripts.experiments.chaos.blows import Blows
+from scripts.experiments.chaos.bot import BotSettings
+from scripts.experiments.chaos.host import Host
+from scripts.experiments.chaos.journal import Entry, JsonLines
+from scripts.experiments.chaos.workload import Workload
 
-BLOWS = {
-    ("cli",): 32,
-    ("worker",): 36,
-    ("template",): 10,
-    ("host",): 6,
-    ("template", "worker"): 8,
-    ("worker", "cli"): 5,
-    ("host", "template", "worker"): 3,
-}
-"""What is killed together, and in how many of a hundred blows."""
-DIRECTIVES = {"": 45, "{{slow:0.05}}": 30, "{{slow:0.3}}": 20, "{{big:9}}": 4, "{{empty}}": 1}
-SUSPEND_CHANCE = 0.05
-REPEAT_CHANCE = 0.05
-"""Of a prompt's being submitted twice, as by a webhook."""
 OPEN_TURNS_PER_SESSION = 2
-STALL_S = 120
+STALL_S = 90
 STEP_S = 0.005
+LAST_EXIT_S = 2
+"""An earlier host's template exits only after its last worker, so it may need this long."""
 
 
 class Stalled(Exception):
-    pass
+    """The storm can't go on, as its host has exited or its turns no longer end."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    turns: int
+    kills: int
+    other_blows: int
 
 
 class Storm:
-    """The seed fixes the prompts and the kinds of blow. Where each lands is up to the scheduler."""
+    def __init__(self, settings: BotSettings, seed: int, workload: Workload, blows: Blows) -> None:
+        self._settings, self._folder, self._seed = settings, settings.folder, seed
+        self._workload, self._blows = workload, blows
+        self._awaited: dict[str, set[str]] = {"accepted": set(), "ended": set(), "stored": set()}
+        """For each kind of journal entry, the turns that have yet to get it."""
+        self._progress_at = time.monotonic()
+        self._journal = JsonLines(self._folder.journal)
+        self.host = Host(settings, f"{seed} host")
 
-    def __init__(self, site: Site, seed: int, sessions: int) -> None:
-        self.kills: Counter[str] = Counter()
-        self._site, self._seed = site, seed
-        self._work_dice = random.Random(f"{seed} work")
-        self._blow_dice = random.Random(f"{seed} blows")
-        self._aim_dice = random.Random(f"{seed} aim")
-        self._sessions = [f"s{number}" for number in range(sessions)]
-        self._asked: dict[str, Entry] = {}
-        self._seen: dict[str, set[str]] = {"accepted": set(), "ended": set(), "stored": set()}
-        self._heard_at = time.monotonic()
-        (site.path / "locks").mkdir()
-        site.journal.touch()
-        site.overlaps.touch()
-        self._journal = Follower(site.journal)
-        self._host = self._start_host()
-
-    def rage(self, turns: int, kills: int, show: Callable[[int, int], None]) -> None:
-        """Spread the kills evenly over the turns, until there have been enough of both."""
-        ended = self._seen["ended"]
-        while len(ended) < turns or self.kills.total() < kills:
+    def run(self, targets: Targets, show: Callable[[int, int], None]) -> None:
+        """Spread the blows evenly over the turns, until every target is reached."""
+        open_turns, blows = self._awaited["ended"], self._blows
+        while True:
             self._step()
-            while len(self._asked) - len(ended) < OPEN_TURNS_PER_SESSION * len(self._sessions):
-                self._ask_at_random()
-            if self.kills.total() < min(kills, kills * len(ended) / turns):
-                self._strike()
-                show(len(ended), self.kills.total())
+            ended = len(self._workload.prompts) - len(open_turns)
+            kills, others = blows.kills.total(), blows.others.total()
+            if ended >= targets.turns and kills >= targets.kills and others >= targets.other_blows:
+                return
+            while len(open_turns) < OPEN_TURNS_PER_SESSION * len(self._workload.sessions):
+                self._ask(self._workload.next_prompt())
+                for order in self._workload.other_orders(open_turns - self._awaited["accepted"]):
+                    self._order(order)
+            share = min(1, ended / targets.turns)
+            if kills < targets.kills * share:
+                blows.kill(self)
+                show(ended, kills + others)
+            if others < targets.other_blows * share:
+                blows.hinder(self.host)
 
-    def calm(self) -> None:
+    def finish(self) -> None:
         """Let every turn end, ask each session once more, and have the pool say what it stored."""
+        self._blows.end_those_due(all_now=True)
         self._wait_for_all("ended")
-        for session in self._sessions:
-            self._ask(session, "", calm=True)
+        for session in self._workload.sessions:
+            self._ask(self._workload.last_prompt(session))
         self._wait_for_all("ended")
-        for id, order in self._asked.items():
-            self._tell({"what": "report", "session_id": order["session_id"], "turn_id": id})
+        for id, order in self._workload.prompts.items():
+            self.host.tell({"do": "report", "session_id": order["session_id"], "turn_id": id})
         self._wait_for_all("stored")
+        for session in self._workload.sessions:
+            self.host.tell({"do": "read_archive", "session_id": session})
 
-    def end(self) -> list[str]:
-        """Close the pool. Gives the processes that are left, and kills them."""
-        with suppress(subprocess.TimeoutExpired):
-            self._host.communicate(timeout=STALL_S)
-        deadline = time.monotonic() + 2  # An earlier host's template follows its last worker.
-        while (left := victims.marked(str(self._site.path))) and time.monotonic() < deadline:
+    def close(self) -> list[str]:
+        """Close the pool. Describe the processes that are left, and kill them."""
+        self._blows.end_those_due(all_now=True)
+        described = [] if self.host.close(STALL_S) else ["the host, whose pool did not close"]
+        deadline = time.monotonic() + LAST_EXIT_S
+        while (left := victims.marked(str(self._folder.path))) and time.monotonic() < deadline:
             time.sleep(STEP_S)
-        described = []
         for process in left:
             with suppress(psutil.Error):
                 described.append(f"{process.pid} {' '.join(process.cmdline())}")
                 process.kill()
         return described
 
-    def _ask_at_random(self) -> None:
-        dice = self._work_dice
-        session = dice.choice(self._sessions)
-        (directive,) = dice.choices(list(DIRECTIVES), list(DIRECTIVES.values()))
-        self._ask(session, directive, calm=False)
-        if dice.random() < REPEAT_CHANCE:
-            self._tell(self._asked[f"t{dice.randrange(len(self._asked))}"])
-        if dice.random() < SUSPEND_CHANCE:
-            self._tell({"what": "suspend", "session_id": dice.choice(self._sessions)})
-
-    def _ask(self, session: str, directive: str, *, calm: bool) -> None:
-        id = f"t{len(self._asked)}"
-        order = {"session_id": session, "turn_id": id, "prompt": f"{directive}{session} {id}"}
-        self._site.note("asked", calm=calm, **order)
-        self._asked[id] = {"what": "submit", **order}
-        self._tell(self._asked[id])
-
-    def _strike(self) -> None:
-        (kinds,) = self._blow_dice.choices(list(BLOWS), list(BLOWS.values()))
-        if "host" in kinds:
-            self._host.kill()
-            self._host.wait()
-            self.kills["host"] += 1
-        for kind in (kind for kind in kinds if kind != "host"):
-            if found := victims.of_kind(str(self._site.path), kind):
-                with suppress(psutil.Error):
-                    self._aim_dice.choice(found).kill()
-                    self.kills[kind] += 1
-        if "host" in kinds:
-            self._replace_host()
-
-    def _replace_host(self) -> None:
-        """Only what was never acknowledged is sent again: the rest is the pool's to remember."""
-        with suppress(BrokenPipeError):
-            self._host.communicate()
+    def replace_host(self) -> None:
+        """Repeat only the prompts that were not accepted. The pool must remember the others."""
         self._read_journal()
-        self._host = self._start_host()
-        for id, order in self._asked.items():
-            if id not in self._seen["accepted"]:
-                self._tell(order)
+        self.host = Host(self._settings, f"{self._seed} host {self._blows.kills['host']}")
+        for id in sorted(self._awaited["accepted"], key=lambda id: int(id[1:])):
+            self.host.tell(self._workload.prompts[id])
 
-    def _start_host(self) -> "subprocess.Popen[bytes]":
-        folder, max_live = str(self._site.path), max(1, len(self._sessions) * 3 // 4)
-        seed = f"{self._seed} host {self.kills['host']}"
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.host", folder, seed, str(max_live)],
-            stdin=subprocess.PIPE,
-            bufsize=0,
-            env=os.environ | {victims.MARK: folder},
-        )
+    def _ask(self, order: Entry) -> None:
+        self._folder.note("asked", **order)
+        for turns in self._awaited.values():
+            turns.add(order["turn_id"])
+        self.host.tell(order)
 
-    def _tell(self, order: Entry) -> None:
-        assert self._host.stdin
-        with suppress(BrokenPipeError):  # The next step reports it.
-            self._host.stdin.write(json.dumps(order).encode() + b"\n")
+    def _order(self, order: Entry) -> None:
+        self._folder.note("ordered", **order)
+        self.host.tell(order)
 
     def _wait_for_all(self, what: str) -> None:
-        while not self._asked.keys() <= self._seen[what]:
+        while self._awaited[what]:
             self._step()
 
     def _step(self) -> None:
         time.sleep(STEP_S)
+        self._blows.end_those_due()
         self._read_journal()
-        if self._host.poll() is not None:
-            raise Stalled(f"the host exited by itself, with code {self._host.returncode}")
-        if time.monotonic() > self._heard_at + STALL_S:
-            self._host.kill()
-            raise Stalled(f"nothing happened for {STALL_S} s")
+        if (code := self.host.process.exitcode) is not None:
+            raise Stalled(f"the host exited by itself, with code {code}")
+        if time.monotonic() > self._progress_at + STALL_S:
+            self.host.kill()
+            raise Stalled(f"for {STALL_S} s none of these ended: {sorted(self._awaited['ended'])}")
 
     def _read_journal(self) -> None:
         for entry in self._journal.read():
-            self._heard_at = time.monotonic()
-            if entry["what"] in self._seen:
-                self._seen[entry["what"]].add(entry["turn_id"])
+            if entry.get("turn_id") in self._awaited.get(entry["what"], ()):
+                self._awaited[entry["what"]].remove(entry["turn_id"])
+                self._progress_at = time.monotonic()

@@ -1,34 +1,43 @@
 """Finds the processes of one storm, and of no other, by a variable that they all inherit."""
 
+import random
 from contextlib import suppress
 
 import psutil
 
-MARK = "CHAOS_SITE"
+MARK = "CHAOS_FOLDER"
 
 
-def marked(site: str) -> list[psutil.Process]:
+def marked(folder: str) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(MARK) == site:
+            if process.environ().get(MARK) == folder:
                 found.append(process)
     return found
 
 
-def of_kind(site: str, kind: str) -> list[psutil.Process]:
-    return [process for process in marked(site) if _kind(process) == kind]
-
-
-def _kind(process: psutil.Process) -> str | None:
-    with suppress(psutil.Error):
-        command = process.cmdline()
-        if any(word.endswith("agent.py") for word in command):
-            return "cli"
-        if "worker_pool._worker.template" in command:
-            # A worker has its template's command line, and may have outlived it.
-            parent = process.parent()
-            forked = parent is not None and parent.cmdline() == command
-            locks = any(file.path.endswith(".lock") for file in process.open_files())
-            return "worker" if forked or locks else "template"
+def choose(folder: str, kind: str, dice: random.Random) -> psutil.Process | None:
+    """Return a random `cli`, `worker` or `template`. A CLI's tools count as part of the CLI."""
+    pids = psutil.pids()
+    dice.shuffle(pids)
+    for pid in pids:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if _is_of_kind(process, kind) and process.environ().get(MARK) == folder:
+                return process
     return None
+
+
+def _is_of_kind(process: psutil.Process, kind: str) -> bool:
+    command = process.cmdline()
+    if "worker_pool._worker.template" not in command:
+        return kind == "cli" and command[:1] != ["sleep"]
+    if kind == "cli":
+        return False
+    # A worker has its template's command line, and may have outlived the template.
+    parent = process.parent()
+    is_worker = (parent is not None and parent.cmdline() == command) or any(
+        file.path.endswith(".lock") for file in process.open_files()
+    )
+    return kind == ("worker" if is_worker else "template")

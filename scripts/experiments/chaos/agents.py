@@ -1,0 +1,30 @@
+"""The agent of a storm: `Demo`, or a real CLI with a mock model that keeps a record."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from scripts.experiments.chaos import victims
+from scripts.experiments.chaos.journal import StormFolder
+from worker_pool import Agent, Demo
+
+NAMES = ["demo", "claude", "codex", "pi", "grok"]
+
+
+@contextmanager
+def running(name: str, folder: StormFolder) -> Iterator[Agent]:
+    script = Path(__file__).with_name("wrapper.sh")
+    wrapper = [Path("/bin/sh"), script, folder.locks, folder.overlaps]
+    if name == "demo":
+        yield Demo(command=[*wrapper, *Demo._program])
+        return
+    # A storm on `Demo` must run without the tests' folder, so these are imported only here.
+    from scripts.experiments.chaos.model import serving
+    from tests.support.real_clis import BIN, real_agent
+
+    if not (BIN / name).exists():
+        sys.exit(f"{BIN / name} is missing: install npm, and this command will install it")
+    with serving(folder) as model:
+        command, env = [*wrapper, BIN / name], {victims.MARK: str(folder.path)}
+        yield real_agent(name, model, folder.home, command=command, env=env)

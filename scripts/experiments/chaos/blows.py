@@ -1,0 +1,112 @@
+"""The blows of a storm: kills, pauses, a full disk, and a host that is out of descriptors."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+import psutil
+
+from scripts.experiments.chaos import victims
+from scripts.experiments.chaos.host import Host
+from scripts.experiments.chaos.isolation import Disk
+from scripts.experiments.chaos.journal import StormFolder
+from scripts.experiments.chaos.workload import draw
+
+KILLS = {
+    ("cli",): 36,
+    ("worker",): 42,
+    ("template",): 3,
+    ("host",): 3,
+    ("template", "worker"): 4,
+    ("worker", "cli"): 9,
+    ("host", "template", "worker"): 3,
+}
+"""Which processes are killed together, and how many times in a hundred. Killing a host or a
+template is rarer, since the start of the next template costs as much as five turns."""
+OTHER_BLOWS = {
+    "paused cli": 28,
+    "paused worker": 32,
+    "paused template": 10,
+    "paused host": 10,
+    "full disk": 10,
+    "no descriptors": 10,
+}
+LONGEST_S = {0.1: 70, 0.7: 28, 6.0: 2}
+"""The bound on a blow's length. The longest passes the deadlines of a retiring worker."""
+
+
+class HostOwner(Protocol):
+    host: Host
+
+    def replace_host(self) -> None: ...
+
+
+class Blows:
+    """The seed fixes the kinds of blow. Where each one lands is up to the scheduler."""
+
+    def __init__(
+        self, folder: StormFolder, seed: int, disk: Disk | None, without: tuple[str, ...]
+    ) -> None:
+        self.kills: Counter[str] = Counter()
+        self.others: Counter[str] = Counter()
+        self._folder, self._disk = folder, disk
+        self._kill_dice = random.Random(f"{seed} blows")
+        self._other_dice = random.Random(f"{seed} other blows")
+        self._aim_dice = random.Random(f"{seed} aim")
+        self._weights = {
+            kind: weight
+            for kind, weight in OTHER_BLOWS.items()
+            if (disk or kind != "full disk") and not any(word in kind for word in without)
+        }
+        self._lasting: dict[object, tuple[float, Callable[[], None]]] = {}
+        """For each thing that is under a blow now: when the blow ends, and how to end it."""
+
+    def kill(self, owner: HostOwner) -> None:
+        kinds = draw(self._kill_dice, KILLS)
+        self._folder.note("blow", kind=f"killed {'+'.join(kinds)}")
+        if "host" in kinds:
+            owner.host.kill()
+            self.kills["host"] += 1
+        for kind in kinds:
+            if kind != "host" and (victim := self._choose(kind)):
+                with suppress(psutil.Error):
+                    victim.kill()
+                    self.kills[kind] += 1
+        if "host" in kinds:
+            owner.replace_host()
+
+    def hinder(self, host: Host) -> None:
+        """Deal a blow that lasts for a time. One that finds no target is not counted."""
+        kind = draw(self._other_dice, self._weights)
+        seconds = self._other_dice.uniform(0.01, draw(self._other_dice, LONGEST_S))
+        if kind == "no descriptors":
+            host.tell({"do": "use_up_descriptors", "seconds": seconds})
+        elif kind == "full disk":
+            if not (self._disk and self._disk.fill()):
+                return
+            self._lasting[self._disk] = time.monotonic() + seconds, self._disk.free
+        elif not self._pause(kind.removeprefix("paused "), host, seconds):
+            return
+        self._folder.note("blow", kind=kind, seconds=seconds)
+        self.others[kind] += 1
+
+    def end_those_due(self, *, all_now: bool = False) -> None:
+        for target, (due, end) in list(self._lasting.items()):
+            if all_now or due <= time.monotonic():
+                del self._lasting[target]
+                with suppress(psutil.Error):
+                    end()
+
+    def _pause(self, kind: str, host: Host, seconds: float) -> bool:
+        with suppress(psutil.Error):
+            if victim := psutil.Process(host.process.pid) if kind == "host" else self._choose(kind):
+                victim.suspend()
+                self._lasting[victim] = time.monotonic() + seconds, victim.resume
+                return True
+        return False
+
+    def _choose(self, kind: str) -> psutil.Process | None:
+        return victims.choose(str(self._folder.path), kind, self._aim_dice)

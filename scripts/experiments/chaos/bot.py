@@ -1,0 +1,147 @@
+"""The bot that the storm keeps killing. It obeys orders from a pipe, and notes all that it sees."""
+
+import asyncio
+import logging
+import os
+import random
+import resource
+import traceback
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from multiprocessing.connection import Connection
+
+from scripts.experiments.chaos import victims
+from scripts.experiments.chaos.journal import Entry, StormFolder
+from scripts.experiments.chaos.sink import FlakyPlatform, summary
+from worker_pool import Agent, ApprovalRequest, Limits, Pool, PoolClosed, Session, StoreError
+
+SEND_TIMEOUT_S = 0.5
+RETRY_S = 0.05
+LONGEST_APPROVAL_S = 0.1
+MAX_DESCRIPTORS = 512
+
+
+@dataclass(frozen=True)
+class BotSettings:
+    folder: StormFolder
+    agent: Agent
+    max_live: int
+
+
+def main(settings: BotSettings, seed: str, orders: Connection) -> None:
+    os.environ[victims.MARK] = str(settings.folder.path)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each new template would compile its code.
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (MAX_DESCRIPTORS + 4 * settings.max_live, hard_limit)
+    )
+    log_format = "%(created).3f %(process)d %(levelname)s %(message)s"
+    logging.basicConfig(filename=settings.folder.host_log, level=logging.INFO, format=log_format)
+    asyncio.run(Bot(settings, random.Random(seed)).run(orders))
+
+
+class Bot:
+    def __init__(self, settings: BotSettings, dice: random.Random) -> None:
+        self._folder, self._dice = settings.folder, dice
+        self._pool = Pool(
+            settings.agent,
+            state_dir=self._folder.state_dir,
+            sink=FlakyPlatform(self._folder, dice),
+            approver=self._approve,
+            limits=Limits(max_live=settings.max_live, send_timeout_s=SEND_TIMEOUT_S),
+        )
+
+    async def run(self, orders: Connection) -> None:
+        """Obey orders until the pipe is closed."""
+        readable, loop = asyncio.Event(), asyncio.get_running_loop()
+        async with AsyncExitStack() as stack:
+            await self._open(stack)
+            tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            loop.add_reader(orders.fileno(), readable.set)
+            with suppress(EOFError):
+                while await readable.wait():
+                    readable.clear()
+                    while orders.poll():
+                        tasks.create_task(self._insist(orders.recv()))
+            loop.remove_reader(orders.fileno())
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        while True:
+            with suppress(StoreError):  # The disk is full.
+                await stack.enter_async_context(self._pool)
+                return self._folder.note("opened", host=os.getpid())
+            await asyncio.sleep(RETRY_S)
+
+    async def _approve(self, _request: ApprovalRequest) -> bool:
+        await asyncio.sleep(self._dice.uniform(0, LONGEST_APPROVAL_S))
+        return True
+
+    async def _insist(self, order: Entry) -> None:
+        """Repeat an order that the pool refuses for lack of room. Any other error is a fault."""
+        while True:
+            try:
+                return await self._obey(order)
+            except StoreError as error:
+                self._folder.note("refused", cause=str(error), **order)
+                await asyncio.sleep(RETRY_S)
+            except PoolClosed:
+                return None
+            except Exception:
+                return self._folder.note("raised", trace=traceback.format_exc(), **order)
+
+    async def _obey(self, order: Entry) -> None:
+        if order["do"] == "use_up_descriptors":
+            await _use_up_descriptors(order["seconds"])
+            return
+        id = order["session_id"]
+        session = self._pool.session(id, cwd=self._folder.work, route=f"to-{id}")
+        match order["do"]:
+            case "submit":
+                await self._submit(session, order)
+            case "suspend":
+                await session.suspend()
+            case "cancel":
+                await session.turn(order["turn_id"]).cancel()
+            case "export" if await session.info():
+                await session.export(self._folder.archives / id)
+            case "report":
+                turn = session.turn(order["turn_id"])
+                statuses = [delivery.status for delivery in await turn.deliveries()]
+                self._folder.note("stored", statuses=statuses, **summary(await turn))
+            case "read_archive":
+                await self._read_archive(id)
+
+    async def _submit(self, session: Session, order: Entry) -> None:
+        id, extras = order["turn_id"], {}
+        if "when_busy" in order:
+            extras["when_busy"] = order["when_busy"]
+        if order.get("file"):
+            extras["files"] = [(f"file-of-{id}.txt", id.encode())]
+        if "not_before" in order:
+            extras["not_before"] = datetime.fromtimestamp(order["not_before"], UTC)
+        await session.submit(order["prompt"], turn_id=id, metadata=id, **extras)
+        self._folder.note("accepted", turn_id=id)
+
+    async def _read_archive(self, id: str) -> None:
+        """Note the outcomes that the session's last archive holds."""
+        if (archive := self._folder.archives / id).exists():
+            copy = await self._pool.import_session(archive, id=f"copy-of-{id}")
+            still_open = {turn.id for turn in await copy.turns(open_only=True)}
+            for turn in await copy.turns():
+                if turn.id not in still_open:
+                    self._folder.note("archived", **summary(await turn))
+            # The copy is not deleted, since that would report the ends of its open turns.
+
+
+async def _use_up_descriptors(seconds: float) -> None:
+    """Take every free descriptor, as a leak elsewhere in a host would, and then free them."""
+    loop, held = asyncio.get_running_loop(), []
+    until = loop.time() + seconds
+    while loop.time() < until:
+        with suppress(OSError):
+            while True:
+                held.append(os.dup(2))
+        await asyncio.sleep(0.01)
+    for fd in held:
+        os.close(fd)

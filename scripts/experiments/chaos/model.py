@@ -1,0 +1,48 @@
+"""The mock model in a process of its own, which notes every request in the storm's journal."""
+
+import json
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from scripts.experiments.chaos.journal import TAG, StormFolder
+from tests.support.mock_model import Answer, MockModel, Request, answer
+
+
+class RecordingModel(MockModel):
+    def __init__(self, folder: StormFolder) -> None:
+        self._folder = folder
+        super().__init__()
+
+    def respond(self, request: Request) -> Answer:
+        """Note the prompts that the model `saw`, and those that came after its last message."""
+        saw: list[str] = []
+        fresh: list[str] = []
+        for item in json.loads(request.body):
+            if item.get("role") == "assistant" or item.get("type") == "function_call":
+                fresh = []
+            else:
+                tags = TAG.findall(json.dumps(item))
+                saw, fresh = saw + tags, fresh + tags
+        reply = answer(request, attempt=1)
+        text = None if reply.command else reply.text
+        self._folder.note("request", saw=saw, fresh=fresh, answer=text)
+        return reply
+
+    def handle_error(self, *_: object) -> None:
+        """A killed CLI leaves half a request, which is not worth a traceback."""
+
+
+@contextmanager
+def serving(folder: StormFolder) -> Iterator[MockModel]:
+    """The storm forks its hosts, so it must have no thread and no connection of the model's."""
+    model = RecordingModel(folder)
+    model.shutdown()
+    process = multiprocessing.get_context("fork").Process(target=model.serve_forever)
+    process.start()
+    model.server_close()
+    try:
+        yield model
+    finally:
+        process.kill()
+        process.join()

@@ -1,0 +1,54 @@
+"""The bot's chat platform, which fails, asks for retries and hangs, and notes every call."""
+
+import asyncio
+import os
+import random
+import uuid
+
+from scripts.experiments.chaos.journal import Entry, StormFolder
+from scripts.experiments.chaos.workload import draw
+from worker_pool import Message, Preview, Reply, RetryLater, Sink
+
+FATES = {"posts": 92, "fails": 3, "busy": 4, "hangs": 1}
+"""What becomes of a hundred sends."""
+
+
+class FlakyPlatform(Sink):
+    preview_every_s = 0.05
+
+    def __init__(self, folder: StormFolder, dice: random.Random) -> None:
+        self._folder, self._dice = folder, dice
+
+    async def send(self, message: Message) -> str:
+        fate = draw(self._dice, FATES)
+        self._folder.note("offered", fate=fate, **vars(message))
+        await asyncio.sleep(self._dice.uniform(0, 0.01))
+        if fate == "fails":
+            raise ConnectionError
+        if fate == "busy":
+            raise RetryLater(0.02)
+        if fate == "hangs":
+            await asyncio.Event().wait()
+        return message.replaces or message.key
+
+    async def send_file(self, message: Message) -> str:
+        file = message.file
+        is_whole = bool(file and file.path.exists() and file.path.stat().st_size == file.size)
+        self._folder.note("file", is_whole=is_whole, **vars(message))
+        return message.key
+
+    async def preview(self, preview: Preview) -> str:
+        id = preview.platform_id or uuid.uuid4().hex
+        self._folder.note("previewed", id=id, host=os.getpid(), **vars(preview) | {"text": None})
+        return id
+
+    async def discard_preview(self, preview: Preview) -> None:
+        self._folder.note("discarded", **vars(preview) | {"text": None})
+
+    async def turn_ended(self, reply: Reply, route: str) -> None:
+        self._folder.note("ended", route=route, host=os.getpid(), **summary(reply))
+
+
+def summary(reply: Reply) -> Entry:
+    error = {"error": reply.error.code, "cause": reply.error.message} if reply.error else {}
+    return vars(reply) | {"usage": None} | error

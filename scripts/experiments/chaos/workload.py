@@ -1,0 +1,77 @@
+"""Draws the orders that the storm gives its bot."""
+
+import random
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
+
+from scripts.experiments.chaos.journal import Entry
+
+T = TypeVar("T")
+
+DIRECTIVES = {"": 45, "{{slow:0.05}}": 25, "{{slow:0.3}}": 15, "{{big:9}}": 4}
+TOOL_CALL = {"{{tool:sleep 0.3}}": 10}
+"""A prompt can steer a turn only while a tool runs."""
+NO_ANSWER = {"{{empty}}": 1}
+"""Only `Demo` gets this, since a real CLI would ask the model again, which looks like a rerun."""
+WHEN_BUSY = {"queue": 70, "merge": 18, "steer": 12}
+CHANCES = {
+    "repeat": 0.05,  # A webhook may deliver a prompt twice.
+    "suspend": 0.05,
+    "file": 0.1,
+    "not_before": 0.05,
+    "cancel": 0.04,
+    "export": 0.02,
+    "send_file": 0.03,
+}
+LONGEST_DELAY_S = 0.5
+
+
+def draw(dice: random.Random, weights: Mapping[T, int]) -> T:
+    return dice.choices(list(weights), list(weights.values()))[0]
+
+
+class Workload:
+    """If `plain`, there are only queued prompts of text, their repeats, and suspends."""
+
+    def __init__(self, seed: int, sessions: int, *, is_demo: bool, plain: bool) -> None:
+        self.sessions = [f"s{number}" for number in range(sessions)]
+        self.prompts: dict[str, Entry] = {}
+        """Every `submit` order so far, by turn id."""
+        self._dice, self._plain = random.Random(f"{seed} work"), plain
+        self._directives = DIRECTIVES | TOOL_CALL | (NO_ANSWER if is_demo else {})
+
+    def next_prompt(self) -> Entry:
+        session, directive = self._dice.choice(self.sessions), draw(self._dice, self._directives)
+        if self._plain:
+            return self._prompt(session, directive)
+        when_busy = draw(self._dice, WHEN_BUSY)
+        order = self._prompt(session, "" if when_busy == "steer" else directive)
+        order |= {"when_busy": when_busy, "file": self._happens("file")}
+        if self._happens("not_before"):
+            order["not_before"] = time.time() + self._dice.uniform(0, LONGEST_DELAY_S)
+        return order
+
+    def last_prompt(self, session: str) -> Entry:
+        """Return a prompt for after the blows, whose answer shows what the agent remembers."""
+        return self._prompt(session, "{{recall}}") | {"calm": True}
+
+    def other_orders(self, open_turns: Collection[str]) -> Iterator[Entry]:
+        dice = self._dice
+        if self._happens("repeat"):
+            yield self.prompts[f"t{dice.randrange(len(self.prompts))}"]
+        for what in ["suspend"] if self._plain else ["suspend", "export", "send_file"]:
+            if self._happens(what):
+                yield {"do": what, "session_id": dice.choice(self.sessions)}
+        if not self._plain and self._happens("cancel") and open_turns:
+            id = sorted(open_turns)[int(dice.random() * len(open_turns))]
+            yield {"do": "cancel", "session_id": self.prompts[id]["session_id"], "turn_id": id}
+
+    def _prompt(self, session: str, directive: str) -> Entry:
+        id = f"t{len(self.prompts)}"
+        text = "{{id:" + id + "}}" + f"{directive}{session} #{id}#"
+        self.prompts[id] = {"do": "submit", "session_id": session, "turn_id": id, "prompt": text}
+        return self.prompts[id]
+
+    def _happens(self, what: str) -> bool:
+        return self._dice.random() < CHANCES[what]
