@@ -1,4 +1,4 @@
-"""The command: runs each measure in a fresh process, and prints the figures."""
+"""`scripts/bench`: runs each measure in a fresh process, and prints the figures."""
 
 import json
 import sys
@@ -43,7 +43,7 @@ def main(rows: tuple[str, ...], quick: bool, as_json: bool) -> None:
 
 
 def measure(rows: tuple[str, ...], quick: bool, failures: dict[str, str]) -> Iterator[Figure]:
-    """A measure that fails is noted in `failures`, and the rest go on."""
+    """Run the measures. One that fails is noted in `failures`, and the others go on."""
     with progress_bar() as bar:
         tasks = {}
         for name in dict.fromkeys(name for row in rows for name in ROWS[row].split()):

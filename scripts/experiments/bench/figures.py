@@ -10,13 +10,13 @@ class Figure:
     value: float
     unit: str
     at_most: float | None = None
-    """The target: for the ratio if there is a baseline, and else for the value."""
+    """The target bounds the ratio if there is a baseline, and otherwise the value."""
     at_least: float | None = None
     """The target of a figure that should be high. With neither target, a figure is only shown."""
     baseline: float | None = None
     baseline_name: str = ""
     noise: float = 0
-    """How far above the true value this one may lie, for a target that asks for a tie."""
+    """How far `value` may lie above the true value. Only a target of equality needs this."""
     samples: int = 1
     details: dict[str, float | str] = field(default_factory=dict)
 

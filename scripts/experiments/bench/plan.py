@@ -10,8 +10,8 @@ ROWS = {
     "start": "workers:start",
     "pss": "workers:idle",
     "idle": "workers:idle",
-    "suspend": "crowd:suspend",
-    "loop": "crowd:suspend",
+    "suspend": "mass_suspend:suspend",
+    "loop": "mass_suspend:suspend",
     "dormant": "dormant:opening",
     "transcript": "transcript:resume",
     "delete": "data:deleting",
@@ -27,7 +27,7 @@ ROWS = {
 class Size:
     conversations: int = 5
     warm_turns: int = 30
-    """In each of those conversations."""
+    """The number of timed turns in each conversation."""
     resumes: int = 24
     busy: int = 30
     busy_turns: int = 40
@@ -36,14 +36,14 @@ class Size:
     starts: int = 60
     live: int = 200
     idle_s: float = 10
-    crowds: tuple[int, ...] = (200, 500)
+    suspended_at_once: tuple[int, ...] = (200, 500)
     dormant: int = 100_000
     opens: int = 15
     purged: int = 10_000
     """The sessions in the store that is backed up and purged."""
     transcript_mb: int = 500
     repeats: int = 3
-    """Of each tenfold comparison, whose smaller sizes follow."""
+    """How often each tenfold comparison runs. The next three fields are its smaller sizes."""
     sessions: int = 20
     turns: int = 200
     reply_kb: int = 500
@@ -60,7 +60,7 @@ QUICK = Size(
     starts=8,
     live=20,
     idle_s=2,
-    crowds=(20, 50),
+    suspended_at_once=(20, 50),
     dormant=5_000,
     opens=3,
     purged=500,

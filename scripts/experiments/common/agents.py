@@ -9,7 +9,7 @@ REAL = {"claude": ClaudeCode, "codex": Codex, "pi": Pi}
 
 
 def program(name: str) -> Path:
-    """The pinned version, which the tests use too."""
+    """Return the path of the pinned version, which the tests use too."""
     return BIN / name
 
 

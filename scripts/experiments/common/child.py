@@ -1,6 +1,6 @@
 """Runs an experiment in a process of its own, which reports in lines of JSON.
 
-So it has only the environment that it is given, and shares no GIL or heap with the display.
+That process has only the environment that it is given, and shares no GIL or heap with the display.
 """
 
 import json
@@ -16,7 +16,7 @@ from typing import Any
 Json = dict[str, Any]
 
 ROOT = Path(__file__).parents[3]
-EXIT_PATIENCE_S = 60
+EXIT_TIMEOUT_S = 60
 
 
 class ChildFailed(Exception):
@@ -28,19 +28,19 @@ class Child:
     pid: int
     reports: Iterator[Json]
     release: Callable[[], None]
-    """Ends its `wait_for_release`, as the death of this process does too."""
+    """Calling this ends the child's `wait_for_release`. So does the death of this process."""
 
 
 @contextmanager
 def child(module: str, request: Json, env: Mapping[str, str]) -> Iterator[Child]:
-    """Leaving the block while the module still runs interrupts it."""
+    """Run a module as a child. Leaving the block while the child runs interrupts it."""
     process = subprocess.Popen(
         [sys.executable, "-m", f"scripts.experiments.{module}", json.dumps(request)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         cwd=ROOT,
         env=env,
-        start_new_session=True,  # Or Ctrl-C would reach it twice, and cut its clearing up short.
+        start_new_session=True,  # A second SIGINT, from Ctrl-C, would cut its cleanup short.
     )
 
     def reports() -> Iterator[Json]:
@@ -56,20 +56,20 @@ def child(module: str, request: Json, env: Mapping[str, str]) -> Iterator[Child]
         finally:
             process.send_signal(signal.SIGINT)
             try:
-                process.wait(EXIT_PATIENCE_S)
+                process.wait(EXIT_TIMEOUT_S)
             except subprocess.TimeoutExpired:
                 process.kill()
 
 
 def request() -> Json:
-    """In the child: what it was asked. From here on an interrupt ends it with no traceback."""
+    """Return the child's request. From then on, an interrupt ends the child with no traceback."""
 
     def explain(kind: type[BaseException], error: BaseException, trace: Any) -> None:
         if kind is not KeyboardInterrupt:
             sys.__excepthook__(kind, error, trace)
 
     sys.excepthook = explain
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` ignores SIGINT.
     return dict(json.loads(sys.argv[1]))
 
 

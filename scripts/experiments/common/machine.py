@@ -1,4 +1,4 @@
-"""What the machine is and has, and what processes take of it."""
+"""Describes the machine, and measures the memory of processes."""
 
 import os
 import platform
@@ -17,7 +17,7 @@ CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limi
 
 
 def describe() -> str:
-    """With the scratch folder's file system, which decides what a durable write costs."""
+    """Name the machine and its scratch file system, which decides what a durable write costs."""
     folder = Path(tempfile.gettempdir()).resolve()
     mounts = [one for one in psutil.disk_partitions(True) if folder.is_relative_to(one.mountpoint)]
     deepest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
@@ -35,7 +35,7 @@ def raise_descriptor_limit() -> None:
 
 
 def available_mb() -> float:
-    """The machine's, or a container's limit if that is less."""
+    """Return the machine's available memory, or a container's limit if that is less."""
     amounts = [psutil.virtual_memory().available]
     for path in CGROUP_LIMITS:
         with suppress(OSError, ValueError):  # No such cgroup, or a limit of "max".

@@ -13,7 +13,7 @@ from tests.support.mock_model import Answer, MockModel, Request, answer
 
 @contextmanager
 def scratch(*, with_model: bool) -> Iterator[tuple[Path, dict[str, str]]]:
-    """The folder, and an environment that holds nothing of this one."""
+    """Yield the folder, and an environment that holds nothing of this one."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="worker-pool-")))
         env = {"HOME": str(folder / "home"), "PATH": os.defpath}
@@ -30,7 +30,7 @@ def _path_with_node() -> str:
 
 def _serve_model(home: Path) -> None:
     class ForgetfulModel(MockModel):
-        """Keeps no requests, so that the last is answered as quickly as the first."""
+        """This model keeps no requests, so that the last is answered as quickly as the first."""
 
         def respond(self, request: Request) -> Answer:
             return answer(request, attempt=1)

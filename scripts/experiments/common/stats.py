@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 
 def percentile(values: Sequence[float], percent: float) -> float:
-    """By nearest rank, so always a value that was seen."""
+    """Use the nearest rank, so the result is always one of the values."""
     return sorted(values)[max(0, math.ceil(len(values) * percent / 100) - 1)]
 
 
 def median_floor(values: Sequence[float]) -> float:
-    """What the true median is at least, with 97.5% confidence; with under 6 values, the least."""
+    """Return a 97.5% lower bound on the true median. With under 6 values it is the minimum."""
     count, rank, ways = len(values), 0, 1
     while (ways := ways + math.comb(count, rank + 1)) * 40 <= 2**count:
         rank += 1

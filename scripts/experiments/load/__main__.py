@@ -1,4 +1,4 @@
-"""The command: checks that the day fits, plays it under each policy, and prints what it cost."""
+"""`scripts/load`: checks that the day fits in memory, runs it under each policy, and reports."""
 
 import json
 import math
@@ -13,7 +13,7 @@ from rich.table import Table
 from scripts.experiments.common import agents, machine
 from scripts.experiments.common.child import ChildFailed
 from scripts.experiments.common.display import output, progress_bar
-from scripts.experiments.load import watch
+from scripts.experiments.load import monitor
 from scripts.experiments.load.day import POLICIES, Day, why_too_big
 from scripts.experiments.load.results import Result
 
@@ -104,7 +104,7 @@ def main(
         output().print(table(day, results))
         click.echo(f"One more live session takes {session_mb:,.1f} MB.\n{machine.describe()}")
     if not no_picture:
-        from scripts.experiments.load.picture import draw  # Only this needs matplotlib.
+        from scripts.experiments.load.chart import draw  # Only this needs matplotlib.
 
         draw(day, results, title(day), picture)
         click.echo(f"The picture is in {picture}", err=True)
@@ -123,7 +123,7 @@ def check(day: Day) -> None:
 
 
 def play(day: Day, policies: tuple[str, ...]) -> tuple[float, list[Result]]:
-    session_mb = watch.session_mb(day)
+    session_mb = monitor.session_mb(day)
     for policy in policies:
         if problem := why_too_big(day, policy, session_mb, machine.available_mb()):
             raise click.ClickException(problem)
@@ -131,7 +131,7 @@ def play(day: Day, policies: tuple[str, ...]) -> tuple[float, list[Result]]:
 
         def run(policy: str) -> Result:
             task = bar.add_task(POLICIES[policy], total=day.prompts)
-            return watch.play(day, policy, lambda done: bar.update(task, completed=done))
+            return monitor.play(day, policy, lambda done: bar.update(task, completed=done))
 
         return session_mb, [run(policy) for policy in policies]
 

@@ -1,15 +1,15 @@
-"""The working day: who writes when, and the policies that it is played under. All pure."""
+"""Draws the prompts of a working day, and names the policies to run it under. It does no I/O."""
 
 import math
 import random
 from dataclasses import dataclass
 
 RECENT = 15
-"""A prompt that opens no conversation goes on with one of the last so many."""
-SWELL = 0.6
+"""A prompt that opens no conversation continues one of this many newest conversations."""
+PEAK_EXCESS = 0.6
 """The morning's and the afternoon's peaks lie this far above the mean rate."""
 USABLE_MEMORY = 0.5
-"""Of what is available, as a CLI grows with its conversation."""
+"""Only this share of the available memory is planned for, since a CLI grows as it works."""
 
 POLICIES = {"never": "Never suspend", "kill": "Kill at once", "defer": "Defer (this pool)"}
 
@@ -44,7 +44,7 @@ class Arrival:
 
 
 def arrivals(day: Day) -> list[Arrival]:
-    """In order, and the same for every policy. Given enough prompts, each session gets one."""
+    """Return the prompts in order. If there are enough of them, each session gets one."""
     dice = random.Random(day.seed)
     times = sorted(_time_of_day(dice) * day.duration_s for _ in range(day.prompts))
     read_at: dict[int, float] = {}
@@ -64,7 +64,7 @@ def arrivals(day: Day) -> list[Arrival]:
 def _time_of_day(dice: random.Random) -> float:
     while True:
         fraction = dice.random()
-        if dice.uniform(0, 1 + SWELL) < 1 - SWELL * math.cos(4 * math.pi * fraction):
+        if dice.uniform(0, 1 + PEAK_EXCESS) < 1 - PEAK_EXCESS * math.cos(4 * math.pi * fraction):
             return fraction
 
 

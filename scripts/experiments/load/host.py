@@ -1,4 +1,4 @@
-"""The chat bot that lives through the day, in a process that has only the scratch environment."""
+"""The chat bot that serves the day, in a process that has only the scratch environment."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ SHORTEST_TICK_S = 0.1
 
 
 class Platform(Sink):
-    max_chars = 1_000_000  # One message to a reply, even with notices echoed in it.
+    max_chars = 1_000_000  # Each reply fits one message, even with notices echoed in it.
 
     def __init__(self) -> None:
         self.posted: dict[str | None, list[str]] = defaultdict(list)
@@ -45,20 +45,20 @@ class Bot:
         self._began = time.monotonic()
 
     async def play(self) -> None:
-        async with self._pool, asyncio.TaskGroup() as chores:
+        async with self._pool, asyncio.TaskGroup() as background:
             self._began = time.monotonic()
-            endless = [chores.create_task(chore) for chore in (self._tick(), self._rotate())]
+            endless = [background.create_task(task) for task in (self._tick(), self._rotate())]
             async with asyncio.TaskGroup() as prompts:
                 # A prompt comes on time however far behind the pool is, as a person's does.
                 for number, arrival in enumerate(arrivals(self._day)):
                     await self._sleep_until(arrival.at_s)
                     prompts.create_task(self._ask(number, arrival))
             await self._sleep_until(self._day.duration_s)
-            for chore in endless:
-                chore.cancel()
+            for task in endless:
+                task.cancel()
             starts = sum(info.generation for info in await self._pool.sessions(memory=False))
             await self._report(turns=self._turns, starts=starts)
-            wait_for_release()  # Or the last weighing would be of a pool that is closing.
+            wait_for_release()  # The pool must stay open while its memory is last measured.
 
     async def _ask(self, number: int, arrival: Arrival) -> None:
         prompt, session = f"prompt {number}.", self._pool.session(f"chat-{arrival.session}")
@@ -91,8 +91,8 @@ class Bot:
         await asyncio.sleep(self._began + at_s - time.monotonic())
 
 
-async def weigh_session(name: str) -> None:
-    """What the heavier of two live sessions does not share with the other."""
+async def measure_session(name: str) -> None:
+    """Report the memory that the larger of two live sessions does not share with the other."""
     async with Pool(agent(name), state_dir="state") as pool:
         for id in ("first", "second"):
             if error := (await pool.session(id).ask("hello")).error:
@@ -102,7 +102,7 @@ async def weigh_session(name: str) -> None:
 
 
 if __name__ == "__main__":
-    asked = request()
-    os.chdir(asked["folder"])
-    day, policy = Day(**asked["day"]), asked["policy"]
-    asyncio.run(Bot(day, policy).play() if policy else weigh_session(day.agent))
+    settings = request()
+    os.chdir(settings["folder"])
+    day, policy = Day(**settings["day"]), settings["policy"]
+    asyncio.run(Bot(day, policy).play() if policy else measure_session(day.agent))

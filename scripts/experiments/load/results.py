@@ -1,4 +1,4 @@
-"""What became of each prompt, and what a day under one policy adds up to. All pure."""
+"""Judges what became of each prompt, and adds up a day under one policy. It does no I/O."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ FATES = ("delivered", "cut", "lost", "repeated", "send_failed", "turn_failed")
 
 
 def fate(prompt: str, reply: Reply, deliveries: list[Delivery], posted: list[str]) -> str:
-    """Judged by what the platform has, in `posted`, and not by the pool's word alone."""
+    """Judge a prompt by what the platform has, in `posted`, and not by the pool's word alone."""
     if reply.outcome is Outcome.INTERRUPTED:
         return "cut"
     if reply.outcome in (Outcome.FAILED, Outcome.LIMITED):

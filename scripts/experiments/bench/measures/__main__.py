@@ -8,9 +8,9 @@ from importlib import import_module
 from scripts.experiments.bench.plan import FULL, QUICK
 from scripts.experiments.common.child import report, request
 
-asked = request()
-module, function = asked["measure"].split(":")
+settings = request()
+module, function = settings["measure"].split(":")
 measure = getattr(import_module(f"{__package__}.{module}"), function)
-os.chdir(asked["folder"])
-figures = asyncio.run(measure(QUICK if asked["quick"] else FULL))
+os.chdir(settings["folder"])
+figures = asyncio.run(measure(QUICK if settings["quick"] else FULL))
 report(done=1, figures=[asdict(figure) for figure in figures])

@@ -5,20 +5,20 @@ from functools import partial
 from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.contenders import (
+from scripts.experiments.bench.measures.clients import (
     COLD_TARGET,
-    PIPES,
+    STREAM_FLAGS,
     WARM_TARGET,
-    Bare,
-    Contender,
-    Pooled,
-    Woken,
+    BareCli,
+    Client,
+    PoolClient,
+    WokenPoolClient,
     against_bare,
     cold_ms,
     first_turn_ms,
     warm_samples,
 )
-from scripts.experiments.bench.measures.tools import (
+from scripts.experiments.bench.measures.sampling import (
     check_echo,
     interleave,
     make_pool,
@@ -30,11 +30,11 @@ from worker_pool import Session
 from worker_pool._worker.drivers.claude.setup import HEADLESS
 
 SDK = "claude-agent-sdk"
-SWITCHED = "bare, with the pool's switches"
+BARE_WITH_FLAGS = "bare, with the pool's switches"
 
 
-class Sdk:
-    """With its defaults, but for Claude Code's own system prompt, which the others send too."""
+class SdkClient:
+    """The SDK with its defaults, except that it sends Claude Code's system prompt too."""
 
     def __init__(self) -> None:
         self._conversation: str | None = None
@@ -59,14 +59,14 @@ class Sdk:
         await self._client.disconnect()
 
 
-def _contenders(session: Session) -> dict[str, Contender]:
+def _clients(session: Session) -> dict[str, Client]:
     claude = str(program("claude"))
     return {
-        "pool": Pooled(session),
-        "bare": Bare([claude, *PIPES]),
-        SDK: Sdk(),
-        # Tells the CLI's cost of streaming and flushing from the pool's own.
-        SWITCHED: Bare([claude, *HEADLESS], {"CLAUDE_CODE_EAGER_FLUSH": "1"}),
+        "pool": PoolClient(session),
+        "bare": BareCli([claude, *STREAM_FLAGS]),
+        SDK: SdkClient(),
+        # This row separates what streaming and flushing cost the CLI from the pool's own cost.
+        BARE_WITH_FLAGS: BareCli([claude, *HEADLESS], {"CLAUDE_CODE_EAGER_FLUSH": "1"}),
     }
 
 
@@ -78,8 +78,10 @@ async def warm(size: Size) -> list[Figure]:
     has a CLI of its own, with a conversation of the same length, whose first turns are left out.
     """
     async with make_pool(agent("claude")) as pool:
-        samples = await warm_samples(pool, _contenders, size)
-    return [against_bare("warm", "Warm turn on Claude Code", samples, WARM_TARGET, SDK, SWITCHED)]
+        samples = await warm_samples(pool, _clients, size)
+    return [
+        against_bare("warm", "Warm turn on Claude Code", samples, WARM_TARGET, SDK, BARE_WITH_FLAGS)
+    ]
 
 
 async def resume(size: Size) -> list[Figure]:
@@ -93,13 +95,15 @@ async def resume(size: Size) -> list[Figure]:
     """
     connected = f"{SDK}, once connected"
     async with make_pool(agent("claude")) as pool:
-        cold = _contenders(pool.session("cold"))
+        cold = _clients(pool.session("cold"))
         runs = {name: partial(cold_ms, one) for name, one in cold.items()}
-        runs["woken"] = partial(first_turn_ms, Woken(pool.session("woken")))
-        runs[connected] = partial(first_turn_ms, Sdk())
+        runs["woken"] = partial(first_turn_ms, WokenPoolClient(pool.session("woken")))
+        runs[connected] = partial(first_turn_ms, SdkClient())
         all_rounds = await interleave(runs, steps(1 + size.resumes))
-    samples = {name: times[1:] for name, times in all_rounds.items()}  # The first is no resume.
+    samples = {name: times[1:] for name, times in all_rounds.items()}  # Round 1 resumes nothing.
     return [
-        against_bare("cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, SWITCHED),
+        against_bare(
+            "cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, BARE_WITH_FLAGS
+        ),
         against_bare("woken", "The same after wake()", samples, 0.35, connected, ours="woken"),
     ]

@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.contenders import (
+from scripts.experiments.bench.measures.clients import (
     COLD_TARGET,
     WARM_TARGET,
-    Contender,
-    Pooled,
+    Client,
+    PoolClient,
     against_bare,
     cold_ms,
     warm_samples,
 )
-from scripts.experiments.bench.measures.tools import check_echo, interleave, make_pool, steps
+from scripts.experiments.bench.measures.sampling import check_echo, interleave, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.agents import agent, program
 from worker_pool import Session
@@ -71,22 +71,22 @@ class BareCodex:
         return map(json.loads, self._cli.stdout)
 
 
-def _contenders(session: Session) -> dict[str, Contender]:
-    return {"pool": Pooled(session), "bare": BareCodex()}
+def _clients(session: Session) -> dict[str, Client]:
+    return {"pool": PoolClient(session), "bare": BareCodex()}
 
 
 async def warm(size: Size) -> list[Figure]:
     """`warm`: as for Claude Code. The bare CLI's time ends at `turn/completed`."""
     async with make_pool(agent("codex")) as pool:
-        samples = await warm_samples(pool, _contenders, size)
+        samples = await warm_samples(pool, _clients, size)
     return [against_bare("warm", "Warm turn on Codex", samples, WARM_TARGET)]
 
 
 async def resume(size: Size) -> list[Figure]:
     """`cold`: as for Claude Code. Bare resumes with its stored settings, and checks none."""
     async with make_pool(agent("codex")) as pool:
-        contenders = _contenders(pool.session("cold"))
-        runs = {name: partial(cold_ms, one) for name, one in contenders.items()}
+        clients = _clients(pool.session("cold"))
+        runs = {name: partial(cold_ms, one) for name, one in clients.items()}
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # The first is no resume.
     return [against_bare("cold", "Cold turn on Codex", samples, COLD_TARGET)]

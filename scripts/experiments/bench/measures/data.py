@@ -12,7 +12,7 @@ from statistics import median
 
 from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.dormant import FEW, fill_store
-from scripts.experiments.bench.measures.tools import (
+from scripts.experiments.bench.measures.sampling import (
     echo,
     interleave,
     make_pool,

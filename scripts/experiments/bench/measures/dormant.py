@@ -1,4 +1,4 @@
-"""Whether sessions that lie dormant in the store cost anything."""
+"""Measures what the dormant sessions in a store cost."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from functools import partial
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.tools import (
+from scripts.experiments.bench.measures.sampling import (
     echo,
     interleave,
     make_pool,
@@ -28,7 +28,7 @@ async def opening(size: Size) -> list[Figure]:
     replied; and that process's peak RSS. Imports and closing are not timed.
 
     The other sessions are copies of that one's rows, each with a turn and a message. The first
-    open after the copying checks the whole file, as one after a crash does, and is given apart.
+    open after the copying checks the whole file, as one after a crash does, and has its own figure.
     """
     for count in (FEW, size.dormant):
         await fill_store(f"state-{count}", count)
@@ -72,8 +72,8 @@ async def fill_store(state_dir: str, count: int) -> None:
 
 
 async def _sample(state_dir: str) -> Json:
-    asked = {"state_dir": os.path.abspath(state_dir)}
-    with child("bench.measures.dormant", asked, os.environ) as host:
+    settings = {"state_dir": os.path.abspath(state_dir)}
+    with child("bench.measures.dormant", settings, os.environ) as host:
         (sample,) = host.reports
     return sample
 

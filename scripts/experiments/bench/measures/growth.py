@@ -1,4 +1,4 @@
-"""How time grows with the work, and whether anything grows with age. All on Demo, with a sink."""
+"""Measures how time grows with the work, and whether memory or descriptors grow with time."""
 
 import asyncio
 import tempfile
@@ -10,7 +10,7 @@ from statistics import median
 import psutil
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.tools import (
+from scripts.experiments.bench.measures.sampling import (
     AT_ONCE,
     check_echo,
     echo,
@@ -27,7 +27,7 @@ from worker_pool import Pool, Session
 CHECKPOINTS = 10
 WARMED_UP = 2
 """The checkpoint by which caches, SQLite's among them, have had time to fill."""
-LEVEL = 1.05
+MAX_GROWTH = 1.05
 
 
 async def tenfold(size: Size) -> list[Figure]:
@@ -90,7 +90,7 @@ async def _converse(session: Session, turns: int) -> None:
 
 async def endurance(size: Size) -> list[Figure]:
     """`endurance`: RSS and open descriptors after the last turn, against those after a fifth of
-    the turns, read while the pool is at rest. Level means within 5%, and not one descriptor more.
+    the turns, read while the pool is at rest. Memory may grow by 5%, and descriptors not at all.
 
     Sixteen sessions talk at once. Half keep their worker throughout, and the other half are
     suspended and replaced by new sessions at each tenth of the way.
@@ -98,17 +98,19 @@ async def endurance(size: Size) -> list[Figure]:
     turns, readings = size.endurance_turns // (CHECKPOINTS * AT_ONCE) + 1, []
     began = time.perf_counter()
     async with make_pool() as pool:
-        lasting = [pool.session(f"lasting-{lane}") for lane in range(AT_ONCE // 2)]
+        long_lived = [pool.session(f"long-lived-{slot}") for slot in range(AT_ONCE // 2)]
         for step in steps(CHECKPOINTS):
-            passing = [pool.session(f"passing-{step}-{lane}") for lane in range(AT_ONCE // 2)]
-            await asyncio.gather(*(_converse(one, turns) for one in lasting + passing))
-            await asyncio.gather(*(one.suspend() for one in passing))
+            short_lived = [
+                pool.session(f"short-lived-{step}-{slot}") for slot in range(AT_ONCE // 2)
+            ]
+            await asyncio.gather(*(_converse(one, turns) for one in long_lived + short_lived))
+            await asyncio.gather(*(one.suspend() for one in short_lived))
             readings.append(await _read(pool))
     done = turns * CHECKPOINTS * AT_ONCE
     rate: dict[str, float | str] = {"turns a second": done / (time.perf_counter() - began)}
     measures = (
-        (f"The host's memory after {done:,} turns", "MB", LEVEL),
-        ("A lasting worker's memory", "MB", LEVEL),
+        (f"The host's memory after {done:,} turns", "MB", MAX_GROWTH),
+        ("A lasting worker's memory", "MB", MAX_GROWTH),
         ("Descriptors of host, template and workers", "", 1),
     )
     return [

@@ -1,4 +1,4 @@
-"""What a `spawn`ed child runs. It imports nothing of the pool, so no worker could be lighter."""
+"""The code of a `spawn`ed child. It imports nothing of the pool, to be the lightest baseline."""
 
 import os
 from multiprocessing.connection import Connection

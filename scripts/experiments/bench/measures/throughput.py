@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.tools import interleave, steps
+from scripts.experiments.bench.measures.sampling import interleave, steps
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.child import ROOT
 

@@ -1,4 +1,4 @@
-"""Whether a long transcript makes the pool's part of a resume any longer."""
+"""Measures whether a long transcript makes the pool's part of a resume any longer."""
 
 import os
 from functools import partial
@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.contenders import Bare, Pooled, cold_ms
-from scripts.experiments.bench.measures.tools import interleave, make_pool, steps
+from scripts.experiments.bench.measures.clients import BareCli, PoolClient, cold_ms
+from scripts.experiments.bench.measures.sampling import interleave, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.machine import MB
 from scripts.experiments.common.stats import median_floor
@@ -19,16 +19,16 @@ async def resume(size: Size) -> list[Figure]:
 
     The CLI is Demo, which only appends to its transcript, so anything that grows is the pool's.
     The files are padded while their sessions are dormant. So the first resume has all the padding
-    to read, which a session that grew turn by turn never has, and it is given apart.
+    to read, which a session that grew turn by turn never has, and it is shown separately.
 
     Two equal times come out either way round, so the target is missed only if the rounds show,
     with 97.5% confidence, that the long one is slower.
     """
     async with make_pool() as pool:
-        runs = {"bare": partial(cold_ms, Bare(Demo._program, {"CLAUDE_CONFIG_DIR": "bare"}))}
+        runs = {"bare": partial(cold_ms, BareCli(Demo._program, {"CLAUDE_CONFIG_DIR": "bare"}))}
         for name, megabytes in (("short", 1), ("long", size.transcript_mb)):
             await pad_transcript(pool.session(name), megabytes)
-            runs[name] = partial(cold_ms, Pooled(pool.session(name)))
+            runs[name] = partial(cold_ms, PoolClient(pool.session(name)))
         samples = await interleave(runs, steps(1 + size.starts))
 
     def excess(name: str, over: str) -> list[float]:
@@ -62,4 +62,4 @@ async def pad_transcript(session: Session, megabytes: int) -> None:
         while file.tell() < megabytes * MB:
             file.write(rows)
         file.flush()
-        os.fsync(file.fileno())  # Or the store's syncs would wait behind it.
+        os.fsync(file.fileno())  # Otherwise the store's syncs would wait for this data.

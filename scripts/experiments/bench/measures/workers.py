@@ -1,4 +1,4 @@
-"""What a worker costs to start and to keep, beside a `spawn`ed child of multiprocessing."""
+"""Measures what a worker costs to start and to keep, beside a `spawn`ed child."""
 
 import asyncio
 import multiprocessing
@@ -12,7 +12,7 @@ import psutil
 
 from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures import spawned
-from scripts.experiments.bench.measures.tools import interleave, make_live, make_pool, steps
+from scripts.experiments.bench.measures.sampling import interleave, make_live, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.machine import memory_mb
 from worker_pool import Demo
@@ -32,7 +32,7 @@ async def start(size: Size) -> list[Figure]:
     fifo, started = os.open("started", os.O_RDWR), asyncio.Queue[float]()
     shell = ["/bin/sh", "-c", 'echo >started; exec "$@"', "sh"]
 
-    def hear() -> None:
+    def note_start() -> None:
         started.put_nowait(time.perf_counter())
         os.read(fifo, 1)
 
@@ -52,7 +52,7 @@ async def start(size: Size) -> list[Figure]:
         process.join()
         return elapsed
 
-    asyncio.get_running_loop().add_reader(fifo, hear)
+    asyncio.get_running_loop().add_reader(fifo, note_start)
     async with make_pool(Demo(command=[*shell, *Demo._program])) as pool:
         samples = await interleave({"pool": fork, "spawn": spawn}, steps(1 + size.starts))
     # The first round starts the template, and multiprocessing's resource tracker.
@@ -110,7 +110,7 @@ async def idle(size: Size) -> list[Figure]:
 
 
 def _cpu_s(pids: list[int]) -> float:
-    """The clock ids are clock_getcpuclockid(3)'s. /proc would round each process to 10 ms."""
+    """Read the clocks of clock_getcpuclockid(3), since /proc rounds each process to 10 ms."""
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 

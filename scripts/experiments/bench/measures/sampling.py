@@ -17,25 +17,25 @@ T = TypeVar("T")
 
 AT_ONCE = 16
 PAUSE_S = 0.03
-"""Before each sample, for what the last contender does after its reply."""
+"""This pause before each sample lets the last client finish the work that follows its reply."""
 
 _order = random.Random(0)
 
 
 class NullSink(Sink):
-    """So that replies go through the outbox, as they do in a bot."""
+    """With a sink, replies go through the outbox, as they do in a bot."""
 
     async def send(self, message: Message) -> str:
         return message.handle
 
 
 def make_pool(agent: Agent | None = None, state_dir: str = "state") -> Pool:
-    """As it comes, durability included, but for a cap that no measure reaches."""
+    """Make a pool with the default settings, except for a `max_live` that no measure reaches."""
     return Pool(agent or Demo(), state_dir=state_dir, sink=NullSink(), limits=Limits(max_live=1000))
 
 
 def check_echo(prompt: str, answer: object) -> None:
-    """A contender that fails quickly must not pass for a fast one."""
+    """A client that fails quickly must not pass for a fast one."""
     if not str(answer).endswith(f"echo: {prompt}"):
         raise RuntimeError(f"{prompt!r} was answered with {answer!r:.300}")
 
@@ -46,14 +46,14 @@ async def echo(session: Session, prompt: str = "hello") -> None:
 
 
 async def make_live(pool: Pool, count: int) -> None:
-    """That many sessions, each of which has had a turn."""
+    """Start that many sessions, and give each a turn."""
     numbers = iter(range(count))
 
-    async def lane() -> None:
+    async def ask_in_turn() -> None:
         for number in numbers:
             await echo(pool.session(f"chat-{number}"))
 
-    await asyncio.gather(*(lane() for _ in range(AT_ONCE)))
+    await asyncio.gather(*(ask_in_turn() for _ in range(AT_ONCE)))
 
 
 async def timed_ms(work: Awaitable[object]) -> float:
@@ -69,19 +69,19 @@ def peak_memory_mb() -> float:
 
 
 def steps(count: int, part: int = 0, parts: int = 1) -> Iterator[int]:
-    """Counts, and moves the progress bar through that part of its length."""
+    """Yield `range(count)`, and move the progress bar through one of its `parts` meanwhile."""
     for step in range(count):
         yield step
         report(done=(part + (step + 1) / count) / parts)
 
 
 async def interleave(
-    contenders: Mapping[K, Callable[[], Awaitable[T]]], rounds: Iterator[int]
+    clients: Mapping[K, Callable[[], Awaitable[T]]], rounds: Iterator[int]
 ) -> dict[K, list[T]]:
-    """A sample of each in every round, in an order that is shuffled each time."""
-    samples: dict[K, list[T]] = {name: [] for name in contenders}
+    """Take one sample of each client in every round, in a new random order each time."""
+    samples: dict[K, list[T]] = {name: [] for name in clients}
     for _ in rounds:
-        for name in _order.sample(list(contenders), len(contenders)):
+        for name in _order.sample(list(clients), len(clients)):
             await asyncio.sleep(PAUSE_S)
-            samples[name].append(await contenders[name]())
+            samples[name].append(await clients[name]())
     return samples

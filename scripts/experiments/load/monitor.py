@@ -1,4 +1,4 @@
-"""Starts the bot, and weighs it from outside so that the weighing is none of its work."""
+"""Starts the bot, and measures its memory from outside, so that measuring does not slow it."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,8 +12,8 @@ from scripts.experiments.load.day import Day
 from scripts.experiments.load.results import Result, Sample, add_up
 
 STALE_S = 0.25
-WEIGHING_SHARE = 0.2
-"""Of one core at most: reading the PSS of a thousand processes takes a while."""
+MEASURING_SHARE = 0.2
+"""Measuring may use this share of one core. Reading the PSS of 1,000 processes is slow."""
 
 
 def session_mb(day: Day) -> float:
@@ -24,15 +24,15 @@ def session_mb(day: Day) -> float:
 
 def play(day: Day, policy: str, on_progress: Callable[[int], None]) -> Result:
     samples: list[Sample] = []
-    rested_at = 0.0
+    next_sample_at = 0.0
     with _host(day, policy) as host:
         for report in host.reports:
             on_progress(report["done"])
             now, cpu_s = time.monotonic(), time.process_time()
             is_last = "turns" in report
-            if is_last or rested_at <= now < report["clock"] + STALE_S:
+            if is_last or next_sample_at <= now < report["clock"] + STALE_S:
                 samples.append(Sample(report["at_s"], report["live"], memory_mb(tree(host.pid))))
-                rested_at = now + (time.process_time() - cpu_s) / WEIGHING_SHARE
+                next_sample_at = now + (time.process_time() - cpu_s) / MEASURING_SHARE
             if is_last:
                 host.release()
     return add_up(policy, samples, report["turns"], report["starts"])

@@ -1,4 +1,4 @@
-"""One conversation with a CLI, held in each of the ways that are compared."""
+"""The ways of holding one conversation with a CLI that the benchmark compares."""
 
 import json
 import os
@@ -11,25 +11,38 @@ from statistics import median
 from typing import Protocol
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.tools import check_echo, echo, interleave, steps, timed_ms
+from scripts.experiments.bench.measures.sampling import (
+    check_echo,
+    echo,
+    interleave,
+    steps,
+    timed_ms,
+)
 from scripts.experiments.bench.plan import Size
 from worker_pool import Pool, Session
 
 WARM_TARGET, COLD_TARGET = 1.15, 1.05
 WARM_UP_TURNS = 5
-PIPES = ("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose")
+STREAM_FLAGS = (
+    "-p",
+    "--input-format",
+    "stream-json",
+    "--output-format",
+    "stream-json",
+    "--verbose",
+)
 
 
-class Contender(Protocol):
+class Client(Protocol):
     async def start(self) -> None:
-        """Start its CLI, resuming the conversation if that has begun."""
+        """Start the CLI, and resume the conversation if it has begun."""
 
     async def ask(self) -> None: ...
 
     async def stop(self) -> None: ...
 
 
-class Bare:
+class BareCli:
     """Claude Code at its fastest: blocking pipes, no handshake, and nothing stored."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
@@ -56,7 +69,7 @@ class Bare:
         self._cli.communicate(timeout=30)
 
 
-class Pooled:
+class PoolClient:
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -70,45 +83,45 @@ class Pooled:
         await self._session.suspend()
 
 
-class Woken(Pooled):
+class WokenPoolClient(PoolClient):
     async def start(self) -> None:
         await self._session.wake()
 
 
-async def cold_ms(contender: Contender) -> float:
-    """From no process to the reply. The stop that follows is not timed."""
-    elapsed = await timed_ms(contender.start()) + await timed_ms(contender.ask())
-    await contender.stop()
+async def cold_ms(client: Client) -> float:
+    """Time the start and the first turn. The stop that follows is not timed."""
+    elapsed = await timed_ms(client.start()) + await timed_ms(client.ask())
+    await client.stop()
     return elapsed
 
 
-async def first_turn_ms(contender: Contender) -> float:
-    """From the moment that it has started to the reply."""
-    await contender.start()
-    elapsed = await timed_ms(contender.ask())
-    await contender.stop()
+async def first_turn_ms(client: Client) -> float:
+    """Time the first turn of a client that has just started."""
+    await client.start()
+    elapsed = await timed_ms(client.ask())
+    await client.stop()
     return elapsed
 
 
 async def warm_samples(
-    pool: Pool, make_contenders: Callable[[Session], dict[str, Contender]], size: Size
+    pool: Pool, make_clients: Callable[[Session], dict[str, Client]], size: Size
 ) -> dict[str, list[float]]:
-    """Time each contender's turns in several conversations, leaving out the first few of each."""
+    """Time each client's turns in several conversations, leaving out the first few of each."""
 
-    async def turn_ms(contender: Contender) -> float:
-        return await timed_ms(contender.ask())
+    async def turn_ms(client: Client) -> float:
+        return await timed_ms(client.ask())
 
     samples: dict[str, list[float]] = defaultdict(list)
     for number in range(size.conversations):
-        contenders = make_contenders(pool.session(f"chat-{number}"))
-        for contender in contenders.values():
-            await contender.start()
+        clients = make_clients(pool.session(f"chat-{number}"))
+        for client in clients.values():
+            await client.start()
         rounds = steps(WARM_UP_TURNS + size.warm_turns, number, size.conversations)
-        turns = {name: partial(turn_ms, one) for name, one in contenders.items()}
+        turns = {name: partial(turn_ms, one) for name, one in clients.items()}
         for name, times in (await interleave(turns, rounds)).items():
             samples[name] += times[WARM_UP_TURNS:]
-        for contender in contenders.values():
-            await contender.stop()
+        for client in clients.values():
+            await client.stop()
     return samples
 
 

@@ -1,4 +1,4 @@
-"""Hundreds of live sessions suspended at once, and what the host's event loop feels of it."""
+"""Suspends hundreds of live sessions at once, and measures how long the event loop is blocked."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.tools import make_live, make_pool, steps
+from scripts.experiments.bench.measures.sampling import make_live, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from worker_pool import Exit
 
@@ -17,7 +17,7 @@ CALLBACK_MS = 20
 
 
 @dataclass
-class Longest:
+class LongestCallback:
     ms: float = 0
     callback: str = ""
     over_target: int = 0
@@ -41,8 +41,8 @@ class Longest:
 
 
 @contextmanager
-def watched_loop(clock: Longest, cpu: Longest) -> Iterator[None]:
-    """asyncio's debug mode times callbacks too, but slows each one by taking a traceback."""
+def watched_loop(clock: LongestCallback, cpu: LongestCallback) -> Iterator[None]:
+    """Time every callback. Asyncio's debug mode does too, but slows each with a traceback."""
     run = asyncio.Handle._run
 
     def timed_run(handle: Any) -> None:
@@ -56,26 +56,30 @@ def watched_loop(clock: Longest, cpu: Longest) -> Iterator[None]:
 
 
 async def suspend(size: Size) -> list[Figure]:
-    """`suspend`: of live Demo sessions that have each had a turn, how many one `suspend_all()`
-    leaves without both a confirmed barrier and a clean exit, which is one that took no signal.
+    """`suspend` counts the live Demo sessions that one `suspend_all()` retires badly: with no
+    confirmed barrier, or with a signal. Each session has had one turn.
 
-    `loop`: the longest of all the event loop's callbacks during that call; and apart, while those
-    sessions start and take their turn, 16 at once. The clock is what a host feels, and includes
-    waits for a core or the GIL. The thread's CPU time is the pool's own work, with any garbage
-    collection that falls in it.
+    `loop` is the event loop's longest callback during that call. A second figure covers the time
+    in which the sessions start and take their turn, 16 at once. Clock time is the delay that a
+    host sees, and includes waits for a core or the GIL. The thread's CPU time is the pool's own
+    work, with any garbage collection that falls in it.
     """
-    suspending, starting, figures = (Longest(), Longest()), (Longest(), Longest()), []
-    for index in steps(len(size.crowds)):
-        count = size.crowds[index]
+    suspending, starting, figures = (
+        (LongestCallback(), LongestCallback()),
+        (LongestCallback(), LongestCallback()),
+        [],
+    )
+    for index in steps(len(size.suspended_at_once)):
+        count = size.suspended_at_once[index]
         async with make_pool(state_dir=f"state-{count}") as pool:
             with watched_loop(*starting):
                 await make_live(pool, count)
             with watched_loop(*suspending):
-                await asyncio.sleep(0)  # So that the call's first step is timed.
+                await asyncio.sleep(0)  # Timing begins with the next callback.
                 began = time.perf_counter()
                 results = await pool.suspend_all()
                 seconds = time.perf_counter() - began
-                await asyncio.sleep(0)  # Or the call's last step would go untimed.
+                await asyncio.sleep(0)  # A callback's time is noted only when it ends.
         retired = [result.retirement for result in results if result.retirement]
         good = sum(one.barrier_confirmed and one.exit is Exit.CLEAN for one in retired)
         figures.append(
@@ -90,6 +94,6 @@ async def suspend(size: Size) -> list[Figure]:
             )
         )
     for when, (clock, cpu) in {"in suspend_all": suspending, "as they start": starting}.items():
-        figures.append(clock.figure(f"Longest callback {when}, by the clock"))
-        figures.append(cpu.figure(f"Longest callback {when}, in CPU time"))
+        figures.append(clock.figure(f"LongestCallback callback {when}, by the clock"))
+        figures.append(cpu.figure(f"LongestCallback callback {when}, in CPU time"))
     return figures

@@ -19,7 +19,7 @@ def draw(day: Day, results: list[Result], title: str, path: Path) -> None:
             f"{POLICIES[result.policy]}: peak {result.peak_memory_mb:,.0f} MB, "
             f"{result.fates['cut']} replies cut, {result.fates['lost']} lost"
         )
-        # The two that suspend lie on top of each other, so the lower line is the wider.
+        # The two policies that suspend overlap, so the line underneath is drawn wider.
         width = 3.2 if result.policy == "kill" else 1.6
         memory.plot(times, [s.memory_mb for s in result.samples], c=colour, lw=width, label=label)
         live.plot(times, [s.live for s in result.samples], c=colour, lw=width)
