@@ -66,6 +66,14 @@ def text_of(content: "str | list[Row]") -> str:
     return content if isinstance(content, str) else str(content[-1]["text"])
 
 
+def parse_prompt(content: "str | list[Row]") -> tuple[str, str, str]:
+    """Return the verb and argument of a prompt's last directive, and its text without any."""
+    # The search stops at the last closing braces. Past them it would take quadratic time.
+    head, braces, rest = text_of(content).rpartition("}}")
+    verb, argument = (DIRECTIVE.findall(head + braces) or [("", "")])[-1]
+    return verb, argument, (DIRECTIVE.sub("", head + braces) + rest).strip()
+
+
 def describe_files(content: "str | list[Row]") -> str:
     """List the files whose paths the prompt names, and say which of them came as images."""
     prompt, lines = text_of(content), {}
@@ -142,9 +150,15 @@ class TranscriptWriter:
         return not (os.path.exists(self._path) and os.path.getsize(self._path))
 
     def prompts(self) -> list[str]:
+        """Return every prompt, with those that joined a turn. A torn row is skipped."""
+        prompts = []
         with open(self._path, "rb") as file:
-            rows = [json.loads(line) for line in file if line.endswith(b'"promptSource": "sdk"}\n')]
-        return [text_of(row["message"]["content"]) for row in rows]
+            for line in file:
+                if line.endswith(b'"promptSource": "sdk"}\n'):
+                    prompts.append(json.loads(line)["message"]["content"])
+                elif line.endswith(b'"type": "queued_command"}}\n'):
+                    prompts.append(json.loads(line)["attachment"]["prompt"])
+        return [text_of(prompt) for prompt in prompts]
 
 
 class EchoAgent:
@@ -194,10 +208,8 @@ class EchoAgent:
         emit("result", user_message_uuids=keys, usage=usage, **result)
 
     def _answer(self, content: "str | list[Row]") -> "Row":
-        # The search stops at the last closing braces. Past them it would take quadratic time.
-        head, braces, rest = text_of(content).rpartition("}}")
-        verb, argument = (DIRECTIVE.findall(head + braces) or [("", "")])[-1]
-        text = "echo: " + (DIRECTIVE.sub("", head + braces) + rest).strip()
+        verb, argument, words = parse_prompt(content)
+        text = "echo: " + words
         match verb:
             case "status":
                 return self._error(int(argument), "demo error")
@@ -232,7 +244,7 @@ class EchoAgent:
             case "background":
                 self._tasks_end_at.append(time.monotonic() + duration(argument))
                 self._announce_tasks()
-        text = "\n".join([text, *(text_of(steer["message"]["content"]) for steer in self._steers)])
+        text = "\n".join([text, *(parse_prompt(s["message"]["content"])[2] for s in self._steers)])
         self._say(text, "end_turn", duration(argument) if verb == "slow" else 0)
         return {"result": text}
 
@@ -275,7 +287,7 @@ class EchoAgent:
         self._steers, self._stdin.prompts = self._stdin.prompts, []
         for steer in self._steers:
             joined = {"prompt": steer["message"]["content"], "source_uuid": steer["uuid"]}
-            self._transcript.write_row("attachment", attachment={"type": "queued_command"} | joined)
+            self._transcript.write_row("attachment", attachment=joined | {"type": "queued_command"})
         return verdict
 
     def _approval(self, tool: str, arguments: "Row") -> "Row":
