@@ -23,6 +23,8 @@ class Start:
     options: Any
     cwd: str = field(default="", compare=False)
     """The session's working folder."""
+    shared_dirs: tuple[str, ...] = field(default=(), compare=False)
+    """The pool's folders that a sandbox must let the agent read, for its files and for `send`."""
 
 
 @dataclass(frozen=True, kw_only=True)

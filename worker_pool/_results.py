@@ -163,6 +163,8 @@ class SessionInfo:
     """A sentence that says what holds the session's turn up, where its state does not show it."""
     node: str | None = None
     """In a cluster, the node that the session lives on."""
+    unsent: int = 0
+    """How many messages wait in the outbox. In a pool with no sink, they wait for one."""
 
 
 @dataclass(frozen=True, kw_only=True)

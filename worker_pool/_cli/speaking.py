@@ -9,6 +9,7 @@ import click
 
 from worker_pool._cli import gateway, options
 from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
+from worker_pool._cli.local_file import LocalFile
 from worker_pool._cli.text import CommandError, line, print_json
 from worker_pool._gateway_protocol import CODE_VARIABLE, FOLDER_VARIABLE, Request
 from worker_pool.control._address import is_served
@@ -23,16 +24,19 @@ ADVICE = {
 
 
 @click.command("send", context_settings=options.TAKES_TEXT)
-@click.argument("text", callback=options.text_or_stdin)
+@click.argument("text", default="", callback=options.text_or_stdin)
+@click.option("--file", "paths", metavar="PATH", multiple=True, help="A file to send. Repeatable.")
 @click.option("--final", is_flag=True, help="This is the answer: don't send the turn's own too.")
 @options.one_pool
 @options.as_json
-def send_command(text: str, final: bool, client: PoolClient, as_json: bool) -> None:
-    """Send the user a message, from inside a turn.
+def send_command(
+    text: str, paths: tuple[str, ...], final: bool, client: PoolClient, as_json: bool
+) -> None:
+    """Send the user a message or files, from inside a turn.
 
     Prints each message's handle and status. A TEXT of - is read from standard input.
     """
-    answer = _call(client, "send", text=text, final=final)
+    answer = _call(client, "send", [LocalFile.find(path) for path in paths], text=text, final=final)
     if as_json:
         print_json(answer)
     else:
@@ -54,7 +58,7 @@ def edit_command(handle: str, text: str, client: PoolClient, as_json: bool) -> N
 
     HANDLE is what `send` printed, such as m3. A TEXT of - is read from standard input.
     """
-    answer = _call(client, "edit", handle=handle, text=text)
+    answer = _call(client, "edit", [], handle=handle, text=text)
     _confirm(answer, f"{handle} edited", as_json)
 
 
@@ -67,10 +71,10 @@ def recall_command(handle: str, client: PoolClient, as_json: bool) -> None:
 
     HANDLE is what `send` printed, such as m3.
     """
-    _confirm(_call(client, "recall", handle=handle), f"{handle} recalled", as_json)
+    _confirm(_call(client, "recall", [], handle=handle), f"{handle} recalled", as_json)
 
 
-def _call(client: PoolClient, action: str, **fields: Any) -> Json:
+def _call(client: PoolClient, action: str, files: list[LocalFile], **fields: Any) -> Json:
     """Use the session's gateway if it takes the call, and otherwise the control socket."""
     id = unquote(os.environ.get(SESSION_VARIABLE, ""))
     if not id:
@@ -80,14 +84,20 @@ def _call(client: PoolClient, action: str, **fields: Any) -> Json:
     try:
         if folder := os.environ.get(FOLDER_VARIABLE):
             code, state_dir = os.environ.get(CODE_VARIABLE, ""), str(client.state_dir)
-            request = Request(action=action, state_dir=state_dir, session_id=id, **fields)
+            sizes = [(file.name, file.size) for file in files]
+            request = Request(
+                action=action, state_dir=state_dir, session_id=id, files=sizes, **fields
+            )
+            contents = (chunk for file in files for chunk in file.chunks())
             try:
-                return gateway.call(Path(folder), code, request, [], TIMEOUT_S)
+                return gateway.call(Path(folder), code, request, contents, TIMEOUT_S)
             except gateway.NotTaken:
                 if not is_served(client.state_dir):
                     raise
         if action == "send":
             fields["interim"] = True
+        if files:
+            fields["files"] = [file.as_upload() for file in files]
         return client.post(session_path(id, action), TIMEOUT_S, **fields)
     except Unreachable as error:
         raise CommandError(f"`{action}` is unconfirmed, as {error.message}") from None

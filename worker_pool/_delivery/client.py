@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from worker_pool._delivery import storage
 from worker_pool._delivery.files import SavedFile
-from worker_pool._delivery.sink import File, Message, MessageKind, Preview, Sink
-from worker_pool._delivery.storage import OutboxItem
+from worker_pool._delivery.sink import File, Message, MessageKind, Preview, Sink, implements
+from worker_pool._delivery.storage import OutboxItem, Pieces
 from worker_pool._errors import InvalidRequest
 from worker_pool._events import Event
 from worker_pool._store import messages
@@ -27,6 +27,14 @@ class SinkClient:
     store: Store
     tasks: Tasks
     publish: Callable[[Event], None]
+    left_by_earlier_pool: set[int] = field(default_factory=set)
+    """If there is no sink, the numbers of the sessions whose messages may be waiting for one."""
+
+    def pieces(self, text: str, route: str) -> Pieces:
+        """Split a text now, or leave it whole if the sink that will take it is not there yet."""
+        if text.strip() and (self.sink is None or implements(self.sink, "wait_for_listener")):
+            return text
+        return self.split(text, route)
 
     def split(self, text: str, route: str) -> list[str]:
         """Split a text as the sink wishes. This never raises, and never loses the text."""

@@ -16,6 +16,8 @@ class OutgoingFiles:
     """The store says which copies are needed, so a sweep also removes what a crash left."""
 
     def __init__(self, store: Store) -> None:
+        self.has_saved = False
+        """True if a copy has been saved since the last sweep."""
         self._store = store
         # A sweep must not see a copy that is saved and not yet in the store.
         self._lock = asyncio.Lock()
@@ -28,6 +30,7 @@ class OutgoingFiles:
         folder = self._store.folder.outgoing(session)
         async with self._lock:
             saved = await files.save(new, folder, max_bytes)
+            self.has_saved = True
             try:
                 yield saved
             except Exception:
@@ -37,6 +40,7 @@ class OutgoingFiles:
     async def sweep(self, session: int) -> None:
         """Remove the copies that no message needs. If that fails, the next sweep does it."""
         async with self._lock:
+            self.has_saved = False
             with suppress(PoolError):
                 in_use = await self._store.run(messages.files_in_use, session)
                 needed = [SavedFile(**from_json(file)) for file in in_use]

@@ -2,18 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 from worker_pool._delivery import rules, storage
 from worker_pool._delivery.client import SinkClient
+from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.listener import ListenerWait
 from worker_pool._delivery.outgoing import OutgoingFiles
 from worker_pool._delivery.preview import LivePreview
-from worker_pool._delivery.sink import Activity, NoListener, Sink, implements
-from worker_pool._delivery.storage import OutboxItem, SettledMessage
+from worker_pool._delivery.sink import Activity, MessageKind, NoListener, Sink, implements
+from worker_pool._delivery.storage import OutboxItem, Pieces, SettledMessage
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Progress, Reply
@@ -53,14 +54,14 @@ class OutboxSender:
         """The items that the sink has now, by outbox number: at most a message and a turn end."""
         self._has_work = self._paused = self._pool_is_closing = False
         self._may_retry = True
-        self._waiter_count = 0
+        self._waiter_count = self._copies_under_way = 0
         self._settled_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         """One event for each handle, so that a message wakes only those who wait for it."""
         self._failure: PoolError | None = None
 
     @property
     def idle(self) -> bool:
-        return not (self._sending or self._ending_turn or self._has_work)
+        return not (self._sending or self._ending_turn or self._has_work or self._copies_under_way)
 
     @property
     def held(self) -> bool:
@@ -82,6 +83,49 @@ class OutboxSender:
         """Look for new items in the outbox of the session with this number."""
         self._session, self._has_work = session, True
         self._resume()
+
+    def reopen(self, session: int) -> None:
+        """Send what an earlier pool left, and remove the copies of files that it left unused."""
+        if self._client.sink is None:
+            self._client.left_by_earlier_pool.add(session)
+        if self._store.folder.outgoing(session).exists():
+            self._client.tasks.spawn(self._files.sweep(session))
+        self.wake(session)
+
+    async def send(
+        self,
+        session: int,
+        turn: int | None,
+        kind: MessageKind,
+        pieces: Pieces,
+        *,
+        final: bool,
+        files: Sequence[NewFile],
+        max_file_bytes: int,
+    ) -> list[Delivery]:
+        """Queue a text and then the files, and wait until they have settled."""
+        message = (session, turn, kind, pieces, final)
+
+        async def copy_and_queue() -> list[int]:
+            try:
+                async with self._files.saving(session, files, max_file_bytes) as saved:
+                    return await self._store.run(storage.queue_messages, *message, saved)
+            finally:
+                self._copies_under_way -= 1
+                self.wake(session)
+
+        if files:
+            self._copies_under_way += 1  # A close or a delete waits for the copies.
+            handles = await self._client.tasks.finish(copy_and_queue())
+        else:
+            self.wake(session)  # This comes first, so that the text goes even if we are cancelled.
+            handles = await self._store.run(storage.queue_messages, *message)
+        return await self.settled(session, handles)
+
+    async def resend(self, session: int, handle: int) -> list[Delivery]:
+        self.wake(session)
+        handles = await self._store.run(storage.queue_again, session, handle)
+        return await self.settled(session, handles, later_pieces=False)
 
     def announce(self, settled: list[SettledMessage]) -> None:
         """Publish an event for each of these messages, and wake those who wait for them."""
@@ -218,6 +262,8 @@ class OutboxSender:
             self._has_work = False
             if (sink := self._client.sink) is None:
                 self.announce(await self._store.insist(storage.settle_all, self._session))
+                if self._files.has_saved:
+                    await self._files.sweep(self._session)
             else:
                 await self._send_next(sink)
 

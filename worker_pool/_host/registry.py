@@ -1,6 +1,7 @@
 """Keeps a `Runner` in memory for each session that has something going on, and for no other."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -15,8 +16,10 @@ from worker_pool._host.data import erasing
 from worker_pool._host.memory_pressure import relieve_memory_pressure
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.runner import Runner
-from worker_pool._store import moving, sessions
+from worker_pool._store import moving, outbox, sessions
 from worker_pool._tasks import Changes, paced
+
+log = logging.getLogger("worker_pool")
 
 T = TypeVar("T")
 
@@ -51,6 +54,9 @@ class Registry:
         await self.context.store.run(moving.settle_at, str(self.context.folder.transcripts))
         await erasing.finish_interrupted(self.context)
         await self.context.copier.after_upgrade()
+        has_sink = self.context.sink_client.sink is not None
+        if await self.context.store.run(outbox.record_sink, has_sink) and not has_sink:
+            log.warning("a pool with a sink left messages here: they wait until a pool has one")
         unfinished = await self.context.store.run(transactions.left_unfinished)
         self.context.gateways.reopen({row.id for row, _ in unfinished if row.live})
         # Live sessions come first, since an earlier host's workers hold slots already.

@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.delivery import gated
+from tests.support.chat import Chat
+from tests.support.delivery import files_with, gated
 from tests.support.host import hosted
 from tests.support.operating import FOR_EVER, command, run
 from tests.support.sinks import Recorder
@@ -37,7 +38,7 @@ def sink():
 
 @pytest.fixture
 async def pool(make_pool, sink):
-    async with make_pool(sink=sink, max_file_bytes=3_000_000) as pool:
+    async with make_pool(sink=sink) as pool:
         yield pool
 
 
@@ -120,3 +121,18 @@ async def test_an_agent_that_outlives_its_host_speaks_through_the_next(make_pool
         assert (await run("send", "again", env=env)).out == "m2 sent\n"
     assert [(m.text, m.turn_id) for m in sink.sent] == [("cut off", "busy"), ("again", "busy")]
     assert not gateway(env).exists()
+
+
+async def test_an_agent_hands_over_the_bytes_of_its_files(make_pool, cwd, state_dir):
+    chat, data = Chat(), b"walnut" * 400_000
+    for name, content in {"report.pdf": data, "empty": b"", "huge": data * 2}.items():
+        (cwd / name).write_bytes(content)
+    async with make_pool(sink=chat, max_file_bytes=3_000_000) as pool:
+        env = await busy_agent(pool.session("chat"))
+        for name, cause in {"huge": "too large", "gone": "No such", ".": "not a regular"}.items():
+            ran = await run("send", "Not sent.", "--file", name, env=env)
+            assert (ran.status, cause in ran.err) == (1, True)
+        ran = await run("send", "--file", "report.pdf", "--file", "empty", "Here.", env=env)
+        assert ran.out == "m1 sent\nm2 sent\nm3 sent\n"
+        assert files_with("walnut", state_dir) == []
+    assert (chat.texts[0], chat.files) == ("Here.", [("report.pdf", data), ("empty", b"")])

@@ -24,7 +24,7 @@ async def perform(
         if not runner.status.active:  # A `send` would start the session afresh.
             raise InvalidRequest("the session is closed")
         if request.action == "send":
-            sent = await session.send(request.text, interim=True, final=request.final)
+            sent = await session.send(request.text, files=files, interim=True, final=request.final)
             return {"ok": True, "deliveries": [asdict(delivery) for delivery in sent]}
         if request.action not in ("edit", "recall"):
             raise NotYours("an agent can only send, edit and recall")

@@ -5,23 +5,33 @@ from dataclasses import replace
 
 from worker_pool._host.registry import Registry
 from worker_pool._results import SessionInfo, State
+from worker_pool._store import outbox
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json, to_datetime
 from worker_pool._system.processes import Process
 
 
 async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> SessionInfo:
+    unsent = await _count_unsent(registry, row)
     runner = registry.find(row.id)
     if not (runner and runner.status.active):
-        return _dormant(row)
-    info, bookmark = runner.describe(_dormant(runner.row)), runner.row.bookmark
+        return _dormant(row, unsent)
+    info, bookmark = runner.describe(_dormant(runner.row, unsent)), runner.row.bookmark
     if not (memory and info.worker_pid):
         return info
     pattern = bookmark.pattern if bookmark else None
     return await registry.context.off_loop(lambda: _measured(info, pattern))
 
 
-def _dormant(row: SessionRow) -> SessionInfo:
+async def _count_unsent(registry: Registry, row: SessionRow) -> int:
+    """Most sessions are known to have nothing unsent, so listing them takes no query for each."""
+    context, runner = registry.context, registry.find(row.id)
+    if (runner and runner.has_unsent) or row.number in context.sink_client.left_by_earlier_pool:
+        return await context.store.run(outbox.count_messages, row.number)
+    return 0
+
+
+def _dormant(row: SessionRow, unsent: int) -> SessionInfo:
     return SessionInfo(
         id=row.id,
         agent=row.agent,
@@ -38,6 +48,7 @@ def _dormant(row: SessionRow) -> SessionInfo:
         transcript_path=row.bookmark.path if row.bookmark else None,
         usage=row.usage,
         options=from_json(row.options_json),
+        unsent=unsent,
     )
 
 

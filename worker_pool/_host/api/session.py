@@ -13,7 +13,6 @@ from worker_pool._core import inputs
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.prompts import WhenBusy
 from worker_pool._core.suspend import decide
-from worker_pool._delivery import storage
 from worker_pool._delivery.files import FileArgument, NewFile
 from worker_pool._delivery.files import check as check_files
 from worker_pool._delivery.sink import MessageKind
@@ -191,40 +190,35 @@ class Session:
             return await store.run(messages.history, row.number, limit, end) if row else []
 
     async def send(
-        self, text: str, *, interim: bool = False, final: bool = False
+        self,
+        text: str = "",
+        *,
+        files: Iterable[FileArgument] | None = None,
+        interim: bool = False,
+        final: bool = False,
     ) -> list[Delivery]:
-        """Send the host's own message, and wait until it has settled.
+        """Send the host's own text and then each file, and wait until they have settled.
 
         An `interim` message is the agent's, and belongs to its running turn. So does a `final`
         message, which replaces that turn's reply once it is sent.
         """
-        text, context = checks.words("the text", text), self._context
+        new_files = check_files(files)
+        is_blank = isinstance(text, str) and not text.strip()
+        text = "" if new_files and is_blank else checks.words("the text", text)
         kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
         async with self._hold() as runner:
             # A sink that comments on a closed session's last turn must not start it afresh.
             if not (runner.status.active or (runner.called_by_sink and runner.row_if_any)):
                 await self._registry().change(self.id, self._ensure)
-            row = self._sendable(runner)
-            lifetime.check_spec(row, self._spec)
-            turn = runner.current_turn if kind is MessageKind.INTERIM else None
-            pieces = context.sink_client.split(text, row.route)
-            queueing = context.store.run(
-                storage.queue_messages,
-                row.number,
-                turn.number if turn else None,
-                kind,
-                pieces,
-                bool(final),
-            )
-            return await runner.deliver(queueing)
+            lifetime.check_spec(self._sendable(runner), self._spec)
+            return await runner.send(text, new_files, kind, final=bool(final))
 
     async def resend(self, handle: str) -> list[Delivery]:
         """Send again a message that was not sent, under the same handle and key."""
         number = checks.handle(handle)
         async with self._hold() as runner:
-            row = self._sendable(runner)
-            queueing = self._context.store.run(storage.queue_again, row.number, number)
-            return await runner.deliver(queueing)
+            self._sendable(runner)
+            return await runner.resend(number)
 
     async def edit(self, handle: str, text: str) -> None:
         """Change a message that was sent. What the sink raises is raised here."""

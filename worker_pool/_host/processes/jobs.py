@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from worker_pool._agents import Agent, Start
 from worker_pool._errors import StartFailed
+from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._ipc.protocol import (
@@ -32,14 +33,21 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         return _for_terminal(context, row, row.pane)
     agent = context.agents[row.agent]
     row = await context.work_folders.prepare(row)
-    options = from_json(row.options_json)
-    start = Start(session_id=row.id, generation=generation, options=options, cwd=row.cwd)
+    gateway = context.gateways.open(row.id)
+    shared_dirs = (str(context.folder.inbox(row.number)), gateway.get(FOLDER_VARIABLE))
+    start = Start(
+        session_id=row.id,
+        generation=generation,
+        options=from_json(row.options_json),
+        cwd=row.cwd,
+        shared_dirs=tuple(filter(None, shared_dirs)),
+    )
     args = await _resolve("args", agent.args, start, context.limits.start_timeout_s)
     env = await _resolve("env", agent.env, start, context.limits.start_timeout_s)
     session_variables = {
         "WORKER_POOL_STATE_DIR": str(context.folder.path),
         "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold a NUL.
-        **context.gateways.open(row.id),
+        **gateway,
     }
     return RunCli(
         *_common(context, row),

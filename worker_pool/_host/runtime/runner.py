@@ -3,10 +3,11 @@
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from worker_pool._agents import Agent
 from worker_pool._core import effects as do
@@ -14,8 +15,9 @@ from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.status import Status
+from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.sender import OutboxSender
-from worker_pool._delivery.sink import Activity
+from worker_pool._delivery.sink import Activity, MessageKind
 from worker_pool._delivery.typing import TypingIndicator
 from worker_pool._errors import PoolClosed, QueueFull, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
@@ -175,7 +177,7 @@ class Runner:
         left = reopened(turns, was_live=self.row.live, now=time.time())
         for prompt in left.scheduled:
             self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)
-        self._sender.wake(self.row.number)
+        self._sender.reopen(self.row.number)
         self.handle(left)
         if self.status.missing_agent and turns:
             log.warning("session %r: %s", self.id, explain_delay(self.status, None, None))
@@ -191,7 +193,9 @@ class Runner:
             self._suspend_pending_since = datetime.now(UTC)
         self._timer.set(self._machine.next_tick_at())
         self._schedule.keep_only({prompt.key for prompt in status.scheduled})
-        working = status.state is State.WORKING and status.in_turn and not status.transferring
+        # An earlier pool's worker counts as in a turn until it exits, also after its last reply.
+        has_turn = turn or (status.worker and status.worker.activity.unprompted_turn)
+        working = status.state is State.WORKING and has_turn and not status.transferring
         self._typing.show((turn.key if turn else "") if working else None)
         self.on_change()
 
@@ -286,10 +290,22 @@ class Runner:
         await self._changes.until(lambda: self._effects.done >= queued)
         return self.row_if_any.retirement if self.row_if_any else None
 
-    async def deliver(self, queueing: Awaitable[list[int]]) -> list[Delivery]:
-        """Send the messages that a query is adding to the outbox, and wait until they settle."""
-        self._sender.wake(self.row.number)  # First, so that they go even if we are cancelled.
-        return await self.deliveries(await queueing)
+    async def send(
+        self, text: str, files: list[NewFile], kind: MessageKind, *, final: bool
+    ) -> list[Delivery]:
+        turn = self.current_turn if kind is MessageKind.INTERIM else None
+        return await self._sender.send(
+            self.row.number,
+            turn.number if turn else None,
+            kind,
+            self._context.sink_client.pieces(text, self.row.route),
+            final=final,
+            files=files,
+            max_file_bytes=self._context.limits.max_file_bytes,
+        )
+
+    async def resend(self, handle: int) -> list[Delivery]:
+        return await self._sender.resend(self.row.number, handle)
 
     async def deliveries(self, handles: list[int]) -> list[Delivery]:
         return await self._sender.settled(self.row.number, handles)
@@ -305,6 +321,8 @@ class Runner:
             self._retries.on_progress(ProgressKind(news.kind), news.text)
             if turn := self.current_turn:
                 turn.progress(ProgressKind(news.kind), news.text)
+                activity = partial(self._stored.activity, turn.key)
+                self._sender.show_preview(self.row.number, turn.number, activity, turn.stream)
         elif isinstance(news, Log):
             log.warning("session %r: %s", self.id, news.text)
         else:

@@ -103,7 +103,7 @@ class StoredSession:
             self.turns[key].number if effect.prompted else unprompted,
             effect.result,
             effect.bookmark,
-            sink_client.split(effect.result.text, route),
+            sink_client.pieces(effect.result.text, route),
             has_sink=sink_client.sink is not None,
             carried=[(self.turns[key].number, result) for key, result in effect.carried],
             unmarked=self._numbers(effect.unmarked),
