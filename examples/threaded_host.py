@@ -51,7 +51,7 @@ class Printer(Sink):
 
 
 def main(prompts: list[str]) -> None:
-    pool = Pool(Demo(), state_dir="state", sink=Printer())
+    pool = Pool(Demo(), state_dir="state", work_dir="work", sink=Printer())
     with running(pool) as wait, ThreadPoolExecutor() as threads:
 
         def serve(number: int, prompt: str) -> None:

@@ -5,17 +5,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
+from tests.support import operating
 from tests.support.bot_api import bot_api
 from tests.support.waiting import until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CHAT, OTHER_CHAT, STRANGER = 11, -22, 33
+PNG = b"\x89PNG\r\n\x1a\n and its pixels"
 
 
 def environment(**settings):
-    """With no proxy, token or agent of the person who runs the tests."""
+    """Leave out any proxy, token or agent of the person who runs the tests."""
     return {name: os.environ[name] for name in ("PATH", "STARTED_FOR_TEST")} | settings
 
 
@@ -46,54 +49,113 @@ async def exit_code(process):
     return process.returncode
 
 
-async def answer(api, text, chat=CHAT):
-    id = api.write(chat, text)
-    return (await until(lambda: api.replies_to(id)))[0]
+def answers(api, id):
+    """Return the bot's replies to a message, without its preview and its questions."""
+    replies = (one for one in api.posted if one["to"] == id and "reply_markup" not in one)
+    return [one["text"] for one in replies if "…" not in one["text"]]
+
+
+async def answer(api, text, chat=CHAT, **fields):
+    id = api.write(chat, text, **fields)
+    return (await until(lambda: answers(api, id)))[0]
+
+
+async def question(api, text):
+    """Write to the bot, and return the id of that message and the bot's message with buttons."""
+    id = api.write(CHAT, text)
+    asked = await until(lambda: [m for m in api.posted if m["to"] == id and "reply_markup" in m])
+    return id, asked[0]
 
 
 async def typing(api, text):
-    """Gives the message's id, once the bot shows that it is at work."""
+    """Write to the bot, and return the message's id once the bot shows that it is at work."""
     api.calls.clear()
     id = api.write(CHAT, text)
     await until(lambda: ("sendChatAction", {"chat_id": str(CHAT), "action": "typing"}) in api.calls)
     return id
 
 
-async def test_the_bot_answers_each_message_of_the_allowed_chats(api, start_bot, cwd):
+async def test_the_bot_answers_the_allowed_chats_each_in_its_place(api, start_bot, cwd):
     start_bot()
     api.write(STRANGER, "let me in")
-    api.floods = 1
-    asked = {api.write(chat, text): text for chat in (CHAT, OTHER_CHAT) for text in "ab"}
-    await until(lambda: len(api.posted) == 4)
-    assert {id: api.replies_to(id) for id in asked} == {i: [f"echo: {t}"] for i, t in asked.items()}
-    assert [m["text"] for m in api.posted if m["chat"]["id"] == CHAT] == ["echo: a", "echo: b"]
-    assert sorted(os.listdir(cwd / "chats")) == [str(OTHER_CHAT), str(CHAT)]
+    api.floods = api.conflicts = 1
+    assert await answer(api, "a") == "echo: a"
+    in_topic = {"message_thread_id": 5, "is_topic_message": True}
+    assert await answer(api, "b", OTHER_CHAT) == "echo: b"
+    assert await answer(api, "{{recall}}", OTHER_CHAT, **in_topic) == "(nothing)"
+    places = [(one["chat"]["id"], one["topic"]) for one in api.posted]
+    assert places == [(CHAT, None), (OTHER_CHAT, None), (OTHER_CHAT, "5")]
+    assert len(os.listdir(cwd / "chats")) == 3
 
     emoji = api.write(CHAT, "😀" * 3000)
+    await until(lambda: "".join(answers(api, emoji)) == "echo: " + "😀" * 3000)
     assert await answer(api, "{{status:500}}") == "No answer: failed (api)."
-    assert "".join(api.replies_to(emoji)) == "echo: " + "😀" * 3000
     api.floods = 1
     assert await answer(api, "{{status:429}}") == "No answer: limited (rate_limit)."
 
 
-async def test_the_bots_buttons_and_commands_steer_the_agent(api, start_bot, cwd):
+async def test_the_bots_buttons_answer_approvals_and_questions(api, start_bot, cwd):
     start_bot()
-    for label in ("Deny", "Allow"):
-        assert "rm notes" in await answer(api, "tidy {{tool:rm notes}}")
-        question = api.posted[-1]
-        api.press(question, label)
-        await until(lambda: api.posted[-1]["text"] == "echo: tidy")
-    (transcript,) = (cwd / "state").rglob("*.jsonl")
-    assert 0 < transcript.read_text().index('"deny"') < transcript.read_text().index('"allow"')
-    api.press(question, "Allow")
+    for label in ("Deny", "Always"):
+        api.floods = 2  # The question meets flood control, even if the preview comes first.
+        id, asked = await question(api, "tidy {{tool:rm notes}}")
+        assert "rm notes" in asked["text"]
+        api.press(asked, label)
+        assert await until(lambda id=id: answers(api, id)) == ["echo: tidy"]
+    (transcript,) = (cwd / "state" / "transcripts").rglob("*.jsonl")
+    verdicts = transcript.read_text()
+    assert verdicts.index("The user answered: Deny") < verdicts.index('"allow"')
+    assert await answer(api, "unasked {{tool:rm notes}}") == "echo: unasked"
+    api.press(asked, "Allow")
     await until(lambda: any(form.get("text") == "That request is over." for _, form in api.calls))
 
-    slow = await typing(api, "{{slow:60}}")
+    id, asked = await question(api, "{{multi:Which?|Red|Green|Blue}}")
+    for label in ("Red", "Blue", "Done"):
+        api.press(asked, label)
+    assert await until(lambda: answers(api, id)) == ["answer: Red, Blue"]
+    id, asked = await question(api, "{{question:Which?|Red|Green}}")
+    api.write(CHAT, "Mauve", reply_to_message=asked)
+    assert await until(lambda: answers(api, id)) == ["answer: Mauve"]
+
+
+async def test_the_bot_previews_merges_and_obeys_its_own_commands(api, start_bot):
+    start_bot()
+    id, asked = await question(api, "wait {{tool:ls}}")
+    await until(lambda: any("…" in text for text in api.replies_to(id)))
+    (preview,) = (one for one in api.posted if "…" in one["text"])
+    burst = [api.write(CHAT, text) for text in ("one", "two")]
+    api.press(asked, "Allow")
+    assert (await until(lambda: answers(api, burst[1])))[0].split() == ["echo:", "one", "two"]
+    assert (preview["text"], api.replies_to(burst[0])) == ("echo: wait", [])
+
+    slow = api.write(CHAT, "{{work:60}}")
+    await until(lambda: api.replies_to(slow))
     api.write(CHAT, "/stop")
-    assert await until(lambda: api.replies_to(slow)) == ["No answer: interrupted (stopped)."]
-    assert "tidy" in await answer(api, "{{recall}}")
+    await until(lambda: api.replies_to(slow) == ["No answer: interrupted (stopped)."])
+    api.write(CHAT, "/new@some_other_bot")
+    assert "wait" in await answer(api, "{{recall}}")
+    api.write(CHAT, "/compact")
+    await until(lambda: "shorten" in api.posted[-1]["text"])
     api.write(CHAT, "/new@a_bot")
     assert await answer(api, "{{recall}}") == "(nothing)"
+
+
+async def test_the_bot_takes_and_sends_photos_and_documents(api, start_bot, cwd):
+    bot = start_bot()
+    photo = [api.upload(b"small", width=1, height=1), api.upload(PNG, width=9, height=9)]
+    assert str(len(PNG)) in await answer(api, None, photo=photo, caption="{{files}}")
+    document = api.upload(b"walnut", file_name="notes.txt")
+    assert "notes.txt" in await answer(api, None, document=document, caption="{{files}}")
+    api.write(CHAT, None, document=document | {"file_id": "too big"})
+    await until(lambda: "I can't take that" in api.posted[-1]["text"])
+
+    (cwd / "a.png").write_bytes(PNG)
+    (cwd / "b.txt").write_text("hazel")
+    family = psutil.Process(bot.pid).children(recursive=True)
+    (env,) = (one.environ() for one in family if "WORKER_POOL_GATEWAY" in one.environ())
+    await operating.run("send", "--file", "a.png", "--file", "b.txt", env=env)
+    (kind, _, data), sent_document = (one["file"] for one in api.posted[-2:])
+    assert (kind, data, sent_document) == ("photo", PNG, ("document", "b.txt", b"hazel"))
 
 
 async def test_restarting_the_bot_loses_and_repeats_nothing(api, start_bot):
@@ -103,7 +165,7 @@ async def test_restarting_the_bot_loses_and_repeats_nothing(api, start_bot):
     first.terminate()
     assert await exit_code(first) == 0
 
-    # Killed at the worst moment, as Telegram forgets the message: and then it comes again.
+    # The bot is killed just as Telegram forgets a message, and that message comes again.
     waiting = [api.write(OTHER_CHAT, text) for text in ("one", "two")]
     repeated, api.floods = api.unconfirmed[0]["message"], 99
     second = start_bot()
@@ -113,9 +175,12 @@ async def test_restarting_the_bot_loses_and_repeats_nothing(api, start_bot):
     api.on_confirm, api.floods = None, 0
 
     start_bot()
-    assert await answer(api, "{{recall}}", OTHER_CHAT) == "one\ntwo"
-    assert await until(lambda: api.replies_to(busy)) == ["echo: busy"]
-    assert [api.replies_to(id) for id in waiting] == [["echo: one"], ["echo: two"]]
+    await until(lambda: answers(api, waiting[1]))
+    assert (await answer(api, "{{recall}}", OTHER_CHAT)).split() == ["one", "two"]
+    await until(lambda: api.replies_to(busy) == ["echo: busy"])
+    # The two messages may have been merged, and then one reply answers both.
+    words = " ".join(text for id in waiting for text in api.replies_to(id)).split()
+    assert [word for word in words if word != "echo:"] == ["one", "two"]
 
 
 def run(example, *arguments):

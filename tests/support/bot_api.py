@@ -14,6 +14,7 @@ MAX_UTF16_UNITS = 4096
 async def bot_api():
     api, app = BotApi(), web.Application()
     app.router.add_post("/bot{token}/{method}", api.serve)
+    app.router.add_get("/file/bot{token}/{id}", api.download)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:
@@ -26,22 +27,30 @@ async def bot_api():
 
 class BotApi:
     def __init__(self):
-        self.unconfirmed, self.posted, self.calls = [], [], []
-        self.floods = 0
-        """How many of the next messages meet flood control."""
+        self.unconfirmed, self.calls, self.files = [], [], {}
+        self.posted = []
+        """The bot's messages as the chats show them now, after its edits and deletions."""
+        self.floods = self.conflicts = 0
+        """How many of the next messages meet flood control, and of the next polls a 409."""
         self.on_confirm = None
-        """Called with the updates that the bot has just told the server to forget."""
+        """This is called with the updates that the bot has just told the server to forget."""
         self._ids, self._news = itertools.count(1), asyncio.Event()
 
-    def write(self, chat, text):
-        """A person's message. Gives its id."""
-        message = self._message(chat, text)
+    def write(self, chat, text, **fields):
+        """Add a person's message, and return its id."""
+        message = self._message(chat, text) | fields
         self.push(message=message)
         return message["message_id"]
 
+    def upload(self, data, **fields):
+        """Store a file, and return the fields that describe it in a message."""
+        id = f"file-{next(self._ids)}"
+        self.files[id] = data
+        return {"file_id": id, "file_unique_id": id, **fields}
+
     def press(self, message, label):
-        (row,) = message["reply_markup"]["inline_keyboard"]
-        (data,) = (button["callback_data"] for button in row if button["text"] == label)
+        buttons = itertools.chain(*message["reply_markup"]["inline_keyboard"])
+        (data,) = (button["callback_data"] for button in buttons if button["text"] == label)
         person = {"id": 1, "is_bot": False, "first_name": "A"}
         press = {"id": "q", "from": person, "chat_instance": "c", "message": message, "data": data}
         self.push(callback_query=press)
@@ -56,16 +65,33 @@ class BotApi:
     async def serve(self, request):
         method, form = request.match_info["method"], dict(await request.post())
         self.calls.append((method, form))
+        if self.floods and method in ("sendMessage", "editMessageText"):
+            self.floods -= 1
+            return refusal(429, "Too Many Requests", parameters={"retry_after": 1})
+        if len(form.get("text", "").encode("utf-16-le")) > 2 * MAX_UTF16_UNITS:
+            return refusal(400, "Bad Request: message is too long")
         match method:
             case "getMe":
                 return ok({"id": 9, "is_bot": True, "first_name": "Bot", "username": "a_bot"})
+            case "getUpdates" if self.conflicts:
+                self.conflicts -= 1
+                return refusal(409, "Conflict: terminated by other getUpdates request")
             case "getUpdates":
                 return ok(await self._updates(int(form["offset"]), int(form.get("limit", 100))))
-            case "sendMessage":
+            case "getFile" if (id := form["file_id"]) in self.files:
+                return ok({"file_id": id, "file_unique_id": id, "file_path": id})
+            case "getFile":
+                return refusal(400, "Bad Request: file is too big")
+            case "sendMessage" | "sendPhoto" | "sendDocument":
                 return self._post(form)
+            case "editMessageText" | "deleteMessage":
+                return self._change(int(form["message_id"]), form.get("text"))
             case "sendChatAction" | "answerCallbackQuery" | "editMessageReplyMarkup":
                 return ok(True)
         return refusal(404, "Not Found")
+
+    async def download(self, request):
+        return web.Response(body=self.files[request.match_info["id"]])
 
     async def _updates(self, offset, limit):
         confirmed = [update for update in self.unconfirmed if update["update_id"] < offset]
@@ -78,17 +104,24 @@ class BotApi:
         return self.unconfirmed[:limit]
 
     def _post(self, form):
-        if self.floods:
-            self.floods -= 1
-            return refusal(429, "Too Many Requests", parameters={"retry_after": 1})
-        if len(form["text"].encode("utf-16-le")) > 2 * MAX_UTF16_UNITS:
-            return refusal(400, "Bad Request: message is too long")
-        message = self._message(int(form["chat_id"]), form["text"])
+        message = self._message(int(form["chat_id"]), form.get("text", ""))
         if "reply_markup" in form:
             message["reply_markup"] = json.loads(form["reply_markup"])
         to = json.loads(form.get("reply_parameters", "{}")).get("message_id")
-        self.posted.append(message | {"to": to})
+        shown = message | {"to": to, "topic": form.get("message_thread_id")}
+        for kind in form.keys() & {"photo", "document"}:
+            shown["file"] = (kind, form[kind].filename, form[kind].file.read())
+        self.posted.append(shown)
         return ok(message)
+
+    def _change(self, id, text):
+        (message,) = (one for one in self.posted if one["message_id"] == id)
+        if text == message["text"]:
+            return refusal(400, "Bad Request: message is not modified")
+        if text is None:
+            self.posted.remove(message)
+        message["text"] = text
+        return ok(True)
 
     def _message(self, chat, text):
         place = {"id": chat, "type": "private"}
