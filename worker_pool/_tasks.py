@@ -30,19 +30,21 @@ class Tasks:
         self._context = contextvars.copy_context()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-        task = self._own(asyncio.create_task(work, context=self._context.copy()))
-        task.add_done_callback(_log_failure)
+        task = asyncio.create_task(work, context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._on_spawned_done)
         return task
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a caller's work to its end, even if the caller is cancelled meanwhile."""
-        task = self._own(asyncio.create_task(work))
-        task.add_done_callback(_mark_retrieved)
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return await self.result(task)
 
     @staticmethod
     async def result(task: "asyncio.Future[T]") -> T:
-        await asyncio.wait([task])
+        await _wait_for(task)
         if task.cancelled():
             raise PoolClosed("the pool closed before the call had finished")
         return task.result()
@@ -53,16 +55,11 @@ class Tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    def _own(self, task: "asyncio.Task[T]") -> "asyncio.Task[T]":
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
-
-
-def _log_failure(task: "asyncio.Task[Any]") -> None:
-    error = None if task.cancelled() else task.exception()
-    if error and not isinstance(error, PoolError):
-        log.error("a task of the pool failed", exc_info=error)
+    def _on_spawned_done(self, task: "asyncio.Task[Any]") -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if error and not isinstance(error, PoolError):
+            log.error("a task of the pool failed", exc_info=error)
 
 
 class Changes:
@@ -158,9 +155,8 @@ async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float | None) -> 
         return await result if inspect.isawaitable(result) else cast(T, result)
 
     task = asyncio.create_task(run())
-    task.add_done_callback(_mark_retrieved)
     try:
-        await asyncio.wait([task], timeout=timeout_s)
+        await _wait_for(task, timeout_s)
     finally:
         unfinished = task.cancel()
     if unfinished or task.cancelled():
@@ -171,7 +167,24 @@ async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float | None) -> 
     return task.result()
 
 
-def _mark_retrieved(task: "asyncio.Task[Any]") -> None:
-    """Keep asyncio from logging the text of a late exception, which may hold secrets."""
-    if not task.cancelled():
-        task.exception()
+async def _wait_for(task: "asyncio.Future[Any]", timeout_s: float | None = None) -> None:
+    """Wait for the task to end, without cancelling it or raising what it raises.
+
+    Unlike `asyncio.wait`, this keeps asyncio from logging a late exception, which may hold secrets.
+    """
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+
+    def wake(_: object = None) -> None:
+        if task.done() and not task.cancelled():
+            task.exception()
+        if not waiter.done():
+            waiter.set_result(None)
+
+    task.add_done_callback(wake)
+    timer = None if timeout_s is None else loop.call_later(timeout_s, wake)
+    try:
+        await waiter
+    finally:
+        if timer:
+            timer.cancel()

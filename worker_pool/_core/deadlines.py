@@ -1,6 +1,6 @@
 """What is due when. Deadlines are derived from the status, so none is ever armed or cancelled."""
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting
 from worker_pool._core.status import Generation, Status
@@ -11,7 +11,7 @@ BACKOFF_FIRST_S = 0.1
 BACKOFF_MOST_S = 5
 
 
-class Due(Enum):
+class Due(StrEnum):
     START_RETRY = auto()
     START_TIMEOUT = auto()
     TURN_TIMEOUT = auto()

@@ -35,7 +35,8 @@ class Slots(Generic[S]):
 
         `tell` gives an input to a session's machine, and must lead to an `update` of that session.
         """
-        if self._sharing or self._stopped:  # `tell` usually calls this method again.
+        # `tell` usually calls this method again.
+        if self._sharing or self._stopped or not self._arrivals[Slot.WANTED]:
             return
         self._sharing = True
         try:

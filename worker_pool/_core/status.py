@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from worker_pool._core.phases import Live, Phase, Recovering, Retiring, Starting
 from worker_pool._core.prompts import OpenPrompt, Queue
@@ -10,7 +10,7 @@ from worker_pool._ipc.protocol import ApprovalAsked, CliActivity
 from worker_pool._results import ErrorCode, State
 
 
-class Slot(Enum):
+class Slot(StrEnum):
     """Whether a session holds, or waits for, one of the `max_live` slots."""
 
     NONE = auto()
