@@ -10,12 +10,9 @@ BESIDE = "beside"
 """The folder that has the transcript's name, with subagents' transcripts and large tool results."""
 MEMORY = "memory"
 """Claude Code's notes on the working folder. They are kept only if that is the session's own."""
+PARTS = (BESIDE, MEMORY, TRANSCRIPT)
 HISTORY = "history"
-"""An ACP agent's own folder for the conversation, whose transcript is only the pool's journal.
-
-A driver that can restore this folder gives its path in the bookmark's `settings`, under this key.
-"""
-PARTS = (BESIDE, MEMORY, HISTORY, TRANSCRIPT)
+"""A folder inside BESIDE, where a worker copies the history that an ACP agent resumes from."""
 RESTORED = "restored"
 """A worker lists here each path that it restores the transcript to, each ended by a NUL.
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import IO
 
-from worker_pool._ipc.transcript_copy import HISTORY
+from worker_pool._ipc.transcript_copy import BESIDE, HISTORY
 from worker_pool._store import archive, tables, transcript_files
 from worker_pool._store.archive import Manifest
 from worker_pool._store.connection import connect_reader
@@ -50,7 +50,8 @@ def write_archive(
 ) -> bool:
     """Return whether the session has context that the archive lacks."""
     conversation = transcript_files.current_parts(folder, row) if resumable else {}
-    if not (transcript_suffices or os.path.isdir(conversation.get(HISTORY, ""))):
+    has_history = conversation and os.path.isdir(os.path.join(conversation[BESIDE], HISTORY))
+    if not (transcript_suffices or has_history):
         conversation = {}
     loses_context = bool(not conversation and row.bookmark and row.bookmark.offset)
     session = dump.session

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from worker_pool._errors import InvalidRequest
-from worker_pool._ipc.transcript_copy import HISTORY, PARTS, TRANSCRIPT
+from worker_pool._ipc.transcript_copy import PARTS, TRANSCRIPT
 from worker_pool._store import archive, bookmarks, sessions, tables
 from worker_pool._store.archive import Manifest
 from worker_pool._store.folder import Folder
@@ -106,7 +106,6 @@ def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
     bookmark = bookmarks.from_column(values["bookmark"])
     if bookmark:  # The next worker finds no transcript, and so restores it from the copy.
         bookmark = replace(bookmark, conversation=pending.conversation, path=None, pattern="")
-        bookmark.settings.pop(HISTORY, None)
     values |= {
         "number": pending.session,
         "id": new.id,

@@ -11,7 +11,6 @@ from urllib.parse import unquote
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._ipc.transcript_copy import (
     BESIDE,
-    HISTORY,
     MEMORY,
     PARTS,
     RESTORED,
@@ -40,8 +39,6 @@ def current_parts(folder: Folder, row: SessionRow) -> dict[str, str]:
     found = _locate(row.bookmark)
     if found and Path(found).parent != copy and not _is_cut_short(found, copy, row.bookmark):
         parts = originals(found)
-        if history := row.bookmark.settings.get(HISTORY):
-            parts[HISTORY] = history if os.path.isdir(history) else str(copy / HISTORY)
         return {name: parts[name] for name in parts if name != MEMORY or row.works_in_own_folder}
     if files.is_regular(copy / TRANSCRIPT):
         return {name: str(copy / name) for name in PARTS}
@@ -52,7 +49,7 @@ def needs_copy(folder: Folder, row: SessionRow) -> bool:
     """False for an adopted CLI, and for a conversation that is all in the state folder anyway."""
     if row.bookmark is None or row.pane is not None:
         return False
-    return HISTORY in row.bookmark.settings or not is_inside(folder, row.bookmark)
+    return not is_inside(folder, row.bookmark)
 
 
 def is_inside(folder: Folder, bookmark: Bookmark) -> bool:
@@ -63,7 +60,7 @@ def update_copy(folder: Folder, row: SessionRow, *, transcript_only: bool) -> No
     assert row.bookmark
     copy = folder.transcript_copy(row.number, row.bookmark.conversation)
     for name, path in current_parts(folder, row).items():
-        is_due = name in (TRANSCRIPT, HISTORY) or not transcript_only
+        is_due = name == TRANSCRIPT or not transcript_only
         if is_due and not Path(path).is_relative_to(folder.path):
             files.mirror(path, copy / name)
 

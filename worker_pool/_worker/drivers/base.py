@@ -177,6 +177,9 @@ class Driver(ABC):
     def answer(self, answer: ApprovalAnswer) -> None:  # noqa: B027 (some CLIs never ask)
         """Queue the answer to an `ApprovalAsked`."""
 
+    def after_exit(self) -> None:  # noqa: B027 (most drivers have nothing left to do)
+        """Save what the CLI wrote last, now that all of its processes are gone."""
+
     @classmethod
     def transcript_location(
         cls, job: RunCli, conversation: str, header: Row

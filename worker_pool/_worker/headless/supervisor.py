@@ -57,6 +57,7 @@ class CliSupervisor:
                 self._stop(conversation)
             finally:
                 conversation.cli.kill_tree()
+            driver.after_exit()
             lost = conversation.refusal and conversation.refusal.lost and not conversation.matcher
             if not (lost and (bookmark := plan.bookmark)) or self._suspend:
                 return self._exit_report(conversation, problem_seen)

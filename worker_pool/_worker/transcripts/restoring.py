@@ -47,7 +47,7 @@ def relocate_transcript(job: RunCli, bookmark: Bookmark) -> RunCli | None:
 
     Return the job that resumes it there, or None if there is nothing else to try.
     """
-    source = bookmark.path
+    source = bookmark.path if DRIVERS[job.driver].resumes_from_transcript else None
     if not (source and job.transcript_copy and files.is_regular(source)):
         return None
     header = parse_row(_first_line(source)) or {}

@@ -4,10 +4,12 @@ import glob
 import os
 from collections.abc import Iterator
 from typing import ClassVar
+from urllib.parse import quote
 
 from bridge.tail import Cursor, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
+from worker_pool._worker.drivers.acp.history import LOCATION, AgentHistory, HistoryKeeper
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
 from worker_pool._worker.drivers.acp.permissions import (
@@ -35,6 +37,8 @@ class AcpDriver(Driver):
     resumes_from_transcript = False
     opener_type: ClassVar[type[SessionOpener]] = SessionOpener
     recorder_type: ClassVar[type[TurnRecorder]] = TurnRecorder
+    history_type: ClassVar[type[AgentHistory] | None] = None
+    """None if the pool can't copy the agent's own history, which then can't be exported."""
     compact_command: ClassVar[str | None] = None
     """ACP has no request for a compaction, but some agents have a slash command for it."""
 
@@ -44,18 +48,13 @@ class AcpDriver(Driver):
         self.output_copy = self._journal.output_copy
         self._session_id = resume.conversation if resume else None
         self._rpc = RpcClient(self.outgoing)
-        has_turns = bool(resume and resume.turn_ids)
-        cwd = os.path.abspath(job.cwd)
-        self._opener = self.opener_type(
-            self._rpc, cwd, job.files_dir, self._session_id, has_turns=has_turns
+        self._history = HistoryKeeper(
+            self.history_type, job, self._journal.history_copy, self.settings
         )
+        self._opener = self.opener_type(self._rpc, job, resume, self._history)
         self._permissions = PermissionRequests(self._rpc)
         self._recorder: TurnRecorder | None = None
         """None until the session is open, which keeps a replay of old turns out of the journal."""
-
-    @property
-    def home(self) -> str:
-        return self.job.env.get("HOME") or os.path.expanduser("~")
 
     # A subclass overrides these methods for its agent's quirks.
 
@@ -130,11 +129,22 @@ class AcpDriver(Driver):
             case _:
                 yield from self._open(event)
 
+    def after_exit(self) -> None:
+        self._history.save()
+
+    @classmethod
+    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
+        path = f"{job.data_dir}/{quote(conversation, safe='')}.jsonl"
+        return path, glob.escape(path)
+
     @classmethod
     def complete_transcript(cls, bookmark: Bookmark) -> None:
         cursor = Cursor(bookmark.offset, bookmark.check)
         for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
-            record_unread_turn(Journal(path), cursor, bookmark.conversation, cls.recorder_type)
+            journal = Journal(path)
+            record_unread_turn(journal, cursor, bookmark.conversation, cls.recorder_type)
+            if cls.history_type and (location := bookmark.settings.get(LOCATION)):
+                cls.history_type(bookmark.conversation, location, journal.history_copy).save()
 
     def _open(self, message: Row) -> Iterator[DriverEvent]:
         result = self._opener.take(message)
@@ -142,6 +152,7 @@ class AcpDriver(Driver):
         if isinstance(result, SessionReady):
             self._session_id = session_id = result.session_id
             self._journal.clear_output_copy()
+            self._history.follow(session_id)
             self._recorder = self.recorder_type(session_id, self._journal.append)
             self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
             self.extra_files = self.history_files(session_id)
@@ -167,6 +178,7 @@ class AcpDriver(Driver):
         for event in recorder.take(message):
             if isinstance(event, TurnCompleted):
                 yield from self._permissions.withdraw_all()
+                yield from self._history.save()
                 if event.key:
                     self._journal.clear_output_copy()
                 if recorder.totals.cost_usd:

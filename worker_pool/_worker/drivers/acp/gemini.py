@@ -6,6 +6,7 @@ import os
 from bridge.tail import Row
 from worker_pool._agents import Gemini
 from worker_pool._worker.drivers.acp.driver import AcpDriver
+from worker_pool._worker.drivers.acp.gemini_history import GeminiHistory, chat_pattern, gemini_home
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.rpc import error_text
 
@@ -20,6 +21,7 @@ class GeminiOpener(SessionOpener):
 class GeminiDriver(AcpDriver):
     oldest_version = Gemini.oldest_version
     opener_type = GeminiOpener
+    history_type = GeminiHistory
 
     def command_line(self, command: list[str]) -> list[str]:
         """Gemini CLI's tools refuse a path outside the folders that it was started with."""
@@ -30,8 +32,7 @@ class GeminiDriver(AcpDriver):
         return [*command, *self.job.args, *readable, "--acp"]
 
     def history_files(self, session_id: str) -> list[str]:
-        home = glob.escape(self.job.env.get("GEMINI_CLI_HOME") or self.home)
-        return [f"{home}/.gemini/tmp/*/chats/session-*-{glob.escape(session_id[:8])}.json*"]
+        return [f"{glob.escape(gemini_home(self.job))}/tmp/*/chats/{chat_pattern(session_id)}"]
 
     def complete_call(self, call: Row) -> Row:
         """Gemini CLI gives a shell command only as the call's title."""

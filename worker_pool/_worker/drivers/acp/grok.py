@@ -11,6 +11,7 @@ from worker_pool._agents import Grok
 from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked, Streamed
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
+from worker_pool._worker.drivers.acp.grok_history import GrokHistory, sessions_folder
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
@@ -131,6 +132,7 @@ class GrokDriver(AcpDriver):
     oldest_version = Grok.oldest_version
     opener_type = GrokOpener
     recorder_type = GrokRecorder
+    history_type = GrokHistory
     compact_command = "/compact"
 
     def command_line(self, command: list[str]) -> list[str]:
@@ -138,8 +140,7 @@ class GrokDriver(AcpDriver):
         return [*command, "agent", *self.job.args, "--no-leader", "stdio"]
 
     def history_files(self, session_id: str) -> list[str]:
-        home = self.job.env.get("GROK_HOME") or f"{self.home}/.grok"
-        return [f"{glob.escape(home)}/sessions/*/{glob.escape(session_id)}"]
+        return [f"{glob.escape(sessions_folder(self.job))}/*/{glob.escape(session_id)}"]
 
     def as_plain_text(self, text: str) -> str:
         """Grok replaces `@path` with that file. An `@name` that can't be a path is left alone."""

@@ -8,6 +8,7 @@ from bridge.turns import TokenUsage
 from worker_pool._agents import Hermes
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_result
+from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS
@@ -72,6 +73,7 @@ class HermesDriver(AcpDriver):
     oldest_version = Hermes.oldest_version
     opener_type = HermesOpener
     recorder_type = HermesRecorder
+    history_type = HermesHistory
     compact_command = "/compact"
 
     def command_line(self, command: list[str]) -> list[str]:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.tail import Row
+from worker_pool._ipc.protocol import Bookmark, RunCli
+from worker_pool._worker.drivers.acp.history import HistoryKeeper
 from worker_pool._worker.drivers.acp.rpc import (
     AUTH_REQUIRED,
     RESOURCE_NOT_FOUND,
@@ -34,12 +36,16 @@ class SessionOpener:
     """Takes each of the agent's messages until the session is open, and so absorbs the replay."""
 
     def __init__(
-        self, rpc: RpcClient, cwd: str, files_dir: str, session_id: str | None, *, has_turns: bool
+        self, rpc: RpcClient, job: RunCli, resume: Bookmark | None, history: HistoryKeeper
     ) -> None:
         self.agent: Row = {}
         """The result of `initialize`."""
-        self._rpc, self._cwd, self._files_dir = rpc, cwd, files_dir
-        self._session_id, self._has_turns = session_id, has_turns
+        self._rpc, self._files_dir, self._history = rpc, job.files_dir, history
+        self._setup: Row = {"cwd": os.path.abspath(job.cwd), "mcpServers": []}
+        self._session_id = resume.conversation if resume else None
+        self._has_turns = bool(resume and resume.turn_ids)
+        self._has_history = False
+        """The pool has seen the conversation in the agent's own files."""
         self._awaited: tuple[int, Callable[[Row], OpeningResult]] | None = None
         self._replayed = False
         self._failure = ""
@@ -76,6 +82,8 @@ class SessionOpener:
                 return on_response(message)
             except (AttributeError, LookupError, TypeError):
                 return StartRefused("its response does not follow the Agent Client Protocol")
+            except OSError as error:
+                return StartRefused(f"its files for the session could not be prepared: {error}")
         match message:
             case {"params": {"update": {"sessionUpdate": kind}}} if kind in REPLAYED:
                 self._replayed = True
@@ -108,14 +116,14 @@ class SessionOpener:
         if (spoken := self.agent.get("protocolVersion")) != PROTOCOL_VERSION:
             problem = f"it speaks version {spoken} of ACP, and the pool speaks {PROTOCOL_VERSION}"
             return StartRefused(problem, permanent=True)
-        setup: Row = {"cwd": self._cwd, "mcpServers": []}
         if self._files_dir and self._supports("additionalDirectories"):
             os.makedirs(self._files_dir, 0o700, exist_ok=True)
-            setup["additionalDirectories"] = [self._files_dir]
+            self._setup["additionalDirectories"] = [self._files_dir]
         if self._session_id is None:
-            self._call(self._created, "session/new", **setup)
+            self._call(self._created, "session/new", **self._setup)
         elif self.resume_method:
-            self._call(self._resumed, self.resume_method, sessionId=self._session_id, **setup)
+            self._has_history = self._history.prepare(self._session_id)
+            self._resume()
         else:
             return StartRefused("it can neither resume nor load a conversation", lost=True)
         return None
@@ -127,6 +135,10 @@ class SessionOpener:
             raise TypeError
         return SessionReady(session_id)
 
+    def _resume(self) -> None:
+        assert self.resume_method
+        self._call(self._resumed, self.resume_method, sessionId=self._session_id, **self._setup)
+
     def _resumed(self, response: Row) -> OpeningResult:
         assert self._session_id is not None
         if not (error := self.resume_error(response)):
@@ -134,11 +146,16 @@ class SessionOpener:
             return self._set_next_option({})
         if error.get("code") == AUTH_REQUIRED:
             return _refusal(error)
+        # Only a failed attempt makes some agents create the place for a restored history.
+        if not self._has_history and self._history.prepare(self._session_id):
+            self._has_history = True
+            self._resume()
+            return None
         self._failure = error_text(error)
         # Some agents store a session only at its first prompt. Until then it has nothing to lose.
         if self.means_no_such_session(error) or not self._has_turns:
             return StartRefused(self._failure, lost=True)
-        if not self._supports("list"):
+        if self._has_history or not self._supports("list"):
             return StartRefused(self._failure)
         self._call(self._listed, "session/list")
         return None
@@ -154,7 +171,7 @@ class SessionOpener:
             return None
         if self.resume_method == "session/load" and self._has_turns and not self._replayed:
             return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
-        return SessionReady(self._session_id)
+        return SessionReady(self._session_id, self._history.missing)
 
     def _listed(self, response: Row) -> OpeningResult:
         """After an error that names no cause, only a whole list shows that a session is gone."""

@@ -1,0 +1,139 @@
+"""Hermes keeps all conversations in one SQLite database. The copy has one's messages as JSON."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import pairwise
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from bridge.tail import Cursor, Tail
+from worker_pool._ipc.protocol import RunCli
+from worker_pool._system import files
+from worker_pool._worker.drivers.acp.history import AgentHistory, agent_home, has_content
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+MESSAGES = "messages.jsonl"
+LATEST_ID = """
+WITH RECURSIVE chain(id, depth) AS (
+    SELECT ?, 0
+    UNION ALL
+    SELECT child.id, depth + 1 FROM chain
+    JOIN sessions parent ON parent.id = chain.id AND parent.end_reason = 'compression'
+    JOIN sessions child ON child.parent_session_id = parent.id AND child.source = parent.source
+    WHERE child.started_at >= parent.ended_at AND depth < 10000
+)
+SELECT id FROM chain ORDER BY depth DESC LIMIT 1
+"""
+"""With `compression.in_place` off, each compaction continues the conversation under a new id."""
+FORGET_SETTINGS = """
+UPDATE sessions SET model = NULL, model_config = NULL, system_prompt = NULL,
+    billing_provider = NULL, billing_base_url = NULL
+WHERE id = ?
+"""
+
+
+class HermesHistory(AgentHistory):
+    """The location is the database."""
+
+    _copied_ids: list[int] | None = None
+
+    @classmethod
+    def locate(cls, job: RunCli, session_id: str) -> str | None:
+        """Hermes makes the database when it first opens, or fails to open, a session."""
+        path = os.path.join(_profile_folder(job), "state.db")
+        return path if has_content(path) else None
+
+    def exists(self) -> bool:
+        with self._database() as db:
+            query = "SELECT 1 FROM sessions WHERE id = ?"
+            return bool(db.execute(query, (self.session_id,)).fetchone())
+
+    def restore(self, job: RunCli, last_location: str | None) -> bool:
+        # Hermes would load a conversation whose id has changed as it was before that compaction.
+        with self._database() as db:
+            has_changed_id = self._latest_id(db) != self.session_id
+        return super().restore(job, None if has_changed_id else last_location)
+
+    def update_copy(self) -> None:
+        """Append the new messages. Only a compaction changes old ones, and has all written anew."""
+        path = os.path.join(self.copy, MESSAGES)
+        copied, self._copied_ids = self._copied_ids, None
+        if copied is None:
+            copied = _ids_in(path)
+        with self._database() as db:
+            in_context = "FROM messages WHERE session_id = ? AND active"
+            latest = self._latest_id(db)
+            ids = [id for (id,) in db.execute(f"SELECT id {in_context} ORDER BY id", (latest,))]
+            kept = copied[-1] if copied and ids[: len(copied)] == copied else 0
+            rows = db.execute(f"SELECT * {in_context} AND id > ? ORDER BY id", (latest, kept))
+            columns = [column[0] for column in rows.description]
+            os.makedirs(self.copy, 0o700, exist_ok=True)
+            with files.DurableFile(path, os.O_APPEND) if kept else files.replacing(path) as file:
+                for row in rows:
+                    file.write(json.dumps(dict(zip(columns, row, strict=True))).encode() + b"\n")
+        self._copied_ids = ids
+
+    def write_back(self, job: RunCli) -> None:
+        id = self.session_id
+        with self._database("BEGIN IMMEDIATE") as db:
+            new = "INSERT OR IGNORE INTO sessions (id, source, started_at) VALUES (?, 'acp', ?)"
+            db.execute(new, (id, time.time()))
+            db.execute("UPDATE messages SET active = 0 WHERE session_id = ?", (id,))
+            known = {row[1] for row in db.execute("PRAGMA table_info(messages)")} - {"id"}
+            count = 0
+            for message in Tail(os.path.join(self.copy, MESSAGES), Cursor()).rows():
+                values = {name: message[name] for name in known & message.keys()}
+                values["session_id"], count = id, count + 1
+                names, marks = ", ".join(values), ", ".join("?" * len(values))
+                db.execute(f"INSERT INTO messages ({names}) VALUES ({marks})", [*values.values()])
+            reopen = "UPDATE sessions SET message_count = ?, ended_at = NULL, end_reason = NULL"
+            db.execute(f"{reopen} WHERE id = ?", (count, id))
+
+    def forget_settings(self) -> None:
+        with self._database("BEGIN IMMEDIATE") as db:
+            db.execute(FORGET_SETTINGS, (self.session_id,))
+
+    def _latest_id(self, db: "Connection") -> str:
+        return str(db.execute(LATEST_ID, (self.session_id,)).fetchone()[0])
+
+    @contextmanager
+    def _database(self, begin: str = "BEGIN") -> Iterator["Connection"]:
+        """Yield a connection inside one transaction."""
+        import sqlite3  # At the top, this would load SQLite into the workers of every agent.
+
+        uri = f"file:{quote(os.fsencode(self.location))}?mode=rw"
+        try:
+            with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db, db:
+                db.execute(begin)
+                yield db
+        except (sqlite3.Error, TypeError) as error:
+            raise OSError(f"{self.location}: {error}") from None
+
+
+def _ids_in(path: str) -> list[int]:
+    """Return the ids of the copy's messages, or none if a kill has torn its last line."""
+    if not has_content(path):
+        return []
+    tail = Tail(path, Cursor())
+    ids = [row.get("id", 0) for row in tail.rows()]
+    return ids if tail.cursor.offset == os.path.getsize(path) and not tail.skipped else []
+
+
+def _profile_folder(job: RunCli) -> str:
+    """The command line names a profile, or else HERMES_HOME does, or else `active_profile`."""
+    home = agent_home(job, "HERMES_HOME", ".hermes")
+    is_profile = os.path.basename(os.path.dirname(home)) == "profiles"
+    root = os.path.dirname(os.path.dirname(home)) if is_profile else home
+    words = [part for word in job.args for part in word.split("=", 1)]
+    name = next((value for flag, value in pairwise(words) if flag in ("-p", "--profile")), "")
+    if not (name or is_profile):
+        with suppress(FileNotFoundError), open(f"{root}/active_profile", errors="replace") as file:
+            name = file.read().strip()
+    if not name:
+        return home
+    return root if name == "default" else os.path.join(root, "profiles", name)
