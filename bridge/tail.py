@@ -11,6 +11,7 @@ Row = dict[str, Any]
 
 MAX_ROW_BYTES = 256 * 1024 * 1024
 CHECKED_BYTES = 512
+BOM = "\ufeff"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def _bytes_before(file: BinaryIO, cursor: Cursor) -> bytes | None:
 
 def parse_row(line: bytes | bytearray) -> Row | None:
     try:
-        row = json.loads(line.decode("utf-8-sig", "replace"))
+        row = json.loads(line.decode("utf-8", "replace").removeprefix(BOM))
     except (ValueError, RecursionError):
         return None
     return row if isinstance(row, dict) else None

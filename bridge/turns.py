@@ -26,11 +26,6 @@ class TurnFailure:
     retry_at: float | None = None
     """The Unix time at which a limit resets."""
 
-    @classmethod
-    def from_status(cls, status: int | None, message: str) -> "TurnFailure":
-        codes = {401: "auth", 403: "auth", 429: "rate_limit"}
-        return cls(codes.get(status or 0, "api"), message)
-
     @property
     def outcome(self) -> Outcome:
         return Outcome.LIMITED if self.code in LIMIT_CODES else Outcome.FAILED

@@ -11,18 +11,21 @@ CHUNKS_PER_READ = 16
 
 
 def read_available(fd: int) -> tuple[bytes, bool]:
-    """Return the bytes that a non-blocking descriptor holds now, and whether it has ended."""
-    chunks: list[bytes] = []
-    ended = False
-    while len(chunks) < CHUNKS_PER_READ and not ended:
-        try:
-            chunks.append(os.read(fd, CHUNK_BYTES))
-            ended = not chunks[-1]
-        except BlockingIOError:
-            break
-        except ConnectionError:
-            ended = True
-    return b"".join(chunks), ended
+    """Return the bytes that a non-blocking descriptor holds now, and whether it has ended.
+
+    An end that follows some bytes may be seen only by the next call.
+    """
+    data = b""
+    try:
+        for _ in range(CHUNKS_PER_READ):
+            data += (chunk := os.read(fd, CHUNK_BYTES))
+            if len(chunk) < CHUNK_BYTES:
+                return data, not chunk
+    except BlockingIOError:
+        pass
+    except ConnectionError:
+        return data, True
+    return data, False
 
 
 class Backlog:

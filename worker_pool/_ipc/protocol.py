@@ -156,6 +156,13 @@ class WithdrawSteer:
 
 
 @dataclass(frozen=True)
+class StartStream:
+    """This turn has a reader, so send its text so far and then each step. It may come first."""
+
+    key: str
+
+
+@dataclass(frozen=True)
 class Interrupt:
     """Stop the running turn, and keep the CLI."""
 
@@ -190,6 +197,7 @@ ToWorker = (
     | Compact
     | Steer
     | WithdrawSteer
+    | StartStream
     | Interrupt
     | StopBackgroundTasks
     | ApprovalAnswer

@@ -24,7 +24,7 @@ HOST_POLL_S = 2
 STREAM_DELAY_S = 0.02
 """No reader notices this delay. It lets a short turn wake the host only once, at its end."""
 LONGEST_WAIT_S = 3600
-"""A limit may be infinite, and `select` refuses such a timeout."""
+"""A wait may have no end, and `select` refuses an infinite timeout."""
 
 RELAY_SIGNALS: dict[type, signal.Signals] = {
     Interrupt: signal.SIGUSR1,
@@ -65,27 +65,36 @@ class HostLink:
         return self._inbox.pop(0) if self._inbox else None
 
     def wait(
-        self, until: float | None, readers: Sequence[int] = (), writers: Sequence[int] = ()
-    ) -> None:
-        """Sleep until there may be something to do, or until that monotonic time."""
-        if self._held and time.monotonic() >= self._held_until:
+        self, until: float, readers: Sequence[int] = (), writers: Sequence[int] = ()
+    ) -> list[int] | None:
+        """Sleep until there may be something to do, or until that monotonic time.
+
+        Return the descriptors that are readable, or None after a signal, as when a child has ended.
+        """
+        now = time.monotonic()
+        if self._held and now >= self._held_until:
             self._send_held()
         elif self._held:
-            until = self._held_until if until is None else min(until, self._held_until)
-        timeout = None if until is None else min(max(0, until - time.monotonic()), LONGEST_WAIT_S)
+            until = min(until, self._held_until)
+        timeout = min(max(0, until - now), LONGEST_WAIT_S)
         readers, writers = [*readers, self._signals.fd], [*writers]
         if not self.gone:
             readers.append(self._channel.fd)
-            writers += [self._channel.fd] if self.backlog_bytes else []
+            if self._channel.backlog:
+                writers.append(self._channel.fd)
             if self._host_watch is not None:
                 readers.append(self._host_watch)
-            elif timeout is None or timeout > HOST_POLL_S:
-                timeout = HOST_POLL_S
-        ready, _, _ = select.select(readers, writers, [], timeout)
+            else:
+                timeout = min(timeout, HOST_POLL_S)
+        ready, writable, _ = select.select(readers, writers, (), timeout)
+        if writable:
+            self._channel.backlog.flush()
         if not self.gone:
             self._receive(ready)
-        if self._signals.fd in ready:
-            self._take_signals()
+        if self._signals.fd not in ready:
+            return ready
+        self._take_signals()
+        return None
 
     def flush(self, deadline: float) -> bool:
         """Wait until all that was sent is in the pipe. Return False if the deadline comes first."""
@@ -108,7 +117,6 @@ class HostLink:
         self._channel.send(*held)
 
     def _receive(self, ready: list[int]) -> None:
-        self._channel.backlog.flush()
         if self._channel.fd in ready:
             self._inbox += self._channel.receive()
             self.gone = self._channel.ended

@@ -1,5 +1,6 @@
 """A forked worker's life: it takes a job and the session's lock, does the job, and reports."""
 
+import math
 import signal
 import time
 from dataclasses import replace
@@ -35,7 +36,7 @@ def serve(pipe: int, host_process: Process, host_watch: int | None) -> None:
     myself = processes.myself()
     host.send(Hello(myself.pid, myself.started, PROTOCOL_VERSION))
     while not (job := host.next_message()) and not host.gone:
-        host.wait(None)
+        host.wait(math.inf)
     if not isinstance(job, Job):
         return
     try:

@@ -14,6 +14,7 @@ from worker_pool._system.processes import Process
 
 NOTED_TEXT_CHARS = 300
 """This keeps the notes within one disk block. A longer text is left to the transcript."""
+ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 @dataclass
@@ -45,7 +46,7 @@ class LockNotes:
 
 
 def encode_notes(notes: LockNotes) -> bytes:
-    return json.dumps(vars(notes), separators=(",", ":")).encode() + b"\n"
+    return ENCODER.encode(vars(notes)).encode() + b"\n"
 
 
 def decode_notes(line: bytes) -> LockNotes | None:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.contract import said
 from tests.support.faults import gone, kill, notes
+from tests.support.puppet import heard
 from worker_pool import Usage
 
 
@@ -62,14 +63,13 @@ async def test_an_orphans_long_answer_is_delivered_although_the_transcript_lacks
 async def test_delete_erases_a_file_that_only_a_killed_worker_knew_of(make_pool, cli, home):
     (plan := home / "plans" / "plan.md").parent.mkdir()
     plan.write_text("The conversation's plan")
-    request = {"subtype": "can_use_tool", "tool_name": "ExitPlanMode"}
     async with make_pool(cli.agent) as pool:
         await cli.start(chat := pool.session("chat"))
         turn, info = await chat.submit("question"), await chat.info()
         await cli.begin()
-        arguments = {"input": {"planFilePath": str(plan)}}
-        cli.emit("control_request", request_id="plan", request=request | arguments)
-        await cli.read()
+        created = {"type": "create", "filePath": str(plan)}
+        cli.emit("user", message={"content": []}, tool_use_result=created)
+        await heard(cli, turn)
         await kill(info.worker_pid)
         await turn
         await chat.delete()

@@ -105,7 +105,7 @@ class EffectRunner:
                 now = datetime.now(UTC)
                 context.publish(StateChanged(session_id=stored.row.id, at=now, **vars(effect)))
             case do.Dispatch():
-                self._send(await stored.dispatch(effect))
+                await self._dispatch(effect)
             case do.RecordOutcome():
                 await self._record_outcome(effect)
             case do.SendSteer():
@@ -163,6 +163,13 @@ class EffectRunner:
     def _send(self, message: protocol.ToWorker) -> None:
         if self.link:
             self.link.send(message)
+
+    async def _dispatch(self, effect: do.Dispatch) -> None:
+        request = await self._stored.dispatch(effect)
+        if link := self.link:
+            start_stream = partial(link.send, protocol.StartStream(effect.key))
+            self._stored.turns[effect.key].on_first_reader(start_stream)
+            link.send(request)
 
     async def _record_outcome(self, effect: do.RecordOutcome) -> None:
         stored, row = self._stored, self._stored.row

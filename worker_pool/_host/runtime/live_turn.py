@@ -1,7 +1,7 @@
 """A turn that is still open: its text so far, and the callers who wait for its end."""
 
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from itertools import islice
 
 from worker_pool._errors import PoolError
@@ -32,9 +32,17 @@ class LiveTurn:
         self._recent: deque[Progress] = deque(maxlen=MAX_UNREAD)
         self._count = 0
         self._streamed, self._ended = Changes(), Changes()
+        self._has_reader = False
+        self._start_stream: Callable[[], None] | None = None
+
+    def on_first_reader(self, start_stream: Callable[[], None]) -> None:
+        """Call this function once the stream has a reader, which it may have already."""
+        self._start_stream = start_stream
+        if self._has_reader:
+            start_stream()
 
     def progress(self, kind: ProgressKind, text: str = "") -> None:
-        if kind is ProgressKind.TEXT and self._chars >= MAX_STREAMED_CHARS:
+        if kind is ProgressKind.TEXT and (not text or self._chars >= MAX_STREAMED_CHARS):
             return
         if kind is not ProgressKind.RESET or self._text:
             self._add(Progress(kind=kind, text=text))
@@ -65,6 +73,9 @@ class LiveTurn:
         return self._reply
 
     async def stream(self) -> AsyncIterator[Progress]:
+        if self._start_stream and not (self._has_reader or self._reply):
+            self._start_stream()
+        self._has_reader = True
         seen, unread = self._count, self._text_so_far() + self._tool_in_use()
         while True:
             for progress in unread:

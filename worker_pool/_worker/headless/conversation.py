@@ -1,11 +1,12 @@
 """One run of a CLI: passes the host's messages to the driver, and the driver's events back."""
 
+import math
 import time
 from collections import deque
 from dataclasses import replace
 
 from bridge.tail import Row
-from bridge.turns import Outcome, TurnFailure, well_formed
+from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
@@ -35,6 +36,7 @@ from worker_pool._worker.drivers.base import (
 from worker_pool._worker.headless.process import CliProcess, find_program
 from worker_pool._worker.headless.resuming import ResumePlan, open_bookmark
 from worker_pool._worker.headless.steering import SteerQueue
+from worker_pool._worker.headless.streaming import TurnStream
 from worker_pool._worker.headless.watchdog import SILENCE_S, TurnWatchdog
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
@@ -45,7 +47,6 @@ LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
 TASK_REPORT_PATIENCE_S = 1
 """A task that ends reports back in a turn of its own, which takes a moment to begin."""
-STREAM_BACKLOG_BYTES = 1024 * 1024
 MAX_NOTED_FILES = 8
 """The notes need only the latest `extra_files`, since each turn's end tells the host of all."""
 
@@ -57,9 +58,10 @@ class Conversation:
         self.refusal: StartRefused | None = None
         self.activity = CliActivity()
         self.steers = SteerQueue(driver, lock)
+        self.stream = TurnStream(host)
         self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
         self._held: Prompt | Compact | None = None
-        self._in_turn = self._interrupting = self._stream_dropped = self._unknown_logged = False
+        self._in_turn = self._interrupting = self._unknown_logged = False
         self._end_is_overdue = False
         """The transcript ended the last turn, so the CLI's event for that may still come."""
         self._ends: deque[tuple[TurnCompleted, float]] = deque()
@@ -88,14 +90,12 @@ class Conversation:
         return self._with_driver_state(self.matcher.bookmark) if self.matcher else None
 
     @property
-    def wake_at(self) -> float | None:
+    def wake_at(self) -> float:
         if self._ends:
             return time.monotonic() + LATE_ROW_POLL_S
+        check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
         awaits_report = self.activity.background and not self._tasks
-        times = [self._report_due_by] if awaits_report else []
-        if self.expected or self._in_turn:
-            times.append(self._watchdog.check_at)
-        return min(times, default=None)
+        return min(check_at, self._report_due_by) if awaits_report else check_at
 
     def submit(self, request: Prompt | Compact) -> None:
         self._held = request
@@ -129,10 +129,12 @@ class Conversation:
             self._driver.answer(answer)
             self._flush_driver()
 
-    def step(self) -> None:
-        """Do all that can be done now."""
-        self.read_events()
-        self._watch_turn()
+    def step(self, ready: list[int] | None = None) -> None:
+        """Do all that can be done now. `ready` is the result of the `HostLink.wait` just before."""
+        self.read_events(ready)
+        now = time.monotonic()
+        if now >= self._watchdog.check_at:
+            self._watch_turn(now)
         if self._host.gone:
             self.steers.hold_back_all()  # The host may have been about to withdraw one.
             for approval_id in list(self._approvals):
@@ -141,18 +143,18 @@ class Conversation:
             # Every CLI would merge a prompt into a turn that is running.
             if self._held and not (self._in_turn or self._ends):
                 self._write_request(self._held)
-            elif self.expected and not (self._interrupting or self._has_ended):
+            elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
         self._flush_driver()
-        background = bool(self._tasks) or time.monotonic() < self._report_due_by
-        activity = CliActivity(bool(self._in_turn or self._ends) and not self.expected, background)
-        if activity != self.activity:
-            self.activity = activity
-            self._host.send(activity)
+        unprompted = bool(self._in_turn or self._ends) and not self.expected
+        background = bool(self._tasks) or now < self._report_due_by
+        if unprompted != self.activity.unprompted_turn or background != self.activity.background:
+            self.activity = CliActivity(unprompted, background)
+            self._host.send(self.activity)
 
-    def read_events(self, *, patient: bool = True) -> None:
+    def read_events(self, ready: list[int] | None = None, *, patient: bool = True) -> None:
         """Take in the CLI's events, and report the turns that they end."""
-        if lines := self.cli.poll():
+        if lines := self.cli.poll(ready):
             self._watchdog.saw_output(time.monotonic())
         for line in lines:
             self._parse(line)
@@ -167,17 +169,22 @@ class Conversation:
     def _has_ended(self) -> bool:
         return any(end.key for end, _ in self._ends)
 
+    @property
+    def _is_ending(self) -> bool:
+        return self._interrupting or self._has_ended
+
     def _parse(self, line: Row) -> None:
+        driver, version = self._driver, self._driver.version
         try:
-            for event in self._driver.parse(line):
-                self._driver.events.append(event)
+            for event in driver.parse(line):
+                driver.events.append(event)
         except (AttributeError, LookupError, TypeError, ValueError):
             if not self._unknown_logged:
                 self._unknown_logged = True
                 kind = line.get("type") or line.get("method")
                 name = repr(kind[:60]) if isinstance(kind, str) else "an"
                 self._host.send(Log(f"passed over {name} event of the CLI in an unknown shape"))
-        if not self.refusal and (problem := self._driver.version_problem()):
+        if driver.version != version and not self.refusal and (problem := driver.version_problem()):
             self._refuse(StartRefused(problem, permanent=True))
 
     def _flush_driver(self) -> None:
@@ -196,8 +203,8 @@ class Conversation:
 
     def _handle(self, event: DriverEvent) -> None:
         match event:
-            case Streamed():
-                self._stream(event)
+            case Streamed(text=str()):
+                self.stream.add(event)
             case ConversationOpened() if not (self.matcher or self.refusal):
                 self._open(event)
             case StartRefused() if not self.refusal:
@@ -245,7 +252,7 @@ class Conversation:
 
     def _start_turn(self) -> None:
         self._in_turn = True
-        self._stream_dropped = self._unknown_logged = self._end_is_overdue = False
+        self._unknown_logged = self._end_is_overdue = False
         self._watchdog = TurnWatchdog(time.monotonic())
         if self._interrupting:
             self._driver.interrupt()
@@ -268,10 +275,10 @@ class Conversation:
         if self._report_due_by:  # A task ended during this turn, and may report only now.
             self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S if prompted else 0
 
-    def _watch_turn(self) -> None:
+    def _watch_turn(self, now: float) -> None:
         """End the turn from the transcript if the CLI's end event is overdue."""
-        now, prompted = time.monotonic(), bool(self.expected)
-        if not (self.matcher and (prompted or self._in_turn)) or now < self._watchdog.check_at:
+        prompted = bool(self.expected)
+        if not (self.matcher and (prompted or self._in_turn)):
             return
         rows = None if self._ends or self._approvals else self.matcher.finished_rows()
         if self._watchdog.is_over(now, rows, finishing=self._driver.finishing):
@@ -283,12 +290,6 @@ class Conversation:
             cause = "while a tool runs" if self._driver.running_tools else "during a turn"
             self._host.send(Log(f"the CLI has written nothing for {SILENCE_S} s {cause}"))
 
-    def _stream(self, step: Streamed) -> None:
-        # The host mends a stream at its end, so what the host is too slow for can be left out.
-        self._stream_dropped |= self._host.backlog_bytes > STREAM_BACKLOG_BYTES
-        if self.expected and not self._stream_dropped:
-            self._host.send(replace(step, text=well_formed(step.text)))
-
     def _write_request(self, request: Prompt | Compact) -> None:
         assert self.matcher
         compaction = isinstance(request, Compact)
@@ -298,6 +299,7 @@ class Conversation:
         self._held, self._report_due_by = None, 0
         self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
         self._watchdog = TurnWatchdog(time.monotonic())
+        self.stream.begin(request.key)
         self.cli.mark_prompt()
         if isinstance(request, Compact):
             self._driver.compact(request.key, request.focus)
@@ -309,6 +311,7 @@ class Conversation:
             if message.prompted:
                 unsaved = bool(message.bookmark and message.bookmark.incomplete)
                 self._lock.note_result(message.result, message.joined, whole_text=unsaved)
+                self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
             if message.bookmark:
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))

@@ -76,11 +76,19 @@ class CliProcess:
         held = fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4))
         return 0 < self._prompt_onwards_bytes <= int.from_bytes(held, sys.byteorder)
 
-    def poll(self) -> list[Row]:
-        """Return the new events. The exit is checked first, so that no event can come after it."""
-        self.exit_code = processes.reap().get(self.pid, self.exit_code)
+    def poll(self, ready: list[int] | None = None) -> list[Row]:
+        """Return the new events. Pass the result of `HostLink.wait` to check only what it names.
+
+        The exit is checked first, so that no event can come after it.
+        """
+        if ready is None:
+            self.exit_code = processes.reap().get(self.pid, self.exit_code)
+            ready = [self._stdout, self._stderr]
         self._backlog.flush()
-        self._errors = (self._errors + self._read(self._stderr))[-ERROR_OUTPUT_BYTES:]
+        if self._stderr in ready:
+            self._errors = (self._errors + self._read(self._stderr))[-ERROR_OUTPUT_BYTES:]
+        if self._stdout not in ready:
+            return []
         *ended, rest = self._read_output().split(b"\n")
         if ended:
             ended[0] = bytes(self._line) + ended[0]

@@ -12,28 +12,30 @@ MAX_STEERS_PER_TURN = 16
 class SteerQueue:
     def __init__(self, driver: Driver, lock: SessionLock) -> None:
         self._driver, self._lock = driver, lock
-        self._held: dict[str, Prompt] = {}
+        self.waiting: dict[str, Prompt] = {}
         self._received: list[str] = []
 
     def add(self, prompt: Prompt) -> None:
-        self._held[prompt.key] = prompt
+        self.waiting[prompt.key] = prompt
         self._received.append(prompt.key)
 
     def withdraw(self, key: str) -> None:
-        self._held.pop(key, None)
+        self.waiting.pop(key, None)
 
     def hold_back_all(self) -> None:
         """Write no more steers in this turn. The host runs them after it."""
-        self._held.clear()
+        self.waiting.clear()
 
     def end_turn(self) -> None:
-        self._held.clear()
+        self.waiting.clear()
         self._received.clear()
 
     def write(self, turn: ExpectedTurn) -> None:
         """Write the held steers if a tool is running, the only time when every CLI takes them."""
-        while self._held and self._driver.running_tools and len(turn.steers) < MAX_STEERS_PER_TURN:
-            prompt = self._held.pop(next(iter(self._held)))
+        while (
+            self.waiting and self._driver.running_tools and len(turn.steers) < MAX_STEERS_PER_TURN
+        ):
+            prompt = self.waiting.pop(next(iter(self.waiting)))
             turn.steers[prompt.key] = checksum(prompt.text)
             self._lock.note(steers=turn.steers)
             self._driver.steer(prompt)

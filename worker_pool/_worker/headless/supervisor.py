@@ -1,5 +1,6 @@
 """The job of a worker that runs a CLI: start it, serve the host, and retire in two phases."""
 
+import math
 import os
 import time
 
@@ -11,6 +12,7 @@ from worker_pool._ipc.protocol import (
     Interrupt,
     Prompt,
     RunCli,
+    StartStream,
     Steer,
     StopBackgroundTasks,
     Suspend,
@@ -35,7 +37,7 @@ class CliSupervisor:
         self._name = os.path.basename(job.command[0]) if job.driver != "demo" else "the demo agent"
         self._suspend: Suspend | None = None
         self._orphaned_at: float | None = None
-        self._orphan_until: float | None = None
+        self._orphan_until = math.inf
         self._waits_for_tasks = True
 
     def run(self) -> ExitReport:
@@ -77,19 +79,19 @@ class CliSupervisor:
         return ExitReport(unwritten=True, problem=problem, permanent=permanent)
 
     def _serve(self, conversation: Conversation) -> None:
-        cli = conversation.cli
+        cli, ready = conversation.cli, None
         while True:
             while not self._suspend and (message := self._host.next_message()):
                 self._handle(message, conversation)
             if self._suspend:
                 return
-            conversation.step()
+            conversation.step(ready)
             if self._host.gone:
                 self._time_orphan(conversation)
             if self._suspend or conversation.refusal or cli.exit_code is not None:
                 return
-            wake_at = min(filter(None, (conversation.wake_at, self._orphan_until)), default=None)
-            self._host.wait(wake_at, cli.readers, cli.writers)
+            wake_at = min(conversation.wake_at, self._orphan_until)
+            ready = self._host.wait(wake_at, cli.readers, cli.writers)
 
     def _handle(self, message: ToWorker, conversation: Conversation) -> None:
         match message:
@@ -99,6 +101,8 @@ class CliSupervisor:
                 conversation.steer(message)
             case WithdrawSteer():
                 conversation.steers.withdraw(message.key)
+            case StartStream():
+                conversation.stream.want(message.key)
             case Interrupt():
                 conversation.interrupt()
             case StopBackgroundTasks():

@@ -1,0 +1,77 @@
+"""Sends a turn's steps to the host if it has a reader, and otherwise keeps only the text so far."""
+
+from bridge.turns import well_formed
+from worker_pool._ipc.protocol import Streamed
+from worker_pool._worker.host_link import HostLink
+
+MAX_HELD_CHARS = 16_000
+"""Longer text goes to the host even with no reader, which keeps the worker small."""
+MAX_BACKLOG_BYTES = 1024 * 1024
+
+
+class TurnStream:
+    def __init__(self, host: HostLink) -> None:
+        self._host = host
+        self._key: str | None = None
+        self._wanted_key: str | None = None
+        self._is_retrying = self._is_dropped = self._was_reset = False
+        self._text = ""
+        self._tool: str | None = None
+
+    def begin(self, key: str) -> None:
+        self._key = key
+
+    def want(self, key: str) -> None:
+        """Send this turn's steps from now on. The turn may be yet to begin."""
+        self._wanted_key = key
+        if key == self._key:
+            self._send_held()
+
+    def end(self, *, has_reply: bool) -> None:
+        """The host completes a stream from the reply. With no reply, it needs the text so far."""
+        if not has_reply:
+            self._send_held()
+        self._key, self._is_dropped = None, False
+        self._clear()
+
+    def add(self, step: Streamed) -> None:
+        if step.kind == "retry":
+            # The host logs a retry and shows it in `delayed_by`, so it always hears of one.
+            self._send_held()
+            self._send(Streamed("retry", well_formed(step.text)))
+            self._is_retrying = True
+            return
+        if self._key is not None:
+            self._hold(step)
+        if self._is_retrying and step.kind != "reset":
+            self._is_retrying = False
+            self._send(Streamed("text"))  # This tells the host that the retry is over.
+        if self._key == self._wanted_key or len(self._text) > MAX_HELD_CHARS:
+            self._send_held()
+
+    def _send_held(self) -> None:
+        if self._was_reset:
+            self._send(Streamed("reset"))
+        if self._text:
+            self._send(Streamed("text", well_formed(self._text)))
+        if self._tool is not None:
+            self._send(Streamed("tool", well_formed(self._tool)))
+        self._clear()
+
+    def _hold(self, step: Streamed) -> None:
+        if step.kind == "text":
+            self._text, self._tool = self._text + step.text, None
+        elif step.kind == "tool":
+            self._tool = step.text
+        else:
+            self._clear()
+            self._was_reset = True
+
+    def _clear(self) -> None:
+        self._was_reset, self._text, self._tool = False, "", None
+
+    def _send(self, step: Streamed) -> None:
+        # The host mends a stream at its end, so what the host is too slow for can be left out.
+        self._is_dropped |= self._host.backlog_bytes > MAX_BACKLOG_BYTES
+        if not self._is_dropped:
+            self._host.send(step)
