@@ -11,7 +11,8 @@ Row = dict[str, Any]
 
 MAX_ROW_BYTES = 256 * 1024 * 1024
 CHECKED_BYTES = 512
-BOM = "\ufeff"
+BLANKS_AND_BOM = " \t\r\n\ufeff"
+DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
@@ -32,26 +33,29 @@ def end_of(path: str) -> Cursor:
 def is_intact(path: str, cursor: Cursor) -> bool:
     """Return whether the file exists, and still has the bytes that were read before the cursor."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return _bytes_before(file, cursor) is not None
+        fd = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
         return False
+    try:
+        return _bytes_before(fd, cursor) is not None
+    finally:
+        os.close(fd)
 
 
-def _bytes_before(file: BinaryIO, cursor: Cursor) -> bytes | None:
-    """Seek to the cursor and return the checked bytes, or None if they have changed."""
+def _bytes_before(fd: int, cursor: Cursor) -> bytes | None:
+    """Return the checked bytes before the cursor, or None if they have changed."""
     size = min(cursor.offset, CHECKED_BYTES)
-    file.seek(cursor.offset - size)
-    data = file.read(size)
+    data = os.pread(fd, size, cursor.offset - size)
     return data if len(data) == size and zlib.crc32(data) == cursor.check else None
 
 
 def parse_row(line: bytes | bytearray) -> Row | None:
+    text = line.decode("utf-8", "replace").strip(BLANKS_AND_BOM)
     try:
-        row = json.loads(line.decode("utf-8", "replace").removeprefix(BOM))
+        row, end = DECODER.raw_decode(text)
     except (ValueError, RecursionError):
         return None
-    return row if isinstance(row, dict) else None
+    return row if end == len(text) and isinstance(row, dict) else None
 
 
 class Tail:
@@ -83,9 +87,9 @@ class Tail:
                     self.skipped += 1
 
     def _seek(self, file: BinaryIO) -> None:
-        behind = _bytes_before(file, self.cursor)
+        behind = _bytes_before(file.fileno(), self.cursor)
         self._behind = behind or b""
         if behind is None:
             self.cursor = Cursor()
             self.skipped += 1
-            file.seek(0)
+        file.seek(self.cursor.offset)

@@ -232,11 +232,12 @@ class Conversation:
         bookmark, loss = open_bookmark(self._driver, self._plan, opened, self._report)
         if loss:
             self._host.send(Log(f"earlier turns are missing from the conversation: {loss}"))
+        bookmark = self._with_driver_state(bookmark)
         self.matcher = TurnMatcher(self._driver.format, bookmark, self._report)
         self._host.send(
             Ready(
                 self.cli.pid,
-                self._with_driver_state(bookmark),
+                bookmark,
                 context_lost=loss is not None,
                 version=self._driver.version,
                 resumable=opened.resumable,
@@ -313,9 +314,13 @@ class Conversation:
                 self._lock.note_result(message.result, message.joined, whole_text=unsaved)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
-            if message.bookmark:
+            if message.bookmark and not self._has_driver_state(message.bookmark):
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
         self._host.send(message)
+
+    def _has_driver_state(self, bookmark: Bookmark) -> bool:
+        driver = self._driver
+        return bookmark.settings == driver.settings and bookmark.extra_files == driver.extra_files
 
     def _with_driver_state(self, bookmark: Bookmark) -> Bookmark:
         driver = self._driver

@@ -17,8 +17,13 @@ NOT_UNDERSTOOD = TurnFailure(
 
 
 def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
-    """Return one new turn with all the answers of these, which ends as the last of them does."""
+    """Return a turn with all the answers of these, which ends as the last of them does.
+
+    A single part may be returned itself, so change the result only when the parts are done with.
+    """
     *earlier, last = parts
+    if not earlier and last.outcome is not Outcome.SILENT:
+        return last
     usages = [part.usage for part in parts if part.usage]
     turn = replace(
         last,
