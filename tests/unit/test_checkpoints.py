@@ -31,7 +31,8 @@ def write_rows_that_grow(db, checkpointer, chance, owners, count):
             " WHERE rowid = ?",
             (chance.choice([5, 20, 50, 80, 900]), newest - chance.randrange(20)),
         )
-        checkpointer.run_if_due()
+        if checkpointer.is_due():
+            checkpointer.run()
 
 
 def test_no_copy_of_a_deleted_row_stays_or_comes_back(store, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from worker_pool import Delivery, DeliveryStatus, HandleNotFound, InvalidRequest, QueueFull
 from worker_pool._delivery import storage
 from worker_pool._host.runtime import transactions
-from worker_pool._ipc.protocol import TurnResult
+from worker_pool._ipc.protocol import Bookmark, TurnResult
 from worker_pool._store import messages, outbox, sessions, turns
 from worker_pool._store.schema import MIGRATIONS
 
@@ -34,14 +34,14 @@ class StoredSession:
         turn = turns.add(self.db, self.session, new).number
         self.turn_id, self.prompt = (
             id,
-            transactions.dispatch(self.db, self.session, id, [turn], 1, Path()).text,
+            transactions.dispatch(self.db, self.session, id, [turn], 1, Path).text,
         )
         return turn
 
-    def end(self, turn, *pieces, outcome="replied"):
+    def end(self, turn, *pieces, outcome="replied", has_sink=True):
         result = TurnResult(outcome, "".join(pieces))
-        transactions.record_outcome(
-            self.db, self.session, turn, result, None, pieces, has_sink=True
+        return transactions.record_outcome(
+            self.db, self.session, turn, result, None, pieces, has_sink=has_sink
         )
 
     def post(self, *pieces, turn=None, final=False):
@@ -57,6 +57,7 @@ class StoredSession:
         return settled
 
     def rest(self):
+        self.db.execute("UPDATE outbox SET for_sink = 0")
         return [one.delivery.status for one in storage.settle_all(self.db, self.session)]
 
     def noticed(self):
@@ -234,3 +235,32 @@ def test_a_deleted_session_takes_no_message_and_no_late_result(chat):
     assert not outbox.put_back(chat.db, item.row)
     with pytest.raises(InvalidRequest, match="deleted"):
         chat.post("y")
+
+
+@pytest.mark.parametrize(("final", "status"), [(False, "sent"), (True, "suppressed")])
+def test_with_no_sink_a_reply_settles_with_its_outcome(final, status, chat):
+    outbox.record_sink(chat.db, has_sink=False)
+    turn = chat.begin()
+    chat.post("early", turn=turn, final=final)
+    settled = chat.end(turn, "one", "two", has_sink=False).settled
+    deliveries = [one.delivery for one in settled]
+    assert [one.status for one in deliveries] == ["sent", status, status]
+    assert deliveries == messages.deliveries(chat.db, chat.session, [1, 2, 3])
+    assert {one.turn_id for one in settled} == {chat.turn_id} and chat.take() is None
+
+
+def test_the_row_in_memory_follows_the_stored_one(chat):
+    row = sessions.find(chat.db, chat.id)
+    moved = Bookmark("demo", "id", "*/id.jsonl", "a/id.jsonl", 7, extra_files=["notes"])
+    for bookmark, usage in [
+        (None, None),
+        (moved, {"input_tokens": 3, "output_tokens": 2, "cached_tokens": 1}),
+        (None, {"input_tokens": 5, "cost_usd": 0.1}),
+        (moved, {"cost_usd": 0.2}),
+        (None, {}),
+    ]:
+        outcome = (chat.begin(), TurnResult("silent", usage=usage), bookmark, [])
+        recorded = transactions.record_outcome(chat.db, chat.session, *outcome, has_sink=True)
+        row = row.after_turn(recorded.at, bookmark, recorded.usage)
+        assert row == sessions.find(chat.db, chat.id)
+    assert (row.usage.input_tokens, row.usage.cost_usd) == (8, pytest.approx(0.3))

@@ -62,11 +62,25 @@ def queue_messages(
     return handles + file_handles
 
 
-def queue_reply(db: Db, session: int, turn: int, outcome: str, pieces: Pieces) -> None:
-    _queue_text(db, session, turn, MessageKind.REPLY, pieces)
-    outbox.add_turn_end(db, session, turn)
-    if rules.clears_notices(outcome):
+def queue_reply(
+    db: Db, session: int, turn: int, reply: Reply, pieces: Pieces, *, has_sink: bool
+) -> list[SettledMessage]:
+    """In a pool with no sink, settle the reply and what is before it, and return those messages."""
+    if rules.clears_notices(reply.outcome):
         notices.clear_read_by(db, session, turn)
+    texts = [pieces] if isinstance(pieces, str) else pieces
+    handles = messages.add(db, session, turn, MessageKind.REPLY, texts) if texts else []
+    settled = [] if has_sink else settle_all(db, session)
+    if has_sink or outbox.is_for_sink(db, session, turn):
+        outbox.add_reply(db, session, turn, handles, unsplit=isinstance(pieces, str))
+        return settled
+    is_suppressed = rules.is_suppressed("".join(texts), messages.interim_texts(db, turn))
+    status = DeliveryStatus.SUPPRESSED if is_suppressed else DeliveryStatus.SENT
+    for handle in handles:
+        messages.settle(db, session, handle, status, sessions.route(db, session), None)
+        delivery = Delivery(handle=handle_name(handle), status=status, platform_id=None)
+        settled.append(SettledMessage(reply.turn_id, delivery))
+    return settled
 
 
 def queue_again(db: Db, session: int, handle: int) -> list[int]:

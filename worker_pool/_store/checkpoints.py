@@ -29,21 +29,25 @@ class Checkpointer:
     """Close this after the connection: closing any descriptor of a file drops SQLite's locks."""
 
     def __init__(self, db: sqlite3.Connection, store: Path) -> None:
-        self._db, self._log = db, store.with_name(f"{store.name}-wal")
+        self._db, self._log = db, f"{store}-wal"
         self._store_fd = os.open(store, os.O_WRONLY)
-        self._due_at_bytes = LOG_BYTES
+        self._due_at_bytes, self._changes_seen = LOG_BYTES, 0
 
     def close(self) -> None:
         os.close(self._store_fd)
 
-    def run_if_due(self) -> None:
-        size = self._log.stat().st_size
+    def is_due(self) -> bool:
+        if self._db.total_changes == self._changes_seen:
+            return False
+        self._changes_seen, size = self._db.total_changes, os.stat(self._log).st_size
         if size <= LOG_BYTES:
             self._due_at_bytes = LOG_BYTES
-        elif size > self._due_at_bytes:
-            # A reader can keep the log from starting over. Don't try again at every commit then.
-            self._due_at_bytes = size + LOG_BYTES // 4
-            self._checkpoint("PASSIVE")
+        return size > self._due_at_bytes
+
+    def run(self) -> None:
+        # A reader can keep the log from starting over. Don't try again at every commit then.
+        self._due_at_bytes = os.stat(self._log).st_size + LOG_BYTES // 4
+        self._checkpoint("PASSIVE")
 
     def erase_log(self) -> None:
         """Leave what has been deleted in neither the store's file nor its log."""
@@ -81,7 +85,7 @@ class Checkpointer:
         return tuple(row)
 
 
-def _stale_ranges(log: Path, frames: int, page_bytes: int) -> dict[int, range]:
+def _stale_ranges(log: str, frames: int, page_bytes: int) -> dict[int, range]:
     """Return the range to zero in the newest version of each page in the log, by page number."""
     frame_bytes, ranges = FRAME_HEADER_BYTES + page_bytes, {}
     with open(log, "rb") as file:

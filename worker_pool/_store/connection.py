@@ -34,6 +34,8 @@ def connect(folder: Folder) -> sqlite3.Connection:
         for step, script in enumerate(MIGRATIONS[version:], start=version + 1):
             stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {step};"
             db.executescript(f"BEGIN; {script} {stamp} COMMIT;")
+        # This comes last, or `VACUUM` would hold the whole store in memory.
+        db.execute("PRAGMA temp_store = MEMORY")
     except BaseException:
         db.close()
         raise

@@ -1,6 +1,7 @@
 """The state folder: its layout, and the lock that keeps a second pool out."""
 
 import fcntl
+import glob
 import hashlib
 import os
 import time
@@ -23,6 +24,8 @@ class Folder:
         self.store = path / "pool.db"
         self.reserve = path / "reserve"
         self.transcripts = path / "transcripts"
+        self.transcripts_glob = f"{glob.escape(str(self.transcripts))}/"
+        """How the pattern of each transcript in this folder begins."""
         self.gateway_records = path / "gateways" / "records"
         self.gateway_files = path / "gateways" / "files"
         """Files that agents are handing over, until the pool has queued its own copies."""

@@ -210,14 +210,12 @@ def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | N
 
 
 def _new_handles(db: Db, session: int, count: int) -> list[int]:
-    rows = db.execute(
-        "UPDATE sessions SET last_handle = last_handle + ? WHERE number = ? RETURNING last_handle",
-        (count, session),
-    ).fetchall()
-    if not rows:
+    row = db.execute("SELECT last_handle FROM sessions WHERE number = ?", (session,)).fetchone()
+    if row is None:
         raise InvalidRequest("the session was deleted meanwhile")
-    last = rows[0]["last_handle"]
-    return list(range(last - count + 1, last + 1))
+    (last,) = row
+    db.execute("UPDATE sessions SET last_handle = ? WHERE number = ?", (last + count, session))
+    return list(range(last + 1, last + count + 1))
 
 
 def _current_turn(db: Db, session: int) -> int:

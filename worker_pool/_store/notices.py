@@ -30,12 +30,13 @@ def add(db: Db, session: int, handle: int) -> None:
 
 def read(db: Db, session: int, turn: int) -> list[Notice]:
     """Return the notices, and record which turn read them. They stay until that turn ends well."""
-    db.execute("UPDATE notices SET read_by = ? WHERE session = ?", (turn, session))
     rows = db.execute(
         "SELECT handle, status, text FROM notices JOIN messages USING (session, handle)"
         " WHERE session = ? ORDER BY number",
         (session,),
-    )
+    ).fetchall()
+    if rows:
+        db.execute("UPDATE notices SET read_by = ? WHERE session = ?", (turn, session))
     return [Notice(*row) for row in rows]
 
 

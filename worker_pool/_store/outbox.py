@@ -37,7 +37,7 @@ def add_messages(
     db: Db, session: int, turn: int | None, handles: list[int], *, unsplit: bool = False
 ) -> None:
     """A closed session's messages keep its route, since its id may start afresh with another."""
-    for_sink = _is_for_sink(db, session, turn)
+    for_sink = is_for_sink(db, session, turn)
     db.executemany(
         """INSERT INTO outbox (session, handle, route, for_sink, unsplit)
         SELECT number, ?, CASE WHEN closed THEN route END, ?, ? FROM sessions WHERE number = ?""",
@@ -45,9 +45,12 @@ def add_messages(
     )
 
 
-def add_turn_end(db: Db, session: int, turn: int) -> None:
-    query = "INSERT INTO outbox (session, turn, for_sink) VALUES (?, ?, ?)"
-    db.execute(query, (session, turn, _is_for_sink(db, session, turn)))
+def add_reply(db: Db, session: int, turn: int, handles: list[int], *, unsplit: bool) -> None:
+    """Queue the pieces of a turn's reply, and then its `turn_ended`."""
+    query = "INSERT INTO outbox (session, handle, turn, unsplit) VALUES (?, ?, ?, ?)"
+    for handle in handles:
+        db.execute(query, (session, handle, None, unsplit))
+    db.execute(query, (session, None, turn, False))
 
 
 def add_later_pieces(db: Db, session: int, first: OutboxRow, handles: list[int]) -> None:
@@ -123,7 +126,7 @@ def remove(db: Db, number: int) -> bool:
     return db.execute("DELETE FROM outbox WHERE number = ?", (number,)).rowcount > 0
 
 
-def _is_for_sink(db: Db, session: int, turn: int | None) -> bool:
+def is_for_sink(db: Db, session: int, turn: int | None) -> bool:
     """Return True if this pool has a sink, or if a pool with a sink had the turn's prompt.
 
     An unprompted turn goes by the last prompt before it.

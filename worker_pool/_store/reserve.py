@@ -19,7 +19,7 @@ MIN_FREE_BYTES = 128 * 1024
 NO_ROOM = "its disk is full, so it takes no new work until there is room"
 NEW_WORK = {
     "session": "INSERT ON sessions WHEN",
-    "prompt": "INSERT ON turns WHEN new.prompt IS NOT NULL AND",
+    "prompt": "INSERT ON turns WHEN (new.prompt IS NOT NULL OR new.dispatched_at IS NOT NULL) AND",
     "dispatch": "UPDATE OF dispatched_at ON turns WHEN new.dispatched_at IS NOT NULL AND",
     "message": "INSERT ON messages WHEN new.kind = 'host' AND",
 }
@@ -28,7 +28,7 @@ NEW_WORK = {
 
 class Reserve:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._folder = path, str(path.parent)
         share = int(shutil.disk_usage(path.parent).total * MAX_SHARE_OF_DISK)
         self._full_bytes, self._held_bytes = min(MAX_RESERVE_BYTES, share), 0
         self.remove()
@@ -46,7 +46,8 @@ class Reserve:
         """Refill the reserve if there is room for that, and return whether new work may begin."""
         missing = self._full_bytes - self._held_bytes
         try:
-            if shutil.disk_usage(self._path.parent).free < missing + MIN_FREE_BYTES:
+            disk = os.statvfs(self._folder)
+            if disk.f_bavail * disk.f_frsize < missing + MIN_FREE_BYTES:
                 return False
             if missing:
                 _allocate(self._path, self._full_bytes)

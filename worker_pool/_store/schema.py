@@ -103,7 +103,6 @@ MIGRATIONS = [
     """
     -- SQLite looks for a deleted session's rows in every table, so each table that refers to
     -- `sessions` needs an index that begins with its `session` column.
-    CREATE INDEX sessions_by_activity ON sessions (last_active);
     CREATE INDEX sessions_in_order ON sessions (closed, number);
 
     -- The working folder that the pool made for the session, and that `delete` removes.

@@ -4,7 +4,7 @@ import glob
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from sqlite3 import Row
 
 from worker_pool._ipc.protocol import Bookmark, Ready
@@ -44,6 +44,23 @@ class SessionRow(NewSession):
     def works_in_own_folder(self) -> bool:
         return self.cwd == self.own_folder
 
+    def after_turn(self, at: float, bookmark: Bookmark | None, usage: Usage) -> "SessionRow":
+        """Return this row as `record_turn_end` leaves it."""
+        if bookmark and bookmark.extra_files:
+            bookmark = replace(bookmark, extra_files=[])
+        total = total_usage([self.usage, usage])
+        return replace(self, last_active=at, bookmark=bookmark or self.bookmark, usage=total)
+
+
+def total_usage(usages: list[Usage]) -> Usage:
+    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    return Usage(
+        input_tokens=sum(usage.input_tokens for usage in usages),
+        output_tokens=sum(usage.output_tokens for usage in usages),
+        cached_tokens=sum(usage.cached_tokens for usage in usages),
+        cost_usd=sum(costs) if costs else None,
+    )
+
 
 def find(db: Db, id: str) -> SessionRow | None:
     row = db.execute("SELECT * FROM sessions WHERE id = ?", (id,)).fetchone()
@@ -81,11 +98,19 @@ def mark_copied(db: Db, numbers: list[int]) -> None:
     db.executemany("UPDATE sessions SET copy_due = 0 WHERE number = ?", ((n,) for n in numbers))
 
 
-def inactive_page(db: Db, since: float, after: SessionRow | None, size: int) -> list[SessionRow]:
-    """Return sessions that have had no turn since that time, the longest unused first."""
-    position = (after.last_active, after.number) if after else (0, 0)
-    clauses = "last_active <= ? AND (last_active, number) > (?, ?) ORDER BY last_active, number"
-    return select(db, f"{clauses} LIMIT ?", since, *position, size)
+def inactive_page(db: Db, since: float, after: int, size: int) -> tuple[list[str], int | None]:
+    """Look at the next `size` sessions, and return the ids of those with no turn since that time.
+
+    Also return the last number that was looked at, or None at the end. An index on `last_active`
+    would save this scan, but every turn would have to write it twice.
+    """
+    ((last,),) = db.execute(
+        "SELECT max(number) FROM (SELECT number FROM sessions WHERE number > ?"
+        " ORDER BY number LIMIT ?)",
+        (after, size),
+    )
+    query = "SELECT id FROM sessions WHERE number > ? AND number <= ? AND last_active <= ?"
+    return [id for (id,) in db.execute(f"{query} ORDER BY number", (after, last, since))], last
 
 
 def is_inactive(db: Db, session: int, since: float) -> bool:
@@ -139,12 +164,6 @@ def set_allowed_calls(db: Db, session: int, digests: tuple[str, ...]) -> Session
     return update(db, session, "allowed_calls = ?", " ".join(digests))
 
 
-def add_usage(db: Db, session: int, usage: Usage) -> SessionRow:
-    changes = """input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
-        cached_tokens = cached_tokens + ?, cost_usd = coalesce(cost_usd + ?, cost_usd, ?)"""
-    return update(db, session, changes, *vars(usage).values(), usage.cost_usd)
-
-
 def set_route(db: Db, session: int, route: str) -> SessionRow:
     return update(db, session, "route = ?", route)
 
@@ -154,7 +173,7 @@ def set_own_folder(db: Db, session: int, path: str) -> SessionRow:
 
 
 def record_ready(db: Db, session: int, generation: int, ready: Ready) -> SessionRow:
-    _record_files(db, session, ready.bookmark)
+    record_files(db, session, ready.bookmark)
     return update(
         db,
         session,
@@ -164,16 +183,27 @@ def record_ready(db: Db, session: int, generation: int, ready: Ready) -> Session
     )
 
 
-def record_progress(db: Db, session: int, bookmark: Bookmark | None) -> SessionRow:
-    _record_files(db, session, bookmark)
-    changes = "bookmark = coalesce(?, bookmark), last_active = ?"
-    return update(db, session, changes, bookmarks.to_column(bookmark), time.time())
+def record_activity(db: Db, session: int, at: float) -> None:
+    db.execute("UPDATE sessions SET last_active = ? WHERE number = ?", (at, session))
+
+
+def record_turn_end(
+    db: Db, session: int, at: float, bookmark: Bookmark | None, usage: Usage
+) -> None:
+    """`SessionRow.after_turn` makes the same change in memory, which saves reading the row back."""
+    db.execute(
+        """UPDATE sessions SET last_active = ?, bookmark = coalesce(?, bookmark),
+            input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
+            cached_tokens = cached_tokens + ?, cost_usd = coalesce(cost_usd + ?, cost_usd, ?)
+        WHERE number = ?""",
+        (at, bookmarks.to_column(bookmark), *vars(usage).values(), usage.cost_usd, session),
+    )
 
 
 def record_retirement(
     db: Db, session: int, retirement: Retirement, bookmark: Bookmark | None
 ) -> SessionRow:
-    _record_files(db, session, bookmark)
+    record_files(db, session, bookmark)
     changes = "generation = ?, live = 0, retirement = ?, bookmark = coalesce(?, bookmark)"
     values = retirement.generation, to_json(retirement), bookmarks.to_column(bookmark)
     return update(db, session, changes, *values)
@@ -181,7 +211,7 @@ def record_retirement(
 
 def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
     for row in select(db, "number = ?", session):
-        _record_files(db, session, row.bookmark)  # Format 1 recorded no transcript's exact path.
+        record_files(db, session, row.bookmark)  # Format 1 recorded no transcript's exact path.
     db.execute("DELETE FROM notices WHERE session = ?", (session,))
     db.execute(
         "UPDATE outbox SET route = (SELECT route FROM sessions WHERE number = session)"
@@ -190,6 +220,11 @@ def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
     )
     changes = "closed = 1, bookmark = NULL, context_lost = 0, allowed_calls = '', erasing = ?"
     return update(db, session, changes, erasing)
+
+
+def route(db: Db, session: int) -> str:
+    ((current,),) = db.execute("SELECT route FROM sessions WHERE number = ?", (session,))
+    return str(current)
 
 
 def last_closed_handle(db: Db, session: int) -> int:
@@ -213,7 +248,7 @@ def update(db: Db, session: int, changes: str, *values: object) -> SessionRow:
     return _session(row)
 
 
-def _record_files(db: Db, session: int, bookmark: Bookmark | None) -> None:
+def record_files(db: Db, session: int, bookmark: Bookmark | None) -> None:
     """Remember each file that `delete` must erase. An adopted CLI's files are not ours to erase."""
     if bookmark is None:
         return

@@ -117,9 +117,12 @@ class Store:
             for alone, calls in groupby(filter(None, waiting), lambda call: call.alone):
                 for batch in ([call] for call in calls) if alone else [list(calls)]:
                     self._perform(batch)
+                    # After the loop is woken, a system call here would have to wait for the GIL.
+                    is_checkpoint_due = self._is_checkpoint_due()
                     with suppress(RuntimeError):  # The loop is closed.
                         self._loop.call_soon_threadsafe(_resolve, batch)
-                    self._checkpoint_if_due()
+                    if is_checkpoint_due:
+                        self._checkpoint()
             if None in waiting:
                 return self._disconnect()
 
@@ -150,11 +153,17 @@ class Store:
             return error
         return None
 
-    def _checkpoint_if_due(self) -> None:
-        if self._checkpointer:
-            # The log is safe meanwhile, and a fault that lasts makes the queries fail too.
-            with suppress(OSError, sqlite3.Error):
-                self._checkpointer.run_if_due()
+    def _is_checkpoint_due(self) -> bool:
+        try:
+            return bool(self._checkpointer and self._checkpointer.is_due())
+        except OSError:
+            return False
+
+    def _checkpoint(self) -> None:
+        assert self._checkpointer
+        # The log is safe meanwhile, and a fault that lasts makes the queries fail too.
+        with suppress(OSError, sqlite3.Error):
+            self._checkpointer.run()
 
     def _erase_log(self, _: Db) -> None:
         assert self._checkpointer

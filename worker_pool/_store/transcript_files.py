@@ -53,7 +53,7 @@ def needs_copy(folder: Folder, row: SessionRow) -> bool:
 
 
 def is_inside(folder: Folder, bookmark: Bookmark) -> bool:
-    return bookmark.pattern.startswith(f"{glob.escape(str(folder.transcripts))}/")
+    return bookmark.pattern.startswith(folder.transcripts_glob)
 
 
 def update_copy(folder: Folder, row: SessionRow, *, transcript_only: bool) -> None:

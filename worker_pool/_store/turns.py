@@ -48,21 +48,21 @@ class TurnInput:
     compact_focus: str | None
 
 
-OPEN_TURN_COLUMNS = """number, id, key, when_busy, coalesce(length(prompt), 0),
-    coalesce(json_array_length(files), 0), compact_focus IS NOT NULL,
-    metadata, dispatched_at, not_before, carrier_turn"""
-
-
-def add(db: Db, session: int, new: NewTurn) -> OpenTurn:
-    (row,) = db.execute(
-        f"""INSERT INTO turns (session, id, key, proactive, submitted_at, metadata, prompt,
-            when_busy, not_before, files, compact_focus)
-        VALUES (:session, :id, :key, :proactive, :now, :metadata_json, :prompt,
-            :when_busy, :not_before, :files_json, :compact_focus)
-        RETURNING {OPEN_TURN_COLUMNS}""",
-        vars(new) | {"session": session, "now": time.time()},
-    )
-    return _open_turn(row)
+def add(db: Db, session: int, new: NewTurn, dispatched_at: float | None = None) -> OpenTurn:
+    number = db.execute(
+        """INSERT INTO turns (session, submitted_at, dispatched_at, id, key, prompt, metadata,
+            proactive, when_busy, not_before, files, compact_focus)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        (
+            *(session, dispatched_at or time.time(), dispatched_at, new.id, new.key, new.prompt),
+            *(new.metadata_json, int(new.proactive), new.when_busy, new.not_before),
+            *(new.files_json, new.compact_focus),
+        ),
+    ).lastrowid
+    assert number
+    chars, files = len(new.prompt or ""), len(from_json(new.files_json) or ())
+    prompt = OpenPrompt(new.key, new.when_busy, chars, files, new.compact_focus is not None)
+    return OpenTurn(number, new.id, prompt, new.metadata_json, dispatched_at, new.not_before)
 
 
 def number_of(db: Db, session: int, id: str) -> int | None:
@@ -73,8 +73,10 @@ def number_of(db: Db, session: int, id: str) -> int | None:
 
 def still_open(db: Db, session: int) -> list[OpenTurn]:
     rows = db.execute(
-        f"SELECT {OPEN_TURN_COLUMNS} FROM turns INDEXED BY open_turns"
-        " WHERE session = ? AND outcome IS NULL ORDER BY number",
+        """SELECT number, id, key, when_busy, coalesce(length(prompt), 0),
+            coalesce(json_array_length(files), 0), compact_focus IS NOT NULL,
+            metadata, dispatched_at, not_before, carrier_turn
+        FROM turns INDEXED BY open_turns WHERE session = ? AND outcome IS NULL ORDER BY number""",
         (session,),
     )
     return [_open_turn(row) for row in rows]
@@ -88,41 +90,41 @@ def newest_ids(db: Db, session: int, limit: int | None, before: int | None) -> l
 
 
 def mark_dispatched(db: Db, turn: int, at: float, carrier: int | None) -> TurnInput:
-    (row,) = db.execute(
-        "UPDATE turns SET dispatched_at = ?, carrier_turn = ? WHERE number = ?"
-        " RETURNING prompt, proactive, files, compact_focus",
-        (at, carrier, turn),
-    )
-    return TurnInput(*row)
+    query = "UPDATE turns SET dispatched_at = ?, carrier_turn = ? WHERE number = ?"
+    db.execute(query, (at, carrier, turn))
+    query = "SELECT prompt, proactive, files, compact_focus FROM turns WHERE number = ?"
+    return TurnInput(*db.execute(query, (turn,)).fetchone())
 
 
 def unmark(db: Db, turns: Iterable[int]) -> None:
     """Record that these prompts never reached the CLI."""
     query = "UPDATE turns SET dispatched_at = NULL, carrier_turn = NULL WHERE number = ?"
-    db.executemany(query, ((turn,) for turn in turns))
+    for turn in turns:
+        db.execute(query, (turn,))
 
 
-def end(db: Db, turn: int, result: TurnResult) -> bool:
-    """Return False if the turn has its outcome already, which then stays."""
+def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, bool]:
+    """Return the turn's reply, and False if it had its outcome already, which then stays."""
     error = result.error_code and [result.error_code, result.error_message, result.retry_time]
-    ended = db.execute(
+    is_first = db.execute(
         """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?,
             context_lost = dispatched_at IS NOT NULL AND carrier_turn IS NULL
                 AND (SELECT context_lost FROM sessions WHERE number = session)
-        WHERE number = ? AND outcome IS NULL RETURNING session, context_lost""",
+        WHERE number = ? AND outcome IS NULL""",
         (result.outcome, result.text, to_json(error), to_json(result.usage), turn),
-    ).fetchall()
-    for session, context_lost in ended:
-        if context_lost:
-            db.execute("UPDATE sessions SET context_lost = 0 WHERE number = ?", (session,))
-    return bool(ended)
+    ).rowcount
+    stored = reply(db, turn)
+    assert stored
+    if is_first and stored.context_lost:
+        db.execute("UPDATE sessions SET context_lost = 0 WHERE number = ?", (session,))
+    return stored, bool(is_first)
 
 
 def reply(db: Db, turn: int) -> Reply | None:
     row = db.execute(
-        """SELECT sessions.id AS session_id, turns.id, outcome, turns.context_lost,
+        """SELECT sessions.id, turns.id, outcome, turns.context_lost,
             error, usage, metadata, text,
-            (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn) AS carrier_id
+            (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn)
         FROM turns JOIN sessions ON sessions.number = session
         WHERE turns.number = ? AND outcome IS NOT NULL""",
         (turn,),
@@ -131,21 +133,22 @@ def reply(db: Db, turn: int) -> Reply | None:
 
 
 def _reply(row: Row) -> Reply:
-    error, usage = from_json(row["error"]), from_json(row["usage"])
+    session_id, id, outcome, context_lost, error, usage, metadata, text, carrier_id = row
+    error, usage = from_json(error), from_json(usage)
     if error:
         code, message, retry_time = error
         retry_at = to_datetime(retry_time) if retry_time else None
         error = TurnError(code=ErrorCode(code), message=message, retry_at=retry_at)
     return Reply(
-        session_id=row["session_id"],
-        turn_id=row["id"],
-        outcome=Outcome(row["outcome"]),
-        text=row["text"],
+        session_id=session_id,
+        turn_id=id,
+        outcome=Outcome(outcome),
+        text=text,
         error=error,
         usage=usage and Usage(**usage),
-        metadata=json.loads(row["metadata"]),
-        context_lost=bool(row["context_lost"]),
-        merged_into=row["carrier_id"] if row["outcome"] == Outcome.MERGED else None,
+        metadata=json.loads(metadata),
+        context_lost=bool(context_lost),
+        merged_into=carrier_id if outcome == Outcome.MERGED else None,
     )
 
 

@@ -4,9 +4,11 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
+_encode = json.JSONEncoder(default=vars).encode
+
 
 def to_json(value: object) -> str | None:
-    return None if value is None else json.dumps(value, default=vars)
+    return None if value is None else _encode(value)
 
 
 def from_json(column: str | None) -> Any:

@@ -11,6 +11,7 @@ import pytest
 from tests.support.delivery import files_with, gated
 from tests.support.waiting import in_state
 from worker_pool import InvalidRequest, StoreError
+from worker_pool._host.data.purging import PAGE_SIZE
 
 MONTH = timedelta(days=30)
 
@@ -41,6 +42,19 @@ async def test_purge_deletes_the_old_sessions_whether_open_or_closed(pool_at, tm
         assert [info.id for info in await pool.sessions()] == ["asked", "told"]
         assert files_with("zebra", tmp_path) == []
         assert len(list(pool.work_dir.iterdir())) == 2
+
+
+async def test_purge_looks_past_a_whole_page_of_recent_sessions(make_pool):
+    async with make_pool() as pool:
+        await pool.session("first").send("hello")
+    with closing(sqlite3.connect(pool.state_dir / "pool.db")) as db, db:
+        db.executemany(
+            "INSERT INTO sessions (id, agent, cwd, route, options, last_active)"
+            " SELECT ?, agent, cwd, route, options, last_active * ? FROM sessions WHERE number = 1",
+            [*((f"recent-{number}", 1) for number in range(2 * PAGE_SIZE)), ("old", 0)],
+        )
+    async with pool:
+        assert await pool.purge(inactive_for=MONTH) == ["old"]
 
 
 async def test_purge_spares_a_running_turn_and_an_unsent_reply(make_pool):

@@ -101,7 +101,8 @@ async def _fill(
                 await store.run(tables.insert_rows, pending.session, batch)
         if pending.work_folder and pending.work_folder != new.cwd:
             await run(importing.move_into, pending.work_folder, new.cwd)
-        return await store.run(_finish, pending, new, stale)
+        has_sink = context.sink_client.sink is not None
+        return await store.run(_finish, pending, new, stale=stale, has_sink=has_sink)
     except PoolError:
         raise
     except OSError as error:
@@ -111,14 +112,16 @@ async def _fill(
         raise archive.damaged(pending.path, problem) from None
 
 
-def _finish(db: Db, pending: PendingImport, new: NewSession, stale: bool) -> SessionRow:
+def _finish(
+    db: Db, pending: PendingImport, new: NewSession, *, stale: bool, has_sink: bool
+) -> SessionRow:
     row = importing.finish(db, pending, new)
     if not stale:
         return row
     for turn in turns.still_open(db, row.number):
         if (turn.not_before or 0) <= time.time():
-            turns.end(db, turn.number, MAY_HAVE_RUN)
-            storage.queue_reply(db, row.number, turn.number, MAY_HAVE_RUN.outcome, [])
+            reply, _ = turns.end(db, row.number, turn.number, MAY_HAVE_RUN)
+            storage.queue_reply(db, row.number, turn.number, reply, [], has_sink=has_sink)
     return sessions.update(db, row.number, "context_lost = NOT closed")
 
 

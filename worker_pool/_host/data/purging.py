@@ -13,6 +13,7 @@ from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import State
 from worker_pool._store import sessions
 
+PAGE_SIZE = 500
 BATCH_SIZE = 16
 """These share their commits, and are few enough that no other session's commit waits long."""
 
@@ -38,11 +39,12 @@ async def purge(registry: Registry, inactive_for: timedelta, *, dry_run: bool) -
             elif result:
                 deleted.append(id)
 
-    last = None
-    while rows := await context.store.run(sessions.inactive_page, since, last, BATCH_SIZE):
-        last = rows[-1]
-        ids = [row.id for row in rows if not _is_busy(registry.find(row.id))]
-        await context.tasks.finish(delete_batch(ids))
+    last: int | None = 0
+    while last is not None:
+        page, last = await context.store.run(sessions.inactive_page, since, last, PAGE_SIZE)
+        for start in range(0, len(page), BATCH_SIZE):
+            ids = [id for id in page[start : start + BATCH_SIZE] if not _is_busy(registry.find(id))]
+            await context.tasks.finish(delete_batch(ids))
     if failures:
         raise StoreError(f"{len(deleted)} were deleted and {len(failures)} were not: {failures[0]}")
     return deleted

@@ -1,5 +1,6 @@
 """Composes what the CLI is given for a turn, from the prompts that the turn carries."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from worker_pool._delivery import rules
@@ -10,11 +11,14 @@ from worker_pool._store.turns import TurnInput
 from worker_pool._store.values import from_json
 
 
-def compose(key: str, parts: list[TurnInput], notices: list[Notice], inbox: Path) -> Prompt:
+def compose(
+    key: str, parts: list[TurnInput], notices: list[Notice], inbox: Callable[[], Path]
+) -> Prompt:
     texts: list[str] = []
     attachments: list[Attachment] = []
     for part in parts:
-        files = [_attachment(SavedFile(**one), inbox) for one in from_json(part.files_json) or ()]
+        saved = from_json(part.files_json) or ()
+        files = [_attachment(SavedFile(**one), inbox()) for one in saved]
         lines = "\n".join(f"[Attached file: {file.path}]" for file in files)
         texts += filter(None, (part.prompt, lines))
         attachments += files

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -30,6 +31,8 @@ class StoredSession:
         self.stalled: StoreError | None = None
         """Why something that has happened can't be written yet."""
         self._context, self._store, self._on_stall = context, context.store, on_stall
+        self._recorded_files: tuple[str | None, ...] = ()
+        """The files that the last outcome named, which the next one need not record again."""
 
     @property
     def row(self) -> SessionRow:
@@ -53,11 +56,13 @@ class StoredSession:
         Marking the turn as dispatched in the same commit saves a sync. If the turn has to wait
         after all, the machine has that mark removed.
         """
-        at, number = time.time() if mark_dispatched else None, self.row.number
-        accepted = await self._store.run(transactions.accept, number, new, refusal, at, self._inbox)
+        at, number, inbox = time.time(), self.row.number, self._inbox
+        accepted = await self._store.run(
+            transactions.accept, number, new, refusal, at, inbox, mark_dispatched=mark_dispatched
+        )
         if accepted is None:
             return None
-        self.row_if_any = accepted.row
+        self.row_if_any = replace(self.row, last_active=at)
         turn = self.turns[new.key] = LiveTurn(accepted.turn)
         turn.marked_message = accepted.message
         return turn
@@ -96,19 +101,22 @@ class StoredSession:
         await self._write_until_done(lambda db, _: turns.unmark(db, numbers))
 
     async def record_outcome(self, effect: RecordOutcome, route: str) -> transactions.Recorded:
-        key, sink_client = effect.key, self._context.sink_client
+        key, sink_client, bookmark = effect.key, self._context.sink_client, effect.bookmark
+        files = (bookmark.pattern, bookmark.path, *bookmark.extra_files) if bookmark else ()
         unprompted = NewTurn(id=key, key=key, prompt=None, proactive=True)
         recorded = await self._write_until_done(
             transactions.record_outcome,
             self.turns[key].number if effect.prompted else unprompted,
             effect.result,
-            effect.bookmark,
+            bookmark,
             sink_client.pieces(effect.result.text, route),
             has_sink=sink_client.sink is not None,
+            has_new_files=files != self._recorded_files,
             carried=[(self.turns[key].number, result) for key, result in effect.carried],
             unmarked=self._numbers(effect.unmarked),
         )
-        self.row_if_any = recorded.row
+        self.row_if_any = self.row.after_turn(recorded.at, bookmark, recorded.usage)
+        self._recorded_files = files
         for key, reply in zip(_prompts_ended_by(effect), recorded.replies, strict=False):
             self.turns.pop(key).end(reply)
         return recorded
@@ -130,7 +138,6 @@ class StoredSession:
         """Write something that a caller asks for, or raise `StoreError`."""
         self.row_if_any = await self._store.run(query, self.row.number, *args, **kw)
 
-    @property
     def _inbox(self) -> Path:
         return self._context.folder.inbox(self.row.number)
 

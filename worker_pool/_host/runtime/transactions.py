@@ -1,7 +1,8 @@
 """The steps of a turn that span several tables. Each runs whole on the store's thread."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._delivery import storage
@@ -13,12 +14,14 @@ from worker_pool._results import Reply, Usage
 from worker_pool._store import notices, sessions, turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
-from worker_pool._store.turns import NewTurn, OpenTurn
+from worker_pool._store.turns import NewTurn, OpenTurn, TurnInput
+
+Inbox = Callable[[], Path]
+"""Returns the session's inbox, which only a prompt with files needs."""
 
 
 @dataclass(frozen=True)
 class Accepted:
-    row: SessionRow
     turn: OpenTurn
     message: Prompt | Compact | None
     """The message for the worker, if the turn was marked as dispatched in the same commit."""
@@ -26,13 +29,15 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Recorded:
-    row: SessionRow
-    replies: list[Reply] = field(default_factory=list)
+    at: float
+    usage: Usage
+    """What these turns add to the session's usage."""
+    replies: list[Reply]
     """The turn's reply, and then those of the prompts that it carried.
 
     This is empty for an unprompted turn that was recorded before.
     """
-    settled: list[SettledMessage] = field(default_factory=list)
+    settled: list[SettledMessage]
 
 
 def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
@@ -40,35 +45,39 @@ def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
 
 
 def accept(
-    db: Db, session: int, new: NewTurn, refusal: QueueFull | None, at: float | None, inbox: Path
+    db: Db,
+    session: int,
+    new: NewTurn,
+    refusal: QueueFull | None,
+    at: float,
+    inbox: Inbox,
+    *,
+    mark_dispatched: bool,
 ) -> Accepted | None:
-    """Store a turn, and with `at` mark it as dispatched then.
-
-    Return None if the turn's id has been seen. A full queue does not refuse such a repeat.
-    """
+    """Store a turn, or return None if its id has been seen, even when the queue is full."""
     if turns.number_of(db, session, new.id) is not None:
         return None
     if refusal:
         raise refusal
-    turn = replace(turns.add(db, session, new), dispatched_at=at)
-    message = dispatch(db, session, new.key, [turn.number], at, inbox) if at else None
-    return Accepted(sessions.record_progress(db, session, None), turn, message)
+    turn = turns.add(db, session, new, at if mark_dispatched else None)
+    sessions.record_activity(db, session, at)
+    if not mark_dispatched:
+        return Accepted(turn, None)
+    given = TurnInput(new.prompt, new.proactive, new.files_json, new.compact_focus)
+    return Accepted(turn, _message(db, session, new.key, turn.number, [given], inbox))
 
 
 def dispatch(
-    db: Db, session: int, key: str, numbers: list[int], at: float, inbox: Path
+    db: Db, session: int, key: str, numbers: list[int], at: float, inbox: Inbox
 ) -> Prompt | Compact:
     """Mark these turns as dispatched together. The last one carries the others, and has the key."""
     *merged, last = numbers
     parts = [turns.mark_dispatched(db, turn, at, last) for turn in merged]
     parts.append(turns.mark_dispatched(db, last, at, None))
-    if (focus := parts[-1].compact_focus) is not None:
-        return Compact(key, focus or None)
-    unread = [] if all(part.proactive for part in parts) else notices.read(db, session, last)
-    return prompt_text.compose(key, parts, unread, inbox)
+    return _message(db, session, key, last, parts, inbox)
 
 
-def offer_steer(db: Db, key: str, turn: int, carrier: int, at: float, inbox: Path) -> Prompt:
+def offer_steer(db: Db, key: str, turn: int, carrier: int, at: float, inbox: Inbox) -> Prompt:
     return prompt_text.compose(key, [turns.mark_dispatched(db, turn, at, carrier)], [], inbox)
 
 
@@ -81,25 +90,38 @@ def record_outcome(
     pieces: storage.Pieces,
     *,
     has_sink: bool,
+    has_new_files: bool = True,
     carried: Sequence[tuple[int, TurnResult]] = (),
     unmarked: Sequence[int] = (),
 ) -> Recorded:
     """Commit the outcome, its outbox items and the transcript's cursor together."""
-    row = sessions.record_progress(db, session, bookmark)
-    if isinstance(turn, NewTurn):
-        if turns.number_of(db, session, turn.id) is not None:
-            return Recorded(row)
-        turn = turns.add(db, session, turn).number
-    replies = []
-    for number, outcome in [(turn, result), *carried]:
-        is_first_outcome = turns.end(db, number, outcome)
-        reply = turns.reply(db, number)
-        assert reply
-        replies.append(reply)
+    if not isinstance(turn, NewTurn):
+        outcomes = [(turn, result), *carried]
+    elif turns.number_of(db, session, turn.id) is None:
+        outcomes = [(turns.add(db, session, turn).number, result), *carried]
+    else:
+        outcomes = []
+    replies: list[Reply] = []
+    usages, settled = [], []
+    for number, outcome in outcomes:
+        reply, is_first_outcome = turns.end(db, session, number, outcome)
         if is_first_outcome:
-            own_pieces = pieces if number == turn else []
-            storage.queue_reply(db, session, number, outcome.outcome, own_pieces)
-            if reply.usage and reply.usage != Usage():
-                row = sessions.add_usage(db, session, reply.usage)
+            own = [] if replies else pieces
+            settled += storage.queue_reply(db, session, number, reply, own, has_sink=has_sink)
+            usages += [reply.usage] if reply.usage else []
+        replies.append(reply)
     turns.unmark(db, unmarked)
-    return Recorded(row, replies, [] if has_sink else storage.settle_all(db, session))
+    at, usage = time.time(), sessions.total_usage(usages)
+    sessions.record_turn_end(db, session, at, bookmark, usage)
+    if has_new_files:
+        sessions.record_files(db, session, bookmark)
+    return Recorded(at, usage, replies, settled)
+
+
+def _message(
+    db: Db, session: int, key: str, turn: int, parts: list[TurnInput], inbox: Inbox
+) -> Prompt | Compact:
+    if (focus := parts[-1].compact_focus) is not None:
+        return Compact(key, focus or None)
+    unread = [] if all(part.proactive for part in parts) else notices.read(db, session, turn)
+    return prompt_text.compose(key, parts, unread, inbox)
