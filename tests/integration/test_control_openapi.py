@@ -1,6 +1,7 @@
 """The OpenAPI document is valid, and describes the real requests and responses of every route."""
 
 import asyncio
+import base64
 
 import openapi_spec_validator
 
@@ -8,7 +9,7 @@ from tests.support.api_client import served
 from tests.support.operating import FOR_EVER
 from worker_pool import control
 
-NEEDS_A_TERMINAL = {"adopt", "read_file"}
+NEEDS_A_TERMINAL = {"adopt"}
 """Its refusal is checked here. Its success is the same `{"ok": true}` as that of `wake`."""
 
 
@@ -53,6 +54,12 @@ async def call_the_message_routes(api):
     await asyncio.gather(api("resend", id="chat", handle="m2"), api.settle("send", platform_id=2))
     await asyncio.gather(api("edit", id="chat", handle="m2", text="new"), api.settle("edit"))
     await asyncio.gather(api("recall", id="chat", handle="m2"), api.settle("recall"))
+    file = {"name": "a.txt", "data": base64.b64encode(b"abc").decode()}
+    sending = asyncio.create_task(api("send", id="chat", files=[file]))
+    item = await api.take_one("send_file")
+    await api("read_file", receipt=item["receipt"])
+    await api.ack(item)
+    await sending
     await api("get_history", id="chat")
     await api("transfer", id="chat", route="elsewhere")
 

@@ -1,6 +1,8 @@
 """Files, merging, delays, cancels and paging over HTTP and from the command line."""
 
+import asyncio
 import base64
+import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -55,6 +57,37 @@ async def test_files_go_up_with_a_prompt_and_bad_ones_are_refused_by_name(api, c
     ]:
         assert cause in (await api("submit", id="chat", files=[file], status=status))["message"]
     assert len((await api("list_turns", id="chat"))["turns"]) == 1
+
+
+async def test_a_file_comes_down_whole_or_from_an_offset_while_its_lease_lasts(api):
+    data = random.Random(1).randbytes(MAX_FILE_BYTES)
+    sending = asyncio.create_task(api("send", id="chat", files=[upload("猫.png", data)]))
+    item = await api.take_one("send_file")
+    file = item["message"]["file"]
+    assert (file["name"], file["media_type"], file["size"]) == ("猫.png", "image/png", len(data))
+    assert await api("read_file", receipt=item["receipt"]) == data
+    assert await api("read_file", receipt=item["receipt"], offset=len(data) - 5) == data[-5:]
+    await api.ack(item, platform_id="p1")
+    assert [one["status"] for one in (await sending)["deliveries"]] == ["sent"]
+    await api("read_file", receipt=item["receipt"], status=404)
+
+
+async def test_a_client_sees_typing_and_a_preview_that_the_reply_then_replaces(pool, api, outbox):
+    outbox.preview_every_s = 0.01
+    await api("take", wait_s=0)  # From now on the pool knows that a client wants both.
+    await pool.session("chat").submit("one two three {{slow:1}}", turn_id="t")
+    items = []
+    while not any(item["call"] == "turn_ended" for item in items):
+        for item in (await api("take"))["items"]:
+            items.append(item)
+            if item["call"] != "typing":
+                await api.ack(item, platform_id="p1")
+    [message] = [item["message"] for item in items if item["call"] == "send"]
+    previews = [item["preview"] for item in items if item["call"] == "preview"]
+    assert [one["platform_id"] for one in previews[:2]] == [None, "p1"]
+    assert all(message["text"].startswith(one["text"]) for one in previews)
+    assert message["replaces"] == "p1"
+    assert {item["activity"]["turn_id"] for item in items if item["call"] == "typing"} == {"t"}
 
 
 async def test_a_question_is_answered_and_an_approval_remembered(make_pool):
@@ -116,4 +149,5 @@ async def test_why_names_a_provider_retry_a_missing_agent_and_a_missing_sink(mak
         assert "retrying its provider" in (await run("why", "chat", *here)).out
     async with make_pool() as pool, control.serve(pool):
         told = (await run("why", "chat", *here)).out
-    assert "agent 'mine'" in told
+    assert "agent 'mine'" in told and "1 message waits for a sink" in told
+    assert "answered but not sent yet" in told

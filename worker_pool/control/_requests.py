@@ -136,6 +136,7 @@ class ListHistory(SessionRequest, kw_only=True):
 
 class Send(CreatingRequest, kw_only=True):
     text: str | None = None
+    files: Files = []
     interim: bool = False
     final: bool = False
 

@@ -103,6 +103,8 @@ class Bot:
                 await session.suspend()
             case "cancel":
                 await session.turn(order["turn_id"]).cancel()
+            case "send_file":
+                await session.send(files=[(f"{id}.txt", id.encode())])
             case "export" if await session.info():
                 await session.export(self._folder.archives / id)
             case "report":

@@ -9,6 +9,7 @@ from worker_pool.control._errors import ApiError, invalid_field
 from worker_pool.control._operations.table import (
     Backend,
     fields_of,
+    files_of,
     operation,
     session_of,
 )
@@ -24,10 +25,11 @@ async def get_history(backend: Backend, request: requests.ListHistory) -> respon
 @operation()
 async def send(backend: Backend, request: requests.Send) -> responses.Deliveries:
     """Send a text and files, and wait until they have settled."""
-    if request.text is None:
+    if request.text is None and not request.files:
         raise invalid_field("text", "is required")
     deliveries = await session_of(backend, request).send(
         request.text or "",
+        files=files_of(backend, request.files),
         interim=request.interim,
         final=request.final,
     )
