@@ -7,6 +7,9 @@ from typing import ClassVar
 from bridge.tail import Row
 from bridge.turns import ParsedTurn
 
+ANSWER_PHASES = ("final_answer", "partial_answer")
+"""OpenAI's models mark a message so if it is an answer, even when a tool call follows it."""
+
 
 class TranscriptFormat(ABC):
     """A format is a subclass that says what each of its rows does to the open turn."""

@@ -126,6 +126,9 @@ def _add_message(turn: ParsedTurn, text: str, phase: str | None) -> None:
     turn.pieces, turn.tentative = [*undecided, text], False
     if phase == "final_answer":
         turn.answered()
+    elif phase == "partial_answer":
+        turn.answered()
+        turn.next_message()  # The text is kept, but the turn is not answered yet.
     elif phase == "commentary":
         turn.called_tool()
 

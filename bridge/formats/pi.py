@@ -3,7 +3,7 @@
 import json
 
 from bridge.errors import classify
-from bridge.formats.base import TranscriptFormat, text_of, tokens
+from bridge.formats.base import ANSWER_PHASES, TranscriptFormat, text_of, tokens
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, ParsedTurn, TokenUsage
 
@@ -48,8 +48,8 @@ def add_message(turn: ParsedTurn, message: Row) -> None:
 def _add_text(turn: ParsedTurn, blocks: list[Row], *, finished: bool) -> None:
     """Sort a message's text into narration and answers, by each block's phase if it has one."""
     texts = [(_phase(block), block["text"]) for block in blocks if block.get("type") == "text"]
-    answers = [text for phase, text in texts if phase == "final_answer"]
-    unmarked = "".join(text for phase, text in texts if phase not in ("final_answer", "commentary"))
+    answers = [text for phase, text in texts if phase in ANSWER_PHASES]
+    unmarked = "".join(text for phase, text in texts if phase not in (*ANSWER_PHASES, "commentary"))
     commentary = [text for phase, text in texts if phase == "commentary"]
     turn.next_message()
     for narration in commentary if finished else [*commentary, unmarked]:

@@ -1,9 +1,10 @@
-"""What Codex and pi must both do when a folder moves, a login changes or a provider refuses."""
+"""What Codex and pi must both do when a folder, a login or their own version changes."""
 
 import json
 
 import pytest
 
+from tests.support import real_clis
 from tests.support.contract import said
 from tests.support.waiting import in_state
 
@@ -58,6 +59,7 @@ async def test_every_finished_answer_is_in_the_reply(name, make_agent, make_pool
         chat = pool.session("chat")
         assert said(await chat.ask("last {{lastword:true}}")) == ("replied", "echo: last")
         assert said(await chat.ask("two {{twice:one}}")) == ("replied", "one\n\necho: two")
+        assert said(await chat.ask("rest {{partial:part}}")) == ("replied", "part\n\necho: rest")
 
 
 async def test_a_conversation_that_the_provider_refuses_is_rejected(name, make_agent, make_pool):
@@ -66,3 +68,32 @@ async def test_a_conversation_that_the_provider_refuses_is_rejected(name, make_a
         for _ in range(2):
             assert said(await chat.ask("{{status:400}}")) == ("failed", "rejected")
             await in_state(chat, "idle")
+
+
+def command_with_version(name, version, folder):
+    """Return a wrapper that makes the real CLI seem to be of this version."""
+    program = folder / "wrapper"
+    if name == "codex":
+        edit = f"s|agent-worker-pool/[0-9.]*|agent-worker-pool/{version}|"
+        redirect = f"> >(sed -u '{edit}')"
+    else:
+        package = {"name": "@earendil-works/pi-coding-agent", "version": version}
+        (folder / "package.json").write_text(json.dumps(package))
+        redirect = ""
+    program.write_text(f'#!/bin/bash\nexec {real_clis.BIN / name} "$@" {redirect}\n')
+    program.chmod(0o755)
+    return program
+
+
+async def test_an_old_version_is_refused_by_name_and_a_new_one_runs(
+    name, make_agent, make_pool, model, cwd
+):
+    agent = make_agent(name, command=command_with_version(name, "0.9.1", cwd))
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat")
+        reply = await chat.ask("hello")
+        assert said(reply) == ("failed", "start_failed")
+        assert f"0.9.1 is too old: install {agent.oldest_version} or newer" in reply.error.message
+        assert not model.requests
+        command_with_version(name, "100.0.0", cwd)
+        assert said(await chat.ask("hello")) == ("replied", "echo: hello")

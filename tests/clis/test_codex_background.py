@@ -8,6 +8,7 @@ import pytest
 from tests.support.abilities import call
 from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import said
+from tests.support.delivery import files_with
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
 
@@ -42,9 +43,13 @@ async def test_a_subagent_is_background_work_and_is_erased_with_its_session(
         await in_state(chat, "idle")
         assert (cwd / "finished").exists()
         assert len(rollouts(home)) == 2
+        await chat.suspend()
+        child = max(rollouts(home))
+        child.rename(f"{child}.zst")  # Codex can be set to compress its old rollouts.
         await chat.delete()
     assert [message.text for message in sink.sent] == ["echo: go", "echo: meanwhile"]
     assert not rollouts(home)
+    assert files_with("let-go", home) == files_with("meanwhile", home) == []
 
 
 async def test_delete_finds_a_subagent_that_a_killed_worker_never_reported(
@@ -66,6 +71,9 @@ async def test_delete_finds_a_subagent_that_a_killed_worker_never_reported(
         assert len(rollouts(home)) == 3
         await chat.delete()
         assert rollouts(home) == {kept}
+        assert said(await other.ask("still here")) == ("replied", "echo: still here")
+        await other.suspend()
+        assert (await other.ask("{{recall}}")).text == "hello\nstill here"
 
 
 async def test_a_command_that_outlives_its_turn_is_background_work(
@@ -79,3 +87,18 @@ async def test_a_command_that_outlives_its_turn_is_background_work(
         (cwd / "let-go").touch()
         await in_state(chat, "idle")
         assert (cwd / "finished").exists()
+
+
+async def test_the_turns_of_a_goal_are_delivered_and_take_no_prompts_reply(
+    name, make_agent, make_pool
+):
+    sink = Recorder()
+    async with make_pool(make_agent(name), sink=sink) as pool:
+        chat = pool.session("chat")
+        assert (await chat.ask("go " + call("goals.create_goal", objective="Win."))).text
+        await until(lambda: len(sink.sent) > 1)
+        reply = await chat.ask("mine")
+        assert (reply.outcome, reply.text.split("\n\n")[-1]) == ("replied", "echo: mine")
+        await chat.suspend()
+        await chat.wait_dormant()
+    assert sum(text.endswith("echo: mine") for text in sink.texts) == 1

@@ -105,7 +105,9 @@ async def test_a_prompt_that_names_a_skill_is_only_text(name, make_agent, make_p
             assert "The body of the skill." not in model.requests[-1].body
 
 
-async def test_a_provider_that_can_not_be_reached_shows_as_retries(name, make_agent, make_pool):
+async def test_a_provider_that_can_not_be_reached_shows_as_retries(
+    name, make_agent, make_pool, caplog
+):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"http://127.0.0.1:{closed.getsockname()[1]}/v1"
@@ -117,5 +119,7 @@ async def test_a_provider_that_can_not_be_reached_shows_as_retries(name, make_ag
                 assert progress.kind == "retry"
                 break
             assert "connect" in progress.text.lower()
+            assert "retrying its provider" in (await chat.info()).delayed_by
+            assert "retrying its provider" in caplog.text
             await chat.interrupt()
             assert said(await turn) == ("interrupted", "stopped")

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import ManualApprover, said
 
 pytestmark = pytest.mark.parametrize("name", ["codex"])
@@ -121,3 +122,23 @@ async def test_new_instructions_reach_a_resumed_thread_once(agent, make_pool, mo
         await chat.configure([])
         await chat.ask("four")
         assert "kept the model_instructions_file" in caplog.text
+
+
+async def test_what_codex_skips_is_logged_and_a_broken_config_keeps_the_conversation(
+    agent, make_pool, set_config, home, caplog
+):
+    set_config('sandbox_mod="read-only"')
+    write_hooks(home, Stop="exit 1")
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat")
+        await chat.ask("one")
+        assert "`sandbox_mod` is ignored" in caplog.text
+        assert "skips hooks that are not trusted (stop)" in caplog.text
+        set_config("broken = [")
+        await chat.configure([TRUST_HOOKS])
+        reply = await chat.ask("two")
+        assert said(reply) == ("failed", "start_failed")
+        assert "config.toml" in reply.error.message
+        set_config("")
+        assert said(await chat.ask("{{recall}}")) == ("replied", "one")
+        assert "a stop hook failed" in caplog.text

@@ -53,9 +53,11 @@ async def test_a_prompt_runs_no_command_of_an_extension(chat):
     assert said(await chat.ask("/boom")) == ("replied", "echo: /boom")
 
 
-async def test_an_extension_that_throws_is_logged(chat, caplog):
+async def test_an_extension_that_throws_or_warns_is_logged(chat, caplog):
     assert said(await chat.ask("throw")) == ("replied", "echo: throw")
     assert "pi_habits.ts failed on input" in caplog.text
+    assert said(await chat.ask("warn")) == ("replied", "echo: warn")
+    assert "The server is down." in caplog.text
 
 
 async def test_every_answer_of_a_turn_is_in_its_reply(chat):

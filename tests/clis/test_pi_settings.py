@@ -51,6 +51,20 @@ async def test_a_changed_or_removed_setting_holds_after_a_resume(
     assert settings.read_text() == written
 
 
+async def test_a_resumed_conversation_has_the_tools_of_a_new_one(
+    name, make_agent, make_pool, model, home
+):
+    agent = make_agent(name)
+    async with make_pool(agent) as pool:
+        await pool.session("old").ask("one")
+        await pool.session("old").suspend()
+        update_json(home / ".pi/agent/settings.json", lambda old: old | {"defaultTools": ["ls"]})
+        await pool.session("old").ask("two")
+        await pool.session("new").ask("one")
+    resumed, new = (request.payload["tools"] for request in model.requests[1:])
+    assert resumed == new
+
+
 @pytest.mark.parametrize("flag", ["--continue", "-r", "--session=other"])
 async def test_a_flag_that_can_not_be_obeyed_is_refused_by_name(name, make_agent, make_pool, flag):
     async with make_pool(make_agent(name, args=[flag])) as pool:

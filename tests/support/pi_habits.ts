@@ -4,6 +4,7 @@ export default function (pi: any) {
   pi.on("input", async (event: any, ctx: any) => {
     if (event.text === "handled") return { action: "handled" };
     if (event.text === "rewrite") return { action: "transform", text: "rewritten" };
+    if (event.text === "warn") ctx.ui.notify("The server\nis down.", "warning");
     if (event.text === "throw") throw new Error("the extension is broken");
     if (event.text === "name") {
       return { action: "transform", text: `I am ${await ctx.ui.input("Your name?")}` };

@@ -9,7 +9,10 @@ import mmap
 import re
 from contextlib import suppress
 
-ROLLOUT = re.compile(r"(?P<home>.*)/sessions/\d+/\d+/\d+/rollout-.*(?P<id>[0-9a-f-]{36})\.jsonl")
+ROLLOUT = re.compile(
+    r"(?P<home>.*)/(archived_sessions|sessions/\d+/\d+/\d+)"
+    r"/rollout-.*(?P<id>[0-9a-f-]{36})\.jsonl"
+)
 THREAD_ID = re.compile(rb'thread_ids?":\[?"([0-9a-f-]{36})"')
 HEADER_BYTES = 16 * 1024
 

@@ -17,9 +17,10 @@ from worker_pool._ipc.transcript_copy import (
     TRANSCRIPT,
     originals,
 )
+from worker_pool._store import codex_databases
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
-from worker_pool._store.subagents import subagent_rollouts
+from worker_pool._store.subagents import ROLLOUT, subagent_rollouts
 from worker_pool._system import files
 
 COMPRESSED_SUFFIXES = (".zst", ".gz")
@@ -76,6 +77,8 @@ def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> Non
         if os.path.isdir(path) and not path.endswith(".jsonl"):
             files.remove(path)
             continue
+        if rollout := ROLLOUT.fullmatch(path):
+            codex_databases.erase_thread(rollout["home"], rollout["id"])
         parts = originals(path)
         if os.path.isdir(parts[BESIDE]):
             files.remove(parts[BESIDE])

@@ -12,6 +12,7 @@ A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}
     call:NAME JSON   narration and a call of any tool, then the echo (write "} }" for "}}")
     lastword:CMD     the echo and a shell call in one message, and then an empty message
     twice:TEXT       TEXT and then the echo, as two final answers (Codex, pi)
+    partial:TEXT     TEXT as a partial answer and a shell call, then the echo (Codex, pi)
     think            thinking, then the echo
     cutoff           "first half, " stopped at max_tokens, then the echo if the CLI asks for more
     recall           the conversation's earlier prompts, one to a line
@@ -66,6 +67,8 @@ class Answer:
     text: str = ""
     earlier_text: str = ""
     """A final answer that comes before `text`, in a message of its own."""
+    phase: str = ""
+    """The phase of an OpenAI message, if it is not the usual one."""
     thinking: str = ""
     command: str = ""
     tool: str = ""
@@ -102,6 +105,8 @@ def answer(request: Request, attempt: int) -> Answer:
             return Answer(json.loads(f'"{argument}"'))
         case "twice":
             return Answer(echo, earlier_text=argument)
+        case "partial" if not request.continues_turn:
+            return Answer(argument, phase="partial_answer", command="true")
         case "think":
             return Answer(echo, thinking="pondering", seconds=0.5)
         case "recall":

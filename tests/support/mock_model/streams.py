@@ -108,7 +108,7 @@ class EventStream:
             self.finish_item(response, {**thought, "summary": summary})
         calls_tool = reply.command or reply.tool
         for text in filter(None, (reply.earlier_text, reply.text)):
-            phase = "commentary" if calls_tool else "final_answer"
+            phase = reply.phase or ("commentary" if calls_tool else "final_answer")
             item = {"type": "message", "id": new_id("msg"), "role": "assistant", "phase": phase}
             index = len(response["output"])
             at = {"item_id": item["id"], "output_index": index, "content_index": 0}

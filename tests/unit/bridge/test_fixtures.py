@@ -1,4 +1,7 @@
-"""Transcripts that the real CLIs wrote. `scripts/record-fixtures` records them again."""
+"""Transcripts that the real CLIs wrote. `scripts/record-fixtures` records them again.
+
+A file whose name has a version was written once, by that old version, in a form since replaced.
+"""
 
 import codecs
 import itertools
@@ -39,6 +42,8 @@ def terminal(*shell):
     return [HELLO, TOOL, EMPTY, RETRIED, REFUSED, *shell, COMPACTED, interrupted, RESUMED]
 
 
+OLD = [HELLO, TOOL, ("interrupted {{slow:5}}", "interrupted", ""), RESUMED]
+
 TURNS = {
     "claude-headless": headless(
         ("replied", "first half, echo: cutoff"),
@@ -61,6 +66,7 @@ TURNS = {
     ),
     "codex-terminal": terminal(),
     "pi-terminal": terminal(),
+    **dict.fromkeys(["codex-0.104.0", "codex-0.135.0", "pi-0.30.2", "pi-0.32.3"], OLD),
 }
 
 

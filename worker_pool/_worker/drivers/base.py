@@ -31,6 +31,7 @@ from worker_pool._ipc.protocol import (
 )
 
 SUMMARY_CHARS = 200
+WARNING_CHARS = 600
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 MAX_INLINE_BYTES = 64 * 1024 * 1024
 """The images of one prompt pass through the worker's memory, so their total size is bounded."""
@@ -240,13 +241,18 @@ def approval(
     with the same subject, so pass None unless the subject says all that the approver must know.
     """
     shown = subject or " ".join(question.text for question in questions)
-    words = f"{tool}: {shown or json.dumps(arguments, ensure_ascii=False)}".split()
-    line = " ".join(words)[: SUMMARY_CHARS + 1]
-    summary = "".join(char if char.isprintable() else "\ufffd" for char in line)
-    if len(summary) > SUMMARY_CHARS:
-        summary = summary[: SUMMARY_CHARS - 1] + "…"
+    summary = one_line(
+        f"{tool}: {shown or json.dumps(arguments, ensure_ascii=False)}", SUMMARY_CHARS
+    )
     same_call = str(subject) if subject else None
     return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
+
+
+def one_line(text: str, max_chars: int = WARNING_CHARS) -> str:
+    """Return the text as one short line of printable characters."""
+    line = " ".join(text.split())[: max_chars + 1]
+    line = "".join(char if char.isprintable() else "\ufffd" for char in line)
+    return line[: max_chars - 1] + "…" if len(line) > max_chars else line
 
 
 def own_arguments(program: str, command: list[str], args: list[str]) -> list[str]:

@@ -24,6 +24,7 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnCompleted,
     TurnStarted,
+    one_line,
     own_arguments,
 )
 from worker_pool._worker.drivers.codex import rollouts
@@ -36,6 +37,7 @@ from worker_pool._worker.drivers.codex.turn import CodexTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 
 METHOD_NOT_FOUND = -32601
+HARMLESS_WARNING = "will use the bundled bubblewrap"
 
 
 class CodexDriver(Driver):
@@ -173,6 +175,11 @@ class CodexDriver(Driver):
                 yield ApprovalWithdrawn(str(id))
             case "mcpServer/startupStatus/updated", {"status": "failed", "name": name}:
                 yield Log(f"the MCP server {name} did not start")
+            case "configWarning", {"summary": str(text)} if HARMLESS_WARNING not in text:
+                yield Log(f"Codex warns: {one_line(text)}")
+            case "hook/completed", {"run": {"status": "failed" | "stopped" as status} as run}:
+                ending = "failed" if status == "failed" else "told Codex to stop"
+                yield Log(f"a {run['eventName']} hook {ending}")
             case "item/started", {"item": {"type": "fileChange", "id": id, "changes": changes}}:
                 self._changes[id] = changes
             case "item/completed", {"item": {"id": id}}:

@@ -23,7 +23,7 @@ NO_SUCH_THREAD = re.compile(
     r"^no rollout found|^invalid (session|thread) id"
     r"|rollout at .* (is empty|does not start with session metadata)$"
 )
-BAD_SETUP = re.compile(r"required MCP server|failed to load configuration")
+BAD_SETUP = re.compile(r"required MCP server|(failed to (load|read)|invalid) configuration")
 """Codex has waited for a server already, and a second try would read the same configuration."""
 
 
@@ -54,6 +54,7 @@ class ThreadOpener:
                 self.user_agent, self.home = result.get("userAgent"), result.get("codexHome", "")
                 self._calls.notify("initialized")
                 call("config/read", cwd=os.path.realpath(self._cwd))
+                call("hooks/list")
                 if not self._resume:
                     # Given a `cwd` here, Codex may add it to config.toml as a trusted project.
                     call("thread/start", config=settings.thread_config(self._args))
@@ -64,6 +65,8 @@ class ThreadOpener:
                 self._stored["instructions"] = _instructions_checksum(result["config"])
                 if _replaces_base_instructions(result["config"]):
                     self._stored["base_instructions"] = "replaced"
+            case "hooks/list" if settings.BYPASS_HOOK_TRUST not in self._args:
+                yield from _skipped_hooks(result)
             case "probe":
                 self._today = result
                 call("thread/unsubscribe", threadId=result["thread"]["id"])
@@ -121,6 +124,15 @@ class ThreadOpener:
     def _open(self, thread: Row) -> ConversationOpened:
         self.thread_id = thread["id"]
         return ConversationOpened(thread["id"], glob.escape(thread["path"]))
+
+
+def _skipped_hooks(listed: Row) -> Iterator[Log]:
+    """Codex says nothing when it skips a hook that is new, or has changed since it was trusted."""
+    hooks = [hook for folder in listed["data"] for hook in folder["hooks"] if hook["enabled"]]
+    skipped = {one["eventName"] for one in hooks if one["trustStatus"] in ("modified", "untrusted")}
+    if skipped:
+        events = ", ".join(sorted(skipped))
+        yield Log(f"Codex skips hooks that are not trusted ({events}): review them with /hooks")
 
 
 def _replaces_base_instructions(config: Row) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from bridge.formats.base import ANSWER_PHASES
 from bridge.formats.codex import http_status, is_cut_off, read_failure
 from bridge.tail import Row
 from bridge.turns import Outcome, TurnFailure
@@ -21,7 +22,7 @@ REMOTE_TOOLS = ("imageGeneration", "webSearch")
 class CodexTurn:
     id: str = ""
     answer: str = ""
-    """The last message that the model marked as final."""
+    """The last message that the model marked as an answer."""
     last_text: str = ""
     prompt_keys: list[str] = field(default_factory=list)
     """The keys of the prompts that Codex has added to the conversation."""
@@ -80,5 +81,5 @@ class CodexTurn:
             self.prompt_keys.append(key)
         elif item["type"] == "agentMessage" and item["text"].strip():
             self.last_text = item["text"]
-            if item.get("phase") == "final_answer":
+            if item.get("phase") in ANSWER_PHASES:
                 self.answer = item["text"]

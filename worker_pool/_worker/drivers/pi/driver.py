@@ -30,7 +30,9 @@ from worker_pool._worker.drivers.base import (
     TurnStarted,
     images,
     npm_version,
+    one_line,
     own_arguments,
+    parse_version,
 )
 from worker_pool._worker.drivers.pi import settings
 from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
@@ -105,13 +107,10 @@ class PiDriver(Driver):
         versions = (npm_version(word, *PACKAGES) for word in command if os.path.isfile(word))
         self.version = next(filter(None, versions), None)
         os.makedirs(job.data_dir, exist_ok=True)
-        if self.resume and os.path.exists(self._path):
-            model = settings.model_for_resume(args, settings.read_settings(job.env, job.cwd))
-            prepare_resume(self._path, model)
-            if model is None:
-                self.events.append(Log("pi kept the conversation's model: choose one with --model"))
+        resumes = self.resume and os.path.exists(self._path)
+        overrides = self._apply_todays_settings(args) if resumes else []
         self.outgoing.append({"type": "get_state", "id": "ready"})
-        return [*command, *job.args, "--mode", "rpc", "--session", self._path], job.env
+        return [*command, *job.args, *overrides, "--mode", "rpc", "--session", self._path], job.env
 
     def prompt(self, prompt: Prompt) -> None:
         self._turn = PiTurn(prompt.key)
@@ -183,10 +182,22 @@ class PiDriver(Driver):
                 self._ask_if_over()
             case {"type": "extension_ui_request", "method": method} if method in DIALOGS:
                 self.events.append(self._open_dialog(event))
+            case {"method": "notify", "notifyType": "error" | "warning", "message": str(text)}:
+                yield Log(f"pi warns: {one_line(text)}")  # Such as an MCP server that is down.
             case {"type": "extension_error"}:
                 yield Log(f"the extension {event['extensionPath']} failed on {event['event']}")
             case {"type": "response"}:
                 yield from self._response(event)
+
+    def _apply_todays_settings(self, args: list[str]) -> list[str]:
+        """Prepare the session file for a resume, and return the arguments that it needs too."""
+        version = parse_version(self.version)
+        today = settings.read_settings(args, self.job.env, self.job.cwd, version)
+        model = settings.model_for_resume(args, today)
+        prepare_resume(self._path, model)
+        if model is None:
+            self.events.append(Log("pi kept the conversation's model: choose one with --model"))
+        return settings.tool_arguments(args, today, version)
 
     def _can_retry(self) -> bool:
         """After an overflow, pi 0.73 says that it will retry even if it can't, and then goes quiet.

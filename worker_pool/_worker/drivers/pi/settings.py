@@ -1,4 +1,4 @@
-"""Reads the flags and settings of pi that decide which conversation and model a start gets."""
+"""Works out the model and the tools that pi would give a new conversation, for a resumed one."""
 
 import os
 import re
@@ -11,6 +11,13 @@ from bridge.tail import Row, parse_row
 CONVERSATION_FLAGS = ("--continue", "--fork", "--resume", "--session", "--session-id", "-c", "-r")
 THINKING_SUFFIX = re.compile(r":(off|minimal|low|medium|high|xhigh|max)$")
 FULL_MODEL_NAME = re.compile(r"[^*?[/]+/[^*?[]+")
+DEFAULT_TOOLS = ("read", "bash", "edit", "write")
+OTHER_BUILT_IN_TOOLS = ("find", "grep", "ls")
+NO_TOOLS_FLAGS = {"--no-builtin-tools", "--no-tools", "-nbt", "-nt"}
+ASKS_FOR_TRUST_SINCE = (0, 79, 0)
+RESTORES_TOOLS_SINCE = (1, 3, 0)
+
+Version = tuple[int, ...] | None
 
 
 def refuse_conversation_flags(args: list[str]) -> None:
@@ -19,15 +26,20 @@ def refuse_conversation_flags(args: list[str]) -> None:
             raise ValueError(f"remove {flag} from pi's arguments: the pool picks the conversation")
 
 
-def read_settings(env: dict[str, str], cwd: str) -> Row:
-    """Return the user's settings, overlaid with the project's."""
+def read_settings(args: list[str], env: dict[str, str], cwd: str, version: Version) -> Row:
+    """Return the user's settings, overlaid with the project's if pi would load those."""
     home = env.get("HOME") or os.path.expanduser("~")
-    user = re.sub("^~", lambda _: home, env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent")
-    settings: Row = {}
-    for folder in (user, ".pi"):
-        with suppress(OSError), open(os.path.join(cwd, folder, "settings.json"), "rb") as file:
-            settings |= parse_row(file.read()) or {}
-    return settings
+    chosen = _flag_value(args, "--agent-dir") or env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
+    folder = os.path.join(cwd, re.sub("^~", lambda _: home, chosen))
+    user = _read_json(f"{folder}/settings.json")
+    always_trusts = version and version < ASKS_FOR_TRUST_SINCE
+    if not (always_trusts or _is_trusted(cwd, args, _read_json(f"{folder}/trust.json"), user)):
+        return user
+    project = _read_json(f"{cwd}/.pi/settings.json")
+    tools, inherited = project.get("defaultTools"), user.get("defaultTools")
+    if isinstance(tools, list) and isinstance(inherited, list) and all(map(_is_change, tools)):
+        project["defaultTools"] = inherited + tools
+    return user | project
 
 
 def model_for_resume(args: list[str], settings: Row) -> str | None:
@@ -36,9 +48,9 @@ def model_for_resume(args: list[str], settings: Row) -> str | None:
     Given a list of models, pi begins with its default if that is listed, and else with the first.
     At a resume it ignores the list. None means that only pi's catalogue could tell the first.
     """
-    flags = dict(pairwise(args))
-    listed = flags["--models"].split(",") if "--models" in flags else settings.get("enabledModels")
-    if "--model" in flags or not listed:
+    flagged = _flag_value(args, "--models")
+    listed = flagged.split(",") if flagged else settings.get("enabledModels")
+    if "--model" in args or not (listed and isinstance(listed, list)):
         return ""
     patterns = [THINKING_SUFFIX.sub("", str(pattern).strip()) for pattern in listed]
     model = str(settings.get("defaultModel"))
@@ -46,3 +58,47 @@ def model_for_resume(args: list[str], settings: Row) -> str | None:
     if any(fnmatchcase(name.lower(), pattern.lower()) for name in names for pattern in patterns):
         return ""
     return patterns[0] if FULL_MODEL_NAME.fullmatch(patterns[0]) else None
+
+
+def tool_arguments(args: list[str], settings: Row, version: Version) -> list[str]:
+    """Return arguments that turn the tools which pi restores at a resume into today's.
+
+    A plain list of names would also turn off extensions' tools, so each is `+name` or `-name`.
+    """
+    flagged = (_flag_value(args, "--tools", "-t") or "").replace(",", " ").split()
+    flags_decide = NO_TOOLS_FLAGS.intersection(args) or not all(map(_is_change, flagged))
+    if flags_decide or not (version and version >= RESTORES_TOOLS_SINCE):
+        return []
+    entries = settings.get("defaultTools")
+    entries = list(map(str, entries if isinstance(entries, list) else DEFAULT_TOOLS))
+    names = [entry for entry in entries if not _is_change(entry)]
+    chosen = DEFAULT_TOOLS if entries and not names else names
+    changes = [f"-{name}" for name in (*DEFAULT_TOOLS, *OTHER_BUILT_IN_TOOLS) if name not in chosen]
+    changes += [*(f"+{name}" for name in chosen), *filter(_is_change, entries), *flagged]
+    return ["--tools", ",".join(changes)]
+
+
+def _is_change(entry: object) -> bool:
+    return str(entry).startswith(("+", "-"))
+
+
+def _is_trusted(cwd: str, args: list[str], decisions: Row, user: Row) -> bool:
+    """A flag decides first, then the nearest folder with a saved decision, then the default."""
+    for word in reversed(args):
+        if word in ("--approve", "-a", "--no-approve", "-na"):
+            return word in ("--approve", "-a")
+    folder = os.path.realpath(cwd)
+    while not isinstance(decisions.get(folder), bool) and folder != "/":
+        folder = os.path.dirname(folder)
+    return decisions.get(folder, user.get("defaultProjectTrust") == "always") is True
+
+
+def _flag_value(args: list[str], *flags: str) -> str | None:
+    values = [value for flag, value in pairwise(args) if flag in flags]
+    return values[-1] if values else None
+
+
+def _read_json(path: str) -> Row:
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        return parse_row(file.read().encode()) or {}
+    return {}

@@ -1,0 +1,73 @@
+"""Which model and tools a resumed conversation of pi is given."""
+
+import json
+
+import pytest
+
+from worker_pool._worker.drivers.pi.settings import model_for_resume, read_settings, tool_arguments
+
+
+@pytest.mark.parametrize(
+    ("args", "enabled", "model"),
+    [
+        ([], None, ""),
+        ([], ["acme/small", "acme/large"], ""),
+        ([], ["acme/small", "LARGE:high"], ""),
+        ([], ["acme/*"], ""),
+        ([], ["acme/small:low", "acme/tiny"], "acme/small"),
+        ([], ["other/*"], None),
+        ([], ["small"], None),
+        (["--models", "acme/tiny, acme/small"], ["acme/large"], "acme/tiny"),
+        (["--model", "tiny"], ["small"], ""),
+    ],
+)
+def test_a_list_of_models_counts_as_it_does_for_a_new_conversation(args, enabled, model):
+    settings = {"defaultProvider": "acme", "defaultModel": "large", "enabledModels": enabled}
+    assert model_for_resume(args, settings) == model
+
+
+@pytest.mark.parametrize(
+    ("args", "tools", "changes"),
+    [
+        ([], None, "-find,-grep,-ls,+read,+bash,+edit,+write"),
+        ([], ["read", "ls"], "-bash,-edit,-write,-find,-grep,+read,+ls"),
+        ([], [], "-read,-bash,-edit,-write,-find,-grep,-ls"),
+        (["-t", "+ls"], ["-bash"], "-find,-grep,-ls,+read,+bash,+edit,+write,-bash,+ls"),
+        (["--tools", "read"], None, None),
+        (["--no-tools"], None, None),
+    ],
+)
+def test_only_a_pi_that_restores_its_tools_is_told_todays(args, tools, changes):
+    settings = {"defaultTools": tools}
+    assert tool_arguments(args, settings, (1, 3, 0)) == (["--tools", changes] if changes else [])
+    assert tool_arguments(args, settings, (0, 73, 1)) == tool_arguments(args, settings, None) == []
+
+
+@pytest.mark.parametrize(
+    ("version", "args", "saved", "default", "is_read"),
+    [
+        ((0, 73, 1), [], None, "ask", True),
+        ((1, 3, 0), [], None, "ask", False),
+        ((1, 3, 0), [], None, "always", True),
+        ((1, 3, 0), [], False, "always", False),
+        ((1, 3, 0), [], True, "ask", True),
+        ((1, 3, 0), ["--no-approve"], True, "ask", False),
+        ((1, 3, 0), ["-a"], False, "ask", True),
+    ],
+)
+def test_a_projects_settings_count_if_trusted(
+    tmp_path, cwd, version, args, saved, default, is_read
+):
+    files = {
+        tmp_path / ".pi/agent/settings.json": {
+            "defaultTools": ["read"],
+            "defaultProjectTrust": default,
+        },
+        tmp_path / ".pi/agent/trust.json": {} if saved is None else {str(tmp_path): saved},
+        cwd / ".pi/settings.json": {"defaultTools": ["+bash"]},
+    }
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content, indent=2), encoding="utf-8-sig", newline="\r\n")
+    settings = read_settings(args, {"HOME": str(tmp_path)}, str(cwd), version)
+    assert settings["defaultTools"] == ["read", "+bash"][: 1 + is_read]
