@@ -118,6 +118,7 @@ async def test_cached_tokens_are_counted_apart(live):
 
 
 async def test_a_compaction_is_no_reply_and_no_turn(live):
+    await live.chat.ask("something to sum up {{big:1}}")
     before = len(await live.chat.turns())
     for prompt in ("at the brim {{full}}", "after it"):
         assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt[:11]}")

@@ -36,7 +36,7 @@ async def test_a_turn_of_pi_goes_on_through_an_overflow_that_it_recovers_from(
 ):
     async with make_pool(make_agent(name)) as pool:
         chat = pool.session("chat")
-        await chat.ask("before")
+        await chat.ask("before {{big:1}}")
         assert said(await chat.ask("long {{overflow}}")) == ("replied", "echo: long")
         assert sum("long" in request.prompts[-1] for request in model.requests) == 2
 

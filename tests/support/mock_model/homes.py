@@ -6,7 +6,7 @@ from pathlib import Path
 PI_SETTINGS = {
     "defaultProvider": "mock",
     "defaultModel": "mock-model",
-    "compaction": {"keepRecentTokens": 1},  # Newer versions never compact what they would keep.
+    "compaction": {"keepRecentTokens": 50},  # Newer versions never compact what they keep.
     "retry": {"maxRetries": 1, "baseDelayMs": 10, "provider": {"maxRetries": 0}},
 }
 CODEX_CONFIG = """\

@@ -123,6 +123,14 @@ def test_narration_that_shares_a_message_of_pi_is_left_out(read):
     assert brief(turns) == [("replied", "Done.")]
 
 
+@pytest.mark.parametrize(("status", "code"), [(401, "auth"), (429, "rate_limit"), (500, "api")])
+@pytest.mark.parametrize("form", ["{} No.", 'acme API error ({}): {{"message":"No."}}'])
+def test_an_error_of_pi_has_its_code_in_the_old_form_and_the_new(read, form, status, code):
+    error = pi_row("assistant", [], stopReason="error", errorMessage=form.format(status))
+    (turn,) = read("pi", pi_row("user", "question"), error)
+    assert turn.failure.code == code
+
+
 def test_memory_does_not_grow_with_the_file(path):
     rows = "".join(json.dumps(row) + "\n" for row in (prompt(), says("x" * 20_000)))
     path.write_text(rows * 1000)
