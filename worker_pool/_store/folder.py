@@ -29,6 +29,8 @@ class Folder:
         self.gateway_records = path / "gateways" / "records"
         self.gateway_files = path / "gateways" / "files"
         """Files that agents are handing over, until the pool has queued its own copies."""
+        self.cluster = path / "cluster"
+        """A node's own files. The pool neither reads nor copies them."""
         self.template_log = path / "template.log"
         self._lock_fd: int | None = None
 

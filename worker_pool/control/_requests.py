@@ -51,6 +51,7 @@ class Import(Request, kw_only=True):
     path: str
     id: str | None = None
     cwd: str | None = None
+    stale: bool = False
 
 
 class Backup(Request, kw_only=True):

@@ -45,12 +45,14 @@ async def serve(
     token: str | None = None,
     outbox: Outbox | None = None,
     approvals: ApprovalQueue | None = None,
+    is_node: bool = False,
 ) -> AsyncIterator[Listening]:
     """Serve an open pool on `control.sock` in its state folder, for the length of the block.
 
     With a `port` (0 for any free one) it also serves TCP on `host`, to those who send the bearer
     `token`. The block is given the `socket_path` and the `port`. If the pool's sink is an `Outbox`
     or its approver is an `ApprovalQueue`, pass them here too, so that clients can reach them.
+    The pool of a cluster's node needs `is_node`, which allows only reads, suspends and backups.
     """
     _check_tcp(port, host, token)
     await pool.sessions(live_only=True, memory=False)  # Only an open pool owns its folder.
@@ -58,7 +60,9 @@ async def serve(
         raise PoolLocked(f"{pool.state_dir} is being served already")
     metrics, requests = Metrics(), RequestTracker()
     async with AsyncExitStack() as stack:
-        service = await stack.enter_async_context(Service(Backend(pool, outbox, approvals)))
+        service = await stack.enter_async_context(
+            Service(Backend(pool, outbox, approvals), is_node=is_node)
+        )
         routes = [route_def(service, route, pool.limits) for route in ROUTES]
         routes += _pages(pool, metrics)
 

@@ -21,6 +21,8 @@ from worker_pool.control._responses import Pending
 MAX_RUNNING = 10_000
 MAX_REMEMBERED = 10_000
 MAX_KEY_CHARS = 256
+CHANGES_ON_A_NODE = {"suspend", "suspend_all", "sweep", "backup"}
+"""Any other change would bypass the cluster, and could be lost in a move of its session."""
 
 
 def parse(operation: Operation, fields: Mapping[str, Any], *, strict: bool = True) -> Request:
@@ -46,9 +48,9 @@ class Service:
     that a repeat would no longer be recognised.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, *, is_node: bool = False) -> None:
         self.instance_id = uuid.uuid4().hex
-        self._backend = backend
+        self._backend, self._is_node = backend, is_node
         self._running: set[asyncio.Task[Any]] = set()
         self._by_key: OrderedDict[str, _Call] = OrderedDict()
 
@@ -93,12 +95,19 @@ class Service:
             if operation.read_only:
                 task.cancel()
 
+    def forget(self, key: str) -> None:
+        """Drop the result of a call that may safely run again."""
+        self._by_key.pop(key, None)
+
     async def open_stream(self, operation: Operation, request: Request) -> AsyncIterator[Any]:
         """Subscribe to a streaming operation, and return its items."""
         items: AsyncIterator[Any] = await self._run(operation, request)
         return items
 
     async def _run(self, operation: Operation, request: Request) -> Any:
+        if self._is_node and not (operation.read_only or operation.name in CHANGES_ON_A_NODE):
+            problem = f"this pool is a node, and takes `{operation.name}` only from its cluster"
+            raise ApiError("invalid_request", problem)
         try:
             return await operation.run(self._backend, request)
         except Exception as error:

@@ -5,6 +5,7 @@ import logging
 import os
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from worker_pool._agents import ClaudeCode, Codex, Demo, Pi
 from worker_pool._core.phases import SuspendRequest
@@ -51,7 +52,8 @@ async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> b
         return False
     row, folder = await context.work_folders.follow(runner.row), context.folder
     portable = bool(row.bookmark and row.bookmark.driver in PORTABLE_DRIVERS)
-    with targets.writing(path, folder.path, row.own_folder) as target:
+    is_for_node = Path(path).is_relative_to(folder.cluster)
+    with targets.writing(path, None if is_for_node else folder.path, row.own_folder) as target:
         async with context.store.snapshot_lock:
             dump = await context.file_threads.run(exporting.dump_rows, folder, row.number)
         with dump.other_rows:

@@ -44,7 +44,9 @@ async def drain(backend: Backend, request: requests.Request) -> Done:
 @operation()
 async def import_session(backend: Backend, request: requests.Import) -> responses.Imported:
     """Make a session from an archive on the pool's machine."""
-    session = await backend.pool.import_session(request.path, id=request.id, cwd=request.cwd)
+    session = await backend.pool.import_session(
+        request.path, id=request.id, cwd=request.cwd, stale=request.stale
+    )
     return responses.Imported(session.id)
 
 

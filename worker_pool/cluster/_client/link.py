@@ -1,0 +1,102 @@
+"""A bot's open connection to the cluster, and the tasks that follow each node."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from worker_pool import InvalidRequest, SessionInfo
+from worker_pool.cluster._connection import Connection, NoNodes, Unavailable
+from worker_pool.cluster._directory import NodeTable
+from worker_pool.cluster._router import Router
+from worker_pool.cluster._tasks import BackgroundTasks
+
+REFRESH_S = 1
+RETRY_S = 0.25
+MAX_PAGE_ENDS = 1000
+
+Follower = Callable[[str], Coroutine[Any, Any, None]]
+
+
+class Link(Router):
+    def __init__(self, connection: Connection, timeout_s: float) -> None:
+        super().__init__(connection, timeout_s)
+        self.bot_id = uuid.uuid4().hex
+        self.tasks, self.page_ends = BackgroundTasks(), PageEnds(self)
+        self._submit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def __aenter__(self) -> Self:
+        self.tasks.spawn(self._keep_refreshing())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+        await self.tasks.__aexit__()
+
+    async def table(self) -> NodeTable:
+        """Read the table of nodes. It is empty until the first node has started."""
+
+        async def read() -> NodeTable:
+            with suppress(NoNodes):
+                await self.peers.refresh()
+            return self.peers.table
+
+        return await self.insist(read)
+
+    def submit_lock(self, session_id: str) -> asyncio.Lock:
+        """One session's prompts go one at a time, so that a retry can't change their order."""
+        return self._submit_locks.setdefault(session_id, asyncio.Lock())
+
+    def follow_nodes(self, follow: Follower) -> "asyncio.Task[None]":
+        """Run `follow` for each node, and for each that joins, until that node is evicted."""
+
+        async def supervise() -> None:
+            followers: dict[str, asyncio.Task[None]] = {}
+            async with BackgroundTasks() as tasks:
+                while True:
+                    for node in self.peers.table:
+                        if node not in followers:
+                            followers[node] = tasks.spawn(follow(node))
+                        if self.peers.is_evicted(node):
+                            followers[node].cancel()
+                    await self.peers.table_changed.wait()
+
+        return self.tasks.spawn(supervise())
+
+    async def read_stream(self, node: str, id: str) -> AsyncIterator[tuple[str, Any]]:
+        """Yield each item's type name and data. `RemoteError` means that the stream is gone."""
+        position, ended = 0, False
+        while not ended:
+            batch = await self.call_node(node, "poll_stream", id=id, position=position)
+            position, ended = batch["position"], batch["ended"]
+            for item in batch["items"]:
+                yield item
+
+    async def _keep_refreshing(self) -> None:
+        while True:
+            with suppress(Unavailable):
+                await self.peers.refresh()
+            await asyncio.sleep(REFRESH_S)
+
+
+class PageEnds:
+    """Remembers the node on which each page of `sessions` ended, as that session may be deleted."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._nodes: dict[str, str] = {}
+
+    def remember(self, last: SessionInfo) -> None:
+        self._nodes[last.id] = last.node or ""
+        if len(self._nodes) > MAX_PAGE_ENDS:
+            del self._nodes[next(iter(self._nodes))]
+
+    async def find(self, id: str) -> str:
+        if id in self._nodes:
+            return self._nodes[id]
+        home, _ = await self._router.insist(lambda: self._router.directory.home(id))
+        if not (home and home.node):
+            raise InvalidRequest(f"after names no session: {id!r}")
+        return home.node

@@ -1,0 +1,1 @@
+"""The side of a cluster that runs on each machine, around an ordinary pool."""

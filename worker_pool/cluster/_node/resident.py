@@ -1,0 +1,58 @@
+"""What a node keeps in memory for each session that it holds."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from worker_pool.cluster._node.folder import SessionRecord
+
+
+@dataclass(eq=False)
+class Resident:
+    """Its locks are taken in the order `prompts`, `archiving`, `deciding`."""
+
+    id: str
+    on_change: Callable[["Resident"], None]
+    record: SessionRecord | None = None
+    """What the state folder says. None means that the node does not hold the session."""
+    confirmed: bool = False
+    """True once a compare-and-set has shown this run of the node that it is the home."""
+    stale: bool = False
+    """True if the directory is known to say that the snapshot is stale."""
+    disputed: bool = False
+    """True if another node holds this session too and is its home, so this copy must not run."""
+    live: bool = False
+    moves: int = 0
+    """It grows when a move begins."""
+    version: int = 0
+    """It grows whenever the session may have changed."""
+    saved_version: int = 0
+    changes_running: int = 0
+    users: int = 0
+    prompts: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """A move holds it to keep new prompts out, so that the session comes to rest."""
+    archiving: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """It is held while the session's snapshot is written or removed."""
+    deciding: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """It is held while the session's home is read or changed."""
+    snapshotting: "asyncio.Task[None] | None" = None
+    exporting: "asyncio.Task[None] | None" = None
+
+    @property
+    def in_transit(self) -> bool:
+        """True if another node may be the home, so this copy must run nothing and send nothing."""
+        return self.record is not None and self.record.phase != "home"
+
+    def is_unchanged_since(self, version: int) -> bool:
+        return self.version == version and not self.changes_running
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        self.changes_running += 1
+        try:
+            yield
+        finally:
+            self.changes_running -= 1
+            self.version += 1
+            self.on_change(self)

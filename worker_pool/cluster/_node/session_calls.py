@@ -1,0 +1,187 @@
+"""Runs a call on one session, once this node is known to be the session's home."""
+
+import asyncio
+import json
+import uuid
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from worker_pool import InvalidRequest, PoolError
+from worker_pool.cluster._connection import Unavailable
+from worker_pool.cluster._node.folder import NodeFolder
+from worker_pool.cluster._node.homes import Elsewhere, Homes
+from worker_pool.cluster._node.membership import Membership
+from worker_pool.cluster._node.moves import Moves
+from worker_pool.cluster._node.operations import run_control_operation, tagged
+from worker_pool.cluster._node.resident import Resident
+from worker_pool.cluster._node.snapshots import Snapshots
+from worker_pool.cluster._router import Router
+from worker_pool.cluster._tasks import BackgroundTasks
+from worker_pool.cluster._wire import CREATING, LEASE_S, RequestBody, RequestHead
+from worker_pool.control._operations import OPERATIONS, Backend
+from worker_pool.control._polling import PolledStreams
+
+PROMPTS = {"submit", "compact"}
+RETIRING = {"suspend", "wait_dormant", "close"}
+"""These return once the snapshot is stored, so an operator knows when the session is safe."""
+SETTINGS = ("agent", "cwd", "route", "options")
+MAX_SETTING_CHARS = 50_000
+
+
+@dataclass
+class _Transfer:
+    """A `transfer` block that is open in a bot."""
+
+    entered: "asyncio.Future[None]"
+    commands: "asyncio.Queue[str]" = field(default_factory=asyncio.Queue)
+    task: "asyncio.Task[None] | None" = None
+
+
+@dataclass
+class SessionCalls:
+    _backend: Backend
+    _router: Router
+    _membership: Membership
+    _homes: Homes
+    _snapshots: Snapshots
+    _moves: Moves
+    _folder: NodeFolder
+    _streams: PolledStreams
+    _tasks: BackgroundTasks
+    _transfers: dict[str, _Transfer] = field(default_factory=dict)
+
+    async def run(self, head: RequestHead, id: str, body: RequestBody) -> Any:
+        name = head.operation
+        self._backend.pool.session(id)  # This refuses a bad id before it gets a record.
+        with self._homes.use(id) as resident:
+            if name in OPERATIONS and OPERATIONS[name].read_only:
+                result = await self._read(resident, head, body)
+            else:
+                result = await self._change(resident, head, body)
+            if name in RETIRING and not head.receipt:
+                await self._snapshots.flush([resident])
+            elif name == "delete" and resident.record:
+                await self._snapshots.release_if_gone(resident)
+            return result
+
+    async def _read(self, resident: Resident, head: RequestHead, body: RequestBody) -> Any:
+        if not resident.confirmed:
+            async with resident.deciding:
+                await self._admit(resident, head.operation, body.fields)
+        moves = resident.moves
+
+        def require_home(_: object = None) -> bool:
+            """Erasing the old copy ends its scheduled turns, and no caller may see that."""
+            if resident.moves != moves:
+                raise Elsewhere
+            return True
+
+        try:
+            result = await self._perform(resident, head.operation, body)
+        except Exception:
+            require_home()
+            raise
+        require_home()
+        if OPERATIONS[head.operation].is_stream:
+            self._streams.open(head.key, tagged(result, lambda _: resident.moves == moves))
+            return head.key
+        return result
+
+    async def _change(self, resident: Resident, head: RequestHead, body: RequestBody) -> Any:
+        name = head.operation
+        # A move waits for the sink, so the sink's own prompts must not wait for the move.
+        is_held_by_move = name in PROMPTS and not head.receipt
+        async with resident.prompts if is_held_by_move else nullcontext(), resident.deciding:
+            await self._admit(resident, name, body.fields)
+            if name in PROMPTS and resident.record and not resident.stale:
+                await self._homes.update(resident, stale=True)
+        # Nothing is awaited between the lock's release and here, so no move can come between.
+        with resident.changing():
+            if resident.exporting and name not in RETIRING:
+                resident.exporting.cancel()
+            if name == "delete" and resident.record:
+                await self._snapshots.remove(resident)
+            return await self._perform(resident, name, body)
+
+    async def _admit(self, resident: Resident, name: str, fields: dict[str, Any]) -> None:
+        """Raise `Elsewhere` unless this node is the home, or the session has none."""
+        if resident.in_transit:
+            await self._homes.finish_move(resident)
+        if resident.record:
+            return await self._homes.confirm(resident)
+        home, revision = await self._router.directory.home(resident.id)
+        if home and home.node:
+            owner = (await self._membership.check()).get(home.node)
+            # A record that names this node, which lacks the session, is one that JetStream undid.
+            if not (home.node == self._membership.name or (owner and owner.state == "evicted")):
+                raise Elsewhere
+            home = replace(home, snapshot=None) if name == "delete" else home
+            await self._moves.take_over(resident, home, revision, is_lost=True)
+            return await self._homes.confirm(resident)
+        if name not in CREATING:
+            return None if home else await self._membership.require_whole_directory()
+        if self._membership.record.state != "active":
+            raise Unavailable("it takes no new sessions")
+        settings = {key: fields[key] for key in SETTINGS if fields.get(key) is not None}
+        small = {k: one for k, one in settings.items() if len(json.dumps(one)) <= MAX_SETTING_CHARS}
+        return await self._homes.claim(resident, small)
+
+    async def _perform(self, resident: Resident, name: str, body: RequestBody) -> Any:
+        fields, transfers = body.fields | {"id": resident.id}, self._router.connection.transfers
+        match name:
+            case "begin_transfer":
+                return await self._begin_transfer(resident, fields["route"], fields["token"])
+            case "step_transfer":
+                return await self._step_transfer(fields["token"], fields["command"])
+            case "export":
+                with self._folder.scratch_file() as path:
+                    await self._backend.pool.session(resident.id).export(path)
+                    with path.open("rb") as file:
+                        await transfers.put(archive := uuid.uuid4().hex, file)
+                    return archive
+            case "import_session":
+                with self._folder.scratch_file() as path:
+                    with path.open("wb") as file:
+                        await transfers.get(fields.pop("archive"), file)
+                    return await run_control_operation(
+                        self._backend, name, fields | {"path": str(path)}
+                    )
+        if body.files:
+            fields["files"] = [
+                {"name": n, "data": await transfers.read(one)} for n, one in body.files
+            ]
+        return await run_control_operation(self._backend, name, fields)
+
+    async def _begin_transfer(self, resident: Resident, route: str, token: str) -> None:
+        transfer = _Transfer(asyncio.get_running_loop().create_future())
+
+        async def hold() -> None:
+            try:
+                with resident.changing(), suppress(TimeoutError):
+                    async with self._backend.pool.session(resident.id).transfer(route):
+                        transfer.entered.set_result(None)
+                        command = "keep"
+                        while command == "keep":
+                            command = await asyncio.wait_for(transfer.commands.get(), LEASE_S)
+                        if command == "undo":
+                            raise TimeoutError
+            except PoolError as error:
+                if transfer.entered.done():
+                    raise
+                transfer.entered.set_exception(error)
+            finally:
+                del self._transfers[token]
+
+        self._transfers[token] = transfer
+        transfer.task = self._tasks.spawn(hold(), inherit_context=True)
+        await transfer.entered
+
+    async def _step_transfer(self, token: str, command: str) -> None:
+        if (transfer := self._transfers.get(token)) is None or transfer.task is None:
+            raise InvalidRequest("the transfer was undone, as its node restarted or lost this bot")
+        transfer.commands.put_nowait(command)
+        if command != "keep":
+            await asyncio.shield(transfer.task)

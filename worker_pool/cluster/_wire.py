@@ -1,0 +1,104 @@
+"""What a caller and a node say to each other.
+
+A request is a line with a `RequestHead`, and then a `RequestBody`. A response is a line with a
+`ResponseHead`, and then the result. All of it is JSON, and a large body goes by the object store.
+"""
+
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from worker_pool import InvalidRequest, NodeDown, PoolError
+from worker_pool.control._errors import ERROR_CODES, ErrorBody
+from worker_pool.control._requests import LengthUnit
+
+T = TypeVar("T", bound=Struct)
+V = TypeVar("V")
+
+WAIT_S = 2
+"""A node answers within this time, with `pending` if it must."""
+POLL_S = 1.5
+LEASE_S = 6
+"""A bot holds an outbox item, an approval or a transfer for this long after its last poll."""
+
+CREATING = {"submit", "wake", "configure", "send", "adopt", "import_session"}
+"""These give a session that has no home one."""
+UNREPEATABLE = {"send", "resend", "compact", "interrupt", "import_session", "backup", "purge"}
+"""A node that has restarted can't tell whether it ran one of these, so it is not asked again."""
+ERROR_TYPES: dict[str, type[Exception]] = {code: kind for kind, code in ERROR_CODES.items()} | {
+    "too_large": InvalidRequest,
+    "turn_not_found": InvalidRequest,
+    "node_down": NodeDown,
+}
+
+
+class RequestHead(Struct):
+    operation: str
+    key: str
+    """A change runs once for each key, however often it is sent."""
+    instance: str | None = None
+    """The run of the node that the key is meant for. Any other run answers `restarted`."""
+    receipt: str | None = None
+    """The outbox item whose sink is making this call."""
+
+
+class RequestBody(Struct):
+    fields: dict[str, Any]
+    session: str | None = None
+    files: list[tuple[str, str]] = []
+    """The name of each file, and of its object in transit."""
+
+
+class ResponseHead(Struct):
+    status: Literal["done", "pending", "failed", "refused", "restarted"]
+    """After `refused` or `restarted` this request has changed nothing."""
+    instance: str
+    error: ErrorBody | None = None
+
+
+class NodeStatus(Struct):
+    live: int
+    sessions: int
+    max_live: int
+    max_file_bytes: int
+    agents: list[str]
+    accepting: bool
+
+
+class SinkSettings(Struct):
+    max_chars: int
+    markdown: bool
+    length: LengthUnit
+    preview_every_s: float
+    previews: bool
+    typing: bool
+
+
+class RemoteError(PoolError):
+    """A node failed in a way that has no public type of its own."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def to_exception(error: ErrorBody) -> Exception:
+    message = str(error.message)
+    kind = ERROR_TYPES.get(error.error)
+    return kind(message) if kind else RemoteError(error.error, message)
+
+
+def frame(head: Struct, body: bytes = b"") -> bytes:
+    return msgspec.json.encode(head) + b"\n" + body
+
+
+def unframe(data: bytes, kind: type[T]) -> tuple[T, bytes]:
+    head, _, body = data.partition(b"\n")
+    return msgspec.json.decode(head, type=kind), body
+
+
+def typed(data: object, kind: type[V]) -> V:
+    """Make a public type from plain data. A field that only a newer release knows is ignored."""
+    return msgspec.convert(data, kind, dec_hook=lambda _, text: Path(text))
