@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from tests.support.kills import FATES, VICTIMS, fate, kill_at, verdict
+from tests.support.kills import EXPECTED_OUTCOMES, VICTIMS, expected_outcome, kill_at, outcome_of
 
 SOME = [
     ("starting", "cli"),
@@ -18,10 +18,10 @@ SOME = [
     ("asked_to_retire", "worker"),
     ("stopping_its_cli", "host"),
 ]
-CASES = list(product(FATES, VICTIMS)) if os.environ.get("EVERY_KILL") else SOME
+CASES = list(product(EXPECTED_OUTCOMES, VICTIMS)) if os.environ.get("EVERY_KILL") else SOME
 
 
 @pytest.mark.parametrize(("step", "victim"), CASES)
 async def test_a_turn_ends_once_whichever_process_dies(step, victim, make_agent, state_dir, cwd):
     reply = await kill_at(step, victim, make_agent("claude"), state_dir, cwd)
-    assert verdict(reply) == fate(step, victim)
+    assert outcome_of(reply) == expected_outcome(step, victim)

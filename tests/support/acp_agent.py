@@ -23,7 +23,7 @@ OPTIONS = [
 ]
 
 
-class Agent:
+class EchoAgent:
     def __init__(self, folder, traits):
         self.folder, self.traits = folder, traits
         self.cancelled = asyncio.Event()
@@ -124,7 +124,7 @@ async def main(folder, *traits):
             with open(f"{folder}/received", "a") as file:
                 print(json.dumps(event.message), file=file)
 
-    agent = Agent(Path(folder), traits)
+    agent = EchoAgent(Path(folder), traits)
     await acp.run_agent(agent, use_unstable_protocol=True, observers=[log])
 
 

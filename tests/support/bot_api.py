@@ -1,4 +1,4 @@
-"""As much of Telegram's Bot API as the example bot uses, on loopback."""
+"""Serves the part of Telegram's Bot API that the example bot uses, on loopback."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""What the tests of delivery share: platforms that misbehave, and short ways to look."""
+"""Sinks that fail or hang as a platform does, and readers of what a session has delivered."""
 
 import asyncio
 
@@ -7,7 +7,7 @@ from tests.support.sinks import Recorder
 
 
 def failing(*words, error=None):
-    """A sink that fails each message that has one of its `words`, which a test may change."""
+    """Return a sink that fails each message that has one of its `words`. A test may edit them."""
 
     async def on_send(message):
         if any(word in message.text for word in sink.words):
@@ -19,7 +19,7 @@ def failing(*words, error=None):
 
 
 def gated():
-    """A sink whose sends wait until its `gate` is set."""
+    """Return a sink whose sends wait until its `gate` is set."""
     gate = asyncio.Event()
     sink = Recorder(lambda _: gate.wait())
     sink.gate = gate
@@ -31,7 +31,7 @@ async def hang(*_):
 
 
 async def delivered(session, prompt, **settings):
-    """Run a turn, and give the statuses of its messages."""
+    """Run a turn, and return the statuses of its messages."""
     turn = await session.submit(prompt, **settings)
     return statuses(await turn.deliveries())
 

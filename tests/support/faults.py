@@ -1,4 +1,4 @@
-"""Ways to bring about a failure from outside, and to see what it left behind."""
+"""Causes failures from outside, and looks at what they leave behind."""
 
 import _imp
 import asyncio
@@ -162,7 +162,7 @@ def start_a_noisy_thread():
     threading.Thread(target=make_noise, daemon=True).start()
 
 
-def census():
+def count_resources():
     """Count the resources that this process holds."""
     me = psutil.Process()
     zombies = [child for child in me.children(recursive=True) if not is_alive(child.pid)]
@@ -176,7 +176,7 @@ def census():
     }
 
 
-async def back_to(before, count):
+async def wait_for_release(before, count):
     """Wait until the async function `count` gives no more of anything than `before`."""
 
     async def excess():
@@ -193,8 +193,8 @@ async def back_to(before, count):
 @asynccontextmanager
 async def no_leaks():
     async def count():
-        return census()
+        return count_resources()
 
-    before = census()
+    before = count_resources()
     yield
-    await back_to(before, count)
+    await wait_for_release(before, count)

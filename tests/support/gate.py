@@ -1,4 +1,4 @@
-"""Holds turns of the demo agent open for as long as a test likes, at their approval."""
+"""Keeps the demo agent's turns waiting for an approval until the test lets them go on."""
 
 import asyncio
 from collections import defaultdict
@@ -17,7 +17,7 @@ class Gate:
         return True
 
     async def hold(self, session):
-        """A turn that is under way, and that ends with `echo: held` after `open`."""
+        """Return a running turn, which ends with `echo: held` after `open`."""
         turn = await session.submit("held {{tool:wait}}")
         await in_state(session, "waiting")
         return turn

@@ -5,7 +5,7 @@
         await until(lambda: host.offered)
         await host.kill()
 
-Any async method of a `Session` can be called so, and `submit` gives the turn's id.
+Any async method of a `Session` can be called in this way, and `submit` gives the turn's id.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ ROOT = Path(__file__).parents[2]
 async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", **limits):
     """`sink` is None, "records" or "blocks". Approvals wait for ever. Leaving closes the pool."""
     agent = agent or Demo()
-    if callable(agent.env):  # A real CLI's scratch environment: a function can't be sent.
+    if callable(agent.env):  # A function can't be sent to the host, so its result is.
         agent = replace(agent, env=agent.env(None))
     ours, theirs = socket.socketpair()
     with theirs:
@@ -41,7 +41,7 @@ async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", **lim
             pass_fds=[theirs.fileno()],
             env=os.environ | {"PYTHONPATH": str(ROOT)},
         )
-    host = Host(process, *await asyncio.open_connection(sock=ours))
+    host = RemoteHost(process, *await asyncio.open_connection(sock=ours))
     try:
         limits = Limits(**{"shutdown_grace_s": 0} | limits)
         await host.request(agent, sink, {"state_dir": state_dir, "on_exit": on_exit}, limits)
@@ -51,11 +51,11 @@ async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", **lim
         await host.kill()
 
 
-class Host:
+class RemoteHost:
     def __init__(self, process, reader, writer):
         self.pid = process.pid
         self.offered, self.ended = [], []
-        """What its sink was given: each `Message`, and each `Reply` of `turn_ended`."""
+        """These hold what the sink was given: each `Message`, and each `Reply` of `turn_ended`."""
         self._process, self._writer = process, writer
         self._answers, self._numbers = {}, itertools.count()
         self._listening = asyncio.create_task(self._listen(reader))
@@ -68,12 +68,12 @@ class Host:
         return await self.request(None, function, args, {})
 
     async def kill(self, number=signal.SIGKILL):
-        """Its exit code, once the signal has ended it."""
+        """Send the signal, and return the exit code once the host has ended."""
         self._process.send_signal(number)
         return await self._exit_code()
 
     async def close(self):
-        """Have it leave the pool in the usual way, and exit."""
+        """Have the host close its pool in the usual way and exit."""
         if is_alive(self.pid):
             self._writer.write_eof()
             assert await self._exit_code() == 0
@@ -111,7 +111,7 @@ class RemoteSession:
         self.id, self._host = id, host
 
     def begin(self, method, *args, **kwargs):
-        """Make the call, and wait for no answer."""
+        """Make the call without waiting for its result."""
         self._host.send(self.id, method, args, kwargs)
 
     def __getattr__(self, method):
@@ -133,7 +133,7 @@ async def frames(reader):
 # The rest runs in the host.
 
 
-class Reporter(Sink):
+class ReportingSink(Sink):
     def __init__(self, tell, blocks):
         self._tell, self._blocks = tell, blocks
 
@@ -147,7 +147,7 @@ class Reporter(Sink):
         self._tell(("ended", reply))
 
 
-async def undecided(request):
+async def never_answer(request):
     await asyncio.Event().wait()
 
 
@@ -166,8 +166,8 @@ async def serve(fd):
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=fd))
     tell, requests, calls = partial(write, writer), frames(reader), []
     number, agent, sink, settings, limits = await anext(requests)
-    sink = sink and Reporter(tell, blocks=sink == "blocks")
-    async with Pool(agent, sink=sink, approver=undecided, limits=limits, **settings) as pool:
+    sink = sink and ReportingSink(tell, blocks=sink == "blocks")
+    async with Pool(agent, sink=sink, approver=never_answer, limits=limits, **settings) as pool:
         tell((number, None))
         async for request in requests:
             calls.append(asyncio.create_task(perform(pool, tell, *request)))

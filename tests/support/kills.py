@@ -1,4 +1,4 @@
-"""Holds a turn or a retirement at one step, kills a process there, and checks what follows."""
+"""Pauses a turn or a retirement at one step, kills a process there, and checks the outcome."""
 
 import os
 from contextlib import asynccontextmanager
@@ -15,7 +15,7 @@ from tests.support.waiting import in_state, until
 from worker_pool import Limits, Pool
 
 VICTIMS = ("cli", "worker", "template", "host", "all")
-FATES = {
+EXPECTED_OUTCOMES = {
     "starting": "replied replied replied replied replied",
     "dispatched": "replied replied replied replied replied",
     "written": "replied crashed replied replied crashed",
@@ -25,9 +25,10 @@ FATES = {
     "asked_to_retire": "replied replied replied replied replied",
     "stopping_its_cli": "replied replied replied replied replied",
 }
-"""What becomes of the turn, by victim. One that is `stopped` ran on until the test stopped it."""
-PROMPT = "the prompt at stake"
-GO_ON_FOR_EVER = {("running", "template"), ("running", "host")}
+"""The turn's outcome for each step, in the order of `VICTIMS`."""
+PROMPT = "the prompt under test"
+NEEDS_INTERRUPT = {("running", "template"), ("running", "host")}
+"""The turn survives these kills, so the test has to interrupt it."""
 
 STOPS_AT_ITS_FIRST_START = 'mkdir once 2>/dev/null && echo $$ >pid && kill -STOP $$; exec "$@"'
 LINGERS_AT_ITS_FIRST_EXIT = """
@@ -37,8 +38,8 @@ exec 3<&0; "$@" <&3 & wait
 """
 
 
-class Scene:
-    """The session `chat` of a host in another process. Each step leaves its turn `t` held."""
+class PausedSession:
+    """A session in another process. Each step is a method that pauses the turn `t` there."""
 
     def __init__(self, host, agent, state_dir, cwd):
         self.host, self.agent, self.state_dir, self.cwd = host, agent, state_dir, cwd
@@ -52,13 +53,13 @@ class Scene:
         await self.chat.submit(PROMPT, turn_id="t")
         (cli,) = await faults.pids_in(self.cwd / "pid")
         await until(lambda: psutil.Process(cli).status() == psutil.STATUS_STOPPED)
-        self._name((await self.chat.info()).worker_pid, cli)
+        self._note_pids((await self.chat.info()).worker_pid, cli)
 
     async def dispatched(self):
         info = await self._wake()
         freeze(info.worker_pid)
         await self.chat.submit(PROMPT, turn_id="t")
-        await self.chat.history()  # It goes to the store behind the dispatch.
+        await self.chat.history()  # The store serves this call after it has stored the dispatch.
 
     async def written(self):
         await self._wake()
@@ -80,7 +81,7 @@ class Scene:
         await until(lambda: faults.notes(self.state_dir).get("ending"))
 
     async def asked_to_retire(self):
-        """By force, with the answer still unread."""
+        """Force a suspend while the worker has not read the answer."""
         info = await self._wake()
         processes = faults.tree(info.cli_pid)
         for pid in processes:
@@ -101,16 +102,16 @@ class Scene:
     async def _wake(self):
         await self.chat.wake()
         info = await self.chat.info()
-        self._name(info.worker_pid, info.cli_pid)
+        self._note_pids(info.worker_pid, info.cli_pid)
         return info
 
-    def _name(self, worker, cli):
+    def _note_pids(self, worker, cli):
         template = faults.template_of(worker)
         self.pids = {"host": self.host.pid, "template": template, "worker": worker, "cli": cli}
 
 
 async def kill_at(step, victim, agent, state_dir, cwd):
-    """The reply that the turn gets in the end. It must run at most once, and nothing may leak."""
+    """Return the turn's reply, having checked that it ran at most once and that nothing leaked."""
     script = {
         "starting": STOPS_AT_ITS_FIRST_START,
         "asked_to_retire": LINGERS_AT_ITS_FIRST_EXIT,
@@ -120,37 +121,37 @@ async def kill_at(step, victim, agent, state_dir, cwd):
         command = [os.fspath(agent.command)] if agent.command else faults.DEMO
         agent = replace(agent, command=faults.wrapped(script, command))
     async with hosted(state_dir, agent, sink="records", **PATIENT) as host:
-        at_rest = await host.apply(faults.census)
-        at_rest["threads"] += 1  # The one that weighs processes is started when it is needed.
-        scene = Scene(host, agent, state_dir, cwd)
-        await getattr(scene, step)()
-        await faults.kill(*(scene.pids.values() if victim == "all" else [scene.pids[victim]]))
-        for pid in scene.pids.values():
+        at_rest = await host.apply(faults.count_resources)
+        at_rest["threads"] += 1  # The thread that measures memory starts at its first use.
+        paused = PausedSession(host, agent, state_dir, cwd)
+        await getattr(paused, step)()
+        await faults.kill(*(paused.pids.values() if victim == "all" else [paused.pids[victim]]))
+        for pid in paused.pids.values():
             thaw(pid)
         (cwd / "released").touch()
-        async with _surviving_pool(scene, victim, at_rest) as (chat, offered):
-            reply = await _see_it_through(chat, scene, interrupt=(step, victim) in GO_ON_FOR_EVER)
+        async with _surviving_pool(paused, victim, at_rest) as (chat, offered):
+            reply = await _finish_turn(chat, paused, interrupt=(step, victim) in NEEDS_INTERRUPT)
             await until(lambda: any(message.turn_id == "next" for message in offered))
     keys = {message.key for message in [*host.offered, *offered] if message.turn_id == "t"}
     assert len(keys) == (reply.outcome == "replied")
-    assert scene.runs() == 1 if reply.outcome == "replied" else scene.runs() <= 1
+    assert paused.runs() == 1 if reply.outcome == "replied" else paused.runs() <= 1
     return reply
 
 
 @asynccontextmanager
-async def _surviving_pool(scene, victim, at_rest):
+async def _surviving_pool(paused, victim, at_rest):
     if victim in ("host", "all"):
-        await scene.host.kill()
+        await paused.host.kill()
         sink, limits = Recorder(), Limits(**PATIENT)
-        pool = Pool(scene.agent, state_dir=scene.state_dir, sink=sink, limits=limits)
+        pool = Pool(paused.agent, state_dir=paused.state_dir, sink=sink, limits=limits)
         async with faults.no_leaks(), pool:
             yield pool.session("chat"), sink.offered
     else:
-        yield scene.chat, scene.host.offered
-        await faults.back_to(at_rest, lambda: scene.host.apply(faults.census))
+        yield paused.chat, paused.host.offered
+        await faults.wait_for_release(at_rest, lambda: paused.host.apply(faults.count_resources))
 
 
-async def _see_it_through(chat, scene, *, interrupt):
+async def _finish_turn(chat, paused, *, interrupt):
     await chat.submit("and the next", turn_id="next")
     if interrupt:
         await chat.interrupt()
@@ -159,16 +160,16 @@ async def _see_it_through(chat, scene, *, interrupt):
     assert (following.text, following.context_lost) == ("echo: and the next", False)
     await chat.suspend()
     await chat.wait_dormant()
-    await faults.gone(scene.pids["worker"], scene.pids["cli"])
+    await faults.gone(paused.pids["worker"], paused.pids["cli"])
     return reply
 
 
-def fate(step, victim):
-    return FATES[step].split()[VICTIMS.index(victim)]
+def expected_outcome(step, victim):
+    return EXPECTED_OUTCOMES[step].split()[VICTIMS.index(victim)]
 
 
-def verdict(reply):
-    """`replied`, or why it did not."""
+def outcome_of(reply):
+    """Return "replied", or the error code of an interrupted turn."""
     if reply.outcome == "replied":
         assert reply.text == f"echo: {PROMPT}"
         return "replied"

@@ -22,7 +22,7 @@ AWKWARD_IDS = ["a/b", "..", "50%2F {x}?#+", "two\nlines", "\x1b[2J[red]x", "猫"
 
 
 @dataclass
-class Ran:
+class CommandResult:
     status: int
     out: str
     err: str
@@ -52,7 +52,7 @@ async def started(*words, env=None, **streams):
 
 async def finished(process, stdin=None):
     out, err = await process.communicate(stdin)
-    return Ran(process.returncode, out.decode(), err.decode())
+    return CommandResult(process.returncode, out.decode(), err.decode())
 
 
 def command(*words, env=None, **streams):
@@ -75,7 +75,7 @@ async def serving(*words, env=None):
         yield process
 
 
-class Terminal:
+class PseudoTerminal:
     """A pseudo-terminal for one command. `shown` is all that was written to it."""
 
     def __init__(self):
@@ -97,7 +97,7 @@ class Terminal:
 
 @asynccontextmanager
 async def in_terminal(*words):
-    terminal = Terminal()
+    terminal = PseudoTerminal()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.slave)
     # Importing readline, as pytest does, exports a size that would override the terminal's own.
     env = {"TERM": "xterm", "COLUMNS": "", "LINES": ""}

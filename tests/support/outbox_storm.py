@@ -44,7 +44,7 @@ def kill(pid):
     assert os.waitpid(pid, 0)[1] == signal.SIGKILL, "a victim ended by itself"
 
 
-def insist(call, *args, **fields):
+def call_until_served(call, *args, **fields):
     deadline = time.monotonic() + TIMEOUT_S
     while time.monotonic() < deadline:
         with suppress(CommandError):
@@ -63,12 +63,14 @@ def take_and_acknowledge(pool, log):
         os.write(log, json.dumps(row).encode() + b"\n")
 
     while True:
-        taken = insist(pool.post, "/api/outbox/take", lease_s=0.3, previews=False, typing=False)
+        taken = call_until_served(
+            pool.post, "/api/outbox/take", lease_s=0.3, previews=False, typing=False
+        )
         for item in taken["items"]:
             note(took=item)
             time.sleep(random.uniform(0, 0.004))
             receipt = item["receipt"]
-            insist(
+            call_until_served(
                 pool.post, "/api/outbox/ack", receipt=receipt, status="sent", platform_id=receipt
             )
 
@@ -90,7 +92,9 @@ def main(folder, kills):
             if number % KILLS_PER_PROMPT == 0:
                 id, turn_id = chance.choice(SESSIONS), f"t{number}"
                 prompt = " ".join(f"{turn_id}.{word}" for word in range(WORDS_PER_PROMPT))
-                insist(pool.post, session_path(id, "turns"), prompt=prompt, turn_id=turn_id)
+                call_until_served(
+                    pool.post, session_path(id, "turns"), prompt=prompt, turn_id=turn_id
+                )
                 turns.append((session_path(id, "turns", turn_id), prompt))
             wait_for_traffic(log)
             time.sleep(chance.uniform(0, 0.005))
@@ -98,12 +102,16 @@ def main(folder, kills):
             kill(pids[victim])
             pids[victim] = fork(roles[victim])
             if victim == 0:
-                insist(pool.get, "/api/sessions", memory=False)
+                call_until_served(pool.get, "/api/sessions", memory=False)
         for path, prompt in turns:
-            settled = insist(pool.get, f"{path}/deliveries")
-            print(json.dumps({"prompt": prompt, "reply": insist(pool.get, path), **settled}))
+            settled = call_until_served(pool.get, f"{path}/deliveries")
+            print(
+                json.dumps(
+                    {"prompt": prompt, "reply": call_until_served(pool.get, path), **settled}
+                )
+            )
         for id in SESSIONS:  # A close returns once the turns' ends are acknowledged too.
-            insist(pool.post, session_path(id, "close"))
+            call_until_served(pool.post, session_path(id, "close"))
     finally:
         for pid in pids:
             kill(pid)

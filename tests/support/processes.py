@@ -16,7 +16,7 @@ def is_alive(pid):
 
 
 def started_for(folder):
-    """The live processes with a variable that names this folder, or a path within it."""
+    """Return the live processes with a variable that names this folder, or a path within it."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
@@ -27,7 +27,7 @@ def started_for(folder):
 
 
 def freeze(pid):
-    """Returns once it has stopped."""
+    """Stop the process, and return once it has stopped."""
     process = psutil.Process(pid)
     process.suspend()
     while process.status() != psutil.STATUS_STOPPED:

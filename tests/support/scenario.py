@@ -25,7 +25,7 @@ def reopened(queued, dispatched, was_live):
 
 
 class Scenario:
-    """Each call returns its effects, less the routine ones. Announced states go to `states`."""
+    """Each call returns its effects, except routine ones. Announced states go to `states`."""
 
     def __init__(self, **limits):
         self.status = Status(active=True)
@@ -79,7 +79,7 @@ class Scenario:
         return self.send(inputs.OutcomeRecorded(crowded_since))
 
     def leave(self):
-        """The worker retires as it should."""
+        """Have the worker retire cleanly."""
         return self.receive(
             inputs.SuspendSent(), m.SuspendReady(), m.ExitReport(BOOKMARK), inputs.WorkerGone()
         )

@@ -87,7 +87,7 @@ class Terminal:
 
     @property
     def status(self):
-        """The contents of Claude Code's status file."""
+        """Return the contents of Claude Code's status file."""
         with suppress(OSError, ValueError):
             return json.loads((self.home / f".claude/sessions/{self.pid}.json").read_text())
         return {}
@@ -98,7 +98,7 @@ class Terminal:
 
     @property
     def unread_bytes(self):
-        """How much of what was typed or pasted the program has not read yet."""
+        """Return how much typed or pasted input the program has not read yet."""
         path = self.tmux("display-message", "-p", "-t", self.pane, "#{pane_tty}").strip()
         tty = os.open(path, os.O_RDONLY | os.O_NOCTTY)
         held = fcntl.ioctl(tty, termios.FIONREAD, bytes(4))
@@ -149,7 +149,7 @@ def server():
 
 @pytest.fixture
 def no_claude(server, monkeypatch):
-    """The tmux server, which this process's pools now find. Claude Code may not run in it."""
+    """Return the tmux server, with or without a Claude Code in it, and let pools find it."""
     monkeypatch.setenv("TMUX_TMPDIR", str(server.folder))
     monkeypatch.delenv("TMUX", raising=False)
     monkeypatch.delenv("TMUX_PANE", raising=False)
@@ -159,7 +159,7 @@ def no_claude(server, monkeypatch):
 
 @pytest.fixture
 async def terminal(no_claude, request):
-    """The tmux server with an idle Claude Code, which tests share because it starts slowly."""
+    """Give the tmux server with an idle Claude Code, which tests share since it starts slowly."""
     if not (no_claude.is_running and no_claude.status.get("status") == "idle"):
         await no_claude.start_claude("--allowedTools", "Bash(sh:*)")
     failures = request.session.testsfailed

@@ -8,7 +8,7 @@ PATIENCE_S = 30
 
 
 async def until(condition, timeout_s=PATIENCE_S):
-    """The first true value of a plain or async function."""
+    """Return the first true value of a plain or async function."""
     deadline = time.monotonic() + timeout_s
     while True:
         value = condition()
@@ -19,7 +19,7 @@ async def until(condition, timeout_s=PATIENCE_S):
 
 
 async def in_state(session, *states):
-    """The session's info, once it is in one of these states."""
+    """Return the session's info, once it is in one of these states."""
 
     async def reached():
         info = await session.info()
@@ -29,7 +29,7 @@ async def in_state(session, *states):
 
 
 async def speaking(turn):
-    """Returns once the turn has streamed some text, so the CLI certainly has its prompt."""
+    """Return once the turn has streamed some text, so the CLI certainly has its prompt."""
     async for progress in turn.stream():
         if progress.kind == "text":
             return

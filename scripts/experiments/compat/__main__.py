@@ -14,12 +14,12 @@ from tests.support.real_clis import AGENT_TYPES
 
 
 @dataclass(frozen=True)
-class Result:
+class SuiteResult:
     summary: str
     passed: bool
 
 
-def read_report(path: Path) -> Result:
+def read_report(path: Path) -> SuiteResult:
     """Read pytest's JUnit report. A test that fails and then fails its teardown counts once."""
     tests = {"passed": set[str](), "failed": set[str](), "skipped": set[str]()}
     for case in ElementTree.parse(path).iter("testcase"):
@@ -28,21 +28,21 @@ def read_report(path: Path) -> Result:
         name = f"{case.get('classname')}.{case.get('name')}"
         tests["failed" if tags & {"failure", "error"} else verdict].add(name)
     summary = ", ".join(f"{len(names)} {verdict}" for verdict, names in tests.items() if names)
-    return Result(summary or "no test ran", bool(tests["passed"]) and not tests["failed"])
+    return SuiteResult(summary or "no test ran", bool(tests["passed"]) and not tests["failed"])
 
 
-def run_suite(release: Release, folder: Path) -> Result:
+def run_suite(release: Release, folder: Path) -> SuiteResult:
     try:
         installed = versions.install(release, folder)
     except subprocess.CalledProcessError:
-        return Result("not installed", passed=False)
+        return SuiteResult("not installed", passed=False)
     report = folder / f"{release.program}-{release.version}.xml"
     report.unlink(missing_ok=True)
     # With CI set, a missing program fails its tests instead of skipping them.
     env = os.environ | {"TEST_CLIS_DIR": str(installed), "TEST_CLI": release.program, "CI": "1"}
     pytest = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
     subprocess.run(["scripts/offline", *pytest, "tests/clis"], cwd=ROOT, env=env, stdout=sys.stderr)
-    return read_report(report) if report.exists() else Result("pytest failed", passed=False)
+    return read_report(report) if report.exists() else SuiteResult("pytest failed", passed=False)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -63,7 +63,7 @@ def main() -> int:
     folder = arguments.folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     versions.put_tools_on_path(folder)
-    results: dict[Release, Result] = {}
+    results: dict[Release, SuiteResult] = {}
     table = ["| CLI | Oldest supported | Pinned | Newest |", "|---|---|---|---|"]
     for program in arguments.programs or AGENT_TYPES:
         cells = dict.fromkeys(ROLES, "not run")

@@ -144,7 +144,7 @@ async def test_a_host_that_is_out_of_descriptors_says_so_and_goes_on_later(state
 
 async def test_many_generations_and_crashes_leave_the_host_and_template_as_they_were(pool):
     async def count():
-        return faults.census() | {"of the template": template.num_fds()}
+        return faults.count_resources() | {"of the template": template.num_fds()}
 
     chat = pool.session("chat")
     await chat.wake()
@@ -156,4 +156,4 @@ async def test_many_generations_and_crashes_leave_the_host_and_template_as_they_
         await chat.ask("hello")
         await chat.suspend()
         await chat.wake()
-    await faults.back_to(before, count)
+    await faults.wait_for_release(before, count)
