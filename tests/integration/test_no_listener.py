@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.delivery import failing, statuses
 from tests.support.sinks import Recorder
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE_S, until
 from worker_pool import NoListener
 
 
@@ -31,6 +31,16 @@ async def test_items_wait_untimed_and_outlast_a_close_and_the_pool(make_pool):
     async with make_pool(sink=second):
         await until(lambda: second.ended)
     assert [(m.text, m.redelivered) for m in second.offered] == [("echo: hi", False)]
+
+
+@pytest.mark.parametrize("call", ["drain", "export"])
+async def test_a_drain_or_an_export_does_not_wait_for_a_listener(make_pool, tmp_path, call):
+    async with make_pool(sink=Relay(), send_timeout_s=600) as pool:
+        chat = pool.session("chat")
+        await chat.ask("hi")
+        async with asyncio.timeout(PATIENCE_S):
+            await (pool.drain() if call == "drain" else chat.export(tmp_path / "archive"))
+        assert (await chat.info()).unsent == 1
 
 
 async def test_a_refusal_is_no_try_and_only_a_possible_receipt_marks_a_repeat(make_pool):

@@ -9,9 +9,10 @@ import pytest
 
 from worker_pool import Delivery, DeliveryStatus, HandleNotFound, InvalidRequest, QueueFull
 from worker_pool._delivery import storage
+from worker_pool._delivery.storage import Selection
 from worker_pool._host.runtime import transactions
 from worker_pool._ipc.protocol import Bookmark, TurnResult
-from worker_pool._store import messages, outbox, sessions, turns
+from worker_pool._store import messages, outbox, previews, sessions, turns
 from worker_pool._store.schema import MIGRATIONS
 
 SENT, FAILED = DeliveryStatus.SENT, DeliveryStatus.FAILED
@@ -48,8 +49,8 @@ class StoredSession:
         kind = "interim" if turn else "host"
         return storage.queue_messages(self.db, self.session, turn, kind, list(pieces), final)
 
-    def take(self, **how):
-        return storage.take_next(self.db, self.session, **how)
+    def take(self, selection=Selection.ALL):
+        return storage.take_next(self.db, self.session, selection)
 
     def settle(self, *statuses):
         for status in statuses:
@@ -91,7 +92,21 @@ def test_messages_can_be_taken_past_a_turns_end(chat):
     chat.end(chat.begin(), outcome="silent")
     chat.post("note")
     assert chat.take().content.outcome == "silent"
-    assert chat.take(messages_only=True).content.kind == "host"
+    assert chat.take(Selection.MESSAGES).content.kind == "host"
+
+
+def test_turn_ends_that_no_sink_wants_are_dropped_unless_they_have_a_preview(chat):
+    chat.end(chat.begin(), outcome="silent")
+    chat.end(turn := chat.begin(), outcome="silent")
+    previews.save(chat.db, chat.session, turn, previews.PreviewRow("route", "p"))
+    chat.end(chat.begin(), "a")
+    discard = chat.take(Selection.DROP_TURN_ENDS)
+    assert (discard.row.turn, discard.preview.platform_id) == (turn, "p")
+    how = (storage.SendResult(SENT), Selection.DROP_TURN_ENDS)
+    _, message = storage.settle_and_take(chat.db, chat.session, discard, *how)
+    assert (message.content.text, message.row.is_last) == ("a", False)
+    (settled,), following = storage.settle_and_take(chat.db, chat.session, message, *how)
+    assert (settled.delivery.status, following, chat.take()) == (SENT, None, None)
 
 
 def test_a_message_counts_as_offered_unless_the_sink_put_it_back(chat):

@@ -17,12 +17,12 @@ PAUSE_S = 0.05
 
 
 class ListenerWait:
-    """One session's wait for a listener. It notifies `changes` when `absent` becomes true."""
+    """One session's wait for a listener. It calls `on_absent` when `absent` becomes true."""
 
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: Changes, on_absent: Callable[[], None]) -> None:
         self.absent = False
         """True if nobody has taken the next item for so long that a close should not wait."""
-        self._changes = changes
+        self._changes, self._on_absent = changes, on_absent
         self._since: float | None = None
         self._was_refused = False
 
@@ -65,4 +65,4 @@ class ListenerWait:
 
     def _mark_absent(self) -> None:
         self.absent = True
-        self._changes.notify()
+        self._on_absent()

@@ -1,32 +1,26 @@
 """Delivers one session's outbox to the sink, in order, whatever becomes of its workers."""
 
 import asyncio
-import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 from worker_pool._delivery import rules, storage
+from worker_pool._delivery.calls import OutboxCalls
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.listener import ListenerWait
 from worker_pool._delivery.outgoing import OutgoingFiles
 from worker_pool._delivery.preview import LivePreview
 from worker_pool._delivery.sink import Activity, MessageKind, NoListener, Sink, implements
-from worker_pool._delivery.storage import OutboxItem, Pieces, SettledMessage
+from worker_pool._delivery.storage import OutboxItem, Pieces, Selection, SendResult, SettledMessage
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Progress, Reply
 from worker_pool._store import outbox
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.values import handle_name
-from worker_pool._tasks import Changes, NoAnswer, bounded
-
-log = logging.getLogger("worker_pool")
-
-_current_item: ContextVar[OutboxItem | None] = ContextVar("current_item", default=None)
-"""In the sink's code, and in the tasks that it starts, the item that the sink was called for."""
+from worker_pool._tasks import Changes, NoAnswer
 
 
 class OutboxSender:
@@ -38,21 +32,24 @@ class OutboxSender:
     """
 
     def __init__(
-        self, sink_client: SinkClient, session_id: str, on_idle: Callable[[], None]
+        self, sink_client: SinkClient, session_id: str, on_change: Callable[[], None]
     ) -> None:
         self._client, self._store = sink_client, sink_client.store
-        self._id, self._on_idle = session_id, on_idle
+        self._id, self._on_change = session_id, on_change
         self._session = 0
         self._changes = Changes()
-        self._listener = ListenerWait(self._changes)
+        self._calls = OutboxCalls(sink_client, session_id)
+        self._listener = ListenerWait(self._changes, self._notify)
         self._files = OutgoingFiles(self._store)
         self._previews: dict[int, LivePreview] = {}
         """The previews of running turns, by the turn's number."""
         self._sending: asyncio.Task[None] | None = None
         self._ending_turn: asyncio.Task[None] | None = None
-        self._in_flight: dict[int, OutboxItem] = {}
-        """The items that the sink has now, by outbox number: at most a message and a turn end."""
-        self._has_work = self._paused = self._pool_is_closing = False
+        self._has_work = False
+        """True if the outbox may hold an item that has not been taken."""
+        self._passed_turn_ends = False
+        """True if a look at the outbox left turn ends out, because the sink still had one."""
+        self._paused = self._pool_is_closing = False
         self._may_retry = True
         self._waiter_count = self._copies_under_way = 0
         self._settled_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -70,14 +67,7 @@ class OutboxSender:
 
     @property
     def within_sink(self) -> bool:
-        """True if the caller is the sink, in a call from this session's outbox."""
-        item = _current_item.get()
-        return item is not None and self._in_flight.get(item.row.number) is item
-
-    @property
-    def _within_send(self) -> bool:
-        item = _current_item.get()
-        return item is not None and self.within_sink and isinstance(item.content, MessageRow)
+        return self._calls.within_sink
 
     def wake(self, session: int) -> None:
         """Look for new items in the outbox of the session with this number."""
@@ -171,7 +161,7 @@ class OutboxSender:
                 )
                 has_sink = self._client.sink is not None
                 watched = [h for h, for_sink in waiting.items() if has_sink or not for_sink]
-                if not watched or self._within_send:
+                if not watched or self._calls.within_send:
                     return done
                 if self._failure:
                     raise type(self._failure)(*self._failure.args)
@@ -196,7 +186,7 @@ class OutboxSender:
         self._paused = True
         self._changes.notify()
         try:
-            await self._changes.until(lambda: not self._sending or self._within_send)
+            await self._changes.until(lambda: not self._sending or self._calls.within_send)
             yield
         finally:
             self._paused = False
@@ -247,15 +237,20 @@ class OutboxSender:
         if task is self._sending:
             self._sending = None
         if task is self._ending_turn:
-            self._ending_turn, self._has_work = None, True
+            self._has_work |= self._passed_turn_ends
+            self._ending_turn, self._passed_turn_ends = None, False
         if task.cancelled() or task.exception():
             self._has_work = False
             self._failure = self._failure or PoolError("sending has stopped: see the host's log")
         self._resume()
         if self.idle:
             self._wake_waiters()
+        self._notify()
+
+    def _notify(self) -> None:
+        """Wake all who wait for `idle` or `held`, here and in the session's runner."""
         self._changes.notify()
-        self._on_idle()
+        self._on_change()
 
     async def _send_all(self) -> None:
         while self._has_work and self._may_send:
@@ -268,32 +263,54 @@ class OutboxSender:
                 await self._send_next(sink)
 
     async def _send_next(self, sink: Sink) -> None:
-        store, session, only = self._store, self._session, self._ending_turn is not None
-        has_listener = True
+        store, session = self._store, self._session
+        has_listener, selection = True, self._select(sink)
         if self._listener.is_needed(sink):
-            if not await store.insist(outbox.first, session, messages_only=only):
+            if not await store.insist(storage.next_row, session, selection):
                 self._listener.reset()
                 return
             has_listener = await self._listener.wait(sink, self._stops_waiting_for_listener)
             if self._paused:
                 self._has_work = True
                 return
-        item = await store.insist(storage.take_next, session, messages_only=only)
-        if item is None:
-            return
-        self._has_work = True
-        if not has_listener:
-            self._log(item, NoListener())
-            await self._settle(item, DeliveryStatus.FAILED)
-        elif (item := await self._prepare(item)) is None:
-            return
-        elif isinstance(item.content, Reply):
-            self._ending_turn = self._client.tasks.spawn(self._offer(sink, item))
+        item = await store.insist(storage.take_next, session, selection)
+        while item:
+            self._has_work |= not item.row.is_last
+            if not has_listener:
+                self._calls.log_failure(item, NoListener())
+                await self._settle(item, SendResult(DeliveryStatus.FAILED))
+                return
+            item = await self._deliver(sink, item)
+
+    def _select(self, sink: Sink) -> Selection:
+        """Say which items the next look at the outbox is for."""
+        if self._ending_turn:
+            self._passed_turn_ends = True
+            return Selection.MESSAGES
+        # A preview may still be on its way to the chat, and its turn's end has to wait for it.
+        if implements(sink, "turn_ended") or implements(sink, "preview"):
+            return Selection.ALL
+        return Selection.DROP_TURN_ENDS
+
+    async def _deliver(self, sink: Sink, taken: OutboxItem) -> OutboxItem | None:
+        """Give an item to the sink. Return the next item, if settling this one took it too."""
+        if (item := await self._prepare(taken)) is None:
+            return None
+        if isinstance(item.content, Reply):
+            self._ending_turn = self._client.tasks.spawn(self._end_turn(sink, item))
             self._ending_turn.add_done_callback(self._task_done)
-        elif item.suppressed:
-            await self._settle(item, DeliveryStatus.SUPPRESSED)
-        else:
-            await self._offer(sink, item)
+            return None
+        suppressed = SendResult(DeliveryStatus.SUPPRESSED)
+        if (result := suppressed if item.suppressed else await self._offer(sink, item)) is None:
+            return None
+        if not (self._has_work and self._may_send) or self._listener.is_needed(sink):
+            return await self._settle(item, result)
+        self._has_work = False
+        return await self._settle(item, result, then_take=self._select(sink))
+
+    async def _end_turn(self, sink: Sink, item: OutboxItem) -> None:
+        if result := await self._offer(sink, item):
+            await self._settle(item, result)
 
     def _stops_waiting_for_listener(self) -> bool:
         return self._paused or (self._listener.absent and not self._may_retry)
@@ -310,22 +327,28 @@ class OutboxSender:
             await preview.finish()
         if not (preview or pieces):
             return item
+        self._has_work |= bool(pieces)
         return await self._store.insist(storage.reload, self._session, row, pieces)
 
-    async def _offer(self, sink: Sink, item: OutboxItem) -> None:
+    async def _offer(self, sink: Sink, item: OutboxItem) -> SendResult | None:
+        """Call the sink. Return None if the item stays in the outbox, to be offered again."""
         try:
-            returned = await self._call_sink(sink, item)
+            returned = await self._calls.call(sink, self._session, item)
         except NoAnswer as error:
             self._listener.reset()
-            self._log(item, error)
-            await self._settle(item, DeliveryStatus.UNCONFIRMED)
+            self._calls.log_failure(item, error)
+            return SendResult(DeliveryStatus.UNCONFIRMED)
         except Exception as error:
-            await self._handle_refusal(item, error)
-        else:
-            self._listener.reset()
-            await self._settle(item, DeliveryStatus.SENT, rules.platform_id(returned))
+            if await self._keep_for_retry(item, error):
+                self._has_work = True
+                return None
+            self._calls.log_failure(item, error)
+            return SendResult(DeliveryStatus.FAILED)
+        self._listener.reset()
+        return SendResult(DeliveryStatus.SENT, rules.platform_id(returned))
 
-    async def _handle_refusal(self, item: OutboxItem, error: Exception) -> None:
+    async def _keep_for_retry(self, item: OutboxItem, error: Exception) -> bool:
+        """Return True when a refused item is due for its next try, or False if it gets none."""
         if self._pool_is_closing and isinstance(error, PoolClosed):
             self.abandon()  # The pool itself refused a call by the sink, so the next pool retries.
             raise error
@@ -333,39 +356,27 @@ class OutboxSender:
             self._listener.refused()
             if not error.maybe_received:
                 await self._store.insist(outbox.put_back, item.row, count_try=False)
-            return
+            return True
         self._listener.reset()
         delay_s = rules.retry_delay_s(item.row.tries + 1, error)
         if delay_s is None or not self._may_retry:
-            self._log(item, error)
-            await self._settle(item, DeliveryStatus.FAILED)
-        elif await self._store.insist(outbox.put_back, item.row):
+            return False
+        if await self._store.insist(outbox.put_back, item.row):
             with suppress(TimeoutError):  # A transfer ends the wait, since the route changes.
                 async with asyncio.timeout(delay_s):
                     await self._changes.until(lambda: self._paused or not self._may_retry)
-
-    async def _call_sink(self, sink: Sink, item: OutboxItem) -> object:
-        def call() -> Awaitable[object]:
-            _current_item.set(item)
-            return self._client.call(sink, self._id, self._session, item)
-
-        self._in_flight[item.row.number] = item
-        try:
-            return await bounded(call, sink.call_timeout_s or self._client.timeout_s)
-        finally:
-            del self._in_flight[item.row.number]
+        return True
 
     async def _settle(
-        self, item: OutboxItem, status: DeliveryStatus, platform_id: str | None = None
-    ) -> None:
-        settled = await self._store.insist(storage.settle, self._session, item, status, platform_id)
-        if isinstance(item.content, MessageRow) and item.content.file_json:
+        self, item: OutboxItem, result: SendResult, *, then_take: Selection | None = None
+    ) -> OutboxItem | None:
+        """Record the result. Taking the next item in the same commit saves a trip and a sync."""
+        settled, following = await self._store.insist(
+            storage.settle_and_take, self._session, item, result, then_take
+        )
+        if isinstance(item.content, Reply):
+            self._has_work |= item.preview is not None  # The row stays, for `turn_ended`.
+        elif item.content.file_json:
             await self._files.sweep(self._session)
         self.announce(settled)
-
-    def _log(self, item: OutboxItem, error: Exception) -> None:
-        what = "discard_preview" if item.preview else "turn_ended"
-        if item.row.handle is not None:
-            what = f"sending {handle_name(item.row.handle)}"
-        # The exception's text is left out, since it may hold secrets.
-        log.warning("session %r: %s failed with %s", self._id, what, type(error).__name__)
+        return following

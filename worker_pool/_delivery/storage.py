@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from worker_pool._delivery import rules
 from worker_pool._delivery.files import SavedFile
@@ -31,6 +32,24 @@ class OutboxItem:
     suppressed: bool = False
     preview: PreviewRow | None = None
     """The preview that this message replaces, or that must be discarded before this turn end."""
+
+
+class Selection(Enum):
+    """Which rows of the outbox may be taken."""
+
+    ALL = auto()
+    MESSAGES = auto()
+    """Turn ends stay where they are, and the messages behind them go first."""
+    DROP_TURN_ENDS = auto()
+    """A turn end is removed when it is reached, unless it has a preview to discard."""
+    NOT_FOR_SINK = auto()
+    """The pool has no sink, so the rows that wait for one stay."""
+
+
+@dataclass(frozen=True)
+class SendResult:
+    status: DeliveryStatus
+    platform_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -122,11 +141,21 @@ def progress(
     return messages.deliveries(db, session, [h for h in handles if h not in waiting]), waiting
 
 
-def take_next(
-    db: Db, session: int, *, messages_only: bool = False, has_sink: bool = True
-) -> OutboxItem | None:
+def next_row(db: Db, session: int, selection: Selection) -> OutboxRow | None:
+    only, has_sink = selection is Selection.MESSAGES, selection is not Selection.NOT_FOR_SINK
+    while row := outbox.first(db, session, messages_only=only, has_sink=has_sink):
+        is_dropped = selection is Selection.DROP_TURN_ENDS and row.handle is None
+        if not is_dropped or (row.turn and previews.find(db, session, row.turn)):
+            return row
+        outbox.remove(db, row.number)
+        if row.is_last:
+            break
+    return None
+
+
+def take_next(db: Db, session: int, selection: Selection = Selection.ALL) -> OutboxItem | None:
     """A message is marked as offered before the sink sees it, in case the host then dies."""
-    row = outbox.first(db, session, messages_only=messages_only, has_sink=has_sink)
+    row = next_row(db, session, selection)
     if row and row.handle is not None:
         outbox.mark_offered(db, row.number)
     return _load(db, session, row) if row else None
@@ -159,16 +188,23 @@ def settle(
     messages.settle(db, session, message.handle, status, item.row.route, platform_id)
     if status in (DeliveryStatus.FAILED, DeliveryStatus.UNCONFIRMED):
         notices.add(db, session, message.handle)
-    else:
+    elif message.status:  # Only a message that is being sent again can have a notice.
         notices.clear(db, session, message.handle)
     delivery = Delivery(handle=handle_name(message.handle), status=status, platform_id=platform_id)
     return [SettledMessage(message.turn_id, delivery)]
 
 
+def settle_and_take(
+    db: Db, session: int, item: OutboxItem, result: SendResult, selection: Selection | None
+) -> tuple[list[SettledMessage], OutboxItem | None]:
+    settled = settle(db, session, item, result.status, result.platform_id)
+    return settled, take_next(db, session, selection) if selection else None
+
+
 def settle_all(db: Db, session: int) -> list[SettledMessage]:
     """In a pool with no sink, count every message as sent, unless it is meant for a sink."""
     settled = []
-    while item := take_next(db, session, has_sink=False):
+    while item := take_next(db, session, Selection.NOT_FOR_SINK):
         status = DeliveryStatus.SUPPRESSED if item.suppressed else DeliveryStatus.SENT
         settled += settle(db, session, item, status, None)
     return settled

@@ -17,6 +17,8 @@ class OutboxRow:
     """True if the sink may have got this row before, with no result on record."""
     tries: int
     unsplit: bool
+    is_last: bool
+    """True if the session's outbox had no later row when this one was read."""
 
 
 def record_sink(db: Db, has_sink: bool) -> int:
@@ -75,7 +77,8 @@ def first(
 ) -> OutboxRow | None:
     row = db.execute(
         """SELECT outbox.number, handle, turn, coalesce(outbox.route, sessions.route),
-            offered, tries, unsplit
+            offered, tries, unsplit,
+            outbox.number = (SELECT max(number) FROM outbox WHERE session = sessions.number)
         FROM outbox JOIN sessions ON sessions.number = session
         WHERE session = ? AND (handle IS NOT NULL OR NOT ?) AND (? OR NOT for_sink)
         ORDER BY outbox.number LIMIT 1""",
