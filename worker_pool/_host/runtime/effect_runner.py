@@ -167,9 +167,12 @@ class EffectRunner:
     async def _dispatch(self, effect: do.Dispatch) -> None:
         request = await self._stored.dispatch(effect)
         if link := self.link:
-            start_stream = partial(link.send, protocol.StartStream(effect.key))
-            self._stored.turns[effect.key].on_first_reader(start_stream)
+            turn = self._stored.turns[effect.key]
+            turn.on_first_reader(partial(link.send, protocol.StartStream(turn.key)))
             link.send(request)
+            # A worker streams only to a reader, so the preview can't wait for the first text.
+            activity = partial(self._stored.activity, turn.key)
+            self._sender.show_preview(self._stored.row.number, turn.number, activity, turn.stream)
 
     async def _record_outcome(self, effect: do.RecordOutcome) -> None:
         stored, row = self._stored, self._stored.row

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from worker_pool._agents import Agent
 from worker_pool._core import effects as do
@@ -321,8 +320,6 @@ class Runner:
             self._retries.on_progress(ProgressKind(news.kind), news.text)
             if turn := self.current_turn:
                 turn.progress(ProgressKind(news.kind), news.text)
-                activity = partial(self._stored.activity, turn.key)
-                self._sender.show_preview(self.row.number, turn.number, activity, turn.stream)
         elif isinstance(news, Log):
             log.warning("session %r: %s", self.id, news.text)
         else:
