@@ -172,3 +172,13 @@ for text in (worker_pool.Pool.__name__, "too long"):
     print("semantic_text_splitter" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"True"]
+
+
+def test_a_host_that_is_out_of_descriptors_still_gets_pieces_that_fit():
+    code = """
+import resource
+from worker_pool._delivery.split import split_text
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+print(*split_text("abcdefghij", 4))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"abcd efgh ij\n"

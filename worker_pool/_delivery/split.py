@@ -121,8 +121,11 @@ class _Splitter:
 def _first_cut(text: str, start: int, limit: int, *, is_code: bool) -> int:
     """Ask the library for the best cut after `start`, and at or before `limit`."""
     # The import waits until a text needs splitting, since it costs time and memory.
-    from semantic_text_splitter import MarkdownSplitter, TextSplitter
-
+    try:
+        from semantic_text_splitter import MarkdownSplitter, TextSplitter
+    except (OSError, ImportError):
+        # A host that is out of descriptors can't import. A platform would refuse the uncut text.
+        return limit
     if start == limit:
         return limit
     splitter = (TextSplitter if is_code else MarkdownSplitter)(limit - start, trim=False)
