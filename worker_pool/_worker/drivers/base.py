@@ -201,7 +201,7 @@ class Driver(ABC):
 
     @classmethod  # noqa: B027 (most CLIs write their own transcript)
     def complete_transcript(cls, bookmark: Bookmark) -> None:
-        """Add to the transcript what a dead worker left unread in `output_copy`."""
+        """Add an answer to the transcript that a kill of the CLI or its worker kept out of it."""
 
     def version_problem(self) -> str | None:
         """Return why the CLI's version is refused. A version that is not known is allowed."""

@@ -167,6 +167,8 @@ class CliSupervisor:
         permanent = bool(conversation.refusal and conversation.refusal.permanent)
         if conversation.matcher is None:
             return ExitReport(unwritten=True, problem=problem, permanent=permanent)
+        if conversation.expected and (bookmark := conversation.bookmark):
+            DRIVERS[self._job.driver].complete_transcript(bookmark)
         conversation.matcher.collect_last()
         unwritten = conversation.expected is None or conversation.cli.prompt_is_unread()
         if conversation.expected and unwritten:

@@ -141,10 +141,12 @@ class AcpDriver(Driver):
     def complete_transcript(cls, bookmark: Bookmark) -> None:
         cursor = Cursor(bookmark.offset, bookmark.check)
         for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
-            journal = Journal(path)
-            record_unread_turn(journal, cursor, bookmark.conversation, cls.recorder_type)
+            journal, history = Journal(path), None
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):
-                cls.history_type(bookmark.conversation, location, journal.history_copy).save()
+                history = cls.history_type(bookmark.conversation, location, journal.history_copy)
+            record_unread_turn(journal, cursor, bookmark.conversation, cls.recorder_type, history)
+            if history:
+                history.save()
 
     def _open(self, message: Row) -> Iterator[DriverEvent]:
         result = self._opener.take(message)

@@ -2,9 +2,10 @@
 
 import json
 import os
+from collections import deque
 from urllib.parse import quote
 
-from bridge.tail import parse_row
+from bridge.tail import Cursor, Tail, parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.history import OUTDATED, AgentHistory, agent_home, has_content
@@ -28,6 +29,13 @@ class GrokHistory(AgentHistory):
 
     def exists(self) -> bool:
         return all(has_content(os.path.join(self.location, name)) for name in (SUMMARY, MESSAGES))
+
+    def final_answer(self) -> str | None:
+        rows = Tail(os.path.join(self.location, MESSAGES), Cursor()).rows(final=True)
+        match list(deque(rows, maxlen=1)):
+            case [{"type": "assistant", "content": str(text)} as row] if not row.get("tool_calls"):
+                return text
+        return None
 
     def update_copy(self) -> None:
         files.mirror(self.location, self.copy)

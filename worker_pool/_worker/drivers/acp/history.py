@@ -42,6 +42,10 @@ class AgentHistory(ABC):
     def forget_settings(self) -> None:  # noqa: B027 (most agents store none)
         """Clear the settings that the agent has stored, so that a resume takes today's."""
 
+    def final_answer(self) -> str | None:
+        """Return the conversation's last message, if it is known to be a finished answer."""
+        return None
+
     def save(self) -> str | None:
         """Bring the copy up to date. Return the cause if that fails."""
         try:

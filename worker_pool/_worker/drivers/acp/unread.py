@@ -5,18 +5,24 @@ from contextlib import suppress
 
 from bridge.tail import Cursor, Row, Tail
 from bridge.turns import TokenUsage
+from worker_pool._worker.drivers.acp.endings import TurnEnd
+from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import is_response
 
 
 def record_unread_turn(
-    journal: Journal, cursor: Cursor, session_id: str, recorder_type: type[TurnRecorder]
+    journal: Journal,
+    cursor: Cursor,
+    session_id: str,
+    recorder_type: type[TurnRecorder],
+    history: AgentHistory | None,
 ) -> None:
     """Record the journal's last prompt again, from the copy of the agent's output, if it ended."""
     try:
         prompt = _unanswered_prompt(journal, cursor)
-        rows = _replay(journal, prompt, session_id, recorder_type) if prompt else []
+        rows = _replay(journal, prompt, session_id, recorder_type, history) if prompt else []
     except FileNotFoundError:
         return
     # An agent that has lost its client may give up with an error, which is no fault of the model.
@@ -39,9 +45,13 @@ def _unanswered_prompt(journal: Journal, cursor: Cursor) -> Row | None:
 
 
 def _replay(
-    journal: Journal, prompt: Row, session_id: str, recorder_type: type[TurnRecorder]
+    journal: Journal,
+    prompt: Row,
+    session_id: str,
+    recorder_type: type[TurnRecorder],
+    history: AgentHistory | None,
 ) -> list[Row]:
-    """Return the rows of the prompt's turn, or none if the output lacks the response to it."""
+    """Return the rows of the prompt's turn, or none if nothing shows that the turn ended."""
     rows: list[Row] = []
 
     def keep(row: Row) -> None:
@@ -65,4 +75,17 @@ def _replay(
         if is_response(message, prompt["request"]):
             ends = [index for index, row in enumerate(rows) if row["acp"] == "end"]
             return rows[: ends[0] + 1] if ends else []
+    # An agent saves its answer before it responds, and a kill may come between the two.
+    turn = recorder.turn
+    if turn and turn.prompt_row and history and _is_saved("".join(turn.parsed.pieces), history):
+        deque(recorder.end(TurnEnd("finished"), turn), maxlen=0)
+        return rows
     return []
+
+
+def _is_saved(streamed: str, history: AgentHistory) -> bool:
+    """The texts must be equal, or the saved answer could be that of the turn before."""
+    try:
+        return bool(streamed.strip()) and streamed.strip() == (history.final_answer() or "").strip()
+    except OSError:
+        return False
