@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from scripts.experiments.chaos.evidence import Evidence, TurnEvidence
 from scripts.experiments.chaos.journal import TAG, Entry
+from scripts.experiments.chaos.sink import MAX_CHARS
 
 FAULTS = ("loss", "duplicate", "rerun", "misdirected", "survivor", "error")
 Fault = tuple[str, str]
@@ -21,6 +22,7 @@ def audit(evidence: Evidence) -> Iterator[Fault]:
             found.append(("loss", "has no outcome"))
         yield from ((kind, f"{turn.id} {detail}") for kind, detail in found)
     yield from _check_context(evidence)
+    yield from _check_files_out(evidence.journal["file"], evidence.journal["file settled"])
     yield from _check_the_rest(evidence)
 
 
@@ -107,6 +109,8 @@ def _check_delivery(turn: TurnEvidence) -> Iterator[Fault]:
     parts = _by_part(turn)
     if "".join(offers[0]["text"] for offers in parts) != turn.stored["text"]:
         yield "loss", "was not offered to the sink whole and in order"
+    if any(len(offers[0]["text"]) > MAX_CHARS for offers in parts):
+        yield "loss", "was offered in a piece that the platform would refuse as too long"
     for offers, status in zip(parts, turn.stored["statuses"], strict=False):
         if status == "sent" and all(offer["fate"] != "posts" for offer in offers):
             yield "loss", "counts as sent, though the platform never took it"
@@ -148,6 +152,23 @@ def _in_sight(turn: TurnEvidence, has_model: bool) -> set[str] | None:
     return set(TAG.findall(turn.stored["text"])) if turn.asked.get("calm") else None
 
 
+def _check_files_out(offers: list[Entry], settled: list[Entry]) -> Iterator[Fault]:
+    """A file's name begins with its session's id, and no two files have the same name."""
+    keys: dict[str, str] = {}
+    for offer in offers:
+        name = offer["name"]
+        if not offer["is_whole"]:
+            yield "loss", f"{name} was offered without its bytes"
+        if offer["route"] != f"to-{name.partition('-')[0]}":
+            yield "misdirected", f"{name} was offered to {offer['route']}"
+        if name in keys and not (offer["redelivered"] and offer["key"] == keys[name]):
+            yield "duplicate", f"{name} was sent again, and not marked so"
+        keys[name] = offer["key"]
+    for entry in settled:
+        if entry["name"] not in keys:
+            yield "loss", f"{entry['name']} is {entry['status']}, but was never offered"
+
+
 def _check_the_rest(evidence: Evidence) -> Iterator[Fault]:
     journal = evidence.journal
     replied = [turn for turn in evidence.turns.values() if turn.stored.get("outcome") == "replied"]
@@ -158,9 +179,6 @@ def _check_the_rest(evidence: Evidence) -> Iterator[Fault]:
     for entry in (*journal["offered"], *journal["ended"]):
         if entry["turn_id"] not in evidence.turns:
             yield "misdirected", f"nobody asked for {entry['turn_id']}"
-    for entry in journal["file"]:
-        if not entry["is_whole"]:
-            yield "loss", f"{entry['session_id']} {entry['handle']} was offered without its file"
     for name, sessions in evidence.sessions_in.items():
         if len(sessions) > 1:
             yield "misdirected", f"{name} holds {sorted(sessions)}"

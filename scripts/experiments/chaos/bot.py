@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import traceback
+import uuid
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -43,7 +44,7 @@ def main(settings: BotSettings, seed: str, orders: Connection) -> None:
 
 class Bot:
     def __init__(self, settings: BotSettings, dice: random.Random) -> None:
-        self._folder, self._dice = settings.folder, dice
+        self._folder, self._agent, self._dice = settings.folder, settings.agent, dice
         self._pool = Pool(
             settings.agent,
             state_dir=self._folder.state_dir,
@@ -91,9 +92,15 @@ class Bot:
                 return self._folder.note("raised", trace=traceback.format_exc(), **order)
 
     async def _obey(self, order: Entry) -> None:
-        if order["do"] == "use_up_descriptors":
-            await _use_up_descriptors(order["seconds"])
-            return
+        match order["do"]:
+            case "use_up_descriptors":
+                await _use_up_descriptors(order["seconds"])
+            case "read_archives":
+                await self._read_archives()
+            case _:
+                await self._call_session(order)
+
+    async def _call_session(self, order: Entry) -> None:
         id = order["session_id"]
         session = self._pool.session(id, cwd=self._folder.work, route=f"to-{id}")
         match order["do"]:
@@ -104,15 +111,13 @@ class Bot:
             case "cancel":
                 await session.turn(order["turn_id"]).cancel()
             case "send_file":
-                await session.send(files=[(f"{id}.txt", id.encode())])
+                await self._send_file(session, f"{id}-{uuid.uuid4().hex}.txt")
             case "export" if await session.info():
                 await session.export(self._folder.archives / id)
             case "report":
                 turn = session.turn(order["turn_id"])
                 statuses = [delivery.status for delivery in await turn.deliveries()]
                 self._folder.note("stored", statuses=statuses, **summary(await turn))
-            case "read_archive":
-                await self._read_archive(id)
 
     async def _submit(self, session: Session, order: Entry) -> None:
         id, extras = order["turn_id"], {}
@@ -125,15 +130,20 @@ class Bot:
         await session.submit(order["prompt"], turn_id=id, metadata=id, **extras)
         self._folder.note("accepted", turn_id=id)
 
-    async def _read_archive(self, id: str) -> None:
-        """Note the outcomes that the session's last archive holds."""
-        if (archive := self._folder.archives / id).exists():
-            copy = await self._pool.import_session(archive, id=f"copy-of-{id}")
-            still_open = {turn.id for turn in await copy.turns(open_only=True)}
-            for turn in await copy.turns():
-                if turn.id not in still_open:
-                    self._folder.note("archived", **summary(await turn))
-            # The copy is not deleted, since that would report the ends of its open turns.
+    async def _send_file(self, session: Session, name: str) -> None:
+        [delivery] = await session.send(files=[(name, name.encode())])
+        self._folder.note("file settled", name=name, status=delivery.status)
+
+    async def _read_archives(self) -> None:
+        """Note the outcomes in each session's last archive, with a pool that runs no turn."""
+        async with Pool(self._agent, state_dir=self._folder.imports) as pool:
+            await pool.drain()
+            for archive in self._folder.archives.glob("s*[0-9]"):
+                copy = await pool.import_session(archive)
+                still_open = {turn.id for turn in await copy.turns(open_only=True)}
+                for turn in await copy.turns():
+                    if turn.id not in still_open:
+                        self._folder.note("archived", **summary(await turn))
 
 
 async def _use_up_descriptors(seconds: float) -> None:

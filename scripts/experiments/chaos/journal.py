@@ -27,6 +27,7 @@ class StormFolder:
         self.home = self.disk / "home"
         self.work = path / "work"
         self.archives = path / "archives"
+        self.imports = path / "imports"
         self.locks = path / "locks"
         self.host_log = path / "host.log"
         self.journal = path / "journal.jsonl"

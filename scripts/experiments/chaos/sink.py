@@ -9,11 +9,13 @@ from scripts.experiments.chaos.journal import Entry, StormFolder
 from scripts.experiments.chaos.workload import draw
 from worker_pool import Message, Preview, Reply, RetryLater, Sink
 
+MAX_CHARS = 4000
 FATES = {"posts": 92, "fails": 3, "busy": 4, "hangs": 1}
 """What becomes of a hundred sends."""
 
 
 class FlakyPlatform(Sink):
+    max_chars = MAX_CHARS
     preview_every_s = 0.05
 
     def __init__(self, folder: StormFolder, dice: random.Random) -> None:
@@ -33,8 +35,9 @@ class FlakyPlatform(Sink):
 
     async def send_file(self, message: Message) -> str:
         file = message.file
-        is_whole = bool(file and file.path.exists() and file.path.stat().st_size == file.size)
-        self._folder.note("file", is_whole=is_whole, **vars(message))
+        assert file
+        is_whole = file.path.exists() and file.path.stat().st_size == len(file.name)
+        self._folder.note("file", name=file.name, is_whole=is_whole, **vars(message))
         return message.key
 
     async def preview(self, preview: Preview) -> str:

@@ -72,8 +72,7 @@ class Storm:
         for id, order in self._workload.prompts.items():
             self.host.tell({"do": "report", "session_id": order["session_id"], "turn_id": id})
         self._wait_for_all("stored")
-        for session in self._workload.sessions:
-            self.host.tell({"do": "read_archive", "session_id": session})
+        self.host.tell({"do": "read_archives"})
 
     def close(self) -> list[str]:
         """Close the pool. Describe the processes that are left, and kill them."""
