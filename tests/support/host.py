@@ -29,8 +29,12 @@ ROOT = Path(__file__).parents[2]
 
 
 @asynccontextmanager
-async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", **limits):
-    """`sink` is None, "records" or "blocks". Approvals wait for ever. Leaving closes the pool."""
+async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", bot=None, **limits):
+    """`sink` is None, "records" or "blocks". Approvals wait for ever. Leaving closes the pool.
+
+    `bot` is an importable `Sink` class with an `approve` method, which replaces both. It is given
+    a function that adds an item to the host's `calls`.
+    """
     agent = agent or Demo()
     if callable(agent.env):  # A function can't be sent to the host, so its result is.
         agent = replace(agent, env=agent.env(None))
@@ -44,7 +48,7 @@ async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", **lim
     host = RemoteHost(process, *await asyncio.open_connection(sock=ours))
     try:
         limits = Limits(**{"shutdown_grace_s": 0} | limits)
-        await host.request(agent, sink, {"state_dir": state_dir, "on_exit": on_exit}, limits)
+        await host.request(agent, sink, bot, {"state_dir": state_dir, "on_exit": on_exit}, limits)
         yield host
         await host.close()
     finally:
@@ -56,6 +60,7 @@ class RemoteHost:
         self.pid = process.pid
         self.offered, self.ended = [], []
         """These hold what the sink was given: each `Message`, and each `Reply` of `turn_ended`."""
+        self.calls = []
         self._process, self._writer = process, writer
         self._answers, self._numbers = {}, itertools.count()
         self._listening = asyncio.create_task(self._listen(reader))
@@ -114,6 +119,10 @@ class RemoteSession:
         """Make the call without waiting for its result."""
         self._host.send(self.id, method, args, kwargs)
 
+    async def apply(self, function, *args):
+        """Await an importable function of the real `Session` and these arguments."""
+        return await self._host.request(self.id, function, args, {})
+
     def __getattr__(self, method):
         return lambda *args, **kwargs: self._host.request(self.id, method, args, kwargs)
 
@@ -155,6 +164,8 @@ async def perform(pool, tell, number, session_id, what, args, kwargs):
     try:
         if session_id is None:
             result = what(*args)
+        elif callable(what):
+            result = await what(pool.session(session_id), *args)
         else:
             result = await getattr(pool.session(session_id), what)(*args, **kwargs)
     except Exception as error:
@@ -165,9 +176,13 @@ async def perform(pool, tell, number, session_id, what, args, kwargs):
 async def serve(fd):
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=fd))
     tell, requests, calls = partial(write, writer), frames(reader), []
-    number, agent, sink, settings, limits = await anext(requests)
+    number, agent, sink, bot, settings, limits = await anext(requests)
     sink = sink and ReportingSink(tell, blocks=sink == "blocks")
-    async with Pool(agent, sink=sink, approver=never_answer, limits=limits, **settings) as pool:
+    approver = never_answer
+    if bot:
+        sink = bot(lambda call: tell(("calls", call)))
+        approver = sink.approve
+    async with Pool(agent, sink=sink, approver=approver, limits=limits, **settings) as pool:
         tell((number, None))
         async for request in requests:
             calls.append(asyncio.create_task(perform(pool, tell, *request)))
