@@ -73,17 +73,19 @@ def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> Non
     for path in [child for parent in paths for child in subagent_rollouts(parent)] + paths:
         if _is_named_after(os.path.dirname(path), row.own_folder):
             # This also holds Claude Code's notes on that folder, or Grok's list of its prompts.
-            files.remove(os.path.dirname(path))
+            files.erase(os.path.dirname(path))
         if os.path.isdir(path) and not path.endswith(".jsonl"):
-            files.remove(path)
+            files.erase(path)
             continue
         if rollout := ROLLOUT.fullmatch(path):
             codex_databases.erase_thread(rollout["home"], rollout["id"])
         parts = originals(path)
         if os.path.isdir(parts[BESIDE]):
-            files.remove(parts[BESIDE])
+            files.erase(parts[BESIDE])
         for name in (*(path + suffix for suffix in COMPRESSED_SUFFIXES), files.partial_path(path)):
-            files.remove(name)
+            files.erase(name)
+        if files.is_regular(path):
+            files.erase(path)
         Path(path).unlink(missing_ok=True)
 
 

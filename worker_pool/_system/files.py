@@ -138,6 +138,18 @@ def remove(path: AnyPath) -> None:
     shutil.rmtree(path)
 
 
+def erase(path: AnyPath) -> None:
+    """Remove the path, and free its large files in steps. A reader sees those files shrink.
+
+    Freeing hundreds of megabytes at once holds up the store's commits on the same disk.
+    """
+    with suppress(OSError):  # `remove` mends the cause, or reports it.
+        for file, status in walk(path):
+            if stat.S_ISREG(status.st_mode) and status.st_size > SYNC_BYTES:
+                _remove_in_steps(file)
+    remove(path)
+
+
 def sync_folder(path: AnyPath) -> None:
     """Put the folder's list of names on disk."""
     fd = os.open(path, os.O_RDONLY)
@@ -151,6 +163,21 @@ def sync_folders_under(root: AnyPath) -> None:
     for path, status in walk(root):
         if stat.S_ISDIR(status.st_mode):
             sync_folder(path)
+
+
+def _remove_in_steps(path: str) -> None:
+    fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        os.unlink(path)
+        status = os.fstat(fd)
+        if status.st_nlink == 0:  # Otherwise the data still belongs to another name.
+            # A sparse file can be far larger than the disk, so the steps follow its blocks.
+            steps = status.st_blocks * 512 // SYNC_BYTES
+            for left in reversed(range(steps)):
+                raise_if_cancelled()
+                os.ftruncate(fd, status.st_size * left // steps)
+    finally:
+        os.close(fd)
 
 
 def _file_pairs(source: AnyPath, target: AnyPath) -> Iterator[tuple[str, str]]:

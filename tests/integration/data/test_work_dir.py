@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from worker_pool import Demo, InvalidRequest, Pool
+from worker_pool._system.files import SYNC_BYTES
 
 AWKWARD_IDS = [
     *("chat-42", "Chat-42", "chat_42", "chat 42", "..", ".", "../../x", "/etc", "a\0b", "-rf", "*"),
@@ -51,6 +52,20 @@ async def test_delete_spares_a_callers_folder_and_what_a_link_points_to(pool_at,
         for id in ("given", "own"):
             await pool.session(id).delete()
     assert (cwd / "precious").exists()
+
+
+async def test_delete_frees_large_files_and_spares_those_with_another_name(pool_at, cwd):
+    data = b"x" * 3 * SYNC_BYTES
+    async with pool_at("a") as pool:
+        folder = await folder_of(pool.session("chat"))
+        for path in (folder / "own", cwd / "linked", cwd / "pointed at"):
+            path.write_bytes(data)
+        (folder / "hard").hardlink_to(cwd / "linked")
+        (folder / "soft").symlink_to(cwd / "pointed at")
+        with open(folder / "own", "rb") as own:
+            await pool.session("chat").delete()
+            assert own.read() == b"" and not folder.exists()
+    assert [path.read_bytes() == data for path in cwd.iterdir()] == [True, True]
 
 
 async def test_sessions_follow_a_work_dir_that_has_moved(pool_at, tmp_path):

@@ -41,4 +41,4 @@ def _remove_files(folder: Folder, row: SessionRow, patterns: list[str]) -> None:
     transcript_files.erase_originals(folder, row, patterns)
     for path in (row.own_folder, folder.session_files(row.number), folder.session_lock(row.number)):
         if path:
-            files.remove(path)
+            files.erase(path)
