@@ -105,6 +105,16 @@ MIGRATIONS = [
     -- `sessions` needs an index that begins with its `session` column.
     CREATE INDEX sessions_in_order ON sessions (closed, number);
 
+    -- One row: how many sessions are open, so that a scrape of the metrics reads none of them.
+    CREATE TABLE open_sessions (count INTEGER NOT NULL);
+    INSERT INTO open_sessions SELECT count(*) FROM sessions WHERE NOT closed;
+    CREATE TRIGGER count_new AFTER INSERT ON sessions WHEN NOT new.closed
+    BEGIN UPDATE open_sessions SET count = count + 1; END;
+    CREATE TRIGGER count_closed AFTER UPDATE OF closed ON sessions
+    BEGIN UPDATE open_sessions SET count = count + (NOT new.closed) - (NOT old.closed); END;
+    CREATE TRIGGER count_deleted AFTER DELETE ON sessions WHEN NOT old.closed
+    BEGIN UPDATE open_sessions SET count = count - 1; END;
+
     -- The working folder that the pool made for the session, and that `delete` removes.
     ALTER TABLE sessions ADD COLUMN own_folder TEXT;
     -- A delete or an import is under way. If the host dies, the next one erases the session.

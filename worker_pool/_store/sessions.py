@@ -81,7 +81,7 @@ def page(db: Db, after: int, size: int, *, closed: bool = False) -> list[Session
 
 
 def count_open(db: Db) -> int:
-    ((count,),) = db.execute("SELECT count(*) FROM sessions WHERE closed = 0")
+    ((count,),) = db.execute("SELECT count FROM open_sessions")
     return int(count)
 
 

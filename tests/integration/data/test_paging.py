@@ -25,6 +25,24 @@ async def test_pages_of_sessions_join_to_the_whole_list(pool):
     assert await ids(pool, limit=0) == []
 
 
+async def test_the_count_follows_every_way_that_a_session_comes_and_goes(pool, archive):
+    chat, counts = pool.session("chat"), []
+    for step in (
+        lambda: chat.send("hello"),
+        lambda: chat.export(archive),
+        lambda: pool.import_session(archive, id="copy"),
+        chat.close,
+        lambda: chat.export(archive),
+        lambda: pool.import_session(archive, id="closed copy"),
+        lambda: chat.configure(None),
+        pool.session("closed copy").delete,
+        chat.delete,
+    ):
+        await step()
+        counts.append(await pool.count_sessions())
+    assert counts == [1, 1, 2, 1, 1, 1, 2, 2, 1]
+
+
 async def test_paging_goes_on_after_a_page_whose_sessions_were_deleted(pool):
     for id in "edcba":
         await pool.session(id).send("hello")

@@ -63,6 +63,7 @@ async def test_open_turns_and_a_waiting_outbox_survive(released_code, make_pool,
             ("busy", "m2", "almond {{slow:1}}", False),
             ("unsent", "m1", "echo: walnut", True),
         ]
+        assert await pool.count_sessions() == 2
         reply = await pool.session("unsent").ask("{{recall}}")
         assert (reply.text, reply.context_lost) == ("walnut", False)
         await pool.session("unsent").delete()
