@@ -126,6 +126,27 @@ async def test_files_merges_approvals_and_waiting_prompts_are_carried(pool_at, a
     assert len(asked) == 1
 
 
+async def test_imported_prompts_run_once_each_in_their_order_and_at_their_time(pool_at, archive):
+    async with pool_at("a") as pool:
+        chat = pool.session("chat")
+        await chat.ask("walnut")
+        await pool.drain()
+        soon = datetime.now(UTC) + timedelta(seconds=1)
+        await chat.submit("{{recall}}", turn_id="scheduled", not_before=soon)
+        await chat.submit("one")
+        for prompt in ("two", "three"):
+            await chat.submit(prompt, when_busy="merge")
+        await (await chat.submit("cancelled")).cancel()
+        await chat.export(archive)
+    async with pool_at("b", sink=(sink := Recorder())) as pool:
+        chat = await pool.import_session(archive)
+        await until(lambda: len(sink.ended) == 4)
+        assert max(entry.at for entry in await chat.history()) >= soon
+        recalled = (await chat.turn("scheduled")).text
+    assert recalled == "walnut\none\ntwo\n\nthree"
+    assert [m.text for m in sink.sent] == ["echo: one", "echo: two\n\nthree", recalled]
+
+
 async def test_a_message_that_was_unsent_is_sent_after_the_import(pool_at, archive):
     async with pool_at("a", sink=(stuck := Recorder(retry_later)), send_timeout_s=0.2) as pool:
         await pool.session("chat").ask("walnut")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.delivery import files_with
 from tests.support.killed_call import kill_during
+from tests.support.sinks import Recorder
 from worker_pool import Demo, Pool
 
 
@@ -45,6 +46,19 @@ async def test_a_killed_import_is_undone_by_the_next_open(source, pool_at, archi
             assert files_with("walnut", tmp_path / "b") == list(pool.work_dir.iterdir()) == []
     async with target as pool:
         assert await recall(await pool.import_session(archive)) == "walnut"
+
+
+async def test_the_prompts_of_a_killed_import_run_only_when_it_is_repeated(pool_at, archive):
+    async with pool_at("a") as pool:
+        await pool.drain()
+        await pool.session("chat").submit("walnut", turn_id="waiting")
+        await pool.session("chat").export(archive)
+    target = pool_at("b", sink=(sink := Recorder()))
+    await kill_during(target, "import", archive, at=("os.remove", "rows.jsonl"))
+    async with target as pool:
+        assert await pool.count_sessions() == 0
+        await (await pool.import_session(archive)).turn("waiting").deliveries()
+    assert [message.text for message in sink.offered] == ["echo: walnut"]
 
 
 async def test_a_killed_backup_leaves_no_folder_that_could_pass_for_one(source, tmp_path):
