@@ -15,7 +15,7 @@ from worker_pool import Limits, PoolError
 from worker_pool.control._codec import to_json
 from worker_pool.control._errors import ApiError, as_api_error, invalid_field
 from worker_pool.control._operations import Operation
-from worker_pool.control._requests import MAX_WAIT_S, ReadFile, Request
+from worker_pool.control._requests import MAX_WAIT_S, ApiRequest, ReadFile
 from worker_pool.control._routes import (
     ERROR_STATUSES,
     KEY_HEADER,
@@ -85,7 +85,7 @@ def error_response(error: ApiError) -> web.Response:
     return web.json_response(error.body, status=ERROR_STATUSES[error.body.error], dumps=to_json)
 
 
-async def _read_request(http: web.Request, operation: Operation) -> Request:
+async def _read_request(http: web.Request, operation: Operation) -> ApiRequest:
     is_post = http.method == "POST"
     fields = await _read_body(http) if is_post else dict(http.query)
     known = [name for name in operation.request.__struct_fields__ if name not in http.match_info]

@@ -25,14 +25,14 @@ Files = list[Upload | str]
 """A string is the path of a file on the pool's machine."""
 
 
-class Request(Struct, kw_only=True, forbid_unknown_fields=True):
+class ApiRequest(Struct, kw_only=True, forbid_unknown_fields=True):
     """An unknown field is refused, so that a misspelt `dry_run` suspends nothing."""
 
 
 # The pool.
 
 
-class ListSessions(Request, kw_only=True):
+class ListSessions(ApiRequest, kw_only=True):
     live_only: bool = False
     active_only: bool = False
     closed: bool = False
@@ -41,24 +41,24 @@ class ListSessions(Request, kw_only=True):
     limit: Count | None = None
 
 
-class SuspendAll(Request, kw_only=True):
+class SuspendAll(ApiRequest, kw_only=True):
     dry_run: bool = False
     force: bool = False
     reason: str = "manual"
 
 
-class Import(Request, kw_only=True):
+class Import(ApiRequest, kw_only=True):
     path: str
     id: str | None = None
     cwd: str | None = None
     stale: bool = False
 
 
-class Backup(Request, kw_only=True):
+class Backup(ApiRequest, kw_only=True):
     folder: str
 
 
-class Purge(Request, kw_only=True):
+class Purge(ApiRequest, kw_only=True):
     inactive_for_s: Annotated[float, Meta(ge=0, le=MAX_AGE_S)]
     dry_run: bool = False
 
@@ -66,7 +66,7 @@ class Purge(Request, kw_only=True):
 # One session.
 
 
-class SessionRequest(Request, kw_only=True):
+class SessionRequest(ApiRequest, kw_only=True):
     id: str
 
 
@@ -90,7 +90,7 @@ class Submit(CreatingRequest, kw_only=True):
     proactive: bool = False
 
 
-class Compact(SessionRequest, kw_only=True):
+class CompactSession(SessionRequest, kw_only=True):
     focus: str | None = None
     wait: bool = False
 
@@ -109,11 +109,11 @@ class GetReply(TurnRequest, kw_only=True):
     wait: bool = False
 
 
-class Interrupt(SessionRequest, kw_only=True):
+class InterruptSession(SessionRequest, kw_only=True):
     queued: bool = False
 
 
-class Suspend(SuspendAll, kw_only=True):
+class SuspendSession(SuspendAll, kw_only=True):
     id: str
 
 
@@ -157,7 +157,7 @@ class Transfer(SessionRequest, kw_only=True):
 # The outbox and the approvals.
 
 
-class Take(Request, kw_only=True):
+class Take(ApiRequest, kw_only=True):
     wait_s: WaitSeconds = 30
     limit: Annotated[int, Meta(ge=1, le=1000)] = 10
     lease_s: Annotated[float, Meta(gt=0, le=MAX_LEASE_S)] = 60
@@ -165,30 +165,30 @@ class Take(Request, kw_only=True):
     typing: bool = True
 
 
-class Ack(Request, kw_only=True):
+class Ack(ApiRequest, kw_only=True):
     receipt: str
     status: Literal["sent", "failed", "retry"]
     platform_id: str | int | None = None
     after_s: Annotated[float, Meta(ge=0)] = 0
 
 
-class ConfigureOutbox(Request, kw_only=True):
+class ConfigureOutbox(ApiRequest, kw_only=True):
     max_chars: Annotated[int, Meta(ge=1)] = 4000
     markdown: bool = False
     length: LengthUnit = "chars"
 
 
-class ReadFile(Request, kw_only=True):
+class ReadFile(ApiRequest, kw_only=True):
     receipt: str
     offset: Count = 0
 
 
-class ListApprovals(Request, kw_only=True):
+class ListApprovals(ApiRequest, kw_only=True):
     wait_s: WaitSeconds = 0
     after: str | None = None
 
 
-class AnswerApproval(Request, kw_only=True):
+class AnswerApproval(ApiRequest, kw_only=True):
     id: str
     allow: bool
     reason: str | None = None

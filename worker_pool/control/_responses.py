@@ -28,7 +28,7 @@ class Pending(Struct):
     pending: Literal[True] = True
 
 
-class OpenTurn(Struct):
+class UnfinishedTurn(Struct):
     """The turn is stored and has not ended."""
 
     turn_id: str

@@ -8,7 +8,7 @@ from msgspec import Struct
 from worker_pool import SuspendOutcome, SuspendResult
 from worker_pool.control._errors import ErrorBody
 from worker_pool.control._operations import OPERATIONS, Operation
-from worker_pool.control._responses import OpenTurn, Pending
+from worker_pool.control._responses import Pending, UnfinishedTurn
 
 SESSION = "/api/sessions/{id}"
 TURN = SESSION + "/turns/{turn_id}"
@@ -72,7 +72,7 @@ ERROR_STATUSES = {
     "sink_failed": 502,
     "pool_closed": 503,
 }
-UNFINISHED = (OpenTurn, Pending)
+UNFINISHED = (UnfinishedTurn, Pending)
 """These results have the status 202."""
 KEY_HEADER, WAIT_HEADER, RECEIPT_HEADER = "Idempotency-Key", "Prefer", "Outbox-Receipt"
 

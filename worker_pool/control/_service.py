@@ -15,7 +15,7 @@ import msgspec
 from worker_pool.control._codec import FieldError, convert, to_json
 from worker_pool.control._errors import ApiError, as_api_error, invalid_field
 from worker_pool.control._operations import Backend, Operation
-from worker_pool.control._requests import Request
+from worker_pool.control._requests import ApiRequest
 from worker_pool.control._responses import Pending
 
 MAX_RUNNING = 10_000
@@ -25,7 +25,7 @@ CHANGES_ON_A_NODE = {"suspend", "suspend_all", "sweep", "backup"}
 """Any other change would bypass the cluster, and could be lost in a move of its session."""
 
 
-def parse(operation: Operation, fields: Mapping[str, Any], *, strict: bool = True) -> Request:
+def parse(operation: Operation, fields: Mapping[str, Any], *, strict: bool = True) -> ApiRequest:
     """Make an operation's request from plain data. A null in a typed field is left out."""
     typed = _typed_fields(operation.request)
     given = {name: one for name, one in fields.items() if one is not None or name not in typed}
@@ -36,7 +36,7 @@ def parse(operation: Operation, fields: Mapping[str, Any], *, strict: bool = Tru
 
 
 @dataclass(frozen=True)
-class _Call:
+class _KeyedCall:
     digest: bytes
     task: "asyncio.Task[Any]"
 
@@ -52,7 +52,7 @@ class Service:
         self.instance_id = uuid.uuid4().hex
         self._backend, self._is_node = backend, is_node
         self._running: set[asyncio.Task[Any]] = set()
-        self._by_key: OrderedDict[str, _Call] = OrderedDict()
+        self._by_key: OrderedDict[str, _KeyedCall] = OrderedDict()
 
     async def __aenter__(self) -> "Service":
         return self
@@ -67,7 +67,7 @@ class Service:
     async def call(
         self,
         operation: Operation,
-        request: Request,
+        request: ApiRequest,
         *,
         key: str | None = None,
         wait_s: float | None = None,
@@ -99,12 +99,12 @@ class Service:
         """Drop the result of a call that may safely run again."""
         self._by_key.pop(key, None)
 
-    async def open_stream(self, operation: Operation, request: Request) -> AsyncIterator[Any]:
+    async def open_stream(self, operation: Operation, request: ApiRequest) -> AsyncIterator[Any]:
         """Subscribe to a streaming operation, and return its items."""
         items: AsyncIterator[Any] = await self._run(operation, request)
         return items
 
-    async def _run(self, operation: Operation, request: Request) -> Any:
+    async def _run(self, operation: Operation, request: ApiRequest) -> Any:
         if self._is_node and not (operation.read_only or operation.name in CHANGES_ON_A_NODE):
             problem = f"this pool is a node, and takes `{operation.name}` only from its cluster"
             raise ApiError("invalid_request", problem)
@@ -114,7 +114,7 @@ class Service:
             raise as_api_error(error) from None
 
     def _start(
-        self, operation: Operation, request: Request, receipt: str | None
+        self, operation: Operation, request: ApiRequest, receipt: str | None
     ) -> "asyncio.Task[Any]":
         if len(self._running) >= MAX_RUNNING:
             raise ApiError("queue_full", f"{MAX_RUNNING:,} requests are running already")
@@ -131,13 +131,13 @@ class Service:
             task.exception()  # Asyncio would log an error whose caller has stopped waiting.
 
     async def _start_once(
-        self, key: str, operation: Operation, request: Request, receipt: str | None
+        self, key: str, operation: Operation, request: ApiRequest, receipt: str | None
     ) -> "asyncio.Task[Any]":
         if not 0 < len(key) <= MAX_KEY_CHARS:
             raise ApiError("invalid_request", f"a key must have 1 to {MAX_KEY_CHARS} characters")
         digest = await asyncio.to_thread(_digest, operation, request)
         if key not in self._by_key:
-            self._by_key[key] = _Call(digest, self._start(operation, request, receipt))
+            self._by_key[key] = _KeyedCall(digest, self._start(operation, request, receipt))
         call = self._by_key[key]
         if call.digest != digest:
             raise ApiError("invalid_request", "this key was used for a different request")
@@ -148,9 +148,9 @@ class Service:
 
 
 @cache
-def _typed_fields(request: type[Request]) -> set[str]:
+def _typed_fields(request: type[ApiRequest]) -> set[str]:
     return {field.name for field in msgspec.structs.fields(request) if field.type is not Any}
 
 
-def _digest(operation: Operation, request: Request) -> bytes:
+def _digest(operation: Operation, request: ApiRequest) -> bytes:
     return hashlib.sha256(to_json([operation.name, request]).encode()).digest()

@@ -17,7 +17,7 @@ TICKS = 100
 SHORTEST_TICK_S = 0.1
 
 
-class Platform(Sink):
+class TimedPlatform(Sink):
     max_chars = 1_000_000  # Each reply fits one message, even with notices echoed in it.
 
     def __init__(self) -> None:
@@ -32,9 +32,9 @@ class Platform(Sink):
         return message.key
 
 
-class Bot:
+class LoadBot:
     def __init__(self, day: Day, policy: str) -> None:
-        self._day, self._policy, self._platform = day, policy, Platform()
+        self._day, self._policy, self._platform = day, policy, TimedPlatform()
         limits = Limits(
             max_live=day.most_live(policy),
             idle_timeout_s=None if policy == "never" else day.idle_timeout_s,
@@ -105,4 +105,4 @@ if __name__ == "__main__":
     settings = request()
     os.chdir(settings["folder"])
     day, policy = Day(**settings["day"]), settings["policy"]
-    asyncio.run(Bot(day, policy).play() if policy else measure_session(day.agent))
+    asyncio.run(LoadBot(day, policy).play() if policy else measure_session(day.agent))

@@ -25,7 +25,7 @@ from worker_pool.cluster._wire import (
 from worker_pool.control._codec import to_json
 from worker_pool.control._errors import ApiError
 from worker_pool.control._operations import OPERATIONS, Backend, Operation
-from worker_pool.control._requests import Request
+from worker_pool.control._requests import ApiRequest
 from worker_pool.control._responses import Pending
 from worker_pool.control._service import Service
 
@@ -39,7 +39,7 @@ READS = {name for name, one in OPERATIONS.items() if one.read_only and not one.i
 REFUSED = "refused"
 
 
-class PackedRequest(Request):
+class PackedRequest(ApiRequest):
     """The body is unpacked once for each key, however often its caller asks for the result."""
 
     body: bytes

@@ -17,7 +17,7 @@ async def list_sessions(backend: Backend, request: requests.ListSessions) -> res
 
 
 @operation(read_only=True)
-async def count_sessions(backend: Backend, request: requests.Request) -> responses.SessionCount:
+async def count_sessions(backend: Backend, request: requests.ApiRequest) -> responses.SessionCount:
     """Count the open sessions, without reading any."""
     return responses.SessionCount(await backend.pool.count_sessions())
 
@@ -29,13 +29,13 @@ async def suspend_all(backend: Backend, request: requests.SuspendAll) -> respons
 
 
 @operation()
-async def sweep(backend: Backend, request: requests.Request) -> responses.SuspendResults:
+async def sweep(backend: Backend, request: requests.ApiRequest) -> responses.SuspendResults:
     """Suspend the sessions that are idle now."""
     return responses.SuspendResults(await backend.pool.sweep())
 
 
 @operation()
-async def drain(backend: Backend, request: requests.Request) -> Done:
+async def drain(backend: Backend, request: requests.ApiRequest) -> Done:
     """Stop starting turns, and wait until the running turns and sends are done."""
     await backend.pool.drain()
     return Done()
@@ -66,6 +66,6 @@ async def purge(backend: Backend, request: requests.Purge) -> responses.Purged:
 
 
 @operation(read_only=True)
-async def events(backend: Backend, request: requests.Request) -> AsyncIterator[Event]:
+async def events(backend: Backend, request: requests.ApiRequest) -> AsyncIterator[Event]:
     """Follow the pool's events from now on."""
     return backend.pool.events()

@@ -24,7 +24,7 @@ async def wake(backend: Backend, request: requests.CreatingRequest) -> Done:
 
 
 @operation()
-async def suspend(backend: Backend, request: requests.Suspend) -> SuspendResult:
+async def suspend(backend: Backend, request: requests.SuspendSession) -> SuspendResult:
     """Retire the session's worker: now if it is idle, and otherwise after its turn."""
     return await session_of(backend, request).suspend(**fields_of(request))
 

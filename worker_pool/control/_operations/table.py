@@ -28,7 +28,7 @@ class Operation:
 
     name: str
     run: Callable[[Backend, Any], Any]
-    request: type[requests.Request]
+    request: type[requests.ApiRequest]
     result: Any
     read_only: bool
     is_stream: bool
@@ -51,12 +51,14 @@ def operation(*, read_only: bool = False) -> Callable[[F], F]:
     return register
 
 
-def fields_of(request: requests.Request) -> dict[str, Any]:
+def fields_of(request: requests.ApiRequest) -> dict[str, Any]:
     """Return the request's fields, except the session id, as keyword arguments."""
     return {name: getattr(request, name) for name in request.__struct_fields__ if name != "id"}
 
 
-def session_of(backend: Backend, request: requests.SessionRequest | requests.Suspend) -> Session:
+def session_of(
+    backend: Backend, request: requests.SessionRequest | requests.SuspendSession
+) -> Session:
     if not isinstance(request, requests.CreatingRequest):
         return backend.pool.session(request.id)
     return backend.pool.session(

@@ -17,7 +17,7 @@ from worker_pool.control._responses import Done
 
 
 @operation()
-async def submit(backend: Backend, request: requests.Submit) -> Reply | responses.OpenTurn:
+async def submit(backend: Backend, request: requests.Submit) -> Reply | responses.UnfinishedTurn:
     """Store a prompt. A `turn_id` that the session has seen returns that turn and runs nothing."""
     if request.prompt is None and not request.files:
         raise invalid_field("prompt", "is required")
@@ -33,14 +33,16 @@ async def submit(backend: Backend, request: requests.Submit) -> Reply | response
         metadata=request.metadata,
         proactive=request.proactive,
     )
-    return await turn if request.wait else responses.OpenTurn(turn.id)
+    return await turn if request.wait else responses.UnfinishedTurn(turn.id)
 
 
 @operation()
-async def compact(backend: Backend, request: requests.Compact) -> Reply | responses.OpenTurn:
+async def compact(
+    backend: Backend, request: requests.CompactSession
+) -> Reply | responses.UnfinishedTurn:
     """Queue a turn in which the CLI compacts its context."""
     turn = await session_of(backend, request).compact(request.focus)
-    return await turn if request.wait else responses.OpenTurn(turn.id)
+    return await turn if request.wait else responses.UnfinishedTurn(turn.id)
 
 
 @operation(read_only=True)
@@ -52,10 +54,12 @@ async def list_turns(backend: Backend, request: requests.ListTurns) -> responses
 
 
 @operation(read_only=True)
-async def get_reply(backend: Backend, request: requests.GetReply) -> Reply | responses.OpenTurn:
+async def get_reply(
+    backend: Backend, request: requests.GetReply
+) -> Reply | responses.UnfinishedTurn:
     """Get a turn's reply, if the turn has ended. With `wait`, wait for it."""
     if not request.wait and request.turn_id in await _open_turn_ids(session_of(backend, request)):
-        return responses.OpenTurn(request.turn_id)
+        return responses.UnfinishedTurn(request.turn_id)
     return await (await _known_turn(backend, request))
 
 
@@ -88,7 +92,7 @@ async def cancel(backend: Backend, request: requests.TurnRequest) -> Done:
 
 
 @operation()
-async def interrupt(backend: Backend, request: requests.Interrupt) -> Done:
+async def interrupt(backend: Backend, request: requests.InterruptSession) -> Done:
     """Stop the running turn, and with `queued` the turns behind it."""
     await session_of(backend, request).interrupt(queued=request.queued)
     return Done()

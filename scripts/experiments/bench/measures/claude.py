@@ -11,8 +11,8 @@ from scripts.experiments.bench.measures.clients import (
     WARM_TARGET,
     BareCli,
     Client,
-    PoolClient,
-    WokenPoolClient,
+    SessionClient,
+    WokenSessionClient,
     against_bare,
     cold_ms,
     first_turn_ms,
@@ -62,7 +62,7 @@ class SdkClient:
 def _clients(session: Session) -> dict[str, Client]:
     claude = str(program("claude"))
     return {
-        "pool": PoolClient(session),
+        "pool": SessionClient(session),
         "bare": BareCli([claude, *STREAM_FLAGS]),
         SDK: SdkClient(),
         # This row separates what streaming and flushing cost the CLI from the pool's own cost.
@@ -97,7 +97,7 @@ async def resume(size: Size) -> list[Figure]:
     async with make_pool(agent("claude")) as pool:
         cold = _clients(pool.session("cold"))
         runs = {name: partial(cold_ms, one) for name, one in cold.items()}
-        runs["woken"] = partial(first_turn_ms, WokenPoolClient(pool.session("woken")))
+        runs["woken"] = partial(first_turn_ms, WokenSessionClient(pool.session("woken")))
         runs[connected] = partial(first_turn_ms, SdkClient())
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # Round 1 resumes nothing.

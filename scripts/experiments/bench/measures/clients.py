@@ -69,7 +69,7 @@ class BareCli:
         self._cli.communicate(timeout=30)
 
 
-class PoolClient:
+class SessionClient:
     def __init__(self, session: Session) -> None:
         self._session = session
 
@@ -83,7 +83,7 @@ class PoolClient:
         await self._session.suspend()
 
 
-class WokenPoolClient(PoolClient):
+class WokenSessionClient(SessionClient):
     async def start(self) -> None:
         await self._session.wake()
 

@@ -11,7 +11,7 @@ from scripts.experiments.bench.measures.clients import (
     COLD_TARGET,
     WARM_TARGET,
     Client,
-    PoolClient,
+    SessionClient,
     against_bare,
     cold_ms,
     warm_samples,
@@ -72,7 +72,7 @@ class BareCodex:
 
 
 def _clients(session: Session) -> dict[str, Client]:
-    return {"pool": PoolClient(session), "bare": BareCodex()}
+    return {"pool": SessionClient(session), "bare": BareCodex()}
 
 
 async def warm(size: Size) -> list[Figure]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.clients import BareCli, PoolClient, cold_ms
+from scripts.experiments.bench.measures.clients import BareCli, SessionClient, cold_ms
 from scripts.experiments.bench.measures.sampling import interleave, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.machine import MB
@@ -28,7 +28,7 @@ async def resume(size: Size) -> list[Figure]:
         runs = {"bare": partial(cold_ms, BareCli(Demo._program, {"CLAUDE_CONFIG_DIR": "bare"}))}
         for name, megabytes in (("short", 1), ("long", size.transcript_mb)):
             await pad_transcript(pool.session(name), megabytes)
-            runs[name] = partial(cold_ms, PoolClient(pool.session(name)))
+            runs[name] = partial(cold_ms, SessionClient(pool.session(name)))
         samples = await interleave(runs, steps(1 + size.starts))
 
     def excess(name: str, over: str) -> list[float]:
