@@ -27,10 +27,11 @@ CODES_BY_PHRASE = {
     "rate_limit": ("rate limit", "too many requests"),
     "auth": (
         *("invalid api key", "incorrect api key", "api key not valid", "no api key"),
-        *("not logged in", "authentication", "unauthorized"),
+        *("not logged in", "authentication", "unauthorized", "api key expired"),
+        *("token has expired", "token could not be refreshed"),
     ),
     "rejected": (
-        *("prompt is too long", "context length", "context window", "request too large"),
+        *("prompt is too long", "context length", "context window", "input is too long"),
         *("content filter", "content policy", "usage policy", "moderation", "invalid image"),
     ),
 }
@@ -53,6 +54,8 @@ def classify(
         code = "api"  # A server's fault passes, whatever its message quotes.
     elif status == 401:
         code = "auth"
+    elif "request too large" in text:
+        code = "rejected"  # This may come as a 429, but the request alone is over the limit.
     elif status == 429 and (code not in LIMIT_CODES or "retry in" in text):
         code = "rate_limit"
     return TurnFailure(code, message, retry_at if code in LIMIT_CODES else None)
