@@ -13,6 +13,8 @@ MAX_ROW_BYTES = 256 * 1024 * 1024
 CHECKED_BYTES = 512
 BLANKS_AND_BOM = " \t\r\n\ufeff"
 DECODER = json.JSONDecoder()
+SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+"""What code that reads a row may raise if the row has another shape than it expects."""
 
 
 @dataclass(frozen=True)

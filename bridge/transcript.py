@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bridge.formats import FORMATS
-from bridge.tail import Cursor, Row, Tail
+from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
 from bridge.turns import ParsedTurn
 
 
@@ -28,7 +28,7 @@ class TranscriptReader:
         was_open = self.format.open
         try:
             self.format.feed(row)
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except SHAPE_ERRORS:
             self.tail.skipped += 1  # The row is of a known kind, but in an unknown shape.
         for turn in (*self.format.ended, self.format.open):
             if turn and turn is not was_open:

@@ -72,7 +72,10 @@ class Puppet:
         return json.loads(await asyncio.wait_for(asyncio.to_thread(self._pipes[-2].readline), 30))
 
     def emit(self, kind, **fields):
-        print(json.dumps({"type": kind, **fields}), file=self._pipes[-1], flush=True)
+        self.print(json.dumps({"type": kind, **fields}))
+
+    def print(self, line):
+        print(line, file=self._pipes[-1], flush=True)
 
     def write(self, *rows):
         with self.path.open("a") as file:

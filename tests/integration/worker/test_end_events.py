@@ -1,6 +1,7 @@
 """A CLI's end events and its transcript may come in any order, and for unprompted turns."""
 
 import asyncio
+import math
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.contract import said, shown
 from tests.support.processes import frozen
 from tests.support.puppet import heard
 from tests.support.waiting import in_state, until
+from worker_pool import Usage
 
 
 async def test_an_end_event_waits_for_the_row_that_it_promises(chat, cli, all_sent):
@@ -122,6 +124,37 @@ async def test_events_in_unknown_shapes_are_passed_over(chat, cli, all_sent):
     assert said(await turn) == ("replied", "fine")
     assert await all_sent() == ["fine"]
     assert (await chat.info()).generation == 1
+
+
+async def test_a_line_that_is_no_event_is_logged_without_its_text(chat, cli, caplog):
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    cli.print("a private remark")
+    cli.answer("fine", key)
+    assert said(await turn) == ("replied", "fine")
+    assert "not a JSON object" in caplog.text and "private" not in caplog.text
+
+
+async def test_an_end_event_that_comes_twice_is_one_reply(chat, cli, caplog, all_sent):
+    turn = await chat.submit("question")
+    cli.answer("once", key := await cli.begin())
+    await turn
+    cli.end("once", key)
+    await until(lambda: "repeated an end event" in caplog.text)
+    assert await all_sent() == ["once"]
+
+
+async def test_usage_that_can_not_be_stored_does_not_cost_the_reply(chat, cli):
+    for count, cost in [(2**63, math.nan), (10**30, math.inf)]:
+        turn = await chat.submit("question")
+        key = await cli.begin()
+        cli.say("fine")
+        figures = {
+            "usage": {"input_tokens": count, "output_tokens": 5},
+            "model_usage_since_last_result": {"any": {"costUSD": cost}},
+        }
+        cli.emit("result", result="fine", user_message_uuids=[key], **figures)
+        assert ((await turn).text, (await turn).usage) == ("fine", Usage(output_tokens=5))
 
 
 async def test_a_20_mb_tool_result_and_a_torn_row_do_not_hide_the_answer(chat, cli, caplog):

@@ -85,6 +85,10 @@ def without_a_middle_turn(lines):
     return lines[:2] + lines[4:]
 
 
+def without_the_last_answer(lines):
+    return lines[:-1]
+
+
 def in_another_layout(lines):
     return [json.dumps(json.loads(line), separators=(",", ":")) + "\n" for line in lines]
 
@@ -95,6 +99,7 @@ def in_another_layout(lines):
         without_the_last_turn,
         without_the_first_turn,
         without_a_middle_turn,
+        without_the_last_answer,
         in_another_layout,
     ],
 )
@@ -109,6 +114,24 @@ async def test_a_rewritten_transcript_loses_context_only_if_it_loses_turns(
     await cli.start(chat)
     assert (await ask(chat, cli, "fourth")).context_lost is (edit is not in_another_layout)
     assert await all_sent() == ["first", "second", "third", "fourth"]
+
+
+async def test_a_transcript_that_is_deleted_under_a_live_cli_is_lost_context(chat, cli):
+    await ask(chat, cli, "first")
+    cli.path.unlink()
+    assert (await ask(chat, cli, "second")).text == "second"
+    await resume(chat, cli)
+    assert (await ask(chat, cli, "third")).context_lost
+
+
+async def test_a_loss_waits_for_the_next_reply_through_a_start_with_no_turn(make_pool):
+    async with make_pool() as pool:
+        await (chat := pool.session("chat")).ask("forgotten")
+        await chat.suspend()
+        Path((await chat.info()).transcript_path).unlink()
+        await chat.wake()
+    async with make_pool() as pool:
+        assert (await pool.session("chat").ask("hello")).context_lost
 
 
 async def test_a_transcript_follows_the_cli_to_another_home(make_pool, cli, tmp_path):

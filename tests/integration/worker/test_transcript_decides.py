@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.support.contract import said
-from tests.support.faults import kill
+from tests.support.faults import HASTY, kill
 from tests.support.processes import freeze
 from tests.support.puppet import TOOL_CALL, heard
 from tests.support.waiting import in_state
@@ -55,6 +55,16 @@ async def test_an_answer_survives_a_kill_while_the_model_goes_on(chat, cli):
     cli.say("one more check", "tool_use", TOOL_CALL)
     await kill((await chat.info()).worker_pid)
     assert said(await turn) == ("replied", "first")
+
+
+async def test_an_answer_survives_a_timeout_while_a_hook_keeps_the_turn_open(make_pool, cli):
+    async with make_pool(cli.agent, turn_timeout_s=1, **HASTY) as pool:
+        await cli.start(chat := pool.session("chat"))
+        turn = await chat.submit("question")
+        await cli.begin()
+        cli.emit("system", subtype="hook_started", hook_id="stop")
+        cli.say("finished")
+        assert said(await turn) == ("replied", "finished")
 
 
 async def test_narration_is_the_reply_only_if_the_turn_ends_with_nothing_else(chat, cli):

@@ -1,11 +1,12 @@
 """One run of a CLI: passes the host's messages to the driver, and the driver's events back."""
 
 import math
+import os
 import time
 from collections import deque
 from dataclasses import replace
 
-from bridge.tail import Row
+from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
@@ -75,6 +76,8 @@ class Conversation:
         if problem := driver.version_problem():
             raise ValueError(problem)
         self._known_files = len(driver.extra_files)
+        # Some programs trust `PWD` over their real folder, and the inherited one is the host's.
+        env = env | {"PWD": os.getcwd()}
         self.cli = CliProcess(argv, env, lock, driver.output_copy)
 
     @property
@@ -157,7 +160,10 @@ class Conversation:
         if lines := self.cli.poll(ready):
             self._watchdog.saw_output(time.monotonic())
         for line in lines:
-            self._parse(line)
+            if line is None:
+                self._log_unknown("a line of the CLI that is not a JSON object")
+            else:
+                self._parse(line)
             self._flush_driver()
         while self._ends and self.matcher:
             end, deadline = self._ends[0]
@@ -178,14 +184,18 @@ class Conversation:
         try:
             for event in driver.parse(line):
                 driver.events.append(event)
-        except (AttributeError, LookupError, TypeError, ValueError):
-            if not self._unknown_logged:
-                self._unknown_logged = True
-                kind = line.get("type") or line.get("method")
-                name = repr(kind[:60]) if isinstance(kind, str) else "an"
-                self._host.send(Log(f"passed over {name} event of the CLI in an unknown shape"))
+        except SHAPE_ERRORS:
+            kind = line.get("type") or line.get("method")
+            name = repr(kind[:60]) if isinstance(kind, str) else "an"
+            self._log_unknown(f"{name} event of the CLI in an unknown shape")
         if driver.version != version and not self.refusal and (problem := driver.version_problem()):
             self._refuse(StartRefused(problem, permanent=True))
+
+    def _log_unknown(self, what: str) -> None:
+        """Only the first in each turn is logged, since a new version may send thousands."""
+        if not self._unknown_logged:
+            self._unknown_logged = True
+            self._host.send(Log(f"passed over {what}"))
 
     def _flush_driver(self) -> None:
         """Act on what the last call left in the driver: its settings, events and lines."""

@@ -39,6 +39,7 @@ class CliProcess:
         self._reaps_orphans = processes.become_subreaper()
         self._line = bytearray()
         self._errors = b""
+        self._was_prompted = False
         self._prompt_onwards_bytes = 0
         lock.note(tree_alive=True)
         self.pid, (self._stdin, self._stdout, self._stderr) = _spawn(
@@ -61,7 +62,12 @@ class CliProcess:
 
     @property
     def error_output(self) -> str:
-        return self._errors.decode(errors="replace").strip()
+        """The end of the standard error, and any plain text that the CLI printed as it started.
+
+        A CLI may ask for a login on its standard output. After a prompt, text there may be a reply.
+        """
+        question = b"" if self._was_prompted or self._line.startswith(b"{") else self._line
+        return (self._errors + question)[-ERROR_OUTPUT_BYTES:].decode(errors="replace").strip()
 
     def send(self, message: Row) -> None:
         line = json.dumps(message).encode() + b"\n"
@@ -69,24 +75,25 @@ class CliProcess:
         self._backlog.write(line)
 
     def mark_prompt(self) -> None:
-        self._prompt_onwards_bytes = 0
+        self._was_prompted, self._prompt_onwards_bytes = True, 0
 
     def prompt_is_unread(self) -> bool:
         """Return whether all that was sent since `mark_prompt` still lies in the pipe."""
         held = fcntl.ioctl(self._stdin, termios.FIONREAD, bytes(4))
         return 0 < self._prompt_onwards_bytes <= int.from_bytes(held, sys.byteorder)
 
-    def poll(self, ready: list[int] | None = None) -> list[Row]:
-        """Return the new events. Pass the result of `HostLink.wait` to check only what it names.
+    def poll(self, ready: list[int] | None = None) -> list[Row | None]:
+        """Return the new events, with None for each line after a prompt that is not one.
 
-        The exit is checked first, so that no event can come after it.
+        Pass the result of `HostLink.wait` to check only what it names. The exit is checked first,
+        so that no event can come after it.
         """
         if ready is None:
             self.exit_code = processes.reap().get(self.pid, self.exit_code)
             ready = [self._stdout, self._stderr]
         self._backlog.flush()
         if self._stderr in ready:
-            self._errors = (self._errors + self._read(self._stderr))[-ERROR_OUTPUT_BYTES:]
+            self._add_error_output(self._read(self._stderr))
         if self._stdout not in ready:
             return []
         *ended, rest = self._read_output().split(b"\n")
@@ -95,7 +102,13 @@ class CliProcess:
         if ended or len(self._line) > MAX_ROW_BYTES:
             self._line.clear()
         self._line += rest
-        return [event for line in ended if (event := parse_row(line))]
+        events = []
+        for line in filter(bytes.strip, ended):
+            if (event := parse_row(line)) is not None or self._was_prompted:
+                events.append(event)
+            elif not line.startswith(b"{"):
+                self._add_error_output(line + b"\n")
+        return events
 
     def terminate(self) -> None:
         if self.exit_code is None:  # Until the CLI is reaped, no other process can have its pid.
@@ -113,6 +126,9 @@ class CliProcess:
     def close(self) -> None:
         for fd in (self._stdin, self._stdout, self._stderr):
             os.close(fd)
+
+    def _add_error_output(self, data: bytes) -> None:
+        self._errors = (self._errors + data)[-ERROR_OUTPUT_BYTES:]
 
     def _read_output(self) -> bytes:
         data = self._read(self._stdout)

@@ -76,7 +76,8 @@ class TranscriptFollower:
         for count, turn in enumerate(prompted, start=1):
             unseen.discard(turn.id)
             if known.turn_ids and turn.id == known.turn_ids[-1]:
-                kept = count
+                # A power cut may leave the last prompt without its answer.
+                kept = count if turn.outcome or turn.pieces else count - 1
         lost = known.turn_ids is None or bool(unseen) or kept < known.turn_count
         # The file is read again from its start, which counts its turns anew.
         self._start = replace(

@@ -48,6 +48,8 @@ class TurnMatcher:
         # rows alone, is recognised by its text when the other half arrives.
         self._reported_from_event: str | None = None
         self._reported_from_rows: deque[ParsedTurn] = deque(maxlen=REMEMBERED_TURNS)
+        self._last_saved_text: str | None = None
+        """The text of the last end event, if the transcript had that text."""
         self._unsaved: list[tuple[Cursor, str]] = []
         """For each answer that the transcript lacked: where it belongs, and how it ends."""
 
@@ -121,6 +123,11 @@ class TurnMatcher:
             if not self._has_rows_for(end, parts, ours):
                 if patient and may_come:
                     return False
+                if not (ours or has_own_text) and end.text and end.text == self._last_saved_text:
+                    self._report(
+                        Log("the CLI repeated an end event, with no turn in its transcript")
+                    )
+                    return True
                 self._waited_in_vain = True
         self._conclude(end, parts, ours=ours)
         return True
@@ -164,7 +171,8 @@ class TurnMatcher:
         expected = self.expected if ours else None
         if expected:
             expected.joined.update(end.joined)
-        if not (contains(turn, end.text) or (expected and expected.is_compaction)):
+        self._last_saved_text = end.text if contains(turn, end.text) else None
+        if self._last_saved_text is None and not (expected and expected.is_compaction):
             self._take_text_from_event(
                 turn, end.text, may_differ=not (expected and expected.steers)
             )

@@ -10,6 +10,7 @@ from worker_pool._worker.drivers.base import TurnCompleted
 
 LAST_TIME = 253_402_300_799
 """The last second that a `datetime` can hold."""
+MAX_USAGE = 10**12
 COMPLETED = (Outcome.REPLIED, Outcome.SILENT)
 NOT_UNDERSTOOD = TurnFailure(
     "api", "the CLI ended the turn in a way that is not understood, and wrote no answer"
@@ -78,7 +79,8 @@ def apply_end(turn: ParsedTurn, end: TurnCompleted) -> str | None:
 
 def result_of(turn: ParsedTurn) -> TurnResult:
     outcome, failure = turn.final_outcome, turn.failure
-    result = TurnResult(str(outcome), turn.text, usage=vars(turn.usage) if turn.usage else None)
+    usage = _plausible(turn.usage) if turn.usage else None
+    result = TurnResult(str(outcome), turn.text, usage=usage)
     if failure is None or outcome is Outcome.REPLIED:
         return result
     at = failure.retry_at
@@ -88,6 +90,15 @@ def result_of(turn: ParsedTurn) -> TurnResult:
         error_message=well_formed(str(failure.message)),
         retry_time=at if isinstance(at, int | float) and 0 < at <= LAST_TIME else None,
     )
+
+
+def _plausible(usage: TokenUsage) -> dict[str, float | None]:
+    """Leave out a figure that the pipe or the store would refuse, which would cost the reply."""
+    return {
+        name: value
+        for name, value in vars(usage).items()
+        if isinstance(value, int | float) and abs(value) < MAX_USAGE
+    }
 
 
 def _has_suffix(message: str, text: str) -> bool:
