@@ -214,6 +214,15 @@ async def test_a_tmux_that_escapes_buffers_still_pastes_interrupts_and_erases(
         assert (await session.info()).generation == 1
 
 
+async def test_a_file_is_named_a_steer_runs_next_and_a_compaction_is_refused(terminal, session):
+    turn, release = await held_open(terminal, session, "busy")
+    steer = await session.submit("look", files=[("a.png", b"image")], when_busy="steer")
+    release()
+    assert (await turn).text == "echo: busy"
+    assert (await steer).text.startswith("echo: look") and "/a.png" in (await steer).text
+    assert "/compact" in (await (await session.compact())).error.message
+
+
 async def test_an_api_error_ends_the_turn_and_its_hint_is_no_typed_text(session):
     assert (await session.ask("{{status:401}}")).error.code == "auth"
     assert (await session.ask("mended")).text == "echo: mended"
