@@ -5,6 +5,7 @@
 
 The agent runs as your user, so list only chats whose every member you would give a shell.
 The id of any other chat that writes is logged. With no AGENT, the demo agent answers.
+For the agent to send files, `worker-pool` must be on the PATH.
 """
 
 import asyncio
@@ -39,15 +40,24 @@ def route_of(message: telegram.Message) -> str:
     return f"{message.chat_id}{topic}"
 
 
+def chat_of(route: str) -> str:
+    return route.partition("/")[0]
+
+
+async def retryable(call: Awaitable[Any]) -> Any:
+    """Turn Telegram's flood control into the exception that makes the pool try again."""
+    try:
+        return await call
+    except RetryAfter as flood:
+        raise wp.RetryLater(flood.retry_after) from flood
+
+
 async def post(method: Callable[..., Awaitable[Any]], route: str, to: Any, **fields: Any) -> str:
     """Call one of the bot's send methods, in reply to the message whose id is `to`."""
     chat, _, topic = route.partition("/")
     quote = ReplyParameters(to, allow_sending_without_reply=True) if to else None
-    try:
-        sent = await method(chat, message_thread_id=topic or None, reply_parameters=quote, **fields)
-    except RetryAfter as flood:
-        raise wp.RetryLater(flood.retry_after) from flood
-    return str(sent.id)
+    sending = method(chat, message_thread_id=topic or None, reply_parameters=quote, **fields)
+    return str((await retryable(sending)).id)
 
 
 class Chats(wp.Sink):
@@ -71,18 +81,18 @@ class Chats(wp.Sink):
 
     async def show(self, item: wp.Message | wp.Preview, text: str, in_place_of: str | None) -> str:
         if in_place_of:
+            chat = chat_of(item.route)
             try:
-                await self.bot.edit_message_text(text, chat_of(item.route), int(in_place_of))
+                await retryable(self.bot.edit_message_text(text, chat, int(in_place_of)))
                 return in_place_of
-            except RetryAfter as flood:
-                raise wp.RetryLater(flood.retry_after) from flood
             except BadRequest as error:  # If somebody deleted the message, post a new one.
                 if "not modified" in error.message:
                     return in_place_of
         return await post(self.bot.send_message, item.route, item.metadata, text=text)
 
     async def discard_preview(self, preview: wp.Preview) -> None:
-        await self.bot.delete_message(chat_of(preview.route), int(preview.platform_id or 0))
+        assert preview.platform_id
+        await retryable(self.bot.delete_message(chat_of(preview.route), int(preview.platform_id)))
 
     async def send_file(self, message: wp.Message) -> str:
         file = message.file
@@ -104,10 +114,6 @@ class Chats(wp.Sink):
             when = f" Try again after {error.retry_at:%H:%M %Z}." if error.retry_at else ""
             text = f"No answer: {reply.outcome} ({error.code}).{when}"
             await post(self.bot.send_message, route, reply.metadata, text=text)
-
-
-def chat_of(route: str) -> str:
-    return route.partition("/")[0]
 
 
 class Questions:
@@ -248,7 +254,8 @@ async def listen(pool: wp.Pool, questions: Questions, allowed: set[int]) -> None
 
 async def main() -> None:
     try:
-        token, agent = os.environ["TELEGRAM_TOKEN"], AGENTS[os.environ.get("AGENT", "demo")]
+        token = os.environ.pop("TELEGRAM_TOKEN")  # The agents must not inherit the token.
+        agent = AGENTS[os.environ.get("AGENT", "demo")]
         allowed = {int(chat) for chat in os.environ["TELEGRAM_CHATS"].split(",")}
     except (KeyError, ValueError) as error:
         raise SystemExit(f"A setting is missing or wrong: {error}\n\n{__doc__}") from None

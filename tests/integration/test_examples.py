@@ -130,6 +130,7 @@ async def test_the_bot_previews_merges_and_obeys_its_own_commands(api, start_bot
 
     slow = api.write(CHAT, "{{work:60}}")
     await until(lambda: api.replies_to(slow))
+    api.floods = 1  # The preview must be deleted all the same.
     api.write(CHAT, "/stop")
     await until(lambda: api.replies_to(slow) == ["No answer: interrupted (stopped)."])
     api.write(CHAT, "/new@some_other_bot")
@@ -153,6 +154,7 @@ async def test_the_bot_takes_and_sends_photos_and_documents(api, start_bot, cwd)
     (cwd / "b.txt").write_text("hazel")
     family = psutil.Process(bot.pid).children(recursive=True)
     (env,) = (one.environ() for one in family if "WORKER_POOL_GATEWAY" in one.environ())
+    assert "TELEGRAM_TOKEN" not in env
     await operating.run("send", "--file", "a.png", "--file", "b.txt", env=env)
     (kind, _, data), sent_document = (one["file"] for one in api.posted[-2:])
     assert (kind, data, sent_document) == ("photo", PNG, ("document", "b.txt", b"hazel"))

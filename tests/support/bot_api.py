@@ -65,7 +65,7 @@ class BotApi:
     async def serve(self, request):
         method, form = request.match_info["method"], dict(await request.post())
         self.calls.append((method, form))
-        if self.floods and method in ("sendMessage", "editMessageText"):
+        if self.floods and method in ("sendMessage", "editMessageText", "deleteMessage"):
             self.floods -= 1
             return refusal(429, "Too Many Requests", parameters={"retry_after": 1})
         if len(form.get("text", "").encode("utf-16-le")) > 2 * MAX_UTF16_UNITS:
