@@ -34,4 +34,6 @@ async def test_the_tutorials_commands_print_what_it_shows(cwd, state_dir):
             # On a slow machine, a reply can come before the bot says that it is listening.
             assert sorted(printed) == sorted(shown.splitlines(keepends=True))
         rest = await finished(shell, b"exit\n")
-    assert (rest.out, rest.err) == ("", "")
+    assert rest.out == ""
+    # The log has this line if the long job ended before the second bot was up.
+    assert [line for line in rest.err.splitlines() if "host_gone" not in line] == []

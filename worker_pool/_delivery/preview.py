@@ -79,8 +79,6 @@ class LivePreview:
         self._changed.set()
 
     async def _show_changes(self) -> None:
-        # An earlier pool may have posted a preview for this turn.
-        self._stored = await self._client.store.run(previews.find, self._session, self._turn)
         shown = None
         while True:
             await self._changed.wait()
