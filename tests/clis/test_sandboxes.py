@@ -12,7 +12,9 @@ from tests.support import real_clis
 from tests.support.operating import COMMAND, finished, run, started
 from tests.support.sinks import Recorder
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "sandboxed.py"
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "sandboxed.py"
+BWRAP = shutil.which("bwrap") or shutil.which(ROOT / ".ci/bubblewrap/usr/bin/bwrap")
 
 TRY_TO_LOOK_AROUND = """\
 cat {state}/pool.db > /dev/null && echo read the store
@@ -39,11 +41,11 @@ async def test_the_example_hides_all_but_the_agents_own_session(
     make_agent, model, home, cwd, state_dir
 ):
     make_agent("claude")  # This skips the test if Claude Code is not installed.
-    if not shutil.which("bwrap"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap is not installed")
+    if not BWRAP:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap is missing: see .ci/run")
     env = real_clis.scratch_env(model, home) | {"BOT_SECRET": "x"}
     env |= {"STARTED_FOR_TEST": os.environ["STARTED_FOR_TEST"]}
-    env["PATH"] += f":{real_clis.BIN}:{os.path.dirname(shutil.which('bwrap'))}"
+    env["PATH"] += f":{real_clis.BIN}:{os.path.dirname(BWRAP)}"
     state, work = cwd / "state", cwd / "work"
 
     async with started(sys.executable, EXAMPLE, env=env, stdin=PIPE, stderr=None) as bot:

@@ -2,10 +2,13 @@
 
 import os
 import re
+import shutil
 import socket
 import sys
 from asyncio.subprocess import PIPE
 from pathlib import Path
+
+import pytest
 
 from tests.support.operating import finished, started
 
@@ -21,6 +24,8 @@ def blocks(*languages):
 
 
 async def test_the_tutorials_commands_print_what_it_shows(cwd, state_dir):
+    if not shutil.which("curl", path=os.defpath):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("curl is not installed")
     (bot, _), sessions = blocks("py", "console")
     (cwd / "bot.py").write_text(bot)
     env = {"STARTED_FOR_TEST": os.environ["STARTED_FOR_TEST"]}
