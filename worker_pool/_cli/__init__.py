@@ -17,6 +17,7 @@ MODULES = {
     "cancel": "turns",
     "compact": "turns",
     "drain": "drain",
+    "nodes": "nodes",
     "doctor": "doctor",
     "export": "data",
     "import": "data",
@@ -38,6 +39,14 @@ class Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{MODULES[cmd_name]}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ModuleNotFoundError as error:
+            if error.name != "nats":
+                raise
+            raise click.ClickException(str(error)) from None  # The text says what to install.
 
 
 @click.group(cls=Commands)

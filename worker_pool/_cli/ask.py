@@ -40,6 +40,7 @@ def _parse_time(_: click.Context, _parameter: click.Parameter, value: str | None
 @click.option("--cwd", metavar="DIR", help="A new session's folder. Default: the pool's own.")
 @click.option("--turn-id", metavar="ID", help="With an id seen before, show that turn's reply.")
 @options.one_pool
+@options.or_cluster
 @options.as_json
 def ask_command(
     id: str,

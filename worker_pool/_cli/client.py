@@ -51,6 +51,20 @@ class PoolClient:
 
     state_dir: Path
 
+    @property
+    def label(self) -> str:
+        return str(self.state_dir)
+
+    @property
+    def origin(self) -> Json:
+        """The fields that name this pool in a command's JSON."""
+        return {"state_dir": str(self.state_dir)}
+
+    @property
+    def gaps(self) -> list[str]:
+        """Why the last call on all sessions may have missed some. Only a cluster can have gaps."""
+        return []
+
     def get(self, path: str, timeout_s: float = TIMEOUT_S, **query: object) -> Json:
         """A field of the query that is None is left out."""
         given = {

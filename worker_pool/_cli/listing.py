@@ -17,6 +17,7 @@ from worker_pool._cli.text import CommandError, line, print_json
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="List N at most.")
 @click.option("--after", metavar="ID", help="Begin after this session, the last of a page.")
 @options.many_pools
+@options.or_cluster
 @options.timeout
 @options.as_json
 def list_command(
@@ -37,17 +38,20 @@ def list_command(
     everything: list[Json] = []
     unread: list[Json] = []
     for future in asked if as_json else as_completed(asked):
-        state_dir = str(asked[future].state_dir)
+        client = asked[future]
         try:
             sessions = future.result()
         except CommandError as failure:
             failure.show()
-            unread.append({"state_dir": state_dir, "message": failure.message})
+            unread.append(client.origin | {"message": failure.message})
             continue
-        everything += [{"state_dir": state_dir, **info} for info in sessions]
+        everything += [client.origin | info for info in sessions]
+        for gap in client.gaps:
+            CommandError(message := f"{gap}, so its sessions are left out").show()
+            unread.append(client.origin | {"message": message})
         if not as_json:
             if len(clients) > 1:
-                click.secho(f"{line(state_dir)}:", underline=True)
+                click.secho(f"{line(client.label)}:", underline=True)
             print_sessions(sessions)
     if as_json:
         print_json({"sessions": everything, "errors": unread})

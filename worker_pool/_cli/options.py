@@ -3,16 +3,22 @@
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 from worker_pool._cli.client import TIMEOUT_S, PoolClient
 from worker_pool._cli.text import CommandError
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 LONG_TIMEOUT_S = 3600
 STATE_DIR_VARIABLE = "WORKER_POOL_STATE_DIR"
 STATE_DIR_HELP = f"The pool's state folder. Default: ${STATE_DIR_VARIABLE}."
+NATS_VARIABLE = "WORKER_POOL_NATS"
+NATS_HELP = f"A cluster's NATS servers, with commas between them. Default: ${NATS_VARIABLE}."
 TAKES_TEXT = {"ignore_unknown_options": True}
 """These settings let a text argument begin with a dash, as a Markdown list does."""
 
@@ -38,17 +44,41 @@ def text_or_stdin(_context: click.Context, _parameter: click.Parameter, value: s
         raise CommandError(f"standard input is not UTF-8: {error}") from None
 
 
+def nats_url(given: str | None) -> str:
+    """The variable is removed, since a URL may hold a login, which agents must not inherit."""
+    inherited = os.environ.pop(NATS_VARIABLE, None)
+    if not (url := inherited if given is None else given):
+        raise CommandError(f"no cluster is named: give --nats, or set {NATS_VARIABLE}")
+    return url
+
+
+def _cluster_client(context: click.Context, state_dirs: list[str]) -> PoolClient | None:
+    """Return None unless the command takes `--nats`, and the user has named a cluster."""
+    if "cluster" not in context.meta:
+        return None
+    if (url := context.meta["nats"]) is not None and state_dirs:
+        raise click.UsageError("give either --nats or --state-dir")
+    has_folder = state_dirs or os.environ.get(STATE_DIR_VARIABLE)
+    if url is None and (has_folder or not os.environ.get(NATS_VARIABLE)):
+        return None
+    from worker_pool._cli.cluster_client import connected
+
+    return context.with_resource(connected(nats_url(url), context.meta["cluster"]))
+
+
 def _one_client(
-    _context: click.Context, _parameter: click.Parameter, given: list[str]
+    context: click.Context, _parameter: click.Parameter, given: list[str]
 ) -> PoolClient:
     if len(given) > 1:
         raise click.BadParameter("this command takes only one")
-    return PoolClient(folder(given[0] if given else None))
+    return _cluster_client(context, given) or PoolClient(folder(given[0] if given else None))
 
 
 def _all_clients(
-    _: click.Context, _parameter: click.Parameter, given: list[str]
+    context: click.Context, _parameter: click.Parameter, given: list[str]
 ) -> list[PoolClient]:
+    if cluster := _cluster_client(context, given):
+        return [cluster]
     folders = [folder(one) for one in given] or [folder(None)]
     return [PoolClient(one) for one in {os.path.realpath(one): one for one in folders}.values()]
 
@@ -57,6 +87,24 @@ def reject_nan(_context: click.Context, _parameter: click.Parameter, value: floa
     if math.isnan(value):
         raise click.BadParameter("nan is not a number")
     return value
+
+
+def nats(command: F, **settings: Any) -> F:
+    """Add `--nats` and `--cluster-name`."""
+    words = "The cluster's name. Default: pool."
+    name = click.option(
+        "--cluster-name", "cluster", metavar="NAME", default="pool", help=words, **settings
+    )
+    return click.option("--nats", metavar="URL", help=NATS_HELP, **settings)(name(command))
+
+
+def or_cluster(command: F) -> F:
+    """Let `--nats` take the place of `--state-dir`, whose callback reads these options."""
+
+    def note(context: click.Context, parameter: click.Parameter, value: str | None) -> None:
+        context.meta[parameter.name or ""] = value
+
+    return nats(command, is_eager=True, expose_value=False, callback=note)
 
 
 one_pool = click.option(

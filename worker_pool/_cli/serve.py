@@ -4,9 +4,10 @@ import asyncio
 import logging
 import os
 import signal
+from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +15,9 @@ from worker_pool import Agent, Pool, PoolError, control
 from worker_pool._cli import options, settings
 from worker_pool._cli.settings import AGENTS, Settings
 from worker_pool._cli.text import CommandError, paragraphs
+
+if TYPE_CHECKING:
+    from worker_pool.cluster import Node
 
 TOKEN_VARIABLE = "WORKER_POOL_TOKEN"
 
@@ -41,6 +45,8 @@ log = logging.getLogger("worker_pool")
     type=click.Choice(["detach", "drain"]),
     help="What SIGTERM does. Default: the file's, or detach.",
 )
+@click.option("--node", metavar="NAME", help="Run as this node of a cluster.")
+@options.nats
 def serve_command(
     state_dir: str | None,
     work_dir: str | None,
@@ -52,8 +58,11 @@ def serve_command(
     outbox: bool,
     approvals: bool,
     on_term: str | None,
+    node: str | None,
+    nats: str | None,
+    cluster: str,
 ) -> None:
-    """Run a pool and its control API.
+    """Run a pool and its control API, alone or as a node of a cluster.
 
     SIGTERM detaches: busy workers finish alone, and the next `serve` collects their replies.
     With `--on-term drain` it first waits for them, or for a second SIGTERM. Ctrl-C interrupts them.
@@ -62,23 +71,36 @@ def serve_command(
     if state_dir is None and not os.environ.get(options.STATE_DIR_VARIABLE):
         state_dir = file.state_dir
     tcp = _tcp(file.port if port is None else port, file.host if host is None else host)
+    work_dir = file.work_dir if work_dir is None else work_dir
+    if node is None and nats is not None:
+        raise click.UsageError("--nats needs --node, the name of this node")
+    if node is not None and (outbox or approvals):
+        raise click.UsageError(
+            "a node's bots are its sink and approver: drop --outbox, --approvals"
+        )
+    if node is not None and work_dir is None:
+        raise click.UsageError("a node needs --work-dir, so that a session's folder can move")
     _log_to_stderr()
     try:
         offered = _agents(agents, file.agents)
-        sink = control.Outbox(**file.outbox) if outbox else None
-        approver = control.ApprovalQueue() if approvals else None
-        pool = Pool(
-            offered,
-            state_dir=options.folder(state_dir),
-            sink=sink,
-            approver=approver,
-            limits=settings.make_limits(file.limits | dict(map(settings.parse_limit, limits))),
-            on_exit="detach",
-            work_dir=file.work_dir if work_dir is None else work_dir,
-        )
-        serving = tcp | {"outbox": sink, "approvals": approver}
+        common: dict[str, Any] = {
+            "state_dir": options.folder(state_dir),
+            "work_dir": work_dir,
+            "limits": settings.make_limits(file.limits | dict(map(settings.parse_limit, limits))),
+            "on_exit": "detach",
+        }
+        if node is None:
+            sink = control.Outbox(**file.outbox) if outbox else None
+            approver = control.ApprovalQueue() if approvals else None
+            pool, member = Pool(offered, sink=sink, approver=approver, **common), None
+            serving = tcp | {"outbox": sink, "approvals": approver}
+        else:
+            from worker_pool.cluster import Node
+
+            member = Node(options.nats_url(nats), offered, node=node, name=cluster, **common)
+            pool, serving = member.pool, tcp | {"is_node": True}
         drains = (on_term or file.on_term) == "drain"
-        asyncio.run(_serve(pool, list(offered), serving, drains=drains))
+        asyncio.run(_serve(pool, member, list(offered), serving, drains=drains))
     except PoolError as error:
         raise CommandError(str(error)) from None
 
@@ -99,15 +121,20 @@ def _tcp(port: int | None, host: str | None) -> dict[str, Any]:
     return {"port": port, "token": token} | ({} if host is None else {"host": host})
 
 
-async def _serve(pool: Pool, agents: list[str], serving: dict[str, Any], *, drains: bool) -> None:
+async def _serve(
+    pool: Pool, node: "Node | None", agents: list[str], serving: dict[str, Any], *, drains: bool
+) -> None:
     terminated, loop = asyncio.Event(), asyncio.get_running_loop()
 
     async def run() -> None:
-        async with pool, control.serve(pool, **serving) as listening:
+        async with node or pool, control.serve(pool, **serving) as listening:
             port = "" if listening.port is None else f" and on TCP port {listening.port}"
             log.info("agents, the default first: %s", ", ".join(agents))
-            log.info("serving on %s%s", listening.socket_path, port)
-            await terminated.wait()
+            role = f", as node {node.name!r}" if node else ""
+            log.info("serving on %s%s%s", listening.socket_path, port, role)
+            await (
+                _first_of(terminated.wait(), node.serve_forever()) if node else terminated.wait()
+            )
             if drains and await _drain(pool, terminated):
                 return
             log.info("detaching: busy workers finish alone, for the next pool to collect")
@@ -128,17 +155,23 @@ async def _drain(pool: Pool, terminated: asyncio.Event) -> bool:
     """Return True once the pool is drained, or False if another SIGTERM comes first."""
     log.info("draining: running turns and sends finish first, unless another SIGTERM comes")
     terminated.clear()
-    draining, signalled = asyncio.create_task(pool.drain()), asyncio.create_task(terminated.wait())
-    try:
-        done, _ = await asyncio.wait([draining, signalled], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        draining.cancel()
-        signalled.cancel()
-    if draining not in done:
+    if await _first_of(pool.drain(), terminated.wait()) != 0:
         return False
-    draining.result()
     pool.on_exit = "interrupt"  # No turn is left to cut, and this way no process outlives `serve`.
     return True
+
+
+async def _first_of(*waits: Coroutine[Any, Any, object]) -> int:
+    """Return the index of the first to end, or raise its error. The others are cancelled."""
+    tasks = [asyncio.create_task(wait) for wait in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    index = min(map(tasks.index, done))
+    tasks[index].result()
+    return index
 
 
 class _EscapingFormatter(logging.Formatter):

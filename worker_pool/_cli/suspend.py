@@ -44,6 +44,7 @@ class Row:
 @click.option("--force", is_flag=True, help="Interrupt a running turn instead of waiting for it.")
 @click.option("--reason", metavar="TEXT", default="manual", help="Kept with each retirement.")
 @options.many_pools
+@options.or_cluster
 @options.timeout
 @options.as_json
 def suspend_command(
@@ -112,7 +113,7 @@ class Suspender:
                 unread.append(_failed_row(asked[future], None, failure))
         everywhere = set().union(*listed.values())
         done = everywhere.intersection(typed)
-        unsure = any(result.outcome == UNKNOWN for result in unread)
+        unsure = any(row.outcome == UNKNOWN for row in unread) or any(one.gaps for one in listed)
         for prefix in (one for one in typed if listed and one not in everywhere):
             try:
                 id = resolve(prefix, everywhere)
@@ -137,7 +138,8 @@ class Suspender:
         except CommandError as failure:
             return [_failed_row(client, None, failure)]
         open_ones = (one for one in results if one["outcome"] != NOT_FOUND)
-        return [Row(client, one["session_id"], one["outcome"]) for one in open_ones]
+        rows = [Row(client, one["session_id"], one["outcome"]) for one in open_ones]
+        return rows + [Row(client, None, UNKNOWN, gap) for gap in client.gaps]
 
     def _suspend_whole(self, client: PoolClient, typed: list[str]) -> tuple[set[str], list[Row]]:
         ids = {id for id in typed if client.info(id, self.timeout_s)}
@@ -171,7 +173,7 @@ def _line(result: Row, dry_run: bool, *, name_pool: bool) -> str:
     category = _category(result, dry_run)
     name = "all" if result.session_id is None else result.session_id
     if name_pool and result.client and not result.detail:
-        name += f" in {result.client.state_dir}"
+        name += f" in {result.client.label}"
     detail = result.detail or MEANINGS.get(result.outcome, MEANINGS[UNKNOWN])[1]
     notes = [note for note in (result.outcome, detail) if note not in ("", category)]
     remark = f"  ({': '.join(notes)})" if notes else ""
@@ -187,5 +189,5 @@ def _total(totals: Counter[str], dry_run: bool) -> str:
 def _document(result: Row) -> Json:
     if result.outcome == NOT_FOUND and result.detail:
         warn(result.detail)
-    state_dir = str(result.client.state_dir) if result.client else None
-    return {"state_dir": state_dir, "session_id": result.session_id, "outcome": result.outcome}
+    origin = result.client.origin if result.client else {"state_dir": None}
+    return origin | {"session_id": result.session_id, "outcome": result.outcome}

@@ -26,6 +26,7 @@ RESTING_RANKS = {"idle": 1, "dormant": 2}
 
 @click.command("top")
 @options.one_pool
+@options.or_cluster
 @options.as_json
 def top_command(client: PoolClient, as_json: bool) -> None:
     """Watch the sessions live. Press q to leave.
@@ -41,6 +42,8 @@ def top_command(client: PoolClient, as_json: bool) -> None:
         print_json({"sessions": sessions, "more_dormant": more_dormant})
     else:
         print_sessions(sessions)
+    for gap in client.gaps:
+        warn(f"{gap}, so its sessions are left out")
     if more_dormant:
         warn(f"{more_dormant:,} dormant sessions are left out: `list` shows them all")
 
@@ -58,7 +61,8 @@ def _watch(client: PoolClient) -> None:
     found = _read(client, console.height)
     with console.screen() as screen, _single_keys():
         while True:
-            title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(str(client.state_dir))}"
+            title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(client.label)}"
+            title = "; ".join([title, *map(line, client.gaps)])
             body = problem or "\n".join(_frame(*found, *console.size))
             text = Text.from_ansi(f"{click.style(title, dim=True)}\n{body}", no_wrap=not problem)
             screen.update(text)

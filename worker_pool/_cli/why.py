@@ -33,6 +33,7 @@ STATES = {
     help="How many ended turns to show. Default: 5.",
 )
 @options.one_pool
+@options.or_cluster
 @options.as_json
 def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
     """Tell what became of a session's last turns.
@@ -51,6 +52,8 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
         print_json({"session": info, "turns": turns})
         return
     click.echo(f"{click.style(line(id), bold=True)} is {_state_summary(info)}.")
+    if node := info.get("node"):
+        click.echo(f"It lives on node {line(node)}.")
     if delay := info.get("delayed_by"):
         click.echo(line(delay))
     if unsent := info.get("unsent"):

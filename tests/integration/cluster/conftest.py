@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from tests.support import nats_servers
+from tests.support.cluster import NodeProcess
 from worker_pool import Demo, Limits
 from worker_pool.cluster import Cluster, Node
 
@@ -49,3 +50,9 @@ def make_node(shared_server, name, tmp_path, state_dir, cwd):
 @pytest.fixture
 def make_cluster(shared_server, name):
     return lambda **settings: Cluster(shared_server.url, name=name, **settings)
+
+
+@pytest.fixture
+def node_process(shared_server, name, tmp_path, state_dir, cwd):
+    """`node_process("a")` is a node that runs in a process of its own, once it is entered."""
+    return lambda node, url=shared_server.url: NodeProcess(url, name, tmp_path / node)

@@ -192,6 +192,30 @@ async def test_files_and_a_text_of_2_mb_go_each_way(opened, tmp_path):
         assert await copy.turn(turn.id) == type(reply)(**vars(await turn) | {"session_id": "copy"})
 
 
+async def test_a_reply_is_previewed_and_then_split_as_the_sink_counts(opened):
+    class Telegram(Platform):
+        max_chars, preview_every_s = 20, 0.01
+
+        def length(self, text):
+            return len(text.encode("utf-16-le")) // 2
+
+        async def preview(self, preview):
+            self.previews.append(preview)
+            return "draft"
+
+    async def approver(_):
+        return bool(await until(lambda: sink.previews))
+
+    async with opened(sink=(sink := Telegram()), approver=approver) as pool:
+        await pool.session("chat").send("The sink is listening.")
+        turn = await pool.session("chat").submit("😀" * 15 + "{{tool:wait}}")
+        await turn.deliveries()
+    pieces = [message for message in sink.sent if message.turn_id == turn.id]
+    assert "".join(piece.text for piece in pieces) == "echo: " + "😀" * 15
+    assert max(sink.length(piece.text) for piece in pieces) <= 20
+    assert pieces[0].replaces == "draft"
+
+
 async def test_a_sink_that_fails_costs_only_that_send(opened, caplog):
     async def on_send(message):
         tries = [one for one in sink.offered if one.key == message.key]
