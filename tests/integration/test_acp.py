@@ -15,9 +15,10 @@ from tests.support.delivery import files_with
 from tests.support.processes import freeze
 from tests.support.sinks import Recorder
 from tests.support.waiting import speaking, until
-from worker_pool import Acp, InvalidRequest
+from worker_pool import Acp, Gemini, Hermes, InvalidRequest
 
 PROGRAM = Path(__file__).parents[1] / "support/acp_agent.py"
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 MODELS = {
     "initialize": schema.InitializeRequest,
     "session/new": schema.NewSessionRequest,
@@ -42,7 +43,7 @@ def store(tmp_path):
     """The agent's own folder. All that the pool sent the agent must fit the official schema."""
     (folder := tmp_path / "agent").mkdir()
     yield folder
-    for line in received(folder):
+    for line in received(folder) if (folder / "received").exists() else ():
         assert line["jsonrpc"] == "2.0"
         if "method" in line:
             model, sent = MODELS[line["method"]], line["params"]
@@ -95,6 +96,56 @@ async def test_requests_of_the_agent_are_answered_and_a_cancel_is_sent(make_pool
         await speaking(turn)
         await chat.interrupt()
         assert (*said(await turn), (await turn).text) == ("interrupted", "stopped", "")
+
+
+async def test_an_agent_that_cannot_resume_is_never_suspended(make_pool, store):
+    async with make_pool(agent(store)) as pool:
+        chat = pool.session("chat")
+        await chat.ask("one")
+        assert (await chat.suspend()).outcome == "backend_not_suspendable"
+        assert said(await chat.ask("recall")) == ("replied", "one")
+
+        assert said(await chat.ask("stop refusal")) == ("failed", "rejected")
+        assert said(await chat.ask("stop max_turn_requests")) == ("failed", "api")
+        assert said(await chat.ask("stop end_turn")) == ("silent", "")
+        assert "no way to compact" in (await (await chat.compact())).error.message
+        assert (await chat.info()).generation == 1
+
+
+@pytest.mark.parametrize(("traits", "blocks"), [([], "text image"), (["blind"], "text")])
+async def test_an_image_is_sent_only_if_the_agent_takes_it(make_pool, store, traits, blocks):
+    async with make_pool(agent(store, *traits)) as pool:
+        reply = await pool.session("chat").ask("look", files=[("photo.png", PNG)])
+    assert reply.text == blocks
+    assert "photo.png" in received(store)[-1]["params"]["prompt"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "message"),
+    [
+        (Acp, ["logged-out"], "Authentication required: log in"),
+        (Gemini, [], f"0.1.0 is too old: install {Gemini.oldest_version}"),
+        (Hermes, ["--model=other"], "ignores --model"),
+    ],
+)
+async def test_a_start_that_cannot_work_fails_at_once_with_its_cure(
+    make_pool, store, kind, words, message
+):
+    refused = kind(command=[sys.executable, PROGRAM, store], args=words, env={"HOME": store})
+    async with make_pool(refused) as pool:
+        reply = await pool.session("chat").ask("hello")
+        assert said(reply) == ("failed", "start_failed") and message in reply.error.message
+        assert (await pool.session("chat").info()).generation == 1
+
+
+async def test_an_export_without_the_agents_history_says_so(make_pool, store, tmp_path, caplog):
+    async with make_pool(agent(store, "load")) as pool:
+        await pool.session("chat").ask("one")
+        await pool.session("chat").export(tmp_path / "chat.tar.gz")
+        assert "history can't be exported" in caplog.text
+        copy = await pool.import_session(tmp_path / "chat.tar.gz", id="copy")
+        reply = await copy.ask("recall")
+        assert (reply.text, reply.context_lost) == ("(nothing)", True)
 
 
 async def test_an_error_inside_the_agent_retires_it(make_pool, store):

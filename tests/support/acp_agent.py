@@ -1,10 +1,11 @@
 """A small agent written with ACP's official package, for what no real agent does on demand.
 
-    acp_agent.py FOLDER [load | resume] [list] [vague]
+    acp_agent.py FOLDER [load | resume] [list] [vague] [blind] [logged-out]
 
 It keeps each session's prompts in FOLDER, and logs every line that it receives to FOLDER/received.
-The other words are its capabilities, and `vague` makes its error for an unknown session say
-nothing. It echoes a prompt, unless the first word is one of the cases in `prompt`.
+`load`, `resume` and `list` are its capabilities. With `vague`, its error for an unknown session
+names no cause. With `blind`, it takes no images, and with `logged-out` it opens no session. It
+echoes a prompt, unless the first word is one of the cases in `prompt`.
 """
 
 import asyncio
@@ -36,11 +37,16 @@ class EchoAgent:
         capabilities = schema.AgentCapabilities(
             load_session="load" in self.traits,
             session_capabilities=schema.SessionCapabilities(**sessions),
-            prompt_capabilities=schema.PromptCapabilities(image=True),
+            prompt_capabilities=schema.PromptCapabilities(image="blind" not in self.traits),
         )
-        return schema.InitializeResponse(protocol_version=1, agent_capabilities=capabilities)
+        info = schema.Implementation(name="echo", version="0.1.0")
+        return schema.InitializeResponse(
+            protocol_version=1, agent_capabilities=capabilities, agent_info=info
+        )
 
     async def new_session(self, cwd, **_):
+        if "logged-out" in self.traits:
+            raise RequestError.auth_required()
         session_id = uuid.uuid4().hex
         self.path(session_id).write_text("[]")
         return schema.NewSessionResponse(session_id=session_id)
@@ -95,6 +101,10 @@ class EchoAgent:
                 while not (self.folder / name).exists():
                     await asyncio.sleep(0.005)
                 answer = "the rest."
+            case ["look", *_]:
+                answer = " ".join(block.type for block in prompt)
+            case ["stop", reason]:
+                return schema.PromptResponse(stop_reason=reason)
             case ["crash"]:
                 raise RuntimeError("a bug in the agent")
             case ["exit"]:

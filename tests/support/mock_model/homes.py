@@ -50,7 +50,7 @@ OPENCODE_CONFIG = {
     "share": "disabled",
     "lsp": False,
     "formatter": False,
-    "permission": {"bash": "ask"},
+    "permission": {"bash": {"*": "allow", "rm *": "ask"}},
     "provider": {
         "mock": {
             "npm": "@ai-sdk/openai-compatible",  # This one is built in, so nothing is installed.

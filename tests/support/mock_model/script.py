@@ -60,6 +60,7 @@ class Request:
     """The conversation's messages, as JSON."""
     payload: Json = field(compare=False, repr=False)
     """The whole HTTP body, which also has the model's name, its instructions and its tools."""
+    model: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ class Handler(BaseHTTPRequestHandler):
         key = self.headers.get("x-api-key") or self.headers.get("x-goog-api-key")
         key = key or self.headers.get("authorization", "")
         request = read_request(items, key.removeprefix("Bearer "), body)
+        in_path = self.path.rpartition("/")[2].partition(":")[0]  # Gemini's API has it there.
+        request = replace(request, model=body.get("model", in_path))
         # A CLI asks for a title or a summary with no tools, except Grok, which forces one tool.
         is_side_request = not body.get("tools") or isinstance(body.get("tool_choice"), dict)
         is_side_request |= "".join(request.prompts[-1:]).startswith(GROK_COMPACTION)
@@ -100,6 +102,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
+        if "chat/completions" in self.path:
+            self.send_header("retry-after-ms", "10")  # Some agents would retry for over a minute.
         self.end_headers()
         self.wfile.write(data)
 

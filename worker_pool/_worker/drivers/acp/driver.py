@@ -9,7 +9,12 @@ from urllib.parse import quote
 from bridge.tail import Cursor, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
-from worker_pool._worker.drivers.acp.history import LOCATION, AgentHistory, HistoryKeeper
+from worker_pool._worker.drivers.acp.history import (
+    LOCATION,
+    AgentHistory,
+    CopiedHistory,
+    HistoryKeeper,
+)
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
 from worker_pool._worker.drivers.acp.permissions import (
@@ -38,7 +43,7 @@ class AcpDriver(Driver):
     opener_type: ClassVar[type[SessionOpener]] = SessionOpener
     recorder_type: ClassVar[type[TurnRecorder]] = TurnRecorder
     history_type: ClassVar[type[AgentHistory] | None] = None
-    """None if the pool can't copy the agent's own history, which then can't be exported."""
+    """None if the pool does not know the format of the agent's own history."""
     compact_command: ClassVar[str | None] = None
     """ACP has no request for a compaction, but some agents have a slash command for it."""
 
@@ -145,7 +150,7 @@ class AcpDriver(Driver):
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):
                 history = cls.history_type(bookmark.conversation, location, journal.history_copy)
             record_unread_turn(journal, cursor, bookmark.conversation, cls.recorder_type, history)
-            if history:
+            if isinstance(history, CopiedHistory):
                 history.save()
 
     def _open(self, message: Row) -> Iterator[DriverEvent]:
@@ -156,6 +161,7 @@ class AcpDriver(Driver):
             self._journal.clear_output_copy()
             self._history.follow(session_id)
             self._recorder = self.recorder_type(session_id, self._journal.append)
+            self._recorder.history = self._history.followed
             self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
             self.extra_files = self.history_files(session_id)
             resumable = self._opener.resume_method is not None

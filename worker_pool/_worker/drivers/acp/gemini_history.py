@@ -8,7 +8,7 @@ import time
 from bridge.tail import parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
-from worker_pool._worker.drivers.acp.history import AgentHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.history import CopiedHistory, agent_home, has_content
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 CHAT = "chat.jsonl"
@@ -22,7 +22,7 @@ def chat_pattern(session_id: str) -> str:
     return f"session-*-{glob.escape(session_id[:8])}.jsonl"
 
 
-class GeminiHistory(AgentHistory):
+class GeminiHistory(CopiedHistory):
     """The location is the project's folder of chats."""
 
     @classmethod

@@ -12,9 +12,9 @@ from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked, Streamed
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
 from worker_pool._worker.drivers.acp.grok_history import GrokHistory, sessions_folder
-from worker_pool._worker.drivers.acp.opening import SessionOpener
+from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
-from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
+from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import error_text
 from worker_pool._worker.drivers.base import BackgroundTasks, approval
 
@@ -40,11 +40,11 @@ class GrokOpener(SessionOpener):
         data = error.get("data")
         return isinstance(data, dict) and data.get("code") == "FS_NOT_FOUND"
 
-    def outdated_options(self, resumed: Row) -> Row:
+    def apply_todays_settings(self, resumed: Row) -> OpeningResult:
         """A resumed session keeps its model, whatever `--model` or config.toml now say."""
         wanted = ((self.agent.get("_meta") or {}).get("modelState") or {}).get("currentModelId")
         kept = (resumed.get("models") or {}).get("currentModelId")
-        return {"model": wanted} if wanted and kept and wanted != kept else {}
+        return self.set_options({"model": wanted} if wanted and kept and wanted != kept else {})
 
 
 class GrokRecorder(TurnRecorder):
@@ -63,7 +63,7 @@ class GrokRecorder(TurnRecorder):
     def message_id(self, params: Row) -> object:
         return (params.get("_meta") or {}).get("streamStartMs")
 
-    def take_response(self, response: Row, turn: OpenTurn) -> Events:
+    def take_response(self, response: Row, turn: RecordedTurn) -> Events:
         error, result = response.get("error"), response.get("result") or {}
         if not error:
             usage = (result.get("_meta") or {}).get("usage")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from bridge.tail import Cursor, Tail, parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
-from worker_pool._worker.drivers.acp.history import OUTDATED, AgentHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.history import OUTDATED, CopiedHistory, agent_home, has_content
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 MAX_NAME_BYTES = 255
@@ -19,7 +19,7 @@ def sessions_folder(job: RunCli) -> str:
     return os.path.join(agent_home(job, "GROK_HOME", ".grok"), "sessions")
 
 
-class GrokHistory(AgentHistory):
+class GrokHistory(CopiedHistory):
     @classmethod
     def locate(cls, job: RunCli, session_id: str) -> str | None:
         project = quote(os.fsencode(os.path.abspath(job.cwd)), safe="")

@@ -10,16 +10,22 @@ from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_result
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.opening import SessionOpener
-from worker_pool._worker.drivers.acp.recorder import Events, OpenTurn, TurnRecorder
+from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS
 
 NO_REPLY = "⚠️ No reply: "
 EMPTY_ANSWER = NO_REPLY + "the model returned empty content"
 STUCK = "Queued for the next turn."
 COMPACTION_FAILURES = ("Compression failed", "Context compression")
+IGNORED_FLAGS = {
+    *("-m", "--model", "--provider", "-t", "--toolsets", "-s", "--skills"),
+    *("-r", "--resume", "-c", "--continue", "-w", "--worktree"),
+}
 
 
 class HermesOpener(SessionOpener):
+    max_listed = 1000
+
     @property
     def resume_method(self) -> str:
         """Asked to resume a session that it can't find, Hermes makes a new one without a word."""
@@ -32,7 +38,7 @@ class HermesOpener(SessionOpener):
 
 
 class HermesRecorder(TurnRecorder):
-    def take_response(self, response: Row, turn: OpenTurn) -> Events:
+    def take_response(self, response: Row, turn: RecordedTurn) -> Events:
         if not (result := response.get("result")):
             yield from super().take_response(response, turn)
             return
@@ -62,7 +68,7 @@ class HermesRecorder(TurnRecorder):
         )
 
 
-def _has_failed(end: TurnEnd, turn: OpenTurn, notice: str) -> bool:
+def _has_failed(end: TurnEnd, turn: RecordedTurn, notice: str) -> bool:
     """Only a turn that ran to its end reports usage, so an answer that quotes an error is safe."""
     if turn.parsed.tentative:
         return notice.startswith(COMPACTION_FAILURES)
@@ -77,4 +83,6 @@ class HermesDriver(AcpDriver):
     compact_command = "/compact"
 
     def command_line(self, command: list[str]) -> list[str]:
+        for flag in IGNORED_FLAGS.intersection(word.partition("=")[0] for word in self.job.args):
+            raise ValueError(f"`hermes acp` ignores {flag}: use its config.yaml, or a --profile")
         return [*command, *self.job.args, "acp"]

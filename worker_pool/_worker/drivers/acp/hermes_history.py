@@ -3,16 +3,15 @@
 import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
 from bridge.tail import Cursor, Tail
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
-from worker_pool._worker.drivers.acp.history import AgentHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.database import transaction
+from worker_pool._worker.drivers.acp.history import CopiedHistory, agent_home, has_content
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -37,7 +36,7 @@ WHERE id = ?
 """
 
 
-class HermesHistory(AgentHistory):
+class HermesHistory(CopiedHistory):
     """The location is the database."""
 
     _copied_ids: list[int] | None = None
@@ -49,13 +48,22 @@ class HermesHistory(AgentHistory):
         return path if has_content(path) else None
 
     def exists(self) -> bool:
-        with self._database() as db:
+        with transaction(self.location) as db:
             query = "SELECT 1 FROM sessions WHERE id = ?"
             return bool(db.execute(query, (self.session_id,)).fetchone())
 
+    def final_answer(self) -> str | None:
+        with transaction(self.location) as db:
+            last = "FROM messages WHERE session_id = ? AND active ORDER BY id DESC LIMIT 1"
+            rows = db.execute(f"SELECT finish_reason, content {last}", [self._latest_id(db)])
+            match rows.fetchone():
+                case ("stop", str(text)):
+                    return text
+        return None
+
     def restore(self, job: RunCli, last_location: str | None) -> bool:
         # Hermes would load a conversation whose id has changed as it was before that compaction.
-        with self._database() as db:
+        with transaction(self.location) as db:
             has_changed_id = self._latest_id(db) != self.session_id
         return super().restore(job, None if has_changed_id else last_location)
 
@@ -65,7 +73,7 @@ class HermesHistory(AgentHistory):
         copied, self._copied_ids = self._copied_ids, None
         if copied is None:
             copied = _ids_in(path)
-        with self._database() as db:
+        with transaction(self.location) as db:
             in_context = "FROM messages WHERE session_id = ? AND active"
             latest = self._latest_id(db)
             ids = [id for (id,) in db.execute(f"SELECT id {in_context} ORDER BY id", (latest,))]
@@ -80,7 +88,7 @@ class HermesHistory(AgentHistory):
 
     def write_back(self, job: RunCli) -> None:
         id = self.session_id
-        with self._database("BEGIN IMMEDIATE") as db:
+        with transaction(self.location, writes=True) as db:
             new = "INSERT OR IGNORE INTO sessions (id, source, started_at) VALUES (?, 'acp', ?)"
             db.execute(new, (id, time.time()))
             db.execute("UPDATE messages SET active = 0 WHERE session_id = ?", (id,))
@@ -94,25 +102,12 @@ class HermesHistory(AgentHistory):
             reopen = "UPDATE sessions SET message_count = ?, ended_at = NULL, end_reason = NULL"
             db.execute(f"{reopen} WHERE id = ?", (count, id))
 
-    def forget_settings(self) -> None:
-        with self._database("BEGIN IMMEDIATE") as db:
+    def update_settings(self, job: RunCli) -> None:
+        with transaction(self.location, writes=True) as db:
             db.execute(FORGET_SETTINGS, (self.session_id,))
 
     def _latest_id(self, db: "Connection") -> str:
         return str(db.execute(LATEST_ID, (self.session_id,)).fetchone()[0])
-
-    @contextmanager
-    def _database(self, begin: str = "BEGIN") -> Iterator["Connection"]:
-        """Yield a connection inside one transaction."""
-        import sqlite3  # At the top, this would load SQLite into the workers of every agent.
-
-        uri = f"file:{quote(os.fsencode(self.location))}?mode=rw"
-        try:
-            with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db, db:
-                db.execute(begin)
-                yield db
-        except (sqlite3.Error, TypeError) as error:
-            raise OSError(f"{self.location}: {error}") from None
 
 
 def _ids_in(path: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""Keeps a copy of an agent's own history beside the journal, and puts it back before a resume.
+"""Finds an agent's own history, keeps a copy beside the journal, and restores it for a resume.
 
 An ACP agent resumes from its own files, and not from the journal. Those files are missing after an
 import, in a restored backup, under another HOME, and after the agent's own cleanup.
@@ -32,19 +32,23 @@ class AgentHistory(ABC):
     def exists(self) -> bool:
         """Return whether the agent has the conversation at this location."""
 
+    def update_settings(self, job: RunCli) -> None:  # noqa: B027 (most agents store none)
+        """Clear or replace the settings that the agent has stored, so that today's apply."""
+
+    def final_answer(self) -> str | None:
+        """Return the conversation's last message, if it is known to be a finished answer."""
+        return None
+
+
+class CopiedHistory(AgentHistory):
+    """A history in a format that the pool can also write."""
+
     @abstractmethod
     def update_copy(self) -> None: ...
 
     @abstractmethod
     def write_back(self, job: RunCli) -> None:
         """Replace the agent's record with the copy, which may have had another id and folder."""
-
-    def forget_settings(self) -> None:  # noqa: B027 (most agents store none)
-        """Clear the settings that the agent has stored, so that a resume takes today's."""
-
-    def final_answer(self) -> str | None:
-        """Return the conversation's last message, if it is known to be a finished answer."""
-        return None
 
     def save(self) -> str | None:
         """Bring the copy up to date. Return the cause if that fails."""
@@ -77,43 +81,46 @@ class HistoryKeeper:
     ) -> None:
         self.missing: str | None = None
         """Why the restored history lacks a turn, if it does."""
+        self.followed: AgentHistory | None = None
+        """The conversation that the agent has opened, if its history was found."""
         self._kind, self._job, self._copy, self._settings = kind, job, copy, settings
-        self._followed: AgentHistory | None = None
         self._problem: str | None = None
 
-    def prepare(self, session_id: str) -> bool:
-        """Make the agent's record ready for a resume. Return whether it is known to be there."""
-        if (history := self._find(session_id)) is None:
-            return False
-        was_restored = history.restore(self._job, self._settings.get(LOCATION))
-        if was_restored and os.path.exists(os.path.join(self._copy, OUTDATED)):
-            self.missing = "the agent's history was restored from a copy that was out of date"
-        history.forget_settings()
+    def find(self, session_id: str) -> AgentHistory | None:
+        if self._kind and (location := self._kind.locate(self._job, session_id)):
+            return self._kind(session_id, location, self._copy)
+        return None
+
+    def prepare(self, session_id: str) -> bool | None:
+        """Make the agent's record ready for a resume. Return whether it is there, if known."""
+        if (history := self.find(session_id)) is None:
+            return None
+        last_location = self._settings.get(LOCATION)
+        if isinstance(history, CopiedHistory) and history.restore(self._job, last_location):
+            is_outdated = os.path.exists(os.path.join(self._copy, OUTDATED))
+            self.missing = "it was restored from a copy that lacks a turn" if is_outdated else None
+        history.update_settings(self._job)
         return history.exists()
 
     def follow(self, session_id: str) -> None:
         """Choose the conversation that `save` copies, now that the agent has opened it."""
         self._settings.pop(LOCATION, None)
         with suppress(OSError):
-            self._followed = self._find(session_id)
-        if self._followed:
-            self._settings[LOCATION] = self._followed.location
+            self.followed = self.find(session_id)
+        if self.followed:
+            self._settings[LOCATION] = self.followed.location
         else:
             _mark_outdated(self._copy)
 
     def save(self) -> list[Log]:
         """A failure is logged once, and not again after each turn."""
-        if self._kind is None:
-            return []
         earlier = self._problem
-        self._problem = self._followed.save() if self._followed else "it was not found"
+        if isinstance(self.followed, CopiedHistory):
+            self._problem = self.followed.save()
+        elif self._kind and issubclass(self._kind, CopiedHistory):
+            self._problem = "it was not found"
         is_new = self._problem not in (None, earlier)
         return [Log(f"the agent's own history can't be copied: {self._problem}")] if is_new else []
-
-    def _find(self, session_id: str) -> AgentHistory | None:
-        if self._kind and (location := self._kind.locate(self._job, session_id)):
-            return self._kind(session_id, location, self._copy)
-        return None
 
 
 def agent_home(job: RunCli, variable: str, default: str) -> str:

@@ -2,24 +2,110 @@
 
 import json
 import os
+from dataclasses import replace
+from datetime import datetime
 
+from bridge.errors import classify
+from bridge.formats.base import tokens
+from bridge.tail import Row, parse_row
+from bridge.turns import TokenUsage
 from worker_pool._agents import OpenCode
 from worker_pool._worker.drivers.acp.driver import AcpDriver
+from worker_pool._worker.drivers.acp.endings import TurnEnd
+from worker_pool._worker.drivers.acp.opencode_history import OpenCodeHistory
+from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
+from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
+
+
+class OpenCodeOpener(SessionOpener):
+    max_listed = 100
+
+    def apply_todays_settings(self, resumed: Row) -> OpeningResult:
+        """A resumed session keeps its model and its agent. Only a new one shows today's."""
+
+        def compare(response: Row) -> OpeningResult:
+            if response.get("error"):
+                return self.set_options({}, response)
+            new = self.history.find(response["result"]["sessionId"])
+            if isinstance(new, OpenCodeHistory):
+                new.remove_if_empty()
+            kept, wanted = _options(resumed), _options(response["result"])
+            return self.set_options({} if kept == wanted else wanted)
+
+        self.call(compare, "session/new", **self.setup)
+        return None
+
+
+class OpenCodeRecorder(TurnRecorder):
+    _last_message: tuple[object, bool] = None, False
+    """The id of the last message with text, and whether that message is a summary."""
+
+    def take_notification(self, method: str, params: Row) -> Events:
+        """OpenCode streams a compaction's summary as if it were an answer."""
+        match params:
+            case {"update": {"sessionUpdate": "agent_message_chunk", "messageId": id}}:
+                if id != self._last_message[0] and isinstance(self.history, OpenCodeHistory):
+                    self._last_message = id, self.history.is_summary(id)
+                if self._last_message == (id, True):
+                    return
+        yield from super().take_notification(method, params)
+
+    def end(self, end: TurnEnd, turn: RecordedTurn) -> Events:
+        """The response has only the last message's tokens, and an error with no HTTP status."""
+        began_ms = datetime.fromisoformat(turn.parsed.began_at).timestamp() * 1000
+        history = self.history
+        messages = history.messages_since(began_ms) if isinstance(history, OpenCodeHistory) else []
+        if messages:
+            end = replace(end, usage=_total_usage(messages))
+        match messages[-1:]:
+            case [{"error": {"data": {"statusCode": int(status)}}}] if end.failure:
+                failure = classify(end.failure.message, status)
+                end = replace(end, failure=failure, needs_restart=False)
+        yield from super().end(end, turn)
 
 
 class OpenCodeDriver(AcpDriver):
     oldest_version = OpenCode.oldest_version
+    opener_type = OpenCodeOpener
+    recorder_type = OpenCodeRecorder
+    history_type = OpenCodeHistory
     compact_command = "/compact"
 
     def command_line(self, command: list[str]) -> list[str]:
         return [*command, "acp", *self.job.args]
 
     def environment(self) -> dict[str, str]:
-        """OpenCode also listens on a loopback port, which any user of the machine can reach."""
         env = dict(self.job.env)
+        # OpenCode also listens on a loopback port, which any user of the machine can reach.
         if not env.get("OPENCODE_SERVER_PASSWORD"):
             env["OPENCODE_SERVER_PASSWORD"] = os.urandom(24).hex()
         if self.job.files_dir:
-            readable = {"external_directory": {f"{self.job.files_dir}/*": "allow"}}
-            env.setdefault("OPENCODE_PERMISSION", json.dumps(readable))
+            readable = {f"{self.job.files_dir}/*": "allow"}
+            _add_default(env, "OPENCODE_PERMISSION", "external_directory", readable)
+        # Without this setting, a denied tool call ends the turn with no answer.
+        goes_on = {"continue_loop_on_deny": True}
+        _add_default(env, "OPENCODE_CONFIG_CONTENT", "experimental", goes_on)
         return env
+
+
+def _add_default(env: dict[str, str], variable: str, section: str, default: Row) -> None:
+    """Add to a section of the JSON in this variable. A value in any other shape is left alone."""
+    config = parse_row(os.fsencode(env.get(variable) or "{}"))
+    if config is not None and isinstance(given := config.get(section, {}), dict):
+        added = {key: value for key, value in default.items() if key not in given}
+        env[variable] = json.dumps(config | {section: given | added})
+
+
+def _options(session: Row) -> Row:
+    return {option["id"]: option["currentValue"] for option in session.get("configOptions") or ()}
+
+
+def _total_usage(messages: list[Row]) -> TokenUsage:
+    read = written = cached = 0
+    for message in messages:
+        counts = message.get("tokens") or {}
+        cache = counts.get("cache") or {}
+        read += tokens(counts, "input") + tokens(cache, "write")
+        written += tokens(counts, "output") + tokens(counts, "reasoning")
+        cached += tokens(cache, "read")
+    return TokenUsage(read, written, cached)

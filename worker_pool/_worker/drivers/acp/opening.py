@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import Bookmark, RunCli
@@ -35,22 +37,24 @@ OpeningResult = SessionReady | StartRefused | None
 class SessionOpener:
     """Takes each of the agent's messages until the session is open, and so absorbs the replay."""
 
+    max_listed: ClassVar[int | None] = None
+    """The agent's list of sessions stops at this length, with nothing to show that it does."""
+
     def __init__(
         self, rpc: RpcClient, job: RunCli, resume: Bookmark | None, history: HistoryKeeper
     ) -> None:
         self.agent: Row = {}
         """The result of `initialize`."""
-        self._rpc, self._files_dir, self._history = rpc, job.files_dir, history
-        self._setup: Row = {"cwd": os.path.abspath(job.cwd), "mcpServers": []}
+        self._rpc, self._files_dir, self.history = rpc, job.files_dir, history
+        self.setup: Row = {"cwd": os.path.abspath(job.cwd), "mcpServers": []}
         self._session_id = resume.conversation if resume else None
         self._has_turns = bool(resume and resume.turn_ids)
-        self._has_history = False
-        """The pool has seen the conversation in the agent's own files."""
+        self._has_history: bool | None = None
+        """Whether the agent's own files hold the conversation, or None if the pool can't tell."""
         self._awaited: tuple[int, Callable[[Row], OpeningResult]] | None = None
         self._replayed = False
         self._failure = ""
-        self._pages = 0
-        self._options_to_set: Row = {}
+        self._pages = self._listed_count = 0
 
     @property
     def version(self) -> str | None:
@@ -67,7 +71,7 @@ class SessionOpener:
         return bool((self._capabilities.get("promptCapabilities") or {}).get("image"))
 
     def start(self) -> None:
-        self._call(
+        self.call(
             self._initialized,
             "initialize",
             protocolVersion=PROTOCOL_VERSION,
@@ -96,9 +100,27 @@ class SessionOpener:
     def means_no_such_session(self, error: Row) -> bool:
         return error.get("code") == RESOURCE_NOT_FOUND
 
-    def outdated_options(self, resumed: Row) -> Row:
-        """Return today's value of each config option that the resumed session has kept."""
-        return {}
+    def apply_todays_settings(self, resumed: Row) -> OpeningResult:
+        """Replace the settings that a resumed session has kept. This ends in `set_options`."""
+        return self.set_options({})
+
+    def set_options(self, options: Row, last_response: Row | None = None) -> OpeningResult:
+        """Set these config options one after another, and then report the session as ready."""
+        assert self._session_id is not None
+        if last_response and (error := last_response.get("error")):
+            return StartRefused(f"it kept a setting of an earlier start: {error_text(error)}")
+        if options:
+            (id, value), *rest = options.items()
+            option = {"sessionId": self._session_id, "configId": id, "value": value}
+            self.call(partial(self.set_options, dict(rest)), "session/set_config_option", **option)
+            return None
+        if self.resume_method == "session/load" and self._has_turns and not self._replayed:
+            return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
+        return SessionReady(self._session_id, self.history.missing)
+
+    def call(self, then: Callable[[Row], OpeningResult], method: str, **params: object) -> None:
+        """Send a request, whose response will go to `then`."""
+        self._awaited = self._rpc.call(method, **params), then
 
     @property
     def _capabilities(self) -> Row:
@@ -118,11 +140,11 @@ class SessionOpener:
             return StartRefused(problem, permanent=True)
         if self._files_dir and self._supports("additionalDirectories"):
             os.makedirs(self._files_dir, 0o700, exist_ok=True)
-            self._setup["additionalDirectories"] = [self._files_dir]
+            self.setup["additionalDirectories"] = [self._files_dir]
         if self._session_id is None:
-            self._call(self._created, "session/new", **self._setup)
+            self.call(self._created, "session/new", **self.setup)
         elif self.resume_method:
-            self._has_history = self._history.prepare(self._session_id)
+            self._has_history = self.history.prepare(self._session_id)
             self._resume()
         else:
             return StartRefused("it can neither resume nor load a conversation", lost=True)
@@ -137,61 +159,47 @@ class SessionOpener:
 
     def _resume(self) -> None:
         assert self.resume_method
-        self._call(self._resumed, self.resume_method, sessionId=self._session_id, **self._setup)
+        self.call(self._resumed, self.resume_method, sessionId=self._session_id, **self.setup)
 
     def _resumed(self, response: Row) -> OpeningResult:
         assert self._session_id is not None
         if not (error := self.resume_error(response)):
-            self._options_to_set = self.outdated_options(response.get("result") or {})
-            return self._set_next_option({})
+            return self.apply_todays_settings(response.get("result") or {})
         if error.get("code") == AUTH_REQUIRED:
             return _refusal(error)
         # Only a failed attempt makes some agents create the place for a restored history.
-        if not self._has_history and self._history.prepare(self._session_id):
-            self._has_history = True
-            self._resume()
-            return None
+        if not self._has_history:
+            self._has_history = self.history.prepare(self._session_id)
+            if self._has_history:
+                self._resume()
+                return None
         self._failure = error_text(error)
         # Some agents store a session only at its first prompt. Until then it has nothing to lose.
         if self.means_no_such_session(error) or not self._has_turns:
             return StartRefused(self._failure, lost=True)
         if self._has_history or not self._supports("list"):
             return StartRefused(self._failure)
-        self._call(self._listed, "session/list")
+        self.call(self._listed, "session/list")
         return None
-
-    def _set_next_option(self, last_response: Row) -> OpeningResult:
-        assert self._session_id is not None
-        if error := last_response.get("error"):
-            return StartRefused(f"it kept a setting of an earlier start: {error_text(error)}")
-        if self._options_to_set:
-            id, value = self._options_to_set.popitem()
-            option = {"sessionId": self._session_id, "configId": id, "value": value}
-            self._call(self._set_next_option, "session/set_config_option", **option)
-            return None
-        if self.resume_method == "session/load" and self._has_turns and not self._replayed:
-            return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
-        return SessionReady(self._session_id, self._history.missing)
 
     def _listed(self, response: Row) -> OpeningResult:
         """After an error that names no cause, only a whole list shows that a session is gone."""
         self._pages += 1
         if response.get("error") or any(map(self._is_ours, response["result"]["sessions"])):
             return StartRefused(self._failure)
+        self._listed_count += len(response["result"]["sessions"])
         if not (cursor := response["result"].get("nextCursor")):
+            may_be_cut = self.max_listed and self._listed_count >= self.max_listed
+            if may_be_cut and self._has_history is None:
+                return StartRefused(self._failure)
             return StartRefused(f"it lists no such session here: {self._failure}", lost=True)
         if self._pages == MAX_LIST_PAGES:
             return StartRefused(self._failure)
-        self._call(self._listed, "session/list", cursor=cursor)
+        self.call(self._listed, "session/list", cursor=cursor)
         return None
 
     def _is_ours(self, listed: Row) -> bool:
         return bool(listed["sessionId"] == self._session_id)
-
-    def _call(
-        self, on_response: Callable[[Row], OpeningResult], method: str, **params: object
-    ) -> None:
-        self._awaited = self._rpc.call(method, **params), on_response
 
 
 def _refusal(error: Row) -> StartRefused:

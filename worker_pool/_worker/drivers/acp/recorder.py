@@ -9,6 +9,7 @@ from bridge.tail import Row
 from bridge.turns import ParsedTurn, TokenUsage
 from worker_pool._ipc.protocol import Log, Streamed
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
+from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import is_response
 from worker_pool._worker.drivers.base import DriverEvent, TurnCompleted, TurnStarted
 
@@ -16,7 +17,7 @@ Events = Iterator[DriverEvent]
 
 
 @dataclass
-class OpenTurn:
+class RecordedTurn:
     parsed: ParsedTurn
     """The turn as the journal's reader will see it."""
     prompt_row: Row | None
@@ -33,9 +34,11 @@ class TurnRecorder:
     """Needs no process, so a recovery worker can also give it the lines that a dead one missed."""
 
     def __init__(self, session_id: str, append: Callable[[Row], None]) -> None:
-        self.turn: OpenTurn | None = None
+        self.turn: RecordedTurn | None = None
         self.totals = TokenUsage()
         """The last of the figures that the agent reports as running totals."""
+        self.history: AgentHistory | None = None
+        """The agent's own record of the conversation, for what the agent leaves out of ACP."""
         self._session_id, self._append = session_id, append
         self._format = AcpFormat()
         self._logged_stray_text = False
@@ -49,7 +52,7 @@ class TurnRecorder:
         self._append(row)
         self._format.feed(row)
         assert self._format.open
-        self.turn = OpenTurn(self._format.open, row if row["acp"] == "prompt" else None)
+        self.turn = RecordedTurn(self._format.open, row if row["acp"] == "prompt" else None)
         yield TurnStarted()
 
     def begin_unprompted(self, id: str) -> Events:
@@ -68,7 +71,7 @@ class TurnRecorder:
         """A subagent's messages name a session of its own."""
         return isinstance(params, dict) and params.get("sessionId") == self._session_id
 
-    def take_response(self, response: Row, turn: OpenTurn) -> Events:
+    def take_response(self, response: Row, turn: RecordedTurn) -> Events:
         if error := response.get("error"):
             yield from self.end(read_error(error), turn)
         else:
@@ -105,7 +108,7 @@ class TurnRecorder:
         if self.turn and self.turn.parsed.pieces:
             yield from self._record({"acp": "discard"}, Streamed("reset"))
 
-    def end(self, end: TurnEnd, turn: OpenTurn) -> Events:
+    def end(self, end: TurnEnd, turn: RecordedTurn) -> Events:
         # An agent may answer a cancel with an error, or with an `end_turn` that has no answer.
         if turn.cancelled and (end.failure or not turn.parsed.pieces):
             end = replace(end, stop="cancelled", failure=None)

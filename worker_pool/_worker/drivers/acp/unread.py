@@ -61,7 +61,7 @@ def _replay(
 
     def start() -> TurnRecorder:
         recorder = recorder_type(session_id, keep)
-        recorder.totals = TokenUsage(**prompt["totals"])
+        recorder.totals, recorder.history = TokenUsage(**prompt["totals"]), history
         deque(recorder.begin(prompt), maxlen=0)
         return recorder
 
