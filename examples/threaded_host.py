@@ -24,7 +24,7 @@ class Wait(Protocol):
 
 @contextmanager
 def running(pool: Pool) -> Iterator[Wait]:
-    """Open the pool, and give a function with which any thread waits for one of its calls."""
+    """Open the pool, and yield a function with which any thread waits for one of its calls."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="pool")
 

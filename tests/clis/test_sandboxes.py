@@ -22,6 +22,7 @@ grep -rqs 'wal[n]ut' {work} {state} && echo read the text
 {command} list --state-dir {state} > /dev/null && echo reached the control API
 printenv BOT_SECRET
 WORKER_POOL_SESSION_ID=alice {command} send forged
+{command} send --file {state}/pool.db
 {command} send 'On it.'
 """
 

@@ -13,7 +13,7 @@ from_either_hook = pytest.mark.parametrize("hook", ["send", "turn_ended"])
 
 
 class Caller(Recorder):
-    """The first call of its `hook` runs `action` on the session, and that gives `result`."""
+    """A sink whose method `hook` runs `action` on the session once, and keeps its `result`."""
 
     def __init__(self, hook, action):
         super().__init__(lambda _: self._act("send"))
@@ -27,13 +27,13 @@ class Caller(Recorder):
     async def _act(self, hook):
         if hook == self._hook:
             self._hook = None
-            # In a task of its own, as with `gather` or a TaskGroup.
+            # The action runs in a task of its own, as it would with `gather` or a TaskGroup.
             self.result.set_result(await asyncio.create_task(self._action(self.chat)))
 
 
 @pytest.fixture
 async def calling(make_pool):
-    """`await calling(hook, action)`: the sink, the session, and what the action gave."""
+    """`await calling(hook, action)` returns the sink, the session and the action's result."""
     sink = Caller(None, None)
     async with make_pool(sink=sink, send_timeout_s=600) as pool:
         sink.chat = pool.session("chat", route="room")
