@@ -70,13 +70,16 @@ install_cli() (
     echo "$3" >"$prefix/installed"
 )
 
-# install_nats_server unpacks Debian's package into .clis, unless the program is on the PATH.
+# install_nats_server links .clis/bin/nats-server to the one on the PATH, or else to Debian's.
 install_nats_server() (
-    if command -v nats-server >/dev/null || [ -x "$root/.clis/bin/nats-server" ]; then
+    [ -x "$root/.clis/bin/nats-server" ] && return
+    mkdir -p "$root/.clis/bin"
+    if found=$(command -v nats-server); then
+        ln -sf "$found" "$root/.clis/bin/nats-server"
         return
     fi
     prefix="$root/.clis/nats-server"
-    mkdir -p "$root/.clis/bin" "$prefix/lists/partial"
+    mkdir -p "$prefix/lists/partial"
     cd "$prefix"
     # A new machine may have no package lists, and these private ones need no root.
     own_lists="-o Dir::State::Lists=$prefix/lists -o Dir::Cache=$prefix/lists"

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,11 +23,11 @@ class NatsServer:
         self._arguments += arguments
         folder.mkdir(parents=True)
 
-    def start(self, *, wait: bool = True) -> None:
+    def start(self) -> None:
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen([PROGRAM or "", *self._arguments], stderr=log)
         deadline = time.monotonic() + START_TIMEOUT_S
-        while wait and not self._accepts():
+        while not self._accepts():
             assert self.process.poll() is None, (self.folder / "log").read_text()
             assert time.monotonic() < deadline, "nats-server did not start"
             time.sleep(0.01)
@@ -55,9 +56,12 @@ def free_ports(count: int) -> list[int]:
 
 
 @contextmanager
-def running(folder: Path, count: int = 1, *, config: Path | None = None):
+def running(
+    folder: Path, count: int = 1, *, config: Path | None = None
+) -> Iterator[list[NatsServer]]:
     """Yield a list of servers. Several of them form one NATS cluster."""
-    ports, servers = free_ports(2 * count), []
+    ports = free_ports(2 * count)
+    servers: list[NatsServer] = []
     routes = [f"nats://127.0.0.1:{port}" for port in ports[count:]]
     with ExitStack() as stack:
         for number in range(count):

@@ -19,6 +19,8 @@ ROWS = {
     "export": "data:exporting",
     "scaling": "growth:tenfold",
     "endurance": "growth:endurance",
+    "cluster": "cluster:warm",
+    "home": "cluster:lookup",
 }
 """Each measure is a `module:function` in `measures`. Rows that share one come from one run."""
 

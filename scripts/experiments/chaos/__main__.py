@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -41,6 +42,8 @@ POSITIVE = click.IntRange(min=1)
     type=POSITIVE,
     help="The pool's max_live.  [default: 3 in 4 sessions on demo, and all on a real CLI]",
 )
+@click.option("--cluster", is_flag=True, help="Run three nodes on NATS, and keep draining them.")
+@click.option("--servers", default="1", type=click.Choice(["1", "3"]), help="For --cluster.")
 @click.option("--seed", default=1, help="Fixes the prompts and the kinds of blow.")
 def main(
     agent: str,
@@ -51,9 +54,11 @@ def main(
     plain: bool,
     sessions: int,
     max_live: int | None,
+    cluster: bool,
+    servers: str,
     seed: int,
 ) -> None:
-    isolation.enter(offline=agent != "demo")
+    isolation.enter(offline=cluster or agent != "demo")
     kills = kills or (blows or 125) * 4 // 5
     targets = Targets(turns, kills, blows - kills if blows else kills // 4)
     max_live = max_live or (max(1, sessions * 3 // 4) if agent == "demo" else sessions)
@@ -61,15 +66,20 @@ def main(
     disk = isolation.Disk(folder.disk) if isolation.is_inside() else None
     if disk is None:
         print("Namespaces are not allowed here, so the disk is never filled.")
-    dealt = Blows(folder, seed, disk, without)
-    with agents.running(agent, folder) as settings:
+    with agents.running(agent, folder) as settings, ExitStack() as stack:
         workload = Workload(seed, sessions, is_demo=agent == "demo", plain=plain)
         bot = BotSettings(folder, settings, max_live)
-        faults = run_to_the_end(Storm(bot, seed, workload, dealt), targets)
-    evidence = Evidence(agent, folder)
+        if cluster:  # A storm on one pool must run without NATS, so this is imported only here.
+            from scripts.experiments.chaos.cluster import cluster_storm
+
+            storm = stack.enter_context(cluster_storm(bot, seed, workload, int(servers)))
+        else:
+            storm = Storm(bot, seed, workload, Blows(folder, seed, disk, without))
+        faults = run_to_the_end(storm, targets)
+    evidence = Evidence(agent, folder, is_cluster=cluster)
     faults += audit(evidence)
     print(f"{agent}, seed {seed}, {sessions} sessions, {time.monotonic() - began:.0f} s".ljust(40))
-    print_summary(dealt, evidence, faults)
+    print_summary(storm.blows, evidence, faults)
     if disk:
         disk.unmount(keep_files=bool(faults))
     if faults:
@@ -111,6 +121,8 @@ def print_summary(blows: Blows, evidence: Evidence, faults: list[Fault]) -> None
         "calls refused": len(journal["refused"]),
         "replies that say context_lost": sum(turn.stored["context_lost"] for turn in ended),
     }
+    if evidence.is_cluster:
+        also |= {"drains": len(journal["drained"]), "moves": evidence.moves}
     print(f"kills   {listed(blows.kills.elements())}")
     print(f"others  {listed(blows.others.elements())}")
     print(f"turns   {listed(turn.stored['outcome'] for turn in ended)}")

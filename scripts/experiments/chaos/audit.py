@@ -17,7 +17,7 @@ def audit(evidence: Evidence) -> Iterator[Fault]:
         found = [*_check_runs(turn), *_check_address(turn), *_check_repeats(turn)]
         if turn.entries["stored"] and turn.entries["ended"]:
             found += [*_check_outcome(turn, evidence), *_check_reply(turn, evidence.has_model)]
-            found += [*_check_delivery(turn), *_check_previews(turn)]
+            found += [*_check_delivery(turn), *_check_previews(turn, evidence.is_cluster)]
         elif not turn.entries["ended"]:
             found.append(("loss", "has no outcome"))
         yield from ((kind, f"{turn.id} {detail}") for kind, detail in found)
@@ -116,11 +116,12 @@ def _check_delivery(turn: TurnEvidence) -> Iterator[Fault]:
             yield "loss", "counts as sent, though the platform never took it"
 
 
-def _check_previews(turn: TurnEvidence) -> Iterator[Fault]:
+def _check_previews(turn: TurnEvidence, is_cluster: bool) -> Iterator[Fault]:
     """A preview is excused if its host may have been killed before it had stored the id."""
     removed = {one["platform_id"] for one in turn.entries["discarded"]}
     removed |= {one["replaces"] for one in turn.entries["offered"] if one["fate"] == "posts"}
-    survivor = turn.entries["ended"][-1]["host"]
+    # In a cluster the id is stored by a node, whose death the bot does not see.
+    survivor = None if is_cluster else turn.entries["ended"][-1]["host"]
     shown = turn.entries["previewed"]
     if {one["id"] for one in shown if one["platform_id"] or one["host"] == survivor} - removed:
         yield "duplicate", "has a preview that was neither replaced nor discarded"

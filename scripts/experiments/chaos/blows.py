@@ -47,6 +47,8 @@ class HostOwner(Protocol):
 class Blows:
     """The seed fixes the kinds of blow. Where each one lands is up to the scheduler."""
 
+    kill_weights, other_weights = KILLS, OTHER_BLOWS
+
     def __init__(
         self, folder: StormFolder, seed: int, disk: Disk | None, without: tuple[str, ...]
     ) -> None:
@@ -58,23 +60,21 @@ class Blows:
         self._aim_dice = random.Random(f"{seed} aim")
         self._weights = {
             kind: weight
-            for kind, weight in OTHER_BLOWS.items()
+            for kind, weight in self.other_weights.items()
             if (disk or kind != "full disk") and not any(word in kind for word in without)
         }
         self._lasting: dict[object, tuple[float, Callable[[], None]]] = {}
         """For each thing that is under a blow now: when the blow ends, and how to end it."""
 
     def kill(self, owner: HostOwner) -> None:
-        kinds = draw(self._kill_dice, KILLS)
+        kinds = draw(self._kill_dice, self.kill_weights)
         self._folder.note("blow", kind=f"killed {'+'.join(kinds)}")
         if "host" in kinds:
             owner.host.kill()
             self.kills["host"] += 1
         for kind in kinds:
-            if kind != "host" and (victim := self._choose(kind)):
-                with suppress(psutil.Error):
-                    victim.kill()
-                    self.kills[kind] += 1
+            if kind != "host" and self._kill_one(kind):
+                self.kills[kind] += 1
         if "host" in kinds:
             owner.replace_host()
 
@@ -99,6 +99,13 @@ class Blows:
                 del self._lasting[target]
                 with suppress(psutil.Error):
                     end()
+
+    def _kill_one(self, kind: str) -> bool:
+        with suppress(psutil.Error):
+            if victim := self._choose(kind):
+                victim.kill()
+                return True
+        return False
 
     def _pause(self, kind: str, host: Host, seconds: float) -> bool:
         with suppress(psutil.Error):

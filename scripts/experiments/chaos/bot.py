@@ -11,11 +11,21 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from multiprocessing.connection import Connection
+from typing import cast
 
 from scripts.experiments.chaos import victims
 from scripts.experiments.chaos.journal import Entry, StormFolder
 from scripts.experiments.chaos.sink import FlakyPlatform, summary
-from worker_pool import Agent, ApprovalRequest, Limits, Pool, PoolClosed, Session, StoreError
+from worker_pool import (
+    Agent,
+    ApprovalRequest,
+    Limits,
+    NodeDown,
+    Pool,
+    PoolClosed,
+    Session,
+    StoreError,
+)
 
 SEND_TIMEOUT_S = 0.5
 RETRY_S = 0.05
@@ -28,9 +38,16 @@ class BotSettings:
     folder: StormFolder
     agent: Agent
     max_live: int
+    servers: tuple[str, ...] = ()
+    """With NATS servers, the bot opens a `Cluster`, and the nodes run the agent."""
 
 
 def main(settings: BotSettings, seed: str, orders: Connection) -> None:
+    prepare_process(settings)
+    asyncio.run(Bot(settings, random.Random(seed)).run(orders))
+
+
+def prepare_process(settings: BotSettings) -> None:
     os.environ[victims.MARK] = str(settings.folder.path)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each new template would compile its code.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -39,19 +56,26 @@ def main(settings: BotSettings, seed: str, orders: Connection) -> None:
     )
     log_format = "%(created).3f %(process)d %(levelname)s %(message)s"
     logging.basicConfig(filename=settings.folder.host_log, level=logging.INFO, format=log_format)
-    asyncio.run(Bot(settings, random.Random(seed)).run(orders))
 
 
 class Bot:
     def __init__(self, settings: BotSettings, dice: random.Random) -> None:
         self._folder, self._agent, self._dice = settings.folder, settings.agent, dice
-        self._pool = Pool(
-            settings.agent,
-            state_dir=self._folder.state_dir,
-            sink=FlakyPlatform(self._folder, dice),
-            approver=self._approve,
-            limits=Limits(max_live=settings.max_live, send_timeout_s=SEND_TIMEOUT_S),
-        )
+        self._cwd = None if settings.servers else self._folder.work
+        sink = FlakyPlatform(self._folder, dice)
+        if settings.servers:
+            from worker_pool.cluster import Cluster
+
+            self._cluster = Cluster(settings.servers, sink=sink, approver=self._approve)
+            self._pool = cast(Pool, self._cluster)
+        else:
+            self._pool = Pool(
+                settings.agent,
+                state_dir=self._folder.state_dir,
+                sink=sink,
+                approver=self._approve,
+                limits=Limits(max_live=settings.max_live, send_timeout_s=SEND_TIMEOUT_S),
+            )
 
     async def run(self, orders: Connection) -> None:
         """Obey orders until the pipe is closed."""
@@ -69,7 +93,7 @@ class Bot:
 
     async def _open(self, stack: AsyncExitStack) -> None:
         while True:
-            with suppress(StoreError):  # The disk is full.
+            with suppress(StoreError, NodeDown):  # The disk is full, or NATS is down.
                 await stack.enter_async_context(self._pool)
                 return self._folder.note("opened", host=os.getpid())
             await asyncio.sleep(RETRY_S)
@@ -79,11 +103,11 @@ class Bot:
         return True
 
     async def _insist(self, order: Entry) -> None:
-        """Repeat an order that the pool refuses for lack of room. Any other error is a fault."""
+        """Repeat an order that fails for lack of room, or of a node. Any other error is a fault."""
         while True:
             try:
                 return await self._obey(order)
-            except StoreError as error:
+            except (StoreError, NodeDown) as error:
                 self._folder.note("refused", cause=str(error), **order)
                 await asyncio.sleep(RETRY_S)
             except PoolClosed:
@@ -97,12 +121,22 @@ class Bot:
                 await _use_up_descriptors(order["seconds"])
             case "read_archives":
                 await self._read_archives()
+            case "drain":
+                while len(await self._cluster.nodes()) < order["of"]:
+                    await asyncio.sleep(RETRY_S)
+                await self._cluster.drain_node(order["node"])
+                self._folder.note("drained", node=order["node"], number=order["number"])
+            case "count_sessions":
+                if (count := await self._pool.count_sessions()) != order["expected"]:
+                    raise AssertionError(
+                        f"the nodes hold {count} sessions, not {order['expected']}"
+                    )
             case _:
                 await self._call_session(order)
 
     async def _call_session(self, order: Entry) -> None:
         id = order["session_id"]
-        session = self._pool.session(id, cwd=self._folder.work, route=f"to-{id}")
+        session = self._pool.session(id, cwd=self._cwd, route=f"to-{id}")
         match order["do"]:
             case "submit":
                 await self._submit(session, order)
@@ -136,7 +170,8 @@ class Bot:
 
     async def _read_archives(self) -> None:
         """Note the outcomes in each session's last archive, with a pool that runs no turn."""
-        async with Pool(self._agent, state_dir=self._folder.imports) as pool:
+        state_dir, work_dir = self._folder.imports / "state", self._folder.imports / "work"
+        async with Pool(self._agent, state_dir=state_dir, work_dir=work_dir) as pool:
             await pool.drain()
             for archive in self._folder.archives.glob("s*[0-9]"):
                 copy = await pool.import_session(archive)

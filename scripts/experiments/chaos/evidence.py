@@ -32,13 +32,14 @@ class TurnEvidence:
 
 
 class Evidence:
-    def __init__(self, agent: str, folder: StormFolder) -> None:
-        self.has_model = agent != "demo"
+    def __init__(self, agent: str, folder: StormFolder, *, is_cluster: bool = False) -> None:
+        self.has_model, self.is_cluster = agent != "demo", is_cluster
         self.turns: dict[str, TurnEvidence] = {}
         self.journal: defaultdict[str, list[Entry]] = defaultdict(list)
         self.sessions_in: dict[str, set[str]] = {}
         """For each transcript, the sessions whose prompts it holds."""
         self.overlaps = folder.overlaps.read_text().split()
+        self.moves = folder.host_log.read_text().count(" has moved here ") if is_cluster else 0
         for entry in JsonLines(folder.journal).read():
             self._add_entry(entry)
         for path, rows in transcripts.read_all(agent, folder):

@@ -23,6 +23,10 @@ class Host:
         with suppress(BrokenPipeError):  # The storm's next step reports a host that has exited.
             self._orders.send(order)
 
+    def close_pipe(self) -> None:
+        """Any other forked process must call this, or the bot would never see its orders end."""
+        self._orders.close()
+
     def kill(self) -> None:
         self.process.kill()
         self.process.join()

@@ -35,7 +35,7 @@ class Targets:
 class Storm:
     def __init__(self, settings: BotSettings, seed: int, workload: Workload, blows: Blows) -> None:
         self._settings, self._folder, self._seed = settings, settings.folder, seed
-        self._workload, self._blows = workload, blows
+        self._workload, self.blows = workload, blows
         self._awaited: dict[str, set[str]] = {"accepted": set(), "ended": set(), "stored": set()}
         """For each kind of journal entry, the turns that have yet to get it."""
         self._progress_at = time.monotonic()
@@ -44,7 +44,7 @@ class Storm:
 
     def run(self, targets: Targets, show: Callable[[int, int], None]) -> None:
         """Spread the blows evenly over the turns, until every target is reached."""
-        open_turns, blows = self._awaited["ended"], self._blows
+        open_turns, blows = self._awaited["ended"], self.blows
         while True:
             self._step()
             ended = len(self._workload.prompts) - len(open_turns)
@@ -64,7 +64,7 @@ class Storm:
 
     def finish(self) -> None:
         """Let every turn end, ask each session once more, and have the pool say what it stored."""
-        self._blows.end_those_due(all_now=True)
+        self.blows.end_those_due(all_now=True)
         self._wait_for_all("ended")
         for session in self._workload.sessions:
             self._ask(self._workload.last_prompt(session))
@@ -76,7 +76,7 @@ class Storm:
 
     def close(self) -> list[str]:
         """Close the pool. Describe the processes that are left, and kill them."""
-        self._blows.end_those_due(all_now=True)
+        self.blows.end_those_due(all_now=True)
         described = [] if self.host.close(STALL_S) else ["the host, whose pool did not close"]
         deadline = time.monotonic() + LAST_EXIT_S
         while (left := victims.marked(str(self._folder.path))) and time.monotonic() < deadline:
@@ -90,7 +90,7 @@ class Storm:
     def replace_host(self) -> None:
         """Repeat only the prompts that were not accepted. The pool must remember the others."""
         self._read_journal()
-        self.host = Host(self._settings, f"{self._seed} host {self._blows.kills['host']}")
+        self.host = Host(self._settings, f"{self._seed} host {self.blows.kills['host']}")
         for id in sorted(self._awaited["accepted"], key=lambda id: int(id[1:])):
             self.host.tell(self._workload.prompts[id])
 
@@ -110,7 +110,7 @@ class Storm:
 
     def _step(self) -> None:
         time.sleep(STEP_S)
-        self._blows.end_those_due()
+        self.blows.end_those_due()
         self._read_journal()
         if (code := self.host.process.exitcode) is not None:
             raise Stalled(f"the host exited by itself, with code {code}")
@@ -120,6 +120,9 @@ class Storm:
 
     def _read_journal(self) -> None:
         for entry in self._journal.read():
-            if entry.get("turn_id") in self._awaited.get(entry["what"], ()):
-                self._awaited[entry["what"]].remove(entry["turn_id"])
-                self._progress_at = time.monotonic()
+            self._take_note(entry)
+
+    def _take_note(self, entry: Entry) -> None:
+        if entry.get("turn_id") in self._awaited.get(entry["what"], ()):
+            self._awaited[entry["what"]].remove(entry["turn_id"])
+            self._progress_at = time.monotonic()

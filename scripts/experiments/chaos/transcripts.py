@@ -54,9 +54,9 @@ def _grok(row: Entry) -> Said | None:
 
 
 READERS: dict[str, tuple[str, Callable[[Entry], Said | None]]] = {
-    "demo": ("state/transcripts/**/*.jsonl", _claude),
+    "demo": ("**/state/transcripts/**/*.jsonl", _claude),
     "claude": ("home/.claude/projects/*/*.jsonl", _claude),
     "codex": ("home/.codex/sessions/**/*.jsonl", _codex),
-    "pi": ("state/transcripts/**/*.jsonl", _pi),
+    "pi": ("**/state/transcripts/**/*.jsonl", _pi),
     "grok": ("home/.grok/sessions/*/*/chat_history.jsonl", _grok),
 }

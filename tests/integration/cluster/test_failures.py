@@ -1,15 +1,18 @@
 """Bots, nodes and servers are killed, frozen and cut off, and nothing is lost or run again."""
 
 import asyncio
+import os
 import re
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import AsyncExitStack
 
 import pytest
 
 from tests.support import nats_servers
-from tests.support.cluster import Proxy, hanging_bot
+from tests.support.cluster import ROOT, Proxy, hanging_bot
 from tests.support.processes import frozen
 from tests.support.sinks import Recorder
 from tests.support.waiting import speaking, until
@@ -217,3 +220,12 @@ async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
             }, step
         assert await prompts_run(chat) == words
         assert posted(sink) == [f"echo: {word}" for word in words]
+
+
+def test_a_short_storm_with_moves_finds_no_fault(tmp_path, state_dir):
+    command = [sys.executable, "-P", "-m", "scripts.experiments.chaos", "--cluster"]
+    command += ["--turns=30", "--kills=6", "--sessions=4"]
+    env = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"(\d+) moves", done.stdout)[1]) > 0

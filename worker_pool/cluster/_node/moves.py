@@ -175,6 +175,8 @@ class Moves:
             await self._router.directory.replace_home(home.id, mine, revision)
         finally:
             await self._homes.finish_move(resident)
+        if resident.record:
+            log.info("session %r has moved here from node %r", home.id, home.node)
         if stale and resident.record:
             log.warning("session %r was restored without the turns after its snapshot", home.id)
             resident.version += 1
