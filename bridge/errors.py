@@ -33,6 +33,7 @@ CODES_BY_PHRASE = {
     "rejected": (
         *("prompt is too long", "context length", "context window", "input is too long"),
         *("content filter", "content policy", "usage policy", "moderation", "invalid image"),
+        "context is too large",
     ),
 }
 

@@ -8,6 +8,7 @@ CASES = {
     "rejected": [
         (400, "This conversation can't be continued"),
         (403, "Your input was flagged by moderation"),
+        (None, "The context is too large to send"),
         (None, "context_length_exceeded"),
         (None, "Input is too long for requested model."),
         (429, "Request too large for this model on tokens per min: rate_limit_exceeded"),
