@@ -4,9 +4,12 @@ import signal
 
 import psutil
 
+from tests.support.delivery import failing
 from tests.support.operating import FOR_EVER, Curl, command, finished, path_of, run, serving
 from tests.support.processes import frozen, is_alive
-from tests.support.waiting import until
+from tests.support.sinks import Recorder
+from tests.support.waiting import speaking, until
+from worker_pool import Demo, RetryLater
 
 
 async def working(curl, id):
@@ -114,3 +117,19 @@ async def test_on_term_drain_finishes_the_turn_and_keeps_the_next_prompt(state_d
         assert (running["text"], queued["text"]) == ("echo: first", "echo: second")
         assert (await curl.get(path_of("chat")))[1]["generation"] == 2
         assert (await run("drain", *here)).out.startswith("Drained")
+
+
+async def test_what_a_bot_left_waits_through_a_serve_for_that_bot(make_pool, state_dir):
+    agents, here = {"mine": Demo()}, ("--state-dir", state_dir)
+    flooded = failing("echo", error=RetryLater(600))
+    async with make_pool(agents, sink=flooded) as pool:
+        await pool.session("chat").ask("one")
+        await until(lambda: flooded.offered)
+        await speaking(await pool.session("chat").submit("cut off {{slow:20}}"))
+        await pool.session("chat").submit("two")
+    async with serving("--agent", "demo", *here):
+        why = (await run("why", "chat", *here)).out
+        assert "1 message waits for a sink" in why and "has the agent 'mine'" in why
+    async with make_pool(agents, sink=(sink := Recorder())):
+        await until(lambda: len(sink.texts) == 2)
+    assert sink.texts == ["echo: one", "echo: two"]
