@@ -1,4 +1,4 @@
-"""How full the memory is, from cgroup trees that the tests make."""
+"""Memory pressure is read from cgroup trees, which these tests make up."""
 
 from types import SimpleNamespace
 

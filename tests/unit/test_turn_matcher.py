@@ -1,4 +1,4 @@
-"""Finding a turn in a transcript that has no prompt ids, or that is not there."""
+"""The matcher finds its turn in a transcript with no prompt ids, and copes with a missing one."""
 
 import json
 

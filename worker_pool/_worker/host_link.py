@@ -22,7 +22,7 @@ from worker_pool._worker.signals import SignalPipe
 HOST_POLL_S = 2
 """How often to check that the host still runs, on a system that can't watch a process."""
 STREAM_DELAY_S = 0.02
-"""No reader notices this delay. It lets a short turn wake the host only once, at its end."""
+"""Steps within this time share one write, so a short turn wakes the host only at its end."""
 LONGEST_WAIT_S = 3600
 """A wait may have no end, and `select` refuses an infinite timeout."""
 

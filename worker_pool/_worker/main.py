@@ -28,7 +28,7 @@ from worker_pool._worker.terminal import follow_terminal, recover_terminal
 
 LOCK_POLL_S = 0.02
 ORPHAN_AFTER_S = 0.1
-"""An idle worker of an earlier host is gone by then, and is not worth a report."""
+"""An earlier host's idle worker exits within this time, and is not reported as an orphan."""
 
 
 def serve(pipe: int, host_process: Process, host_watch: int | None) -> None:

@@ -47,7 +47,9 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     def report(found: FromWorker) -> None:
         nonlocal unsaved
         if isinstance(found, TurnFinished):
-            result = _better(found.result, noted) if found.prompted and noted else found.result
+            result = (
+                _merge_results(found.result, noted) if found.prompted and noted else found.result
+            )
             unsaved |= result.text != found.result.text
             read = found.bookmark and for_host(found.bookmark)
             found = replace(found, result=result, bookmark=read)
@@ -70,8 +72,8 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     return replace(exit_report, bookmark=bookmark)
 
 
-def _better(read: TurnResult, noted: TurnResult) -> TurnResult:
-    """The last worker also had the CLI's end event, but it did not note every text."""
+def _merge_results(read: TurnResult, noted: TurnResult) -> TurnResult:
+    """The noted result comes from the CLI's end event too, but it lacks a text that was long."""
     if noted.text:
         return noted
     if read.outcome == "replied":

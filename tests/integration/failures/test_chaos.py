@@ -13,12 +13,12 @@ from tests.support.host import ROOT
 KILLS_THREE_HOSTS = 14047
 """With this seed, each of the first three kills leaves running turns to recover."""
 RECOVERY_THAT_RERUNS = """
-def recover(parent, lock, job):
+def recover(host, lock, job):
     lock.take_over_turn(None)
     return ExitReport(unwritten=True)
 """
 RECOVERY_THAT_LOSES_REPLIES = """
-def recover(parent, lock, job):
+def recover(host, lock, job):
     lock.take_over_turn(None)
     return ExitReport()
 """

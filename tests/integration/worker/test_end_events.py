@@ -44,7 +44,8 @@ async def test_an_interrupt_that_comes_after_the_end_spares_later_turns(chat, cl
     cli.begin_unprompted()
     cli.answer("report")
     await until(lambda: len(sink.texts) == 2)
-    assert await all_sent() == ["the answer", "report"]  # It read a prompt, and no interrupt.
+    # `all_sent` would fail if the CLI's next line were an interrupt and not its prompt.
+    assert await all_sent() == ["the answer", "report"]
 
 
 @pytest.mark.parametrize("stray", ["", "about something else"])
@@ -194,7 +195,7 @@ async def test_a_flood_of_text_that_nobody_reads_holds_nothing_up(chat, cli):
     key, stream = await cli.begin(), turn.stream()
     cli.stream("x")
     first = await anext(stream)
-    # This blocks the host's loop, so it gets through only if the worker waits for no one.
+    # These writes block the host's loop, so they end only if the worker never waits for the host.
     for _ in range(5000):
         cli.stream("x" * 1000)
     cli.answer("x" * 5_000_001, key)
@@ -207,7 +208,8 @@ async def test_a_flood_of_text_that_nobody_reads_holds_nothing_up(chat, cli):
 async def test_an_unprompted_turn_taken_at_the_barrier_is_not_repeated_by_its_event(chat, cli):
     cli.begin_unprompted()
     cli.say("report")
-    with frozen((await in_state(chat, "working")).cli_pid):  # So that it outlasts its SIGTERM.
+    # The CLI is frozen so that it outlasts its SIGTERM.
+    with frozen((await in_state(chat, "working")).cli_pid):
         suspending = asyncio.create_task(chat.suspend(force=True))
         assert (await cli.read())["request"] == {"subtype": "interrupt"}
         cli.end("report")

@@ -9,7 +9,7 @@ from worker_pool._host.runtime.live_turn import LiveTurn
 
 @pytest.fixture
 def received(monkeypatch):
-    """The text of each step that has reached the host."""
+    """Collect the text of each step that reaches the host."""
     texts, progress = [], LiveTurn.progress
     monkeypatch.setattr(
         LiveTurn, "progress", lambda *step: texts.append(step[2]) or progress(*step)

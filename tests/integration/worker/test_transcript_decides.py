@@ -2,14 +2,15 @@
 
 import asyncio
 import shutil
+import sys
 
 import pytest
 
 from tests.support.contract import said
 from tests.support.faults import HASTY, kill
-from tests.support.processes import freeze
+from tests.support.processes import freeze, frozen
 from tests.support.puppet import TOOL_CALL, heard
-from tests.support.waiting import in_state
+from tests.support.waiting import in_state, until
 from worker_pool import StartFailed
 
 
@@ -110,6 +111,38 @@ async def test_the_transcript_decides_an_event_that_is_odd_or_disagrees(chat, cl
     cli.end("", key)
     assert said(await turn) == ("limited", "rate_limit")
     assert "reported a success, but its transcript says limited" in caplog.text
+
+
+WITH_A_HASTY_WATCHDOG = """#!/bin/sh
+while [ "$1" != -m ]; do shift; done; shift
+exec {python} -PSc '
+import runpy, sys
+from worker_pool._worker.headless import watchdog
+watchdog.CHECK_EVERY_S = watchdog.SILENCE_S = 0.1
+runpy.run_module(sys.argv.pop(1), run_name="__main__")' "$@"
+"""
+
+
+async def test_a_silent_turn_is_logged_and_holds_prompts_up_only_if_the_transcript_has_it(
+    make_pool, cli, caplog, monkeypatch, tmp_path
+):
+    (python := tmp_path / "python").write_text(WITH_A_HASTY_WATCHDOG.format(python=sys.executable))
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+    async with make_pool(cli.agent) as pool:
+        await cli.start(chat := pool.session("chat"))
+        with frozen((await chat.info()).worker_pid):
+            cli.begin_unprompted()
+        await until(lambda: "written nothing for 0.1 s during a turn" in caplog.text)
+        assert (await chat.info()).state == "working"
+        cli.answer("report")
+        await in_state(chat, "idle")
+
+        cli.emit("system", subtype="init")
+        turn = await chat.submit("question")
+        cli.answer("its own", await cli.begin())
+        assert said(await turn) == ("replied", "its own")
+        assert "began a turn that its transcript lacks" in caplog.text
 
 
 @pytest.mark.parametrize("move", [shutil.move, shutil.copy])

@@ -1,4 +1,4 @@
-"""From the bytes of a growing file to rows."""
+"""A tail turns the bytes of a growing file into rows, each once."""
 
 import json
 

@@ -53,6 +53,8 @@ MAX_NOTED_FILES = 8
 
 
 class Conversation:
+    """The supervisor calls `step` after each wait, and waits no longer than until `wake_at`."""
+
     def __init__(self, host: HostLink, lock: SessionLock, driver: Driver, plan: ResumePlan) -> None:
         self.matcher: TurnMatcher | None = None
         """This is set once the CLI is ready."""
@@ -61,15 +63,18 @@ class Conversation:
         self.steers = SteerQueue(driver, lock)
         self.stream = TurnStream(host)
         self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
-        self._held: Prompt | Compact | None = None
+        self._pending_request: Prompt | Compact | None = None
+        """The host's request, until the CLI is between turns and can be given it."""
         self._in_turn = self._interrupting = self._unknown_logged = False
         self._end_is_overdue = False
         """The transcript ended the last turn, so the CLI's event for that may still come."""
-        self._ends: deque[tuple[TurnCompleted, float]] = deque()
+        self._end_events: deque[tuple[TurnCompleted, float]] = deque()
+        """The end events that wait for their transcript rows, each with the end of its wait."""
         self._watchdog = TurnWatchdog(time.monotonic())
         self._approvals: set[str] = set()
-        self._tasks = 0
+        self._task_count = 0
         self._report_due_by = 0.0
+        """Until this time, a task that has ended still counts as background work."""
         self._noted_settings = dict(driver.settings)
         program, *arguments = driver.job.command
         argv, env = driver.launch([find_program(program, driver.job.env), *arguments])
@@ -86,7 +91,7 @@ class Conversation:
 
     @property
     def busy(self) -> bool:
-        return bool(self._held or self.expected or self._in_turn or self._ends)
+        return bool(self._pending_request or self.expected or self._in_turn or self._end_events)
 
     @property
     def bookmark(self) -> Bookmark | None:
@@ -94,24 +99,26 @@ class Conversation:
 
     @property
     def wake_at(self) -> float:
-        if self._ends:
+        if self._end_events:
             return time.monotonic() + LATE_ROW_POLL_S
         check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
-        awaits_report = self.activity.background and not self._tasks
+        awaits_report = self.activity.background and not self._task_count
         return min(check_at, self._report_due_by) if awaits_report else check_at
 
     def submit(self, request: Prompt | Compact) -> None:
-        self._held = request
+        self._pending_request = request
 
     def steer(self, steer: Steer) -> None:
-        turn = self._held or self.expected
+        turn = self._pending_request or self.expected
         if turn and turn.key == steer.turn_key:
             self.steers.add(steer.prompt)
 
     def interrupt(self) -> None:
-        if self._held:
-            self._host.send(TurnFinished(self._held.key, True, TurnResult("interrupted"), None))
-            self._held = None
+        if self._pending_request:
+            self._host.send(
+                TurnFinished(self._pending_request.key, True, TurnResult("interrupted"), None)
+            )
+            self._pending_request = None
             self.steers.end_turn()
         # A turn that has ended and waits only for its last row must not pass this on to the next.
         self._interrupting = self._in_turn or (bool(self.expected) and not self._has_ended)
@@ -144,13 +151,13 @@ class Conversation:
                 self.answer(ApprovalAnswer(approval_id, allow=False))
         if self.cli.exit_code is None and not self.refusal:
             # Every CLI would merge a prompt into a turn that is running.
-            if self._held and not (self._in_turn or self._ends):
-                self._write_request(self._held)
+            if self._pending_request and not (self._in_turn or self._end_events):
+                self._write_request(self._pending_request)
             elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
         self._flush_driver()
-        unprompted = bool(self._in_turn or self._ends) and not self.expected
-        background = bool(self._tasks) or now < self._report_due_by
+        unprompted = bool(self._in_turn or self._end_events) and not self.expected
+        background = bool(self._task_count) or now < self._report_due_by
         if unprompted != self.activity.unprompted_turn or background != self.activity.background:
             self.activity = CliActivity(unprompted, background)
             self._host.send(self.activity)
@@ -165,15 +172,15 @@ class Conversation:
             else:
                 self._parse(line)
             self._flush_driver()
-        while self._ends and self.matcher:
-            end, deadline = self._ends[0]
+        while self._end_events and self.matcher:
+            end, deadline = self._end_events[0]
             if not self.matcher.conclude(end, patient=patient and time.monotonic() < deadline):
                 break
-            self._ends.popleft()
+            self._end_events.popleft()
 
     @property
     def _has_ended(self) -> bool:
-        return any(end.key for end, _ in self._ends)
+        return any(end.key for end, _ in self._end_events)
 
     @property
     def _is_ending(self) -> bool:
@@ -226,9 +233,9 @@ class Conversation:
             case SteerDropped(key) if self.expected:
                 self.steers.dropped(self.expected, key)
             case BackgroundTasks(count):
-                if count < self._tasks:
+                if count < self._task_count:
                     self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
-                self._tasks = count
+                self._task_count = count
             case ApprovalAsked():
                 self._approvals.add(event.id)
                 self._host.send(event)
@@ -276,7 +283,7 @@ class Conversation:
         if self._end_is_overdue and end.text:
             # A driver that takes its keys from the order of events would name the next prompt.
             end = replace(end, key=None)
-        self._ends.append((end, time.monotonic() + LATE_ROW_PATIENCE_S))
+        self._end_events.append((end, time.monotonic() + LATE_ROW_PATIENCE_S))
         self._leave_turn(prompted=bool(end.key))
 
     def _leave_turn(self, *, prompted: bool) -> None:
@@ -291,14 +298,20 @@ class Conversation:
         prompted = bool(self.expected)
         if not (self.matcher and (prompted or self._in_turn)):
             return
-        rows = None if self._ends or self._approvals else self.matcher.finished_rows()
+        rows = None if self._end_events or self._approvals else self.matcher.finished_rows()
         if self._watchdog.is_over(now, rows, finishing=self._driver.finishing):
             self._host.send(Log("the CLI gave no end event, so its transcript decided the turn"))
             if not self.matcher.conclude_from_rows():
                 self._leave_turn(prompted=prompted)
                 self._end_is_overdue, self._driver.finishing = True, False
         elif not self._approvals and self._watchdog.has_gone_silent(now):
-            cause = "while a tool runs" if self._driver.running_tools else "during a turn"
+            driver = self._driver
+            if prompted or driver.running_tools or driver.finishing or self.matcher.has_open_turn:
+                cause = "while a tool runs" if driver.running_tools else "during a turn"
+            else:
+                # Prompts would wait for ever behind this turn, for which no end event may come.
+                cause = "since it began a turn that its transcript lacks, so that turn is dropped"
+                self._leave_turn(prompted=False)
             self._host.send(Log(f"the CLI has written nothing for {SILENCE_S} s {cause}"))
 
     def _write_request(self, request: Prompt | Compact) -> None:
@@ -307,7 +320,7 @@ class Conversation:
         self._lock.note(
             written=request.key, compaction=compaction, steers={}, joined=[], ending=None
         )
-        self._held, self._report_due_by = None, 0
+        self._pending_request, self._report_due_by = None, 0
         self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
         self._watchdog = TurnWatchdog(time.monotonic())
         self.stream.begin(request.key)

@@ -13,6 +13,7 @@ class SteerQueue:
     def __init__(self, driver: Driver, lock: SessionLock) -> None:
         self._driver, self._lock = driver, lock
         self.waiting: dict[str, Prompt] = {}
+        """The steers that are not written yet, by their keys."""
         self._received: list[str] = []
 
     def add(self, prompt: Prompt) -> None:
@@ -31,7 +32,7 @@ class SteerQueue:
         self._received.clear()
 
     def write(self, turn: ExpectedTurn) -> None:
-        """Write the held steers if a tool is running, the only time when every CLI takes them."""
+        """Write the waiting steers if a tool runs, the only time when every CLI takes them."""
         while (
             self.waiting and self._driver.running_tools and len(turn.steers) < MAX_STEERS_PER_TURN
         ):

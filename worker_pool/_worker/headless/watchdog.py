@@ -11,7 +11,7 @@ SILENCE_S = 300
 
 
 class TurnWatchdog:
-    """One is made for each turn. Its times are monotonic."""
+    """A watchdog serves one turn. All its times are monotonic."""
 
     def __init__(self, now: float) -> None:
         self.check_at = now + CHECK_EVERY_S

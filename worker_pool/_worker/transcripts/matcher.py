@@ -43,7 +43,8 @@ class TurnMatcher:
         self._report = report
         self._logged: set[str] = set()
         self._searched_at = time.monotonic()
-        self._waited_in_vain = False
+        self._gave_up_on_rows = False
+        """True once an end event has been concluded without the rows that it promised."""
         # An unprompted turn has no key. One that was reported from its event alone, or from its
         # rows alone, is recognised by its text when the other half arrives.
         self._reported_from_event: str | None = None
@@ -61,6 +62,10 @@ class TurnMatcher:
     @property
     def has_transcript(self) -> bool:
         return self._follower.transcript is not None
+
+    @property
+    def has_open_turn(self) -> bool:
+        return self._open_turn is not None
 
     def collect(self) -> None:
         """Report the turns that the transcript shows to be over, while the CLI still runs."""
@@ -119,7 +124,7 @@ class TurnMatcher:
                 self._read(search=True)
                 parts, ours = self._ended_by(end)
             # A CLI that seems to keep no transcript at all is waited for only once.
-            may_come = self.has_transcript or not self._waited_in_vain
+            may_come = self.has_transcript or not self._gave_up_on_rows
             if not self._has_rows_for(end, parts, ours):
                 if patient and may_come:
                     return False
@@ -128,7 +133,7 @@ class TurnMatcher:
                         Log("the CLI repeated an end event, with no turn in its transcript")
                     )
                     return True
-                self._waited_in_vain = True
+                self._gave_up_on_rows = True
         self._conclude(end, parts, ours=ours)
         return True
 

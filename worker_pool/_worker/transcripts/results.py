@@ -51,6 +51,7 @@ def contains(turn: ParsedTurn, text: str) -> bool:
 
 
 def add_answer(turn: ParsedTurn, text: str) -> None:
+    """Add an answer that only the CLI's end event has."""
     turn.next_message()
     turn.pieces = [text]
     turn.answered()
@@ -79,7 +80,7 @@ def apply_end(turn: ParsedTurn, end: TurnCompleted) -> str | None:
 
 def result_of(turn: ParsedTurn) -> TurnResult:
     outcome, failure = turn.final_outcome, turn.failure
-    usage = _plausible(turn.usage) if turn.usage else None
+    usage = _storable_usage(turn.usage) if turn.usage else None
     result = TurnResult(str(outcome), turn.text, usage=usage)
     if failure is None or outcome is Outcome.REPLIED:
         return result
@@ -92,7 +93,7 @@ def result_of(turn: ParsedTurn) -> TurnResult:
     )
 
 
-def _plausible(usage: TokenUsage) -> dict[str, float | None]:
+def _storable_usage(usage: TokenUsage) -> dict[str, float | None]:
     """Leave out a figure that the pipe or the store would refuse, which would cost the reply."""
     return {
         name: value
