@@ -17,7 +17,7 @@ TICKS = 100
 SHORTEST_TICK_S = 0.1
 
 
-class TimedPlatform(Sink):
+class RecordingPlatform(Sink):
     max_chars = 1_000_000  # Each reply fits one message, even with notices echoed in it.
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class TimedPlatform(Sink):
 
 class LoadBot:
     def __init__(self, day: Day, policy: str) -> None:
-        self._day, self._policy, self._platform = day, policy, TimedPlatform()
+        self._day, self._policy, self._platform = day, policy, RecordingPlatform()
         limits = Limits(
             max_live=day.most_live(policy),
             idle_timeout_s=None if policy == "never" else day.idle_timeout_s,

@@ -1,14 +1,11 @@
 """A short run of random kills finds no fault, and its audit does notice a broken pool."""
 
-import os
-import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from tests.support.host import ROOT
+from tests.support.storm import count, run_storm
 
 KILLS_THREE_HOSTS = 14047
 """With this seed, each of the first three kills leaves running turns to recover."""
@@ -28,17 +25,13 @@ def kill_all(find):
 """
 
 
-def run_storm(root, tmp_path, *arguments):
-    command = [sys.executable, "-P", "-m", "scripts.experiments.chaos", *arguments]
-    env = os.environ | {"PYTHONPATH": str(root), "TMPDIR": str(tmp_path)}
-    return subprocess.run(command, env=env, capture_output=True, text=True)
-
-
 def test_a_short_storm_finds_no_fault(tmp_path, state_dir):
-    result = run_storm(ROOT, tmp_path, "--turns=120", "--kills=30")
-    assert result.returncode == 0, result.stdout + result.stderr
+    result = run_storm(tmp_path, "--turns=120", "--kills=30")
+    assert result.returncode == 0, result.stdout
     assert "0 loss, 0 duplicate, 0 rerun, 0 misdirected, 0 survivor" in result.stdout
-    assert int(re.search(r"kills +(\d+)", result.stdout)[1]) >= 30
+    assert count(result, "kills") >= 30
+    for feature in ("others", "files in", "files out", "merged", "cancelled", "previews"):
+        assert count(result, feature), result.stdout
 
 
 @pytest.mark.parametrize(
@@ -56,6 +49,8 @@ def test_the_audit_fails_on_a_broken_copy_of_the_pool(module, override, fault, t
         shutil.copytree(ROOT / package, copy / package)
     with open(copy / "worker_pool" / module, "a") as source:
         source.write(override)
-    result = run_storm(copy, tmp_path, "--turns=40", "--kills=3", f"--seed={KILLS_THREE_HOSTS}")
+    result = run_storm(
+        tmp_path, "--turns=40", "--kills=3", f"--seed={KILLS_THREE_HOSTS}", root=copy
+    )
     assert result.returncode == 1
-    assert re.search(rf"[1-9]\d* {fault}", result.stdout), result.stdout + result.stderr
+    assert count(result, fault), result.stdout
