@@ -14,9 +14,10 @@ TOOL_CALL = {"{{tool:sleep 0.3}}": 10}
 """A prompt can steer a turn only while a tool runs."""
 NO_ANSWER = {"{{empty}}": 1}
 """Only `Demo` gets this, since a real CLI would ask the model again, which looks like a rerun."""
-WHEN_BUSY = {"queue": 70, "merge": 18, "steer": 12}
+WHEN_BUSY = {"queue": 78, "merge": 12, "steer": 10}
 CHANCES = {
     "repeat": 0.05,  # A webhook may deliver a prompt twice.
+    "follow_up": 0.6,  # Prompts that are drawn one by one would seldom merge or steer.
     "suspend": 0.05,
     "file": 0.1,
     "not_before": 0.05,
@@ -40,13 +41,21 @@ class Workload:
         """Every `submit` order so far, by turn id."""
         self._dice, self._plain = random.Random(f"{seed} work"), plain
         self._directives = DIRECTIVES | TOOL_CALL | (NO_ANSWER if is_demo else {})
+        self._follow_up: tuple[str, str] | None = None
+        """The session and the `when_busy` of a prompt that could join the last one."""
 
     def next_prompt(self) -> Entry:
         session, directive = self._dice.choice(self.sessions), draw(self._dice, self._directives)
         if self._plain:
             return self._prompt(session, directive)
         when_busy = draw(self._dice, WHEN_BUSY)
-        order = self._prompt(session, "" if when_busy == "steer" else directive)
+        if self._follow_up and self._happens("follow_up"):
+            session, when_busy = self._follow_up
+        directive = "" if when_busy == "steer" else directive
+        self._follow_up = None
+        if directive in TOOL_CALL or when_busy == "merge":
+            self._follow_up = session, "steer" if directive in TOOL_CALL else "merge"
+        order = self._prompt(session, directive)
         order |= {"when_busy": when_busy, "file": self._happens("file")}
         if self._happens("not_before"):
             order["not_before"] = time.time() + self._dice.uniform(0, LONGEST_DELAY_S)
