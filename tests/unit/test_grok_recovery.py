@@ -1,4 +1,4 @@
-"""Grok saves an answer before it responds to the prompt, and may be killed between the two."""
+"""Grok saves an answer before it responds to the prompt, and a kill or a fault may come between."""
 
 import json
 from pathlib import Path
@@ -13,8 +13,14 @@ from worker_pool._worker.drivers.acp.journal import Journal
 PROMPT = {"acp": "prompt", "id": "key", "text": "Why?", "request": 3, "totals": {}}
 CHUNK = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "Because."}}
 STREAMED = {"method": "session/update", "params": {"sessionId": "s", "update": CHUNK}}
+RESPONSES = {
+    "killed": [],
+    "cancelled": [{"id": 3, "result": {"stopReason": "cancelled"}}],
+    "failed": [{"id": 3, "error": {"code": -32603, "message": "No space left on device"}}],
+}
 
 
+@pytest.mark.parametrize("ending", RESPONSES)
 @pytest.mark.parametrize(
     ("saved", "is_finished"),
     [
@@ -24,11 +30,13 @@ STREAMED = {"method": "session/update", "params": {"sessionId": "s", "update": C
         ({"type": "user", "content": "Why?"}, False),
     ],
 )
-def test_streamed_text_is_the_reply_only_if_grok_saved_it_as_finished(saved, is_finished, tmp_path):
+def test_streamed_text_is_the_reply_only_if_grok_saved_it_as_finished(
+    saved, is_finished, ending, tmp_path
+):
     journal = Journal(str(tmp_path / "journal.jsonl"))
     journal.append(PROMPT)
     (output := Path(journal.output_copy)).parent.mkdir()
-    output.write_text(json.dumps(STREAMED) + "\n")
+    output.write_text("".join(json.dumps(line) + "\n" for line in [STREAMED, *RESPONSES[ending]]))
     (history := tmp_path / "grok").mkdir()
     (history / "chat_history.jsonl").write_text(json.dumps(saved) + "\n")
 
@@ -36,5 +44,5 @@ def test_streamed_text_is_the_reply_only_if_grok_saved_it_as_finished(saved, is_
     DRIVERS["grok"].complete_transcript(Bookmark("grok", "s", "", journal.path, settings=settings))
 
     rows = list(Tail(journal.path, Cursor()).rows())
-    ending = [(row["acp"], row.get("text") or row["stop"]) for row in rows[2:]]
-    assert ending == ([("text", "Because."), ("end", "finished")] if is_finished else [])
+    added = [(row["acp"], row.get("text") or row["stop"]) for row in rows[2:]]
+    assert added == ([("text", "Because."), ("end", "finished")] if is_finished else [])

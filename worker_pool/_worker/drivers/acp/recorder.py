@@ -112,6 +112,9 @@ class TurnRecorder:
         # An agent may answer a cancel with an error, or with an `end_turn` that has no answer.
         if turn.cancelled and (end.failure or not turn.parsed.pieces):
             end = replace(end, stop="cancelled", failure=None)
+        # A cancel or a fault inside the agent may come just after the model has finished.
+        if (end.stop == "cancelled" or end.needs_restart) and self.has_saved_answer(turn):
+            end = replace(end, stop="finished", failure=None)
         usage = end.usage
         if turn.cost_usd is not None:
             usage = replace(usage or TokenUsage(), cost_usd=turn.cost_usd)
@@ -128,6 +131,18 @@ class TurnRecorder:
             usage,
             needs_restart=end.needs_restart,
         )
+
+    def has_saved_answer(self, turn: RecordedTurn) -> bool:
+        """True if the agent's own history has the text that was streamed as a finished answer.
+
+        The texts must be equal, or the saved answer could be that of the turn before.
+        """
+        streamed = "".join(turn.parsed.pieces).strip()
+        try:
+            saved = self.history.final_answer() if self.history and streamed else None
+        except OSError:
+            return False
+        return saved is not None and saved.strip() == streamed
 
     def _text(self, text: str, message_id: object) -> Events:
         if not (turn := self.turn):

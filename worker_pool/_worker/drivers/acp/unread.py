@@ -77,15 +77,7 @@ def _replay(
             return rows[: ends[0] + 1] if ends else []
     # An agent saves its answer before it responds, and a kill may come between the two.
     turn = recorder.turn
-    if turn and turn.prompt_row and history and _is_saved("".join(turn.parsed.pieces), history):
+    if turn and turn.prompt_row and recorder.has_saved_answer(turn):
         deque(recorder.end(TurnEnd("finished"), turn), maxlen=0)
         return rows
     return []
-
-
-def _is_saved(streamed: str, history: AgentHistory) -> bool:
-    """The texts must be equal, or the saved answer could be that of the turn before."""
-    try:
-        return bool(streamed.strip()) and streamed.strip() == (history.final_answer() or "").strip()
-    except OSError:
-        return False
