@@ -38,7 +38,7 @@ def available_mb() -> float:
     """Return the machine's available memory, or a container's limit if that is less."""
     amounts = [psutil.virtual_memory().available]
     for path in CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # No such cgroup, or a limit of "max".
+        with suppress(OSError, ValueError):  # The file may be missing, or say "max".
             amounts.append(int(Path(path).read_text()))
     return min(amounts) / MB
 

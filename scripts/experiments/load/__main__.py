@@ -104,7 +104,8 @@ def main(
         output().print(table(day, results))
         click.echo(f"One more live session takes {session_mb:,.1f} MB.\n{machine.describe()}")
     if not no_picture:
-        from scripts.experiments.load.chart import draw  # Only this needs matplotlib.
+        # The import is here so that a run with no picture needs no matplotlib.
+        from scripts.experiments.load.chart import draw
 
         draw(day, results, title(day), picture)
         click.echo(f"The picture is in {picture}", err=True)

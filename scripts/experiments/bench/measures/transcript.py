@@ -52,7 +52,7 @@ async def resume(size: Size) -> list[Figure]:
 
 
 async def pad_transcript(session: Session, megabytes: int) -> None:
-    """With copies of a real turn's rows."""
+    """Lengthen the session's transcript with copies of a real turn's rows."""
     await session.ask("{{big:16}}")
     info = await session.info()
     await session.suspend()
