@@ -113,11 +113,25 @@ async def test_without_a_transcript_the_loss_of_context_is_reported(open_claude,
         assert "earlier turns are missing" in caplog.text
 
 
+def make_repository(folder):
+    git = ["git", "-C", folder, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for command in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "first"]):
+        subprocess.run([*git, *command], check=True, env={"PATH": "/usr/bin:/bin"})
+
+
+async def test_a_resume_goes_on_in_the_same_unnamed_worktree(open_claude):
+    async with open_claude("--worktree") as claude:
+        make_repository(claude.cwd)
+        await claude.chat.ask("{{tool:touch first}}")
+        await claude.suspend()
+        assert not (await claude.chat.ask("{{tool:touch second}}")).context_lost
+        (worktree,) = (claude.cwd / ".claude/worktrees").iterdir()
+        assert (worktree / "first").exists() and (worktree / "second").exists()
+
+
 async def test_a_transcript_that_moves_to_a_worktree_is_followed(open_claude, caplog):
     async with open_claude() as claude:
-        git = ["git", "-C", claude.cwd, "-c", "user.name=a", "-c", "user.email=a@example.com"]
-        for command in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "first"]):
-            subprocess.run([*git, *command], check=True, env={"PATH": "/usr/bin:/bin"})
+        make_repository(claude.cwd)
         await claude.chat.ask("one")
         before = (await claude.chat.info()).transcript_path
         await claude.chat.ask(call("EnterWorktree", name="side"))
@@ -146,9 +160,9 @@ async def test_after_a_401_the_next_prompt_reads_the_new_login(open_claude):
         assert claude.model.requests[-1].api_key == "new-token"
 
 
-@pytest.mark.parametrize("flag", ["--continue", "--resume=other", "--session-id", "--fork-session"])
+@pytest.mark.parametrize("flag", ["-c", "--resume=other", "--session-id", "--from-pr"])
 async def test_a_flag_that_picks_another_conversation_is_refused(open_claude, flag):
     async with open_claude(flag) as claude:
         reply = await claude.chat.ask("hello")
         assert said(reply) == ("failed", "start_failed")
-        assert flag.partition("=")[0] in reply.error.message
+        assert f"remove {flag.partition('=')[0]} from args" in reply.error.message

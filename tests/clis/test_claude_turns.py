@@ -19,7 +19,7 @@ open_claude = claude_code.open_claude
 
 ONCE_FROZEN = "until [ -e worker-is-frozen ]; do sleep 0.02; done"
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
-MCP_SERVER = Path(claude_code.__file__).with_name("mcp_form_server.py")
+MCP_SERVER = str(Path(claude_code.__file__).with_name("mcp_form_server.py"))
 
 
 async def test_both_answers_are_sent_when_a_stop_hook_makes_the_model_go_on(open_claude):
@@ -134,7 +134,7 @@ async def test_a_monitor_holds_off_a_suspend(open_claude):
 
 
 async def test_an_mcp_form_reaches_the_approver_and_what_is_broken_is_logged(open_claude, caplog):
-    servers = {"bot": {"command": sys.executable, "args": [str(MCP_SERVER)]}}
+    servers = {"bot": {"command": sys.executable, "args": [MCP_SERVER]}}
     servers["dead"] = {"command": "false"}
     async with open_claude("--mcp-config", json.dumps({"mcpServers": servers})) as claude:
         (claude.home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Bash"]},')
@@ -147,3 +147,12 @@ async def test_an_mcp_form_reaches_the_approver_and_what_is_broken_is_logged(ope
         assert "picked nothing" in await claude.context()
     assert caplog.text.count("MCP server 'dead'") == 1
     assert "settings.json, which is not valid" in caplog.text
+
+
+async def test_a_permission_tool_in_the_args_is_not_replaced_by_the_approver(open_claude):
+    servers = json.dumps({"mcpServers": {"bot": {"command": sys.executable, "args": [MCP_SERVER]}}})
+    flags = ["--mcp-config", servers, "--permission-prompt-tool", "mcp__bot__judge"]
+    async with open_claude(*flags) as claude:
+        assert said(await claude.chat.ask("go {{tool:touch file}}")) == ("replied", "echo: go")
+        assert "the judge says no" in await claude.context()
+        assert (claude.asked, (claude.cwd / "file").exists()) == ([], False)

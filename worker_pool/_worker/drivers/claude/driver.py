@@ -56,11 +56,10 @@ class ClaudeDriver(Driver):
         self._limit_resets_at: float | None = None
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        setup.check_args(self.job.args)
+        args = setup.headless_args(self.job.args, self._conversation)
         self.version = setup.installed_version(command[0])
         self.extra_files = setup.other_copies(self._env, self._conversation)
         self._request(STARTUP_REQUEST, self._startup_request)
-        args = [*self.job.args, *setup.HEADLESS]
         if self.job.files_dir:
             os.makedirs(self.job.files_dir, 0o700, exist_ok=True)  # The CLI skips a missing one.
             args += ["--add-dir", self.job.files_dir]

@@ -4,18 +4,22 @@ import glob
 import os
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from bridge.tail import Row
 from worker_pool._worker.drivers.base import VERSION, npm_version
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
-    *("--include-partial-messages", "--include-hook-events", "--permission-prompt-tool", "stdio"),
+    *("--include-partial-messages", "--include-hook-events"),
     # These timers live in the process, so a suspend would lose a reminder that the model promised.
     *("--disallowedTools", "CronCreate,ScheduleWakeup"),
 ]
 MAX_PROJECT_NAME_CHARS = 200
-CONVERSATION_FLAGS = ("--continue", "--fork-session", "--resume", "--session-id")
+CONVERSATION_FLAGS = (
+    *("--continue", "-c", "--resume", "-r"),
+    *("--fork-session", "--from-pr", "--session-id", "--teleport"),
+)
 REMOVED_VARIABLES = (
     # A Claude Code above the host sets these, and they are reported to turn the transcript off.
     "CLAUDECODE",
@@ -70,10 +74,19 @@ def flag_value(words: Sequence[str], flag: str) -> str | None:
     return value
 
 
-def check_args(args: Sequence[str]) -> None:
+def headless_args(args: Sequence[str], conversation: str) -> list[str]:
+    """Return the agent's own arguments, followed by those that the protocol needs."""
     for flag in CONVERSATION_FLAGS:
         if flag_value(args, flag) is not None:
             raise ValueError(f"remove {flag} from args: the pool chooses the conversation")
+    words = [*args, *HEADLESS]
+    if flag_value(args, "--permission-prompt-tool") is None:
+        words += ["--permission-prompt-tool", "stdio"]
+    for word, following in pairwise(words):
+        # With no name, the CLI would make a new worktree at each start and leave its work behind.
+        if word in ("--worktree", "-w") and following.startswith("-"):
+            return [*words, "--worktree", conversation]
+    return words
 
 
 def settings_problems(settings: Row) -> list[str]:
