@@ -102,7 +102,7 @@ class Router:
         body = {"fields": fields, "session": id, "files": files}
         return await self._call(choose, operation, body, id)
 
-    async def insist(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def keep_trying(self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat work on JetStream, which fails while the servers elect a leader."""
         patience = Patience(self.timeout_s)
         while True:
@@ -129,7 +129,7 @@ class Router:
         data = _encoded(body)
         if self.hold_calls_until and not self.hold_calls_until.done():
             await asyncio.wait([self.hold_calls_until])
-        packed = await self.insist(lambda: self.connection.pack(data))
+        packed = await self.keep_trying(lambda: self.connection.pack(data))
         call, patience = _Call(self, operation, packed), Patience(self.timeout_s)
         try:
             while True:

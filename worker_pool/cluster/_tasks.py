@@ -12,13 +12,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class BackgroundTasks:
-    """Use it with `async with`. Leaving cancels the tasks."""
+class TaskOwner:
+    """Owns background tasks, and cancels them when its `async with` block ends."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
-    async def __aenter__(self) -> "BackgroundTasks":
+    async def __aenter__(self) -> "TaskOwner":
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -10,7 +10,7 @@ from worker_pool import Allow, ApprovalRequest, Deny, PoolError
 from worker_pool.cluster._client.link import RETRY_S, Link
 from worker_pool.cluster._client.sink import call_host
 from worker_pool.cluster._connection import Unavailable
-from worker_pool.cluster._tasks import BackgroundTasks
+from worker_pool.cluster._tasks import TaskOwner
 from worker_pool.cluster._wire import RemoteError, typed
 
 log = logging.getLogger("worker_pool")
@@ -23,7 +23,7 @@ class ApprovalTaker:
     async def follow(self, node: str) -> None:
         """Keep one call of the approver going for each request that the node has leased to us."""
         asking: dict[str, asyncio.Task[None]] = {}
-        async with BackgroundTasks() as tasks:
+        async with TaskOwner() as tasks:
             while True:
                 try:
                     leased = await self._link.try_node(

@@ -249,7 +249,7 @@ class Cluster:
         link = self._link()
         if (await self._record(name)).state != "evicted" and await link.peers.status(name):
             raise InvalidRequest(f"node {name!r} is up: drain it and stop it before you evict it")
-        await link.insist(lambda: link.directory.change_node(name, state="evicted"))
+        await link.keep_trying(lambda: link.directory.change_node(name, state="evicted"))
         await link.table()
         link.peers.forget_statuses()
 
@@ -259,7 +259,7 @@ class Cluster:
         # Any call on a session of an evicted node makes the node that gets it restore the session.
         try:
             await for_each(
-                await link.insist(lost_ids),
+                await link.keep_trying(lost_ids),
                 lambda id: self.session(id).turns(limit=0),
                 RESTORES_AT_ONCE,
             )

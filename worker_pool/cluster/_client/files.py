@@ -36,7 +36,7 @@ async def checked(router: Router, files: Iterable[FileArgument] | None) -> list[
     for name, source in sources:
         size = len(source) if isinstance(source, bytes) else await asyncio.to_thread(_size, source)
         limits = [
-            one.max_file_bytes for one in (await router.insist(router.peers.statuses)).values()
+            one.max_file_bytes for one in (await router.keep_trying(router.peers.statuses)).values()
         ]
         if limits and size > max(limits):
             raise InvalidRequest(
@@ -60,7 +60,7 @@ async def uploaded(router: Router, sources: list[Source]) -> AsyncIterator[list[
     try:
         for name, source in sources:
             names.append((name, uuid.uuid4().hex))
-            await router.insist(partial(put, names[-1][1], source))
+            await router.keep_trying(partial(put, names[-1][1], source))
         yield names
     finally:
         for _, name in names:
@@ -77,7 +77,7 @@ async def download(router: Router, name: str, path: Path) -> None:
             await asyncio.to_thread(os.fsync, file.fileno())
 
     try:
-        await router.insist(get)
+        await router.keep_trying(get)
         draft.replace(path)
     except OSError as error:
         raise StoreError(f"{path} was not written: {error}") from None

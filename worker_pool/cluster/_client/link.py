@@ -11,7 +11,7 @@ from worker_pool import InvalidRequest, SessionInfo
 from worker_pool.cluster._connection import Connection, NoNodes, Unavailable
 from worker_pool.cluster._directory import NodeTable
 from worker_pool.cluster._router import Router
-from worker_pool.cluster._tasks import BackgroundTasks
+from worker_pool.cluster._tasks import TaskOwner
 
 REFRESH_S = 1
 RETRY_S = 0.25
@@ -24,7 +24,7 @@ class Link(Router):
     def __init__(self, connection: Connection, timeout_s: float) -> None:
         super().__init__(connection, timeout_s)
         self.bot_id = uuid.uuid4().hex
-        self.tasks, self.page_ends = BackgroundTasks(), PageEnds(self)
+        self.tasks, self.page_ends = TaskOwner(), PageEnds(self)
         self._submit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
@@ -43,7 +43,7 @@ class Link(Router):
                 await self.peers.refresh()
             return self.peers.table
 
-        return await self.insist(read)
+        return await self.keep_trying(read)
 
     def submit_lock(self, session_id: str) -> asyncio.Lock:
         """One session's prompts go one at a time, so that a retry can't change their order."""
@@ -54,7 +54,7 @@ class Link(Router):
 
         async def supervise() -> None:
             followers: dict[str, asyncio.Task[None]] = {}
-            async with BackgroundTasks() as tasks:
+            async with TaskOwner() as tasks:
                 while True:
                     for node in self.peers.table:
                         if node not in followers:
@@ -96,7 +96,7 @@ class PageEnds:
     async def find(self, id: str) -> str:
         if id in self._nodes:
             return self._nodes[id]
-        home, _ = await self._router.insist(lambda: self._router.directory.home(id))
+        home, _ = await self._router.keep_trying(lambda: self._router.directory.home(id))
         if not (home and home.node):
             raise InvalidRequest(f"after names no session: {id!r}")
         return home.node

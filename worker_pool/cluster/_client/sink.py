@@ -15,7 +15,7 @@ from worker_pool import InvalidRequest, Message, NoListener, PoolError, RetryLat
 from worker_pool.cluster._client.link import RETRY_S, Link
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._router import HeldReceipt, held_receipt
-from worker_pool.cluster._tasks import BackgroundTasks, for_each
+from worker_pool.cluster._tasks import TaskOwner, for_each
 from worker_pool.cluster._wire import POLL_S, SinkSettings, typed
 from worker_pool.control import _responses as items
 from worker_pool.control._errors import ERROR_CODES
@@ -67,7 +67,7 @@ class ItemTaker:
     """Use it with `async with`. Leaving lets the sink finish the items that it has."""
 
     def __init__(self, link: Link, sink: Sink) -> None:
-        self._link, self._sink, self._tasks = link, sink, BackgroundTasks()
+        self._link, self._sink, self._tasks = link, sink, TaskOwner()
         self._calls: dict[tuple[str, ...], _SinkCall] = {}
         """Recent calls of the sink. An item whose ack was lost is answered from here."""
         self._is_stopping = False

@@ -70,7 +70,7 @@ class Moves:
                         sorted(held, key=lambda one: one.live), self._leave, WAITING_AT_ONCE
                     )
             except Exception:
-                await self._router.insist(lambda: self._membership.set(state="active"))
+                await self._router.keep_trying(lambda: self._membership.set(state="active"))
                 raise
             await self._membership.set(state="drained")
 

@@ -34,7 +34,7 @@ from worker_pool.cluster._node.responder import Responder
 from worker_pool.cluster._node.session_calls import SessionCalls
 from worker_pool.cluster._node.snapshots import Snapshots
 from worker_pool.cluster._router import Router
-from worker_pool.cluster._tasks import BackgroundTasks, for_each
+from worker_pool.cluster._tasks import TaskOwner, for_each
 from worker_pool.control._operations import Backend
 from worker_pool.control._polling import PolledStreams
 
@@ -86,7 +86,7 @@ class Node:
             on_exit=on_exit,
         )
         self._outbox, self._approvals = outbox, approvals
-        self._tasks, self._stack = BackgroundTasks(), AsyncExitStack()
+        self._tasks, self._stack = TaskOwner(), AsyncExitStack()
         self._failure: PoolError | None = None
         self._failed = asyncio.Event()
         self._audited_at_reconnect: int | None = None
@@ -112,7 +112,7 @@ class Node:
         await stack.enter_async_context(connection)
         router = Router(connection, PEER_TIMEOUT_S)
         # The pool opens only after this, or an evicted node would run its queued prompts.
-        await router.insist(membership.register)
+        await router.keep_trying(membership.register)
         if await router.peers.status(self.name):
             raise InvalidRequest(
                 f"node {self.name!r} is running already, from a copy of this folder"
@@ -146,13 +146,13 @@ class Node:
         self._tasks.spawn(self._follow(events))
         await self._note_sessions_of_plain_pool()
         # A restart ends a drain, so that an upgraded node takes sessions again.
-        await router.insist(lambda: membership.set(state="active"))
+        await router.keep_trying(lambda: membership.set(state="active"))
         if not membership.record.listed:
-            await router.insist(self._audit)
+            await router.keep_trying(self._audit)
         self._tasks.spawn(self._keep_checking())
         self._tasks.spawn(self._keep_mending())
         stack.callback(responder.stop_taking_work)
-        await router.insist(responder.listen)
+        await router.keep_trying(responder.listen)
 
     def _gated(self, agent: Agent) -> Agent:
         """Return the agent with an `env` function that lets a CLI start only at its home."""

@@ -12,7 +12,7 @@ from worker_pool.cluster._connection import Connection, Unavailable, jetstream
 from worker_pool.cluster._node.membership import TRUSTED_S, Membership
 from worker_pool.cluster._node.operations import NodeOperations
 from worker_pool.cluster._node.session_calls import SessionCalls
-from worker_pool.cluster._tasks import BackgroundTasks
+from worker_pool.cluster._tasks import TaskOwner
 from worker_pool.cluster._wire import (
     WAIT_S,
     RequestBody,
@@ -56,7 +56,7 @@ class Responder:
     ) -> None:
         self._connection, self._membership = connection, membership
         self._operations, self._sessions = operations, sessions
-        self._service, self._tasks = Service(backend), BackgroundTasks()
+        self._service, self._tasks = Service(backend), TaskOwner()
         self._is_listening = self._is_closing = False
 
     async def __aenter__(self) -> "Responder":

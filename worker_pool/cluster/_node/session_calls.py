@@ -19,7 +19,7 @@ from worker_pool.cluster._node.operations import run_control_operation, tagged
 from worker_pool.cluster._node.resident import Resident
 from worker_pool.cluster._node.snapshots import Snapshots
 from worker_pool.cluster._router import Router
-from worker_pool.cluster._tasks import BackgroundTasks
+from worker_pool.cluster._tasks import TaskOwner
 from worker_pool.cluster._wire import CREATING, LEASE_S, RequestBody, RequestHead
 from worker_pool.control._operations import OPERATIONS, Backend
 from worker_pool.control._polling import PolledStreams
@@ -50,7 +50,7 @@ class SessionCalls:
     _moves: Moves
     _folder: NodeFolder
     _streams: PolledStreams
-    _tasks: BackgroundTasks
+    _tasks: TaskOwner
     _transfers: dict[str, _Transfer] = field(default_factory=dict)
 
     async def run(self, head: RequestHead, id: str, body: RequestBody) -> Any:

@@ -12,7 +12,7 @@ from worker_pool.cluster._directory import key_of
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
 from worker_pool.cluster._node.resident import Resident
-from worker_pool.cluster._tasks import BackgroundTasks
+from worker_pool.cluster._tasks import TaskOwner
 
 log = logging.getLogger("worker_pool")
 
@@ -24,7 +24,7 @@ FLUSH_TIMEOUT_S = 5
 
 class Snapshots:
     def __init__(
-        self, pool: Pool, homes: Homes, objects: Objects, folder: NodeFolder, tasks: BackgroundTasks
+        self, pool: Pool, homes: Homes, objects: Objects, folder: NodeFolder, tasks: TaskOwner
     ) -> None:
         self._pool, self._homes, self._objects = pool, homes, objects
         self._folder, self._tasks = folder, tasks
