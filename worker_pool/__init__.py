@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        # Loaded on first use: workers live in this package too, and have no use for asyncio.
+        # The public names load on first use, because workers import this package and need no
+        # asyncio.
         if name == "control":
             return _import_module("worker_pool.control")
         if name == "__all__" or (name[:1].isupper() and name in __getattr__("__all__")):

@@ -21,7 +21,7 @@ class ApprovalRequest:
     """A tool call that waits for a yes or a no, or questions that wait for their answers."""
 
     id: str
-    """It is unique across sessions and restarts, so an old button can't answer a new request."""
+    """The id is unique across sessions and restarts, so an old button answers no new request."""
     tool: str
     input: Any
     summary: str

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 FOLDER_VARIABLE = "WORKER_POOL_GATEWAY"
 CODE_VARIABLE = "WORKER_POOL_GATEWAY_CODE"
-"""Some CLIs hide a variable from their tools if its name has KEY, SECRET or TOKEN in it."""
+"""The name avoids KEY, SECRET and TOKEN, because some CLIs hide such variables from their tools."""
 
 CALLS = "calls"
 CALL_ID = re.compile(r"[0-9a-f]{32}")

@@ -37,7 +37,7 @@ async def test_a_sink_may_follow_a_moved_chat_while_the_pool_closes(make_pool):
         chat = pool.session("chat", route="old")
         await chat.ask("hi")
         await chat.suspend()
-        await chat.wait_dormant()  # So that the send is all that the pool has to wait for.
+        await chat.wait_dormant()  # The pool then has only the send to wait for.
         dormant.set()
         await moving.wait()
     assert [(message.route, message.text) for message in sink.sent] == [("new", "echo: hi")]

@@ -15,7 +15,7 @@ from worker_pool._system import memory
 from worker_pool._system.processes import Process
 
 PATIENT = {"flush_budget_s": 10, "sigterm_after_s": 20, "sigkill_after_s": 25}
-"""So that barriers are confirmed on a slow machine too."""
+"""These limits are long enough that barriers are confirmed on a slow machine too."""
 MB = 1024 * 1024
 
 
@@ -147,7 +147,7 @@ class Gauge:
         return self._fractions.pop(0) if len(self._fractions) > 1 else self._fractions[0]
 
     async def show(self, *fractions):
-        """Returns once the pool has acted on each. The last one stays."""
+        """Report each fraction until the pool has acted on it. The last one stays in force."""
         self._fractions, enough = list(fractions), self._taken + len(fractions) + 2
         await until(lambda: self._taken >= enough)
 

@@ -10,7 +10,7 @@ from tests.support.operating import FOR_EVER
 from worker_pool import control
 
 NEEDS_A_TERMINAL = {"adopt"}
-"""Its refusal is checked here. Its success is the same `{"ok": true}` as that of `wake`."""
+"""Only the refusal of `adopt` is checked here. Its success looks like that of `wake`."""
 
 
 async def test_every_route_answers_as_the_document_says(make_pool, tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 @pytest.fixture
 def load(state_dir):
-    """Its scratch folder is in the test's, so the check for processes left behind covers it."""
+    """Run the experiment inside the test's folder, so that the check for leftovers covers it."""
 
     def run(flags):
         return subprocess.run(

@@ -9,7 +9,7 @@ from worker_pool import RetryLater, Sink
 
 
 class Inbox(Sink):
-    """It is false while it is empty, and its `send` is a plain function."""
+    """A sink that is falsy while it is empty, and whose `send` is a plain function."""
 
     def __init__(self):
         self.texts = []

@@ -124,7 +124,7 @@ def detach(world, _):
     world.settle()
     for session in world.sessions:
         status = session.status
-        assert session.had_fault or not status.worker or status.finishes_alone
+        assert session.had_fault or not status.worker or status.stays_after_detach
     kill_host(world, _)
 
 
@@ -141,7 +141,7 @@ def shut_down(world, _):
 
 
 def _tell_of_shutdown(world, *, force, detach=False):
-    world.slots.stop_sharing()
+    world.slots.stop_allocating()
     for session in world.sessions:
         session.handle(inputs.Closing(ErrorCode.SHUTDOWN, force, detach))
 
@@ -187,7 +187,7 @@ def wait(world, _):
 
 
 def hold_up_host(world, _):
-    """The workers go on, while the host's loop is blocked."""
+    """Block the host's loop, while the workers go on."""
     for session in world.sessions:
         session.had_fault = True
         while session.link and session.link.can_react():
@@ -229,7 +229,8 @@ def kill_host(world, _):
         if (worker := session.worker) and not worker.orphaned_at:
             worker.lose_host(world.now)
         if world.limits.turn_timeout_s:
-            session.may_be_cut.add(session.files.last_turn)  # The cause goes with the worker.
+            # The host may have timed the turn out, and now forgets that it did.
+            session.may_be_cut.add(session.files.last_turn)
         session.lose_memory()
     for session in sorted(world.sessions, key=lambda session: not session.live):
         session.reopen()
@@ -252,7 +253,7 @@ def break_starts(world, session):
     session.files.broken_starts = world.random.randint(1, 4)
 
 
-# Moments that chance alone seldom hits.
+# Orders of events that random scripts seldom reach.
 
 
 def crash_in_a_turn(world, session):

@@ -176,7 +176,7 @@ class ModelSession:
                     self.outcomes[other] = its_result
                 self._unmark(unmarked)
                 self.cursor = bookmark.offset if bookmark else self.cursor
-                self.handle(inputs.OutcomeRecorded(self.world.slots.crowded_since()))
+                self.handle(inputs.OutcomeRecorded(self.world.slots.slot_wanted_since()))
             case do.SendInterrupt():
                 self.link.inbox.append(m.Interrupt())
             case do.SendSuspend(generation, request):

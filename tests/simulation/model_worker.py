@@ -1,4 +1,4 @@
-"""A worker with its CLI, and a worker with none, reduced to what their host can tell."""
+"""Models of a worker and of a recovery worker, reduced to what their host can observe."""
 
 from collections import deque
 from dataclasses import dataclass, field

@@ -20,7 +20,8 @@ EXAMPLES = int(os.environ.get("SIMULATION_EXAMPLES", 100))
 
 
 def examples(count):
-    """Shrinking is off: it takes minutes on scripts whose every line depends on the last."""
+    """Return the settings for Hypothesis. Shrinking is off, as it takes minutes on these
+    scripts."""
     return settings(max_examples=count, phases=[Phase.generate], report_multiple_bugs=False)
 
 
@@ -54,7 +55,7 @@ def play(setting, script, check=lambda world: None):
 
 
 def run_out(world):
-    """With no more faults or prompts, every turn ends and every deferred suspend is met."""
+    """Run with no more faults or prompts, until every turn and deferred suspend is done."""
     world.stop_faults()
     for _ in range(MOST_STEPS):
         world.settle(turns_end=True)

@@ -10,7 +10,7 @@ MOST_STEPS = 5_000
 
 
 class World:
-    """`seed` decides the order of steps that could come in any order."""
+    """The simulated pool. `seed` decides the order of steps that could come in any order."""
 
     def __init__(self, limits, resumables, seed):
         self.limits, self.random, self.now = limits, random.Random(seed), 1.0
@@ -26,7 +26,7 @@ class World:
             self.waiters = [waiter for waiter in self.waiters if waiter is not session]
         elif session not in self.waiters:
             self.waiters.append(session)
-        self.slots.share_out(self._tell)
+        self.slots.allocate(self._tell)
 
     def _tell(self, session, input):
         session.handle(input)

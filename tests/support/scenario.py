@@ -71,12 +71,12 @@ class Scenario:
     def suspend(self, reason="manual", **how):
         return self.send(inputs.SuspendAsked(SuspendRequest(reason, **how)))
 
-    def finish(self, key, result=REPLIED, crowded_since=None):
+    def finish(self, key, result=REPLIED, slot_wanted_since=None):
         """End a turn, and return the effects that follow once its outcome is on disk."""
         assert self.receive(m.TurnFinished(key, True, result, BOOKMARK)) == [
             do.RecordOutcome(key, result, BOOKMARK)
         ]
-        return self.send(inputs.OutcomeRecorded(crowded_since))
+        return self.send(inputs.OutcomeRecorded(slot_wanted_since))
 
     def leave(self):
         """Have the worker retire cleanly."""

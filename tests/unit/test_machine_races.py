@@ -77,7 +77,7 @@ def test_a_refused_suspend_and_giving_way_leave_nothing_deferred():
     s.suspend()
     s.send(inputs.Transferring(False))
     s.receive(m.CliActivity(background=True))
-    s.finish("a", crowded_since=s.now)
+    s.finish("a", slot_wanted_since=s.now)
     assert s.status.worker.deferred_suspend is None
 
 

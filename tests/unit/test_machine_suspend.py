@@ -64,7 +64,7 @@ def test_a_limited_session_counts_as_idle():
 def test_an_idle_session_retires_through_the_barrier():
     s = Scenario.live()
     assert s.suspend("rotate") == [do.SendSuspend(1, SuspendRequest("rotate"))]
-    assert s.wait(60) == []  # Its clock starts only when it gets its turn to retire.
+    assert s.wait(60) == []  # The worker's deadlines start only when `Suspend` is sent.
     s.receive(inputs.SuspendSent())
     s.wait(0.25)
     s.receive(m.SuspendReady())
@@ -205,14 +205,14 @@ def test_a_session_with_tasks_counts_as_idle_only_after_their_grace():
 def test_a_session_gives_way_between_turns_and_tasks_delay_that_by_their_grace():
     s = Scenario.live("a", "b", "c")
     s.receive(TASKS)
-    assert s.finish("a", crowded_since=s.now - 599) == [do.Dispatch("b")]
-    assert request_of(s.finish("b", crowded_since=s.now - 600)).reason == "capacity"
+    assert s.finish("a", slot_wanted_since=s.now - 599) == [do.Dispatch("b")]
+    assert request_of(s.finish("b", slot_wanted_since=s.now - 600)).reason == "capacity"
 
 
 def test_a_deferred_suspend_gives_the_reason_even_in_a_crowded_pool():
     s = Scenario.live("a")
     s.suspend("rotate")
-    assert request_of(s.finish("a", crowded_since=s.now)).reason == "rotate"
+    assert request_of(s.finish("a", slot_wanted_since=s.now)).reason == "rotate"
 
 
 def test_new_options_wait_for_the_turn_and_for_tasks_unless_a_prompt_comes():

@@ -5,7 +5,7 @@ from worker_pool._core.status import Slot
 
 
 def slots_with(max_live, **held):
-    """They arrive at the times 0, 1, 2 and so on."""
+    """Return `Slots` with these sessions, which arrive at the times 0, 1, 2 and so on."""
     slots = Slots(max_live)
     for now, (session, slot) in enumerate(held.items()):
         slots.update(session, slot, now)
@@ -30,7 +30,7 @@ def test_the_longest_idle_is_evicted_and_only_one_for_each_waiter():
     slots.update("d", Slot.WANTED, 5)
     assert slots.next_to_evict() == "b"
     slots.update("b", Slot.LEAVING, 5)
-    assert (slots.next_to_evict(), slots.crowded_since()) == (None, None)
+    assert (slots.next_to_evict(), slots.slot_wanted_since()) == (None, None)
 
 
 def test_a_slot_is_not_free_until_its_worker_is_gone():
@@ -39,7 +39,7 @@ def test_a_slot_is_not_free_until_its_worker_is_gone():
 
 def test_the_pool_is_crowded_since_the_first_waiter_came():
     slots = slots_with(1, a=Slot.BUSY, b=Slot.WANTED, c=Slot.WANTED)
-    assert (slots.crowded_since(), slots.next_to_evict()) == (1, None)
+    assert (slots.slot_wanted_since(), slots.next_to_evict()) == (1, None)
 
 
 def test_more_orphans_than_slots_evict_nobody_until_somebody_waits():

@@ -4,7 +4,7 @@ import hashlib
 
 from worker_pool._core import effects as do
 from worker_pool._core.phases import Retiring
-from worker_pool._core.status import Generation
+from worker_pool._core.status import WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 
@@ -13,7 +13,7 @@ MAX_ALLOWED_CALLS = 500
 """Beyond this number, a session forgets the oldest call that it was told to remember."""
 
 
-def on_request(step: Step, worker: Generation, request: ApprovalAsked) -> None:
+def on_request(step: Step, worker: WorkerStatus, request: ApprovalAsked) -> None:
     phase = worker.phase
     forced_out = isinstance(phase, Retiring) and phase.request and phase.request.force
     # A request can cross an interrupt in the pipe. Its tool must not run after that interrupt.
@@ -27,8 +27,8 @@ def on_request(step: Step, worker: Generation, request: ApprovalAsked) -> None:
         step.effects.append(do.AskApprover(request))
 
 
-def on_answer(step: Step, worker: Generation, answer: ApprovalAnswer, *, remember: bool) -> None:
-    """An answer to a request that has been denied or withdrawn meanwhile is dropped."""
+def on_answer(step: Step, worker: WorkerStatus, answer: ApprovalAnswer, *, remember: bool) -> None:
+    """Pass an answer to the worker, unless its request has been denied or withdrawn meanwhile."""
     request, status = worker.approvals.pop(answer.id, None), step.status
     if request is None:
         return
@@ -45,14 +45,14 @@ def digest(request: ApprovalAsked) -> str:
     return hashlib.sha256(call.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def withdraw(step: Step, worker: Generation, *ids: str) -> None:
+def withdraw(step: Step, worker: WorkerStatus, *ids: str) -> None:
     for id in ids:
         worker.approvals.pop(id, None)
     if ids:
         step.effects.append(do.WithdrawApprovals(ids))
 
 
-def deny_all(step: Step, worker: Generation) -> None:
+def deny_all(step: Step, worker: WorkerStatus) -> None:
     if worker.approvals:
         step.effects.append(do.DenyApprovals(tuple(worker.approvals)))
         worker.approvals.clear()

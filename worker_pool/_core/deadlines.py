@@ -3,7 +3,7 @@
 from enum import StrEnum, auto
 
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting
-from worker_pool._core.status import Generation, Status
+from worker_pool._core.status import Status, WorkerStatus
 from worker_pool._limits import Limits
 from worker_pool._results import Exit, State
 
@@ -32,8 +32,8 @@ ONLY_ON_TICK = {
     Due.SIGTERM,
     Due.SIGKILL,
 }
-"""These blame the worker. The host reads the pipe before a tick, since the worker may be on time
-and the host late."""
+"""These deadlines say that the worker is late. They apply only on a tick, before which the host
+reads the pipe, because the worker may have been on time and the host late."""
 
 
 def backoff_s(failures: int) -> float:
@@ -60,7 +60,7 @@ def deadlines(status: Status, limits: Limits) -> dict[Due, float]:
             return due
 
 
-def _in_turn(status: Status, worker: Generation, limits: Limits) -> dict[Due, float]:
+def _in_turn(status: Status, worker: WorkerStatus, limits: Limits) -> dict[Due, float]:
     if worker.interruption:
         return {Due.INTERRUPT_IGNORED: worker.interruption.asked_at + limits.sigkill_after_s}
     if limits.turn_timeout_s is None:
@@ -69,7 +69,7 @@ def _in_turn(status: Status, worker: Generation, limits: Limits) -> dict[Due, fl
     return {Due.TURN_TIMEOUT: began_at + limits.turn_timeout_s}
 
 
-def _between_turns(status: Status, worker: Generation, limits: Limits) -> dict[Due, float]:
+def _between_turns(status: Status, worker: WorkerStatus, limits: Limits) -> dict[Due, float]:
     due = {}
     idle_timeout_s = limits.idle_timeout_s
     if status.state is State.BACKGROUND:
@@ -83,6 +83,7 @@ def _between_turns(status: Status, worker: Generation, limits: Limits) -> dict[D
 
 
 def _backstop(phase: Retiring, limits: Limits) -> dict[Due, float]:
+    """Return when to send SIGTERM and SIGKILL to a retiring worker that has not exited."""
     if phase.backstop_started_at is None or phase.signalled is Exit.KILLED:
         return {}
     due = {Due.SIGKILL: phase.backstop_started_at + limits.sigkill_after_s}

@@ -72,7 +72,7 @@ class RecordOutcome:
     carried: tuple[tuple[str, TurnResult], ...] = ()
     """The keys and outcomes of the prompts that end with this turn, in the same commit."""
     unmarked: tuple[str, ...] = ()
-    """The steers that did not join. The same commit does for them what `Unmark` does."""
+    """The steers that did not join the turn. The same commit removes their dispatched marks."""
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,8 @@ class FinishSuspend:
 
 
 @dataclass(frozen=True)
-class DeclineSuspend:
-    """Return from these calls to `suspend`, which retired no worker."""
+class AnswerSuspend:
+    """Return from these calls to `suspend` at once, because it is deferred or does not apply."""
 
     callers: tuple[int, ...]
     outcome: SuspendOutcome
@@ -156,7 +156,7 @@ class CancelRetirement:
 
 @dataclass(frozen=True)
 class Signal:
-    """The backstop: send the worker SIGTERM, or SIGKILL if `kill` is true."""
+    """Send SIGTERM to a worker that has missed its deadline, or SIGKILL if `kill` is true."""
 
     kill: bool
 
@@ -200,12 +200,7 @@ Ordered = (
     | FinishSuspend
 )
 Immediate = (
-    DeclineSuspend
-    | CancelRetirement
-    | Signal
-    | AskApprover
-    | SendApprovalAnswer
-    | WithdrawApprovals
+    AnswerSuspend | CancelRetirement | Signal | AskApprover | SendApprovalAnswer | WithdrawApprovals
 )
 Effect = Ordered | Immediate
-CallResult = FinishWake | FinishSuspend | DeclineSuspend
+CallResult = FinishWake | FinishSuspend | AnswerSuspend

@@ -23,7 +23,7 @@ class Reopened:
     carried: list[OpenPrompt] = field(default_factory=list)
     """The prompts that were merged into the dispatched one, or offered to it as steers."""
     scheduled: list[OpenPrompt] = field(default_factory=list)
-    unconfirmed: list[OpenPrompt] = field(default_factory=list)
+    maybe_run: list[OpenPrompt] = field(default_factory=list)
     """Earlier prompts that may have reached the CLI, and whose outcomes were never recorded."""
 
 
@@ -111,8 +111,8 @@ class Closed:
 class OutcomeRecorded:
     """The outcome of a `RecordOutcome` is on disk, and has been announced."""
 
-    crowded_since: float | None = None
-    """Since when another session has been waiting for a slot that nobody is about to leave."""
+    slot_wanted_since: float | None = None
+    """Since when another session has been waiting for a slot that no retirement will free."""
 
 
 @dataclass(frozen=True)
@@ -139,16 +139,16 @@ class ApproverAnswered:
     remember: bool = False
 
 
-WorkerNews = FromWorker | ApproverAnswered | SuspendSent | WorkerGone
-"""What concerns one worker."""
+WorkerEvent = FromWorker | ApproverAnswered | SuspendSent | WorkerGone
+"""The inputs that concern one particular worker."""
 
 
 @dataclass(frozen=True)
 class WorkerInput:
-    """The machine ignores this input if that generation has ended."""
+    """An event of one worker. The machine ignores it if that generation has ended."""
 
     generation: int
-    news: WorkerNews
+    event: WorkerEvent
 
 
 Input = (

@@ -8,7 +8,7 @@ from worker_pool._core import approvals, inputs, outcomes, suspend, transitions,
 from worker_pool._core import effects as do
 from worker_pool._core.deadlines import ONLY_ON_TICK, Due, deadlines
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
-from worker_pool._core.status import Generation, Status
+from worker_pool._core.status import Status, WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc import protocol
 from worker_pool._limits import Limits
@@ -43,14 +43,14 @@ class Machine:
 def _apply(step: Step, input: inputs.Input) -> None:
     status, worker = step.status, step.status.worker
     match input:
-        case inputs.WorkerInput() if worker and worker.number == input.generation:
-            _apply_to_worker(step, worker, input.news)
+        case inputs.WorkerInput() if worker and worker.generation == input.generation:
+            _apply_to_worker(step, worker, input.event)
         case inputs.Submitted(prompt, marked):
             turns.on_submitted(step, prompt, marked=marked)
-        case inputs.OutcomeRecorded(crowded_since):
+        case inputs.OutcomeRecorded(slot_wanted_since):
             status.unrecorded_outcomes -= 1
-            if crowded_since is not None:
-                suspend.give_up_slot(step, crowded_since)
+            if slot_wanted_since is not None:
+                suspend.give_up_slot(step, slot_wanted_since)
         case inputs.Scheduled(prompt):
             status.scheduled.append(prompt)
         case inputs.BecameDue(key):
@@ -79,11 +79,11 @@ def _apply(step: Step, input: inputs.Input) -> None:
         case inputs.Reopened():
             turns.on_reopened(step, input)
             if input.dispatched or input.was_live:
-                transitions.take_over(step)
+                transitions.recover_from_earlier_host(step)
 
 
-def _apply_to_worker(step: Step, worker: Generation, news: inputs.WorkerNews) -> None:
-    match news, worker.phase:
+def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent) -> None:
+    match event, worker.phase:
         case protocol.TurnFinished() as turn, _:
             turns.on_finished(step, worker, turn)
         case protocol.Ready() as ready, _:
@@ -173,7 +173,7 @@ def _advance(step: Step, *, ticked: bool) -> None:
         turns.offer_steers(step, worker)
 
 
-def _signal(step: Step, worker: Generation, *, kill: bool) -> None:
+def _signal(step: Step, worker: WorkerStatus, *, kill: bool) -> None:
     match phase := worker.phase:
         case Recovering():  # The recovery worker may not be forked yet, and must still be timed.
             phase.attempt_started_at = step.now
@@ -186,15 +186,15 @@ def _signal(step: Step, worker: Generation, *, kill: bool) -> None:
     step.effects.append(do.Signal(kill))
 
 
-def _advance_between_turns(step: Step, worker: Generation, due: set[Due]) -> None:
+def _advance_between_turns(step: Step, worker: WorkerStatus, due: set[Due]) -> None:
     """Retire the worker if anything asks for that, and otherwise give it the next prompt."""
     status, deferred = step.status, worker.deferred_suspend
     next_key = status.queue[0].key if status.has_prompt_to_run else None
-    if status.finishes_alone:
+    if status.stays_after_detach:
         return
     if status.closing:
         transitions.retire(step, worker, _closing_request(status, force=False))
-    elif deferred and not (next_key and next_key == deferred.current_turn):
+    elif deferred and not (next_key and next_key == deferred.starting_for):
         overdue = Due.DEFERRED_SUSPEND in due
         suspend.ask(step, SuspendRequest(deferred.reason, despite_background=overdue))
     elif Due.IDLE in due and not next_key:

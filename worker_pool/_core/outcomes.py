@@ -36,7 +36,7 @@ def steer_unconfirmed(cause: ErrorCode) -> TurnResult:
 
 
 def with_cause(result: TurnResult, cause: ErrorCode) -> TurnResult:
-    """A transcript shows that a turn was cut short, but not why."""
+    """Add the cause to an interrupted result. A transcript shows the interruption, but not why."""
     if result.outcome != Outcome.INTERRUPTED or result.error_code:
         return result
     return replace(interrupted(cause), usage=result.usage)

@@ -18,10 +18,11 @@ class SuspendRequest:
     defer: bool = True
     """If the session is busy, remember the request and carry it out after the current turn."""
     despite_background: bool = False
+    """Suspend even if background tasks are running, which ends them."""
 
     @classmethod
     def for_idle(cls, reason: str) -> "SuspendRequest":
-        """For a session that counts as idle, whose background tasks have had their grace."""
+        """Return a request that is never deferred, and does not wait for background tasks."""
         return cls(reason, defer=False, despite_background=True)
 
 
@@ -51,7 +52,9 @@ class Retiring:
     """SIGTERM and SIGKILL are timed from here. It is None until the worker is sent `Suspend`."""
     suspend_sent_at: float | None = None
     barrier_seconds: float | None = None
+    """How long the worker took to answer `Suspend` with `SuspendReady`."""
     signalled: Exit | None = None
+    """`TERMINATED` or `KILLED`, once the host has had to signal the worker."""
     report: ExitReport | None = None
 
     @property
@@ -61,7 +64,7 @@ class Retiring:
             return self.signalled
         if not (self.request and self.report):
             return Exit.CRASHED
-        # The problem in the report of a start that was called off only says how far it got.
+        # A cancelled start always reports a problem, such as "was not ready", and is no crash.
         failed = self.report.problem or not self.report.bookmark
         return Exit.CRASHED if failed and isinstance(self.previous, Live) else Exit.CLEAN
 
@@ -71,14 +74,16 @@ class Recovering:
     """The worker is gone. Unless it cleaned up, a worker with no CLI reads what it left."""
 
     retired: Retiring | None
-    """How the worker ended. It is None for a worker that an earlier host started."""
+    """The phase in which the worker exited, or None if an earlier host started the worker."""
     request: SuspendRequest | None = None
     report: ExitReport | None = None
     problem: str | None = None
     """The first problem that any report has named."""
     attempt_started_at: float = 0
     attempts: int = 0
+    """How many recovery workers have been asked for. The backoff grows with this number."""
     attempts_forked: int = 0
+    """How many recovery workers got their job and ended. `RECOVERY_TRIES` limits this number."""
     orphan: bool = False
     """An earlier host's worker is still finishing its turn or its background tasks."""
     told_to_stop_tasks: bool = False

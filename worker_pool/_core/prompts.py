@@ -15,6 +15,8 @@ class OpenPrompt:
     """What the machine knows of a prompt that has no outcome yet. It never sees the text."""
 
     key: str
+    """The pool's own unique name for the prompt, which the worker and the CLI also get. The caller
+    knows the turn by its `id`, and the store by its `number`."""
     when_busy: WhenBusy = "queue"
     chars: int = 0
     files: int = 0
@@ -38,7 +40,7 @@ def next_turn(queue: Queue, max_chars: int) -> list[OpenPrompt]:
 
 
 def add(queue: Queue, prompt: OpenPrompt, *, current: int) -> None:
-    """A steer goes ahead of every prompt but the `current` first ones and the earlier steers."""
+    """Queue a prompt. A steer goes behind only the first `current` prompts and earlier steers."""
     if prompt.when_busy != "steer":
         queue.append(prompt)
         return

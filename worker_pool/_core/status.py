@@ -26,8 +26,8 @@ class DeferredSuspend:
 
     reason: str
     asked_at: float
-    current_turn: str | None = None
-    """The key of the prompt that the worker was being started for. That prompt still runs."""
+    starting_for: str | None = None
+    """The key of the prompt that the worker was being started for. The suspend waits for it."""
 
 
 @dataclass
@@ -55,10 +55,10 @@ class Interruption:
 
 
 @dataclass
-class Generation:
-    """One worker, from the decision to start it until all that it left has been read."""
+class WorkerStatus:
+    """One worker, from the decision to start it until its transcript has been read to the end."""
 
-    number: int
+    generation: int
     phase: Phase
     last_turn_at: float = 0
     """When the CLI got ready, ended a turn, or began an unprompted one."""
@@ -72,6 +72,7 @@ class Generation:
     """If this is set, the next prompt must run on a new generation."""
     deferred_suspend: DeferredSuspend | None = None
     suspend_callers: list[int] = field(default_factory=list)
+    """The calls to `suspend` that return once this worker is gone."""
 
     @property
     def is_orphan(self) -> bool:
@@ -95,7 +96,8 @@ class Status:
     """This is set while the session or the pool is being closed, and then nothing new starts."""
     detaching: bool = False
     generation: int = 0
-    worker: Generation | None = None
+    """The generation of the present worker, or of the last one."""
+    worker: WorkerStatus | None = None
     queue: Queue = field(default_factory=deque)
     scheduled: list[OpenPrompt] = field(default_factory=list)
     """The prompts whose `not_before` has not come yet."""
@@ -105,6 +107,7 @@ class Status:
     wake_callers: list[int] = field(default_factory=list)
     start_failures: int = 0
     retry_at: float | None = None
+    """After a failed start, the time before which no worker is started."""
 
     @property
     def can_resume(self) -> bool:
@@ -116,12 +119,13 @@ class Status:
 
     @property
     def has_prompt_to_run(self) -> bool:
-        """A pool that is draining, or that lacks the agent, leaves the queue for the next pool."""
+        """True if this pool may run a queued prompt. It may not if it drains or lacks the agent."""
         return bool(self.queue) and not (self.draining or self.missing_agent)
 
     @property
     def waiting_prompts(self) -> int:
-        """This number counts toward `max_queued`. A steer may yet come back to the queue."""
+        """The number that `max_queued` limits. It includes steers, which may return to the
+        queue."""
         return len(self.queue) + (len(self.running.steers) if self.running else 0)
 
     @property
@@ -143,7 +147,7 @@ class Status:
         return not self.detaching and bool(self.has_work or self.closing)
 
     @property
-    def finishes_alone(self) -> bool:
+    def stays_after_detach(self) -> bool:
         """True if the pool is detaching, and leaves this busy worker running."""
         return self.detaching and (self.in_turn or self.state is State.BACKGROUND)
 
@@ -178,7 +182,7 @@ class Status:
         return State.LIMITED if worker.phase.limited else State.IDLE
 
     def slot(self, now: float, background_grace_s: float) -> Slot:
-        """A slot that is `IDLE` may be taken away without anybody asking."""
+        """Return how the session uses a slot. An `IDLE` one may be evicted for another session."""
         if not self.needs_slot:
             return Slot.NONE
         if self.worker is None:

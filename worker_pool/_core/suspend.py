@@ -36,7 +36,7 @@ def ask(step: Step, request: SuspendRequest, caller: int = NO_CALLER) -> None:
     status, worker = step.status, step.status.worker
     outcome = decide(status, request)
     if caller and outcome is not SuspendOutcome.SUSPENDED:
-        step.effects.append(do.DeclineSuspend((caller,), outcome))
+        step.effects.append(do.AnswerSuspend((caller,), outcome))
     if not (worker and outcome in (SuspendOutcome.SUSPENDED, SuspendOutcome.DEFERRED)):
         return
     # The request is remembered even if the worker retires now, since it may still answer `Busy`.
@@ -52,9 +52,9 @@ def ask(step: Step, request: SuspendRequest, caller: int = NO_CALLER) -> None:
         transitions.retire(step, worker, replace(request, despite_background=despite))
 
 
-def give_up_slot(step: Step, crowded_since: float) -> None:
+def give_up_slot(step: Step, slot_wanted_since: float) -> None:
     """Between two turns, leave the slot to a session that has been waiting for one."""
     if worker := step.status.worker:
-        overdue = step.now >= crowded_since + step.limits.background_grace_s
+        overdue = step.now >= slot_wanted_since + step.limits.background_grace_s
         reason = worker.deferred_suspend.reason if worker.deferred_suspend else "capacity"
         ask(step, SuspendRequest(reason, defer=False, despite_background=overdue))

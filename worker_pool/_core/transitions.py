@@ -6,7 +6,7 @@ from worker_pool._core import approvals, prompts, turns
 from worker_pool._core import effects as do
 from worker_pool._core.deadlines import backoff_s
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
-from worker_pool._core.status import Generation, Interruption
+from worker_pool._core.status import Interruption, WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import CliActivity, ExitReport, Ready
 from worker_pool._results import ErrorCode, Exit, Retirement, SuspendOutcome
@@ -20,13 +20,13 @@ def start(step: Step) -> None:
     """No worker -> Starting."""
     status = step.status
     status.generation += 1
-    status.worker = Generation(status.generation, Starting(step.now))
+    status.worker = WorkerStatus(status.generation, Starting(step.now))
     step.effects.append(do.StartWorker(status.generation))
 
 
-def on_ready(step: Step, worker: Generation, ready: Ready) -> None:
+def on_ready(step: Step, worker: WorkerStatus, ready: Ready) -> None:
     """Starting -> Live."""
-    step.effects.append(do.RecordReady(worker.number, ready))
+    step.effects.append(do.RecordReady(worker.generation, ready))
     worker.last_turn_at, worker.resumable = step.now, ready.resumable
     match phase := worker.phase:
         case Starting():
@@ -36,9 +36,9 @@ def on_ready(step: Step, worker: Generation, ready: Ready) -> None:
 
 
 def retire(
-    step: Step, worker: Generation, request: SuspendRequest, cause: ErrorCode = ErrorCode.STOPPED
+    step: Step, worker: WorkerStatus, request: SuspendRequest, cause: ErrorCode = ErrorCode.STOPPED
 ) -> None:
-    """Starting or Live -> Retiring. A worker that is on its way out heeds only a first `force`."""
+    """Starting or Live -> Retiring. In a later phase, only the first forced request counts."""
     if request.force and step.status.in_turn and not worker.interruption:
         worker.interruption = Interruption(cause, step.now)
     match phase := worker.phase:
@@ -50,12 +50,12 @@ def retire(
             phase.request = replace(request, reason=phase.request.reason)
         case _:
             return
-    step.effects.append(do.SendSuspend(worker.number, request))
+    step.effects.append(do.SendSuspend(worker.generation, request))
     if request.force:  # Without force, a worker that waits for an approval answers `Busy`.
         approvals.deny_all(step, worker)
 
 
-def on_busy(step: Step, worker: Generation, phase: Retiring) -> None:
+def on_busy(step: Step, worker: WorkerStatus, phase: Retiring) -> None:
     """Retiring -> Live, because the worker refused. The race goes:
 
     1. A background task ends, and the CLI begins a turn by itself.
@@ -65,10 +65,10 @@ def on_busy(step: Step, worker: Generation, phase: Retiring) -> None:
     refusable = phase.request and not phase.request.force and not phase.signalled
     if refusable and isinstance(phase.previous, Live):
         _go_live(step, worker, phase.previous)
-        _call_off_retirement(step, worker)
+        _cancel_retirement(step, worker)
 
 
-def on_exit_report(step: Step, worker: Generation, report: ExitReport) -> None:
+def on_exit_report(step: Step, worker: WorkerStatus, report: ExitReport) -> None:
     """Starting or Live -> Retiring, if the worker is exiting by itself."""
     match phase := worker.phase:
         case Starting() | Live():
@@ -79,8 +79,12 @@ def on_exit_report(step: Step, worker: Generation, report: ExitReport) -> None:
             phase.report, phase.problem = report, phase.problem or report.problem
 
 
-def on_gone(step: Step, worker: Generation, *, had_job: bool) -> None:
-    """Any phase -> Recovering, which ends at once if the last process reported a full cleanup."""
+def on_gone(step: Step, worker: WorkerStatus, *, had_job: bool) -> None:
+    """Any phase -> Recovering, which ends at once if the last process reported a full cleanup.
+
+    A killed worker sends no report. The template kills its CLI (`ForkServer._reap`), and a recovery
+    worker reads what became of its turn (`_worker/recovery.py`).
+    """
     approvals.withdraw(step, worker, *worker.approvals)
     phase = worker.phase
     if isinstance(phase, Starting | Live):
@@ -88,7 +92,7 @@ def on_gone(step: Step, worker: Generation, *, had_job: bool) -> None:
     if isinstance(phase, Retiring):
         problem = phase.report.problem if phase.report else None
         phase = worker.phase = Recovering(phase, phase.request, phase.report, problem)
-    elif had_job:  # A fork that failed is no try: the transcript may still hold a reply.
+    elif had_job:  # A failed fork does not count, since the transcript may still hold a reply.
         phase.attempts_forked += 1
     if (phase.report and phase.report.cleaned_up) or phase.attempts_forked >= RECOVERY_TRIES:
         _end(step, worker, phase)
@@ -96,17 +100,17 @@ def on_gone(step: Step, worker: Generation, *, had_job: bool) -> None:
         _start_recovery(step, worker, phase)
 
 
-def take_over(step: Step) -> None:
+def recover_from_earlier_host(step: Step) -> None:
     """No worker -> Recovering, for a worker that an earlier host started."""
     phase = Recovering(retired=None)
-    step.status.worker = Generation(step.status.generation, phase, last_turn_at=step.now)
+    step.status.worker = WorkerStatus(step.status.generation, phase, last_turn_at=step.now)
     _start_recovery(step, step.status.worker, phase)
 
 
-def on_orphan_found(step: Step, worker: Generation, phase: Recovering) -> None:
+def on_orphan_found(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
     phase.orphan = True
     if not phase.request:  # The session looked as if it were retiring, and is busy instead.
-        _call_off_retirement(step, worker)
+        _cancel_retirement(step, worker)
 
 
 def finish_wake(step: Step, problem: str | None = None) -> None:
@@ -117,7 +121,7 @@ def finish_wake(step: Step, problem: str | None = None) -> None:
         status.wake_callers = []
 
 
-def _go_live(step: Step, worker: Generation, phase: Live) -> None:
+def _go_live(step: Step, worker: WorkerStatus, phase: Live) -> None:
     worker.phase = phase
     finish_wake(step)
     # With a prompt queued, keep counting: a CLI that starts and then dies on every prompt must
@@ -126,27 +130,27 @@ def _go_live(step: Step, worker: Generation, phase: Live) -> None:
         step.status.start_failures = 0
 
 
-def _call_off_retirement(step: Step, worker: Generation) -> None:
-    step.effects.append(do.CancelRetirement(worker.number))
+def _cancel_retirement(step: Step, worker: WorkerStatus) -> None:
+    step.effects.append(do.CancelRetirement(worker.generation))
     if worker.suspend_callers:
         callers, worker.suspend_callers = tuple(worker.suspend_callers), []
-        step.effects.append(do.DeclineSuspend(callers, SuspendOutcome.DEFERRED))
+        step.effects.append(do.AnswerSuspend(callers, SuspendOutcome.DEFERRED))
 
 
-def _start_recovery(step: Step, worker: Generation, phase: Recovering) -> None:
+def _start_recovery(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
     delay_s = backoff_s(phase.attempts)
     phase.attempts += 1
     phase.attempt_started_at = step.now + delay_s
     phase.report, phase.told_to_stop_tasks, worker.activity = None, False, CliActivity()
     running = step.status.running
     key, steers = (running.key, prompts.keys(running.steers)) if running else (None, ())
-    step.effects.append(do.StartRecovery(worker.number, key, delay_s, steers))
+    step.effects.append(do.StartRecovery(worker.generation, key, delay_s, steers))
     # An orphan is reached only through the recovery worker, so each new one needs the request.
     if phase.request and phase.request.force and not phase.retired:
-        step.effects.append(do.SendSuspend(worker.number, phase.request))
+        step.effects.append(do.SendSuspend(worker.generation, phase.request))
 
 
-def _end(step: Step, worker: Generation, phase: Recovering) -> None:
+def _end(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
     """Recovering -> no worker."""
     report, retirement = phase.report or ExitReport(), _retirement(step, worker, phase)
     step.status.worker = None
@@ -163,7 +167,7 @@ def _end(step: Step, worker: Generation, phase: Recovering) -> None:
         _count_failure(step, problem, permanent=report.permanent)
 
 
-def _retirement(step: Step, worker: Generation, phase: Recovering) -> Retirement:
+def _retirement(step: Step, worker: WorkerStatus, phase: Recovering) -> Retirement:
     retired = phase.retired
     if retired:
         reason, exit, sent_at = "crashed", retired.exit, retired.suspend_sent_at
@@ -171,7 +175,7 @@ def _retirement(step: Step, worker: Generation, phase: Recovering) -> Retirement
         reason, exit, sent_at = "host_gone", Exit.CLEAN if phase.orphan else Exit.CRASHED, None
     return Retirement(
         reason=phase.request.reason if phase.request else reason,
-        generation=worker.number,
+        generation=worker.generation,
         barrier_confirmed=retired is not None and retired.barrier_seconds is not None,
         exit=exit,
         seconds=0 if sent_at is None else step.now - sent_at,

@@ -7,7 +7,7 @@ from worker_pool._core import effects as do
 from worker_pool._core.inputs import Reopened
 from worker_pool._core.phases import Live, Recovering, Retiring
 from worker_pool._core.prompts import OpenPrompt
-from worker_pool._core.status import Generation, Interruption, RunningTurn
+from worker_pool._core.status import Interruption, RunningTurn, WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import ExitReport, TurnFinished, TurnResult
 from worker_pool._results import ErrorCode, Outcome
@@ -40,7 +40,7 @@ def on_reopened(step: Step, left: Reopened) -> None:
         steers = [prompt for prompt in left.carried if prompt.when_busy == "steer"]
         status.running = RunningTurn(left.dispatched, step.now, merged, steers)
     status.scheduled += left.scheduled
-    _end_waiting(step, left.unconfirmed, outcomes.interrupted(ErrorCode.CRASHED))
+    _end_waiting(step, left.maybe_run, outcomes.interrupted(ErrorCode.CRASHED))
     for prompt in left.queued:
         _enqueue(step, prompt)
 
@@ -62,7 +62,7 @@ def dispatch_next(step: Step) -> None:
     step.effects.append(do.Dispatch(last.key, prompts.keys(merged)))
 
 
-def offer_steers(step: Step, worker: Generation) -> None:
+def offer_steers(step: Step, worker: WorkerStatus) -> None:
     """Offer the steers at the head of the queue to the running turn, if that turn may take them."""
     status, running = step.status, step.status.running
     ending = worker.interruption or worker.restart_reason or status.closing
@@ -76,7 +76,7 @@ def offer_steers(step: Step, worker: Generation) -> None:
 # A turn ends.
 
 
-def on_finished(step: Step, worker: Generation, turn: TurnFinished) -> None:
+def on_finished(step: Step, worker: WorkerStatus, turn: TurnFinished) -> None:
     status, phase = step.status, worker.phase
     if turn.prompted and not (status.running and status.running.key == turn.key):
         return
@@ -93,7 +93,7 @@ def on_finished(step: Step, worker: Generation, turn: TurnFinished) -> None:
     elif turn.needs_restart and not status.adopted:
         worker.restart_reason = "restart"
     if isinstance(phase, Live) and not (turn.prompted or status.running):
-        # The interrupt was obeyed. Another unprompted turn may follow at once, and is not cut.
+        # The interrupt has ended this turn. It must not apply to an unprompted turn that follows.
         worker.interruption = None
     outcome = do.RecordOutcome(turn.key, result, turn.bookmark, turn.prompted)
     if turn.prompted:
@@ -106,9 +106,9 @@ def on_finished(step: Step, worker: Generation, turn: TurnFinished) -> None:
 
 
 def on_worker_ended(
-    step: Step, worker: Generation, report: ExitReport, problem: str | None
+    step: Step, worker: WorkerStatus, report: ExitReport, problem: str | None
 ) -> None:
-    """Deal with a turn that is still open after all that its worker left has been read."""
+    """Requeue or interrupt a turn that is still open after its worker and any recovery ended."""
     status, running = step.status, step.status.running
     if running is None:
         return
@@ -132,7 +132,11 @@ def fail_next(step: Step, problem: str) -> None:
 
 
 def _end_running(step: Step, outcome: do.RecordOutcome, steers: dict[str, TurnResult]) -> None:
-    """`steers` has the outcomes of those that may have reached the model. The others run next."""
+    """End the running turn, and the prompts that it carried.
+
+    `steers` has an outcome for each steer that may have reached the model. The other steers go back
+    to the head of the queue.
+    """
     running, step.status.running = step.status.running, None
     assert running
     carried = [(prompt.key, outcomes.MERGED) for prompt in running.merged]
@@ -170,7 +174,7 @@ def cancel(step: Step, key: str) -> None:
     _end_waiting(step, [prompt] if prompt else [], STOPPED)
 
 
-def stop_running(step: Step, worker: Generation, cause: ErrorCode) -> None:
+def stop_running(step: Step, worker: WorkerStatus, cause: ErrorCode) -> None:
     if worker.interruption is None:
         worker.interruption = Interruption(cause, step.now)
         step.effects.append(do.SendInterrupt())

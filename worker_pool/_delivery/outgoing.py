@@ -13,7 +13,8 @@ from worker_pool._store.values import from_json
 
 
 class OutgoingFiles:
-    """The store says which copies are needed, so a sweep also removes what a crash left."""
+    """Saves and removes copies. A sweep keeps only those that the store names, even after a
+    crash."""
 
     def __init__(self, store: Store) -> None:
         self.has_saved = False

@@ -95,7 +95,7 @@ class LivePreview:
                 shown = content
             except NoAnswer as error:
                 self._warn(activity, error)
-                return  # The call may yet land, so another could overlap it or post twice.
+                return  # The call may still take effect, so another could overlap it or post twice.
             except (RetryLater, NoListener) as error:
                 pause_s = max(pause_s, rules.retry_delay_s(0, error) or 0)
                 self._changed.set()

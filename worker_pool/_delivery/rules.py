@@ -37,7 +37,7 @@ def is_suppressed(reply: str, interim: list[InterimText]) -> bool:
 
 
 def clears_notices(outcome: str) -> bool:
-    """Only a turn that the model finished shows that the model has read the notices."""
+    """True if the model finished the turn, which alone shows that it has read the notices."""
     return outcome in (Outcome.REPLIED, Outcome.SILENT)
 
 

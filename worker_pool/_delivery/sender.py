@@ -24,11 +24,15 @@ from worker_pool._tasks import Changes, NoAnswer
 
 
 class OutboxSender:
-    """The sink may call its own session, and must never be left waiting for itself.
+    """Offers each item of one session's outbox to the sink, and records the result.
 
-    Two rules prevent that. A call from inside `Sink.send` never waits for the outbox. And while
-    `Sink.turn_ended` runs, later messages go ahead as soon as somebody waits for one of them,
-    because that somebody may be `turn_ended` itself.
+    An item is a message or a turn end, which stands for a call of `Sink.turn_ended`. An item has
+    settled when its result is stored. A `session` argument is the session's number in the store.
+
+    The sink may call its own session, and must never be left waiting for itself. Two rules prevent
+    that. A call from inside `Sink.send` never waits for the outbox. And while `Sink.turn_ended`
+    runs, later messages go ahead as soon as somebody waits for one of them, because that somebody
+    may be `turn_ended` itself.
     """
 
     def __init__(
@@ -43,12 +47,12 @@ class OutboxSender:
         self._files = OutgoingFiles(self._store)
         self._previews: dict[int, LivePreview] = {}
         """The previews of running turns, by the turn's number."""
-        self._sending: asyncio.Task[None] | None = None
-        self._ending_turn: asyncio.Task[None] | None = None
+        self._send_task: asyncio.Task[None] | None = None
+        self._turn_end_task: asyncio.Task[None] | None = None
         self._has_work = False
         """True if the outbox may hold an item that has not been taken."""
-        self._passed_turn_ends = False
-        """True if a look at the outbox left turn ends out, because the sink still had one."""
+        self._skipped_turn_ends = False
+        """True if a query skipped the turn ends, because the sink was still handling one."""
         self._paused = self._pool_is_closing = False
         self._may_retry = True
         self._waiter_count = self._copies_under_way = 0
@@ -58,12 +62,16 @@ class OutboxSender:
 
     @property
     def idle(self) -> bool:
-        return not (self._sending or self._ending_turn or self._has_work or self._copies_under_way)
+        return not (
+            self._send_task or self._turn_end_task or self._has_work or self._copies_under_way
+        )
 
     @property
-    def held(self) -> bool:
+    def blocked(self) -> bool:
         """True if the outbox can't move: it is paused with no call under way, or nobody listens."""
-        return self._listener.absent or (self._paused and not (self._sending or self._ending_turn))
+        return self._listener.absent or (
+            self._paused and not (self._send_task or self._turn_end_task)
+        )
 
     @property
     def within_sink(self) -> bool:
@@ -157,7 +165,7 @@ class OutboxSender:
                 # The events come first, so that a message that settles during the query is seen.
                 events = {h: self._settled_event(h) for h in watched}
                 done, waiting = await self._store.run(
-                    storage.progress, session, handles, later_pieces=later_pieces
+                    storage.settled_and_waiting, session, handles, later_pieces=later_pieces
                 )
                 has_sink = self._client.sink is not None
                 watched = [h for h, for_sink in waiting.items() if has_sink or not for_sink]
@@ -172,7 +180,10 @@ class OutboxSender:
             self._waiter_count -= 1
 
     async def drain(self) -> None:
-        """Wait until the outbox is empty or nobody listens. The sink waits only for what it can."""
+        """Wait until the outbox is empty or nobody listens.
+
+        A call from inside the sink waits only for the messages that can go before it returns.
+        """
         if self.within_sink:
             waiting = await self._store.run(outbox.waiting_handles, self._session)
             await self.settled(self._session, waiting)
@@ -182,11 +193,14 @@ class OutboxSender:
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """The block begins once the send under way has settled, unless that send is the caller."""
+        """Pause sending during the block, which begins once the send under way has settled.
+
+        If that send is itself the caller, the block begins at once.
+        """
         self._paused = True
         self._changes.notify()
         try:
-            await self._changes.until(lambda: not self._sending or self._calls.within_send)
+            await self._changes.until(lambda: not self._send_task or self._calls.within_send)
             yield
         finally:
             self._paused = False
@@ -204,6 +218,7 @@ class OutboxSender:
             self._may_retry = True
 
     def expect_close(self) -> None:
+        """Note that the pool is closing, so that a `PoolClosed` from the sink fails no item."""
         self._pool_is_closing = True
 
     def abandon(self) -> None:
@@ -226,19 +241,19 @@ class OutboxSender:
 
     @property
     def _may_send(self) -> bool:
-        return not self._paused and (self._waiter_count > 0 or not self._ending_turn)
+        return not self._paused and (self._waiter_count > 0 or not self._turn_end_task)
 
     def _resume(self) -> None:
-        if self._has_work and self._may_send and not self._sending:
-            self._sending = self._client.tasks.spawn(self._send_all())
-            self._sending.add_done_callback(self._task_done)
+        if self._has_work and self._may_send and not self._send_task:
+            self._send_task = self._client.tasks.spawn(self._send_all())
+            self._send_task.add_done_callback(self._task_done)
 
     def _task_done(self, task: "asyncio.Task[None]") -> None:
-        if task is self._sending:
-            self._sending = None
-        if task is self._ending_turn:
-            self._has_work |= self._passed_turn_ends
-            self._ending_turn, self._passed_turn_ends = None, False
+        if task is self._send_task:
+            self._send_task = None
+        if task is self._turn_end_task:
+            self._has_work |= self._skipped_turn_ends
+            self._turn_end_task, self._skipped_turn_ends = None, False
         if task.cancelled() or task.exception():
             self._has_work = False
             self._failure = self._failure or PoolError("sending has stopped: see the host's log")
@@ -248,7 +263,7 @@ class OutboxSender:
         self._notify()
 
     def _notify(self) -> None:
-        """Wake all who wait for `idle` or `held`, here and in the session's runner."""
+        """Wake all who wait for `idle` or `blocked`, here and in the session's runner."""
         self._changes.notify()
         self._on_change()
 
@@ -256,7 +271,7 @@ class OutboxSender:
         while self._has_work and self._may_send:
             self._has_work = False
             if (sink := self._client.sink) is None:
-                self.announce(await self._store.insist(storage.settle_all, self._session))
+                self.announce(await self._store.run_until_done(storage.settle_all, self._session))
                 if self._files.has_saved:
                     await self._files.sweep(self._session)
             else:
@@ -266,14 +281,14 @@ class OutboxSender:
         store, session = self._store, self._session
         has_listener, selection = True, self._select(sink)
         if self._listener.is_needed(sink):
-            if not await store.insist(storage.next_row, session, selection):
+            if not await store.run_until_done(storage.next_row, session, selection):
                 self._listener.reset()
                 return
             has_listener = await self._listener.wait(sink, self._stops_waiting_for_listener)
             if self._paused:
                 self._has_work = True
                 return
-        item = await store.insist(storage.take_next, session, selection)
+        item = await store.run_until_done(storage.take_next, session, selection)
         while item:
             self._has_work |= not item.row.is_last
             if not has_listener:
@@ -283,9 +298,9 @@ class OutboxSender:
             item = await self._deliver(sink, item)
 
     def _select(self, sink: Sink) -> Selection:
-        """Say which items the next look at the outbox is for."""
-        if self._ending_turn:
-            self._passed_turn_ends = True
+        """Return which items the next query of the outbox may take."""
+        if self._turn_end_task:
+            self._skipped_turn_ends = True
             return Selection.MESSAGES
         # A preview may still be on its way to the chat, and its turn's end has to wait for it.
         if implements(sink, "turn_ended") or implements(sink, "preview"):
@@ -297,8 +312,8 @@ class OutboxSender:
         if (item := await self._prepare(taken)) is None:
             return None
         if isinstance(item.content, Reply):
-            self._ending_turn = self._client.tasks.spawn(self._end_turn(sink, item))
-            self._ending_turn.add_done_callback(self._task_done)
+            self._turn_end_task = self._client.tasks.spawn(self._deliver_turn_end(sink, item))
+            self._turn_end_task.add_done_callback(self._task_done)
             return None
         suppressed = SendResult(DeliveryStatus.SUPPRESSED)
         if (result := suppressed if item.suppressed else await self._offer(sink, item)) is None:
@@ -308,7 +323,7 @@ class OutboxSender:
         self._has_work = False
         return await self._settle(item, result, then_take=self._select(sink))
 
-    async def _end_turn(self, sink: Sink, item: OutboxItem) -> None:
+    async def _deliver_turn_end(self, sink: Sink, item: OutboxItem) -> None:
         if result := await self._offer(sink, item):
             await self._settle(item, result)
 
@@ -328,7 +343,7 @@ class OutboxSender:
         if not (preview or pieces):
             return item
         self._has_work |= bool(pieces)
-        return await self._store.insist(storage.reload, self._session, row, pieces)
+        return await self._store.run_until_done(storage.reload, self._session, row, pieces)
 
     async def _offer(self, sink: Sink, item: OutboxItem) -> SendResult | None:
         """Call the sink. Return None if the item stays in the outbox, to be offered again."""
@@ -339,7 +354,7 @@ class OutboxSender:
             self._calls.log_failure(item, error)
             return SendResult(DeliveryStatus.UNCONFIRMED)
         except Exception as error:
-            if await self._keep_for_retry(item, error):
+            if await self._wait_to_retry(item, error):
                 self._has_work = True
                 return None
             self._calls.log_failure(item, error)
@@ -347,21 +362,21 @@ class OutboxSender:
         self._listener.reset()
         return SendResult(DeliveryStatus.SENT, rules.platform_id(returned))
 
-    async def _keep_for_retry(self, item: OutboxItem, error: Exception) -> bool:
-        """Return True when a refused item is due for its next try, or False if it gets none."""
+    async def _wait_to_retry(self, item: OutboxItem, error: Exception) -> bool:
+        """Wait until a refused item is due again and return True, or return False to give up."""
         if self._pool_is_closing and isinstance(error, PoolClosed):
             self.abandon()  # The pool itself refused a call by the sink, so the next pool retries.
             raise error
         if isinstance(error, NoListener) and self._may_retry:
             self._listener.refused()
             if not error.maybe_received:
-                await self._store.insist(outbox.put_back, item.row, count_try=False)
+                await self._store.run_until_done(outbox.put_back, item.row, count_try=False)
             return True
         self._listener.reset()
         delay_s = rules.retry_delay_s(item.row.tries + 1, error)
         if delay_s is None or not self._may_retry:
             return False
-        if await self._store.insist(outbox.put_back, item.row):
+        if await self._store.run_until_done(outbox.put_back, item.row):
             with suppress(TimeoutError):  # A transfer ends the wait, since the route changes.
                 async with asyncio.timeout(delay_s):
                     await self._changes.until(lambda: self._paused or not self._may_retry)
@@ -370,8 +385,8 @@ class OutboxSender:
     async def _settle(
         self, item: OutboxItem, result: SendResult, *, then_take: Selection | None = None
     ) -> OutboxItem | None:
-        """Record the result. Taking the next item in the same commit saves a trip and a sync."""
-        settled, following = await self._store.insist(
+        """Record the result. Taking the next item in the same commit saves a sync."""
+        settled, following = await self._store.run_until_done(
             storage.settle_and_take, self._session, item, result, then_take
         )
         if isinstance(item.content, Reply):

@@ -84,7 +84,10 @@ def queue_messages(
 def queue_reply(
     db: Db, session: int, turn: int, reply: Reply, pieces: Pieces, *, has_sink: bool
 ) -> list[SettledMessage]:
-    """In a pool with no sink, settle the reply and what is before it, and return those messages."""
+    """Store a reply and queue it for the sink.
+
+    A pool with no sink settles the reply and the messages before it at once, and returns them.
+    """
     if rules.clears_notices(reply.outcome):
         notices.clear_read_by(db, session, turn)
     texts = [pieces] if isinstance(pieces, str) else pieces
@@ -103,7 +106,7 @@ def queue_reply(
 
 
 def queue_again(db: Db, session: int, handle: int) -> list[int]:
-    """Leave a message alone if it is sent or still waiting, so that asking twice does no harm."""
+    """Queue a message again, unless it is sent or still waiting. Asking twice does no harm."""
     message = messages.find(db, session, handle)
     if message is None or message.recalled:
         raise HandleNotFound(f"there is no message {handle_name(handle)} to send again")
@@ -131,10 +134,10 @@ def is_of_another_author(db: Db, session: int, handle: int) -> bool:
     )
 
 
-def progress(
+def settled_and_waiting(
     db: Db, session: int, handles: list[int], *, later_pieces: bool
 ) -> tuple[list[Delivery], dict[int, bool]]:
-    """Return the deliveries of the messages that have settled, and `waiting_among` the others."""
+    """Return the deliveries that have settled, and what `outbox.waiting_among` says of the rest."""
     if later_pieces:
         handles = messages.with_later_pieces(db, session, handles)
     waiting = outbox.waiting_among(db, session, handles)
@@ -154,7 +157,7 @@ def next_row(db: Db, session: int, selection: Selection) -> OutboxRow | None:
 
 
 def take_next(db: Db, session: int, selection: Selection = Selection.ALL) -> OutboxItem | None:
-    """A message is marked as offered before the sink sees it, in case the host then dies."""
+    """Return the next item. A message is marked as offered first, in case the host then dies."""
     row = next_row(db, session, selection)
     if row and row.handle is not None:
         outbox.mark_offered(db, row.number)
@@ -173,6 +176,7 @@ def reload(db: Db, session: int, row: OutboxRow, pieces: list[str] | None) -> Ou
 def settle(
     db: Db, session: int, item: OutboxItem, status: DeliveryStatus, platform_id: str | None
 ) -> list[SettledMessage]:
+    """Remove an item from the outbox with its result. A failure leaves a notice for the model."""
     message = item.content
     if isinstance(message, Reply) and item.preview and item.row.turn:
         # The call was `discard_preview`. The row stays for the `turn_ended` that follows it.

@@ -24,7 +24,8 @@ from worker_pool._tasks import Tasks
 T = TypeVar("T")
 
 RETIREMENTS_AT_ONCE = 16
-"""Hundreds of workers that retired at once would compete for the processors, and be late."""
+"""Without this limit, hundreds of retiring workers would compete for the processors, and miss their
+deadlines."""
 FILE_THREADS = 4
 ARCHIVE_THREADS = 2
 

@@ -84,7 +84,7 @@ class Registry:
     def stop_taking_work(self) -> None:
         """Refuse changes from now on. A sink may still read and send."""
         self._closing = True
-        self._slots.stop_sharing()
+        self._slots.stop_allocating()
         self._opening.fail(PoolClosed("the pool did not open"))
 
     @asynccontextmanager
@@ -117,8 +117,10 @@ class Registry:
 
     def _entry(self, id: str) -> _Entry:
         if id not in self._entries:
-            crowded_since = self._slots.crowded_since
-            runner = Runner(self.context, id, on_change=self._changed, crowded_since=crowded_since)
+            slot_wanted_since = self._slots.slot_wanted_since
+            runner = Runner(
+                self.context, id, on_change=self._changed, slot_wanted_since=slot_wanted_since
+            )
             if self._draining:
                 runner.handle(DrainAsked())
             self._entries[id] = _Entry(runner)
@@ -139,7 +141,7 @@ class Registry:
         self._slots.update(runner, slot, now)
         if runner.status.worker is None:
             self.context.gateways.close(runner.id)
-        self._slots.share_out(Runner.handle)
+        self._slots.allocate(Runner.handle)
         self._drop_if_at_rest(runner)
 
     def _drop_if_at_rest(self, runner: Runner) -> None:

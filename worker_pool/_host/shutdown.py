@@ -35,7 +35,7 @@ async def _retire_all(registry: Registry, detach: bool) -> None:
 
 
 async def _release_despite_cancellation(registry: Registry, detach: bool) -> None:
-    """A loop that ends cancels every task, even one that `uninterrupted` shields."""
+    """Repeat `_release` until it finishes. A loop that ends cancels even a shielded task."""
     cancellation = None
     while not registry.context.closed:
         try:

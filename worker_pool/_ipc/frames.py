@@ -11,12 +11,12 @@ from worker_pool._ipc import protocol
 
 HEADER = struct.Struct("!I")
 TYPES: list[Any] = [kind for kind in vars(protocol).values() if is_dataclass(kind)]
-# A `Hello` has the same code in every release, so that a host can read any worker's version.
+# `Hello` keeps the code 13 in every release, so that a host can read any worker's version.
 TYPES.insert(13, TYPES.pop(TYPES.index(protocol.Hello)))
 CODES = {kind: code for code, kind in enumerate(TYPES)}
 FIELDS = [[field.name for field in fields(kind)] for kind in TYPES]
 PROTOCOL_VERSION = zlib.crc32(repr((TYPES, FIELDS)).encode())
-"""It is derived from the messages, so that it changes whenever one of them does."""
+"""The version is derived from the messages, so that it changes whenever one of them does."""
 # Paths and variables need not be UTF-8, and Python holds such bytes as lone surrogates.
 UNICODE_ERRORS = "surrogatepass"
 PACK_OPTIONS: dict[str, Any] = {"unicode_errors": UNICODE_ERRORS, "buf_size": 1024}

@@ -17,6 +17,7 @@ class Bookmark:
     path: str | None = None
     offset: int = 0
     check: int = 0
+    """A checksum of the bytes just before `offset`, which shows if the file was rewritten."""
     tasks: list[str] = field(default_factory=list)
     """In an adopted terminal, the tool calls whose background tasks report to the chat."""
     settings: dict[str, str] = field(default_factory=dict)
@@ -112,7 +113,8 @@ class Recover(Job):
 
 @dataclass(frozen=True)
 class RecoverTerminal(Recover):
-    """An adopted CLI outlives its worker, so its turn may still be running and is followed."""
+    """Recover an adopted terminal. Its CLI outlives the worker, so follow a turn that still
+    runs."""
 
     terminal: FollowTerminal
 
@@ -157,7 +159,10 @@ class WithdrawSteer:
 
 @dataclass(frozen=True)
 class StartStream:
-    """This turn has a reader, so send its text so far and then each step. It may come first."""
+    """This turn has a reader, so send its text so far and then each step.
+
+    This message may come before the turn's `Prompt`.
+    """
 
     key: str
 

@@ -62,7 +62,7 @@ def write(path: str, manifest: Manifest, rows: IO[bytes], sources: Mapping[str, 
 
 
 def read_manifest(path: str, store_format: int) -> Manifest:
-    """Raise `InvalidRequest` if this is no archive, or one that this release is too old for."""
+    """Return the manifest. Raise `InvalidRequest` if this is no archive, or its format is newer."""
     with _reading(path) as (tar, _):
         member = tar.next()
         if not (member and member.name == MANIFEST and member.size <= MAX_MANIFEST_BYTES):
@@ -127,7 +127,7 @@ def _reading(path: str) -> Iterator[tuple[tarfile.TarFile, gzip.GzipFile]]:
 
 
 def _add(tar: tarfile.TarFile, name: str, source: str, status: os.stat_result) -> None:
-    """Sockets, pipes and devices hold no data, and are left out."""
+    """Add a path to the archive. Sockets, pipes and devices hold no data, and are left out."""
     member = tarfile.TarInfo(name)
     member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
     if stat.S_ISREG(status.st_mode):
@@ -166,5 +166,5 @@ def _contents(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
 
 
 def _forget_members(tar: tarfile.TarFile) -> None:
-    """`TarFile` keeps every member in memory, and a working folder may have millions."""
+    """Clear the list of members that `TarFile` keeps, as a working folder may have millions."""
     tar.members.clear()  # type: ignore[attr-defined]

@@ -22,11 +22,15 @@ FRAMES_PER_READ = 1024
 PAGE_HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
 """The size of a b-tree page's header, by the page's first byte."""
 MAX_PAGES = 1 << 25
-"""Other pages begin with a page number, which from here on could look like a b-tree page's type."""
+"""A page that is not in a b-tree begins with a page number. In a store with more pages than this,
+that number's first byte could look like a b-tree page's type."""
 
 
 class Checkpointer:
-    """Close this after the connection: closing any descriptor of a file drops SQLite's locks."""
+    """Runs the checkpoints of one connection.
+
+    Close it after the connection, because closing any descriptor of a file drops SQLite's locks.
+    """
 
     def __init__(self, db: sqlite3.Connection, store: Path) -> None:
         self._db, self._log = db, f"{store}-wal"
@@ -50,14 +54,14 @@ class Checkpointer:
         self._checkpoint("PASSIVE")
 
     def erase_log(self) -> None:
-        """Leave what has been deleted in neither the store's file nor its log."""
+        """Remove the bytes of deleted rows from both the store's file and its log."""
         if not self._checkpoint("FULL") or self._pragma("wal_checkpoint(TRUNCATE)")[0]:
             raise sqlite3.OperationalError("another program reads it, so its log can't be erased")
         # A cached page still has its stale bytes, and the next write would bring them back.
         self._db.execute("PRAGMA shrink_memory")
 
     def _checkpoint(self, mode: str) -> bool:
-        """Return False if another connection kept this from finishing."""
+        """Run a checkpoint. Return False if another connection kept it from finishing."""
         version = self._pragma("data_version")
         busy, frames, moved = self._pragma(f"wal_checkpoint({mode})")
         if busy or moved < frames:

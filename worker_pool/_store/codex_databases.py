@@ -22,7 +22,7 @@ THREAD_COLUMNS = """
 
 
 def erase_thread(home: str, thread_id: str) -> None:
-    """A failure is only logged, so that a database of Codex can't make a session undeletable."""
+    """Erase a thread. A failure is only logged, so that it can't make a session undeletable."""
     for name in DATABASES:
         for path in filter(files.is_regular, glob.glob(f"{glob.escape(home)}/{name}_*.sqlite")):
             try:

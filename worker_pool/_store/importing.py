@@ -127,7 +127,7 @@ def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
 
 
 def _check_file_paths(values: Values) -> None:
-    """A row must not name a file outside the session's folder, which would then be sent."""
+    """Refuse a row that names a file outside the session's folder, which the pool would send."""
     saved = [from_json(values.get("file")), *(from_json(values.get("files")) or ())]
     for file in filter(None, saved):
         archive.split_path(file["relative_path"])

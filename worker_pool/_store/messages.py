@@ -26,7 +26,7 @@ class MessageRow:
     route: str | None
     platform_id: str | None
     text: str
-    """For a file, its name."""
+    """The message's text, or the name of its file."""
     file_json: str | None
     first_handle: int
     """The handle of the first piece of the same text."""

@@ -29,7 +29,7 @@ def add(db: Db, session: int, handle: int) -> None:
 
 
 def read(db: Db, session: int, turn: int) -> list[Notice]:
-    """Return the notices, and record which turn read them. They stay until that turn ends well."""
+    """Return the notices, and record which turn read them. `clear_read_by` removes them."""
     rows = db.execute(
         "SELECT handle, status, text FROM notices JOIN messages USING (session, handle)"
         " WHERE session = ? ORDER BY number",

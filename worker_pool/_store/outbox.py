@@ -10,7 +10,7 @@ from worker_pool._store.values import to_json
 class OutboxRow:
     number: int
     handle: int | None
-    """None for a turn's `turn_ended`."""
+    """The message's handle, or None if the row stands for a call of `turn_ended`."""
     turn: int | None
     route: str
     offered: bool
@@ -38,7 +38,7 @@ def record_sink(db: Db, has_sink: bool) -> int:
 def add_messages(
     db: Db, session: int, turn: int | None, handles: list[int], *, unsplit: bool = False
 ) -> None:
-    """A closed session's messages keep its route, since its id may start afresh with another."""
+    """Queue messages. Those of a closed session keep its route, as its id may get another later."""
     for_sink = is_for_sink(db, session, turn)
     db.executemany(
         """INSERT INTO outbox (session, handle, route, for_sink, unsplit)
@@ -132,7 +132,7 @@ def remove(db: Db, number: int) -> bool:
 def is_for_sink(db: Db, session: int, turn: int | None) -> bool:
     """Return True if this pool has a sink, or if a pool with a sink had the turn's prompt.
 
-    An unprompted turn goes by the last prompt before it.
+    For an unprompted turn, the last prompt before it decides.
     """
     ((for_sink,),) = db.execute(
         """SELECT newest IS NULL OR newest >= (

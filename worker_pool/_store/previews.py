@@ -18,7 +18,7 @@ def find(db: Db, session: int, turn: int) -> PreviewRow | None:
 
 
 def save(db: Db, session: int, turn: int, preview: PreviewRow) -> None:
-    """Do nothing if the session is deleted."""
+    """Record a turn's preview, unless the session has been deleted."""
     db.execute(
         "INSERT OR REPLACE INTO previews (session, turn, route, platform_id)"
         " SELECT number, ?, ?, ? FROM sessions WHERE number = ?",

@@ -190,7 +190,7 @@ def record_activity(db: Db, session: int, at: float) -> None:
 def record_turn_end(
     db: Db, session: int, at: float, bookmark: Bookmark | None, usage: Usage
 ) -> None:
-    """`SessionRow.after_turn` makes the same change in memory, which saves reading the row back."""
+    """Record a turn's end. `SessionRow.after_turn` does the same in memory, which saves a read."""
     db.execute(
         """UPDATE sessions SET last_active = ?, bookmark = coalesce(?, bookmark),
             input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,

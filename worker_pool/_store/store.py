@@ -71,7 +71,7 @@ class Store:
     ) -> "asyncio.Future[T]":
         return self._submit(lambda db: query(db, *args, **kwargs))
 
-    async def insist(
+    async def run_until_done(
         self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Record something that has already happened, trying again until the store accepts it."""

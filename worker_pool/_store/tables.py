@@ -18,7 +18,7 @@ Values = dict[str, Any]
 
 TURN_COLUMNS = ("turn", "follows", "read_by")
 LOCAL_TABLES = ("transcripts",)
-"""These hold paths on this machine, which another state folder must not erase."""
+"""The tables that hold paths on this machine, which another state folder must not erase."""
 DELETES_PER_STEP = 200
 
 
@@ -75,7 +75,7 @@ def reserve_turn_numbers(db: Db, count: int) -> int:
 
 
 def insert_rows(db: Db, session: int, rows: list[tuple[str, Values]]) -> None:
-    """Raise `ValueError` for a table or a column that the schema lacks."""
+    """Insert the rows. Raise `ValueError` for a table or a column that the schema lacks."""
     tables = set(session_tables()) - set(LOCAL_TABLES)
     columns = {table: column_names(db, table) - {"session"} for table in tables}
     for table, values in rows:

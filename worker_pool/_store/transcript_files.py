@@ -47,7 +47,7 @@ def current_parts(folder: Folder, row: SessionRow) -> dict[str, str]:
 
 
 def needs_copy(folder: Folder, row: SessionRow) -> bool:
-    """False for an adopted CLI, and for a conversation that is all in the state folder anyway."""
+    """True unless the CLI is adopted, or its whole conversation is in the state folder anyway."""
     if row.bookmark is None or row.pane is not None:
         return False
     return not is_inside(folder, row.bookmark)

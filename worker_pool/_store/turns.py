@@ -104,7 +104,7 @@ def unmark(db: Db, turns: Iterable[int]) -> None:
 
 
 def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, bool]:
-    """Return the turn's reply, and False if it had its outcome already, which then stays."""
+    """Store the outcome, unless the turn has one. Return its reply, and whether this stored it."""
     error = result.error_code and [result.error_code, result.error_message, result.retry_time]
     is_first = db.execute(
         """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?,

@@ -1,6 +1,7 @@
 """The small, preloaded process that forks a worker for each pipe end that the host hands it.
 
-Run as `python -m worker_pool._worker.template HOST_PID`, with the host's socket as standard input.
+Run as `python -m worker_pool._worker.template HOST_PID PROTOCOL_VERSION`, with the host's socket
+as standard input.
 """
 
 import os
@@ -73,6 +74,7 @@ class ForkServer:
             os._exit(code)
 
     def _reap(self) -> None:
+        """Reap the workers that have ended, and kill the processes that a crashed one left."""
         while ended := processes.reap():  # Another worker may die during a sweep.
             crashed = any(code for pid, code in ended.items() if pid in self._workers)
             self._workers -= ended.keys()

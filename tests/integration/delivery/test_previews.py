@@ -140,7 +140,8 @@ async def test_a_failed_reply_or_a_transfer_discards_the_preview_where_it_is(mak
 async def test_a_turn_that_survives_its_host_keeps_its_preview_and_its_id(make_pool, state_dir):
     async with hosted(state_dir, bot=RemoteChat) as host:
         await host.session("chat").submit("word " * 9 + "{{slow:4}}", turn_id="t", metadata=7)
-        await until(lambda: len(called(host, "preview")) > 1)  # So the first one's id is stored.
+        # A second call shows that the first one's id is stored.
+        await until(lambda: len(called(host, "preview")) > 1)
         await host.kill()
     chat = Chat()
     async with make_pool(sink=chat) as pool:

@@ -24,7 +24,7 @@ async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> Sess
 
 
 async def _count_unsent(registry: Registry, row: SessionRow) -> int:
-    """Most sessions are known to have nothing unsent, so listing them takes no query for each."""
+    """Count the unsent messages, with no query for a session that is known to have none."""
     context, runner = registry.context, registry.find(row.id)
     if (runner and runner.has_unsent) or row.number in context.sink_client.left_by_earlier_pool:
         return await context.store.run(outbox.count_messages, row.number)

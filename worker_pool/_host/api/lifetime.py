@@ -51,7 +51,7 @@ def check_spec(row: SessionRow, spec: SessionSpec) -> None:
 
 
 async def adopt(context: PoolContext, runner: Runner, pane: str, route: str) -> None:
-    """If the session has this pane already, as after a restart, it simply goes on."""
+    """Bind the session to a tmux pane. A session that has this pane already simply goes on."""
     earlier, was_active = runner.row_if_any, runner.status.active
     if not was_active:
         new = NewSession(runner.id, "claude", "", route, "null", pane)
@@ -84,7 +84,10 @@ async def close(context: PoolContext, runner: Runner, *, erasing: bool = False) 
 
 
 async def delete(context: PoolContext, runner: Runner) -> None:
-    """Run this as one `Registry.change`, so that it can't erase a prompt that comes meanwhile."""
+    """Close and erase the session.
+
+    Run this as one `Registry.change`, so that it can't erase a prompt that comes meanwhile.
+    """
     if runner.row_if_any is None:
         return
     runner.deleting = True

@@ -64,7 +64,7 @@ class SessionLister:
 async def stored_rows(
     registry: Registry, after: int = 0, *, closed: bool = False, limit: int | None = None
 ) -> AsyncIterator[SessionRow]:
-    """Yield the rows after this number, oldest first, in queries that hold nobody up."""
+    """Yield the rows after this number, oldest first, in short queries that delay no other."""
     store, left = registry.context.store, 2**63 if limit is None else limit
     while rows := await store.run(sessions.page, after, min(left, ROWS_PER_QUERY), closed=closed):
         after, left = rows[-1].number, left - len(rows)
@@ -73,6 +73,6 @@ async def stored_rows(
 
 
 def _active_rows(registry: Registry, after: int) -> list[SessionRow]:
-    """A session with a worker or an open turn is always in memory, so this reads no row."""
+    """Return the rows of the sessions with a worker or an open turn, which are all in memory."""
     rows = (one.row for one in registry.runners if one.status.worker or one.open_turns)
     return sorted((row for row in rows if row.number > after), key=lambda row: row.number)

@@ -291,7 +291,7 @@ def _by_name(agents: object) -> dict[str, Agent]:
 
 
 def _is_agent(value: object) -> TypeGuard[Agent]:
-    """`Agent` itself has no driver, and serves only in annotations."""
+    """True for an instance of a subclass of `Agent`. `Agent` itself has no driver."""
     return isinstance(value, Agent) and hasattr(value, "_name")
 
 

@@ -18,7 +18,7 @@ from worker_pool._store.values import to_json
 async def submit(
     context: PoolContext, spec: SessionSpec, new: NewTurn, attached: list[NewFile], runner: Runner
 ) -> LiveTurn | None:
-    """Return None if the turn's id has been seen. Run this as one `Registry.change`."""
+    """Store and queue the turn, or return None for a known id. Run it as one `Registry.change`."""
     row, max_bytes = runner.row_if_any, context.limits.max_file_bytes
     # A repeat must not start a closed session afresh, nor fail because its files are gone by now.
     if row and (row.closed or attached):

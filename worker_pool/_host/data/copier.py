@@ -54,7 +54,7 @@ class TranscriptCopier:
                 needs_copy = transcript_files.needs_copy(self._store.folder, row)
                 if needs_copy and not await self._copy_whole(row):
                     failed.add(row.number)
-            await self._store.insist(sessions.mark_copied, list(rows.keys() - failed))
+            await self._store.run_until_done(sessions.mark_copied, list(rows.keys() - failed))
 
     async def _copy_waiting(self, session: int) -> None:
         async with self.lock(session):

@@ -13,7 +13,7 @@ log = logging.getLogger("worker_pool")
 
 
 async def erase(context: PoolContext, row: SessionRow) -> None:
-    """The files go first, since only the rows say where they are. `Store.scrub` must follow."""
+    """Erase the files, and then the rows that say where they are. `Store.scrub` must follow."""
     patterns = await context.store.run(sessions.transcript_patterns, row.number)
     try:
         async with context.copier.lock(row.number):

@@ -20,11 +20,12 @@ from worker_pool._store import exporting
 log = logging.getLogger("worker_pool")
 
 PORTABLE_DRIVERS = {agent._name for agent in (ClaudeCode, Codex, Demo, Pi)}
-"""These resume from their transcript alone. Any other agent keeps its history elsewhere."""
+"""The drivers whose CLIs resume from a transcript alone. Others keep their history elsewhere."""
 
 
 async def export(registry: Registry, id: str, path: str) -> None:
-    """The wait holds nothing up, so a prompt that comes meanwhile runs first."""
+    """Wait until the session is at rest, and export it. A prompt that comes meanwhile runs
+    first."""
     context = registry.context
     async with registry.hold(id) as runner:
         _check(runner, path)

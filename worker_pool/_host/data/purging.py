@@ -15,7 +15,7 @@ from worker_pool._store import sessions
 
 PAGE_SIZE = 500
 BATCH_SIZE = 16
-"""These share their commits, and are few enough that no other session's commit waits long."""
+"""The deletes of a batch share their commits. A larger batch would delay other sessions."""
 
 
 async def purge(registry: Registry, inactive_for: timedelta, *, dry_run: bool) -> list[str]:
@@ -53,7 +53,7 @@ async def purge(registry: Registry, inactive_for: timedelta, *, dry_run: bool) -
 async def _delete_if_inactive(
     context: PoolContext, since: float, dry_run: bool, runner: Runner
 ) -> bool:
-    """This looks again, since a prompt may have come after the session was listed."""
+    """Delete the session if it is still inactive. A prompt may have come since it was listed."""
     row = runner.row_if_any
     if row is None or not await context.store.run(sessions.is_inactive, row.number, since):
         return False

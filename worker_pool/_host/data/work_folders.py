@@ -34,7 +34,7 @@ class WorkFolders:
         path = self.path_for(row.id, row.cwd) if row.works_in_own_folder else None
         if path is None or path == row.cwd:
             return row
-        return await self._store.insist(sessions.set_own_folder, row.number, path)
+        return await self._store.run_until_done(sessions.set_own_folder, row.number, path)
 
     async def prepare(self, row: SessionRow) -> SessionRow:
         """Get the session's folder ready for a CLI. A restored backup may lack that folder."""

@@ -25,12 +25,13 @@ log = logging.getLogger("worker_pool")
 
 @dataclass(frozen=True)
 class GatewayRecord:
-    """The next pool reads this as JSON, so the names of its fields can't change."""
+    """What the next pool needs to reopen a gateway. The field names are stored JSON keys."""
 
     session_id: str
     folder: str
     code_digest: str
-    """An agent that can read the state folder must not learn another session's code from it."""
+    """Only a digest is stored, so that an agent that reads it can't learn another session's
+    code."""
     owner: str
     """The state folder's inode. A copy of that folder must leave the original's gateways alone."""
 

@@ -28,7 +28,7 @@ from worker_pool._tasks import NoAnswer, bounded
 
 
 async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job:
-    """This raises `StartFailed` for a fault in the settings, where a retry would not help."""
+    """Return the job that starts the CLI. Raise `StartFailed` if the settings are at fault."""
     if row.pane is not None:
         return _for_terminal(context, row, row.pane)
     agent = context.agents[row.agent]

@@ -35,22 +35,22 @@ OTHER_RELEASE = (
     "as after an upgrade under a running host: restart the host"
 )
 CHECK_PROCESS_EVERY_S = 30
-"""The pipe normally ends with the worker. It does not if the host forked a child of its own just
-as the pipe was made, since that child holds a copy of the worker's end."""
+"""How often to check that the worker still runs. The pipe's end normally shows its exit, but not if
+the host forked a child just as the pipe was made, since that child holds the worker's end."""
 REAP_TIMEOUT_S = 0.1
 
 
 class WorkerLink:
-    """Passes each message of the worker to `on_news`, and always ends with a `WorkerGone`.
+    """Passes each message of the worker to `on_event`, and always ends with a `WorkerGone`.
 
-    A link that `recovers` leads to a worker with no CLI. A suspend does not call off its start.
+    If `recovers` is true, the worker is a recovery worker, whose start no suspend cancels.
     """
 
     def __init__(
         self,
         context: PoolContext,
         make_job: Callable[[], Awaitable[Job]],
-        on_news: Callable[[FromWorker | WorkerGone], None],
+        on_event: Callable[[FromWorker | WorkerGone], None],
         *,
         recovers: bool,
     ) -> None:
@@ -59,14 +59,14 @@ class WorkerLink:
         """While an orphan holds the session, this and `cli_pid` are the orphan's."""
         self.cli_pid: int | None = None
         self.cli_version: str | None = None
-        self._context, self._on_news, self._recovers = context, on_news, recovers
+        self._context, self._on_event, self._recovers = context, on_event, recovers
         self._loop = asyncio.get_running_loop()
         self._pipe: socket.socket | None = None
         self._channel: Channel | None = None
         self._before_job: list[ToWorker] | None = []
-        """The messages that wait for the job to be sent. It is None from then on."""
+        """The messages that wait for the job to be sent, or None once the job has been sent."""
         self._start_failure = ExitReport(unwritten=True, problem="its args or env function hung")
-        """What the link reports if the start gets no further than it has so far."""
+        """The report to give if the start ends at its present step. Each step replaces it."""
         self._exiting = self._has_permit = self._aborted = self._is_other_release = False
         self._changes = Changes()
         self._starting = context.tasks.spawn(self._start(make_job))
@@ -78,7 +78,8 @@ class WorkerLink:
         return self._following.cancelled()
 
     @property
-    def about_to_end(self) -> bool:
+    def exit_is_unreported(self) -> bool:
+        """True if the process has ended, and its `WorkerGone` is yet to come."""
         return bool(self.process and not (self._following.done() or self.process.is_running()))
 
     def send(self, message: ToWorker) -> None:
@@ -90,7 +91,7 @@ class WorkerLink:
                 self._loop.add_writer(self._channel.fd, self._flush, self._channel)
 
     async def suspend(self, request: SuspendRequest) -> None:
-        """Send `Suspend`, once few enough other workers are retiring for it to be on time."""
+        """Wait for a permit to retire, and send `Suspend`. Before the job, cancel the start."""
         if self._before_job is not None and not self._recovers:
             self._starting.cancel()
             return
@@ -154,7 +155,7 @@ class WorkerLink:
                 self.worker_pid, self.cli_pid = message.worker_pid, message.cli_pid
             case ExitReport():
                 self._exiting = True
-        self._on_news(message)
+        self._on_event(message)
 
     async def _start(self, make_job: Callable[[], Awaitable[Job]]) -> None:
         try:
@@ -194,14 +195,14 @@ class WorkerLink:
                 await self._end_failed_start()
         finally:
             self._close()
-        self._on_news(WorkerGone(had_job))
+        self._on_event(WorkerGone(had_job))
 
     async def _end_failed_start(self) -> None:
         if process := self.process:
             self.signal(kill=True)
             await poll_until(lambda: not process.exists(), REAP_TIMEOUT_S)
         if not self._recovers:
-            self._on_news(self._start_failure)
+            self._on_event(self._start_failure)
 
     async def _wait_for_end(self, process: Process) -> None:
         while not self._exiting:

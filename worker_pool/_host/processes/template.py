@@ -118,7 +118,10 @@ def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
 
 
 def _import_path() -> str:
-    """The standard library comes first, so that no old backport in site-packages shadows it."""
+    """Return the template's PYTHONPATH.
+
+    The standard library comes first, so that no old backport in site-packages shadows it.
+    """
     specs = [find_spec(name) for name in ("json", "worker_pool", "msgpack", "psutil")]
     homes = [Path(spec.origin).absolute().parents[1] for spec in specs if spec and spec.origin]
     return os.pathsep.join(dict.fromkeys(map(str, homes)))

@@ -31,7 +31,7 @@ log = logging.getLogger("worker_pool")
 class EffectListener(Protocol):
     """What an `EffectRunner` reports to. This is the session's `Runner`."""
 
-    def on_worker_news(self, generation: int, news: inputs.WorkerNews) -> None: ...
+    def on_worker_event(self, generation: int, event: inputs.WorkerEvent) -> None: ...
     def on_outcome_recorded(self) -> None: ...
     def on_call_result(self, result: do.CallResult) -> None: ...
     def on_change(self) -> None: ...
@@ -77,10 +77,10 @@ class EffectRunner:
                 self.link.signal(kill=kill)
             case do.CancelRetirement() if self.link:
                 self.link.release_permit()
-            case do.DeclineSuspend():
+            case do.AnswerSuspend():
                 self._listener.on_call_result(effect)
             case do.AskApprover(request):
-                on_answer = partial(self._listener.on_worker_news, self._generation)
+                on_answer = partial(self._listener.on_worker_event, self._generation)
                 self._approver.start(request, self._listener.current_activity(), on_answer)
             case do.SendApprovalAnswer(answer):
                 self._send(answer)
@@ -131,7 +131,7 @@ class EffectRunner:
                 self._send(protocol.StopBackgroundTasks())
             case do.SendSuspend(generation, request) if self.link:
                 await self.link.suspend(request)
-                self._listener.on_worker_news(generation, inputs.SuspendSent())
+                self._listener.on_worker_event(generation, inputs.SuspendSent())
             case do.DenyApprovals(ids):
                 for id in ids:
                     self._approver.cancel(id)
@@ -142,10 +142,13 @@ class EffectRunner:
                 self._listener.on_call_result(effect)
 
     def _on_failure(self, effect: do.Effect) -> None:
-        """The worker may wait for ever for what this effect was to send, so recovery takes over."""
+        """Log a failed effect, and kill the worker so that a recovery worker takes over.
+
+        Otherwise the worker could wait for ever for what this effect was to send.
+        """
         log.exception("session %r: %s failed", self._stored.row.id, type(effect).__name__)
         if isinstance(effect, do.StartWorker | do.StartRecovery):
-            self._listener.on_worker_news(effect.generation, inputs.WorkerGone(had_job=False))
+            self._listener.on_worker_event(effect.generation, inputs.WorkerGone(had_job=False))
         elif self.link:
             self.link.abort()
 
@@ -157,8 +160,8 @@ class EffectRunner:
         recovers: bool = False,
     ) -> None:
         self._generation = generation
-        on_news = partial(self._listener.on_worker_news, generation)
-        self.link = WorkerLink(self._context, make_job, on_news, recovers=recovers)
+        on_event = partial(self._listener.on_worker_event, generation)
+        self.link = WorkerLink(self._context, make_job, on_event, recovers=recovers)
 
     def _send(self, message: protocol.ToWorker) -> None:
         if self.link:
@@ -190,7 +193,7 @@ class EffectRunner:
         self._listener.on_outcome_recorded()
 
     async def _commit_outcome(self, effect: do.RecordOutcome) -> Recorded:
-        """A turn whose outcome is refused twice must end all the same, or its session is stuck."""
+        """Commit the outcome, or `UNRECORDABLE` after two failures, so that the turn still ends."""
         row = self._stored.row
         route = self.next_route or row.route
         for _ in range(2):

@@ -22,8 +22,9 @@ class LiveTurn:
         self.number, self.id, self.key = turn.number, turn.id, turn.prompt.key
         self.metadata_json, self.dispatched_at = turn.metadata_json, turn.dispatched_at
         self.prompt, self.not_before = turn.prompt, turn.not_before
-        self.marked_message: Prompt | Compact | None = None
-        """The message for the worker, from when the turn is marked as dispatched until it goes."""
+        self.prepared_message: Prompt | Compact | None = None
+        """The message for the worker, if the commit that stored the turn also marked it as
+        dispatched. It is None again once the message is sent."""
         self.abandoned = False
         """The pool closed before the turn ended, so only a later pool knows its outcome."""
         self._reply: Reply | None = None
@@ -36,7 +37,7 @@ class LiveTurn:
         self._start_stream: Callable[[], None] | None = None
 
     def on_first_reader(self, start_stream: Callable[[], None]) -> None:
-        """Call this function once the stream has a reader, which it may have already."""
+        """Call `start_stream` when the stream gets its first reader, or now if it has one."""
         self._start_stream = start_stream
         if self._has_reader:
             start_stream()

@@ -14,7 +14,7 @@ def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
         if running and turn.carrier == running.number:
             left.carried.append(turn.prompt)
         elif turn.dispatched_at:
-            left.unconfirmed.append(turn.prompt)
+            left.maybe_run.append(turn.prompt)
         elif turn.not_before and turn.not_before > now:
             left.scheduled.append(turn.prompt)
         else:
@@ -23,5 +23,5 @@ def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
 
 
 def _queued_at(turn: OpenTurn) -> float:
-    """A prompt that came due stands behind the others, which keep their order."""
+    """Return a sort key that puts scheduled prompts after the others, which keep their order."""
     return turn.not_before or 0

@@ -72,12 +72,13 @@ class Runner:
         id: str,
         *,
         on_change: Callable[["Runner"], None],
-        crowded_since: Callable[[], float | None],
+        slot_wanted_since: Callable[[], float | None],
     ) -> None:
         self.id = id
         self.status = Status(has_approver=context.approver is not None)
         self.deleting = False
-        self._context, self._on_change, self._crowded_since = context, on_change, crowded_since
+        self._context, self._on_change = context, on_change
+        self._slot_wanted_since = slot_wanted_since
         self._machine = Machine(self.status, context.limits)
         self._stored = StoredSession(context, self.on_change)
         self._sender = OutboxSender(context.sink_client, id, self.on_change)
@@ -129,7 +130,7 @@ class Runner:
     @property
     def is_sending(self) -> bool:
         """True if there is something unsent, and waiting will get it sent."""
-        return not (self._sender.idle or self._sender.held or self._stored.stalled)
+        return not (self._sender.idle or self._sender.blocked or self._stored.stalled)
 
     @property
     def is_drained(self) -> bool:
@@ -146,7 +147,7 @@ class Runner:
         status, link = self.status, self._effects.link
         if self._stored.stalled or (link and link.cancelled):
             return True  # Nothing more can be recorded, so the next pool recovers the session.
-        return self._caught_up and (status.worker is None or status.finishes_alone)
+        return self._caught_up and (status.worker is None or status.stays_after_detach)
 
     def describe(self, dormant: SessionInfo) -> SessionInfo:
         """Add what only the memory knows to a description that was made from the session's row."""
@@ -166,7 +167,7 @@ class Runner:
     # Inputs.
 
     def set_row(self, row: SessionRow | None) -> None:
-        """Call this only while the session has no worker."""
+        """Load the stored row into the status. Call this only while the session has no worker."""
         self._stored.row_if_any = row
         fill_from_row(self.status, row, self._context.agents)
 
@@ -234,7 +235,7 @@ class Runner:
 
     async def suspend(self, request: SuspendRequest) -> SuspendResult:
         result = await self._call(lambda caller: inputs.SuspendAsked(request, caller))
-        if isinstance(result, do.DeclineSuspend):
+        if isinstance(result, do.AnswerSuspend):
             return SuspendResult(session_id=self.id, outcome=result.outcome)
         assert isinstance(result, do.FinishSuspend)
         outcome = SuspendOutcome.SUSPENDED
@@ -315,20 +316,20 @@ class Runner:
 
     # These methods make the runner an `EffectListener`.
 
-    def on_worker_news(self, generation: int, news: inputs.WorkerNews) -> None:
-        if isinstance(news, Streamed):
-            self._retries.on_progress(ProgressKind(news.kind), news.text)
+    def on_worker_event(self, generation: int, event: inputs.WorkerEvent) -> None:
+        if isinstance(event, Streamed):
+            self._retries.on_progress(ProgressKind(event.kind), event.text)
             if turn := self.current_turn:
-                turn.progress(ProgressKind(news.kind), news.text)
-        elif isinstance(news, Log):
-            log.warning("session %r: %s", self.id, news.text)
+                turn.progress(ProgressKind(event.kind), event.text)
+        elif isinstance(event, Log):
+            log.warning("session %r: %s", self.id, event.text)
         else:
-            self.handle(inputs.WorkerInput(generation, news))
+            self.handle(inputs.WorkerInput(generation, event))
 
     def on_outcome_recorded(self) -> None:
         if not self.status.in_turn:
             self._retries.cause = None
-        self.handle(inputs.OutcomeRecorded(self._crowded_since()))
+        self.handle(inputs.OutcomeRecorded(self._slot_wanted_since()))
 
     def on_call_result(self, result: do.CallResult) -> None:
         for caller in self._call_results.keys() & result.callers:
@@ -358,10 +359,13 @@ class Runner:
             del self._call_results[caller]
 
     def _tick(self) -> None:
-        """Read the pipe first, so that a host that was held up does not blame its worker."""
+        """Give the machine a `Tick`, after all that the worker has sent.
+
+        Otherwise a host whose loop was blocked would signal a worker that was on time.
+        """
         if link := self._effects.link:
             link.read()
-        if link and link.about_to_end:
+        if link and link.exit_is_unreported:
             self._timer.set(time.monotonic() + TICK_AGAIN_S)
         else:
             self.handle(inputs.Tick())

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from worker_pool._tasks import Timer
 
 CHECK_CLOCK_EVERY_S = 30
-"""A timer counts monotonic time, which ignores a clock that is set and a machine that sleeps."""
+"""The wall clock is read this often, because a timer's monotonic time does not notice when the
+clock is set or the machine sleeps."""
 
 
 class Schedule:

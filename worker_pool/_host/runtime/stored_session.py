@@ -29,7 +29,7 @@ class StoredSession:
         self.turns: dict[str, LiveTurn] = {}
         """The open turns by their keys, oldest first."""
         self.stalled: StoreError | None = None
-        """Why something that has happened can't be written yet."""
+        """The error of a write that is being retried, as on a full disk. Otherwise it is None."""
         self._context, self._store, self._on_stall = context, context.store, on_stall
         self._recorded_files: tuple[str | None, ...] = ()
         """The files that the last outcome named, which the next one need not record again."""
@@ -64,13 +64,13 @@ class StoredSession:
             return None
         self.row_if_any = replace(self.row, last_active=at)
         turn = self.turns[new.key] = LiveTurn(accepted.turn)
-        turn.marked_message = accepted.message
+        turn.prepared_message = accepted.message
         return turn
 
     async def dispatch(self, effect: Dispatch) -> Prompt | Compact:
         """Mark the turn as dispatched on disk, and return the message for the worker."""
         turn = self.turns[effect.key]
-        message, turn.marked_message = turn.marked_message, None
+        message, turn.prepared_message = turn.prepared_message, None
         if message is None:
             turn.dispatched_at = now = time.time()
             numbers = self._numbers([*effect.merged, effect.key])
@@ -96,7 +96,7 @@ class StoredSession:
 
     async def unmark(self, keys: Sequence[str]) -> None:
         for key in keys:
-            self.turns[key].marked_message = None
+            self.turns[key].prepared_message = None
         numbers = self._numbers(keys)
         await self._write_until_done(lambda db, _: turns.unmark(db, numbers))
 
@@ -153,7 +153,7 @@ class StoredSession:
         except StoreError as error:
             self.stalled = error
             self._on_stall()
-            return await self._store.insist(query, number, *args, **kw)
+            return await self._store.run_until_done(query, number, *args, **kw)
         finally:
             self.stalled = None
 
