@@ -71,7 +71,7 @@ async def test_an_interrupt_cancels_the_approver(shared):
     await live.chat.interrupt()
     assert said(await turn) == ("interrupted", "stopped")
     await until(verdict.cancelled)
-    await in_state(live.chat, "idle")
+    await in_state(live.chat, "dormant" if "interrupt" in live.can.restarts_after else "idle")
     assert not await ran(live, "interrupted")
     assert said(await live.chat.ask("next")) == ("replied", "echo: next")
 

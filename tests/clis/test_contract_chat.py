@@ -148,7 +148,7 @@ async def test_the_answer_to_a_question_reaches_the_model(live, bot, answer):
         assert said(reply) == ("replied", "echo: choose")
     else:
         assert said(reply) == ("replied", f"answer: {answer}")
-    assert (await live.transcript()).count(answer) > before
+    assert live.can.history or (await live.transcript()).count(answer) > before
 
 
 async def test_a_question_that_is_refused_does_not_hold_the_turn(live, bot):
@@ -263,6 +263,7 @@ async def test_a_compaction_is_a_silent_turn(live, bot):
 
 
 async def test_a_sessions_usage_is_the_sum_of_its_turns(live):
+    live.needs("reports_usage")
     await live.chat.ask("one more")
     usages = [(await turn).usage for turn in await live.chat.turns()]
     total = (await live.chat.info()).usage
@@ -280,6 +281,6 @@ async def test_files_and_approvals_outlast_a_suspend_and_delete_erases_the_files
     assert len(bot.got("approve")) == asked == bool(live.can.asking_directive)
     assert path.read_bytes() == b"pelican"
     if live.can.has_model:
-        assert has_image(live.model.requests[-1]) == live.can.sees_images
+        assert has_image(live.model.requests[-1]) == live.can.keeps_images
     await live.chat.delete()
     assert files_with("pelican", live.state_dir) == files_with("IHDR", live.state_dir) == []

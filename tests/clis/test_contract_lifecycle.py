@@ -40,7 +40,7 @@ async def test_a_2_mb_answer_is_whole(chat):
     assert is_whole
 
 
-async def test_a_suspend_waits_for_the_turn_and_the_resume_has_its_context(chat):
+async def test_a_suspend_waits_for_the_turn_and_the_resume_has_its_context(chat, name):
     await chat.wake()
     info = await chat.info()
     with frozen(info.cli_pid):
@@ -52,7 +52,8 @@ async def test_a_suspend_waits_for_the_turn_and_the_resume_has_its_context(chat)
 
     reply = await chat.ask("{{recall}}")
     assert (reply.text, reply.context_lost) == ("remember me", False)
-    assert (reply.usage.input_tokens, reply.usage.output_tokens) == (10, 5)
+    if ABILITIES[name].reports_usage:
+        assert (reply.usage.input_tokens, reply.usage.output_tokens) == (10, 5)
     assert (await chat.info()).generation == 2
 
 
@@ -91,21 +92,23 @@ async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
     os.kill(info.worker_pid, signal.SIGKILL)
     reply = await turn
     assert said(reply) == ("replied", "echo: finished unseen")
-    assert reply.usage.output_tokens == 5
+    assert not ABILITIES[name].reports_usage or reply.usage.output_tokens == 5
     await in_state(chat, "dormant")
     texts = [entry.text for entry in await chat.history() if entry.role == "agent"]
     assert texts == ["echo: before", "echo: finished unseen"]
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")], ids=["rm", "0"])
-async def test_a_lost_transcript_gives_one_fresh_start(chat, name, home, damage):
+async def test_a_lost_transcript_gives_one_fresh_start(chat, name, home, state_dir, damage):
     await chat.ask("forget me")
     await chat.suspend()
     if history := ABILITIES[name].history:
-        for path in filter(Path.is_file, list(home.glob(history))):
-            damage(path)
+        paths = [*home.glob(history), *state_dir.glob("transcripts/*/*/history/*")]
     else:
-        damage(Path((await chat.info()).transcript_path))
+        copies = state_dir.glob("sessions/*/transcripts/*/transcript")
+        paths = [Path((await chat.info()).transcript_path), *copies]
+    for path in filter(Path.is_file, paths):
+        damage(path)
     reply = await chat.ask("{{recall}}")
     assert (reply.text, reply.context_lost) == ("(nothing)", True)
     reply = await chat.ask("{{recall}}")

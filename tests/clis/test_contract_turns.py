@@ -23,7 +23,8 @@ async def live(shared):
     shared.model.requests.clear()
     shared.may_restart = False
     yield shared
-    assert said(await shared.chat.ask("and now")) == ("replied", "echo: and now")
+    # Hermes joins an unanswered prompt to the next, whose own directive must then come last.
+    assert said(await shared.chat.ask("and now {{slow:0}}")) == ("replied", "echo: and now")
     assert shared.may_restart or (await shared.chat.info()).cli_pid == before.cli_pid
 
 
@@ -55,7 +56,10 @@ async def test_text_is_streamed_in_pieces_that_add_up_to_the_reply(live):
 
 
 async def test_an_empty_answer_is_silent(live):
-    assert said(await live.chat.ask("{{empty}}")) == ("silent", "")
+    live.may_restart = "empty" in live.can.restarts_after
+    assert said(await live.chat.ask("{{empty}}")) == live.can.exceptions.get(
+        "empty", ("silent", "")
+    )
 
 
 @pytest.mark.parametrize("text", ["你好，世界 👩‍👩‍👧 🎉", 'a\u2028b\u2029c\x85d\r\ne \\n "f"'])
@@ -105,6 +109,7 @@ async def test_a_prompt_is_text_and_does_nothing_else(live, prompt):
 
 
 async def test_usage_is_each_turns_own(live):
+    live.needs("reports_usage")
     prompts = ["one", "two {{tool:echo hi}}", "three"]
     usages = [(await live.chat.ask(prompt)).usage for prompt in prompts]
     assert [(u.input_tokens, u.output_tokens) for u in usages] == [(10, 5), (20, 10), (10, 5)]
@@ -113,21 +118,28 @@ async def test_usage_is_each_turns_own(live):
 
 
 async def test_cached_tokens_are_counted_apart(live):
+    live.needs("reports_usage")
     usage = (await live.chat.ask("{{cached}}")).usage
     assert (usage.input_tokens, usage.cached_tokens) == (10, 7 if live.can.has_model else 0)
 
 
 async def test_a_compaction_is_no_reply_and_no_turn(live):
     await live.chat.ask("something to sum up {{big:1}}")
+    live.needs("survives_a_full_context")
     before = len(await live.chat.turns())
-    for prompt in ("at the brim {{full}}", "after it"):
-        assert said(await live.chat.ask(prompt)) == ("replied", f"echo: {prompt[:11]}")
+    outcome, text = said(await live.chat.ask("at the brim {{full}}"))
+    if live.can.prompts_after_compaction:
+        text, _, second_answer = text.partition("\n\n")
+        assert second_answer.startswith("echo: ") and "untitled" not in second_answer
+    assert (outcome, text) == ("replied", "echo: at the brim")
+    assert said(await live.chat.ask("after it")) == ("replied", "echo: after it")
     assert len(await live.chat.turns()) == before + 2
     if live.can.has_model and live.can.compaction_mark and not live.can.history:
         assert live.can.compaction_mark in await live.transcript()
 
 
 async def test_an_interrupt_stops_the_turn_and_spares_the_next(live):
+    live.may_restart = "interrupt" in live.can.restarts_after
     turn = await live.chat.submit("a long answer " * 20 + "{{slow:10}}")
     behind = await live.chat.submit("behind")
     await speaking(turn)

@@ -32,14 +32,15 @@ async def allow(request):
 
 
 async def recalls(chat):
+    """Return the earlier prompts, or None if the reply says that the context is lost."""
     reply = await chat.ask("{{recall}}")
-    assert not reply.context_lost
-    return reply.text
+    return None if reply.context_lost else reply.text
 
 
 @pytest.mark.parametrize("name", real_clis.AGENTS)
 async def test_a_session_goes_on_under_another_home(name, tmp_path):
     archive = tmp_path / "chat.tar.gz"
+    remembered = "walnut" if ABILITIES[name].is_portable else None
     async with machine(name, tmp_path / "first") as pool:
         await pool.session("chat").ask("walnut")
         await pool.backup(tmp_path / "restored/state")
@@ -48,7 +49,7 @@ async def test_a_session_goes_on_under_another_home(name, tmp_path):
 
     async with machine(name, tmp_path / "imported") as pool:
         chat = await pool.import_session(archive)
-        assert await recalls(chat) == "walnut"
+        assert await recalls(chat) == remembered
         await chat.ask(ABILITIES[name].create("here"))
         assert Path((await chat.info()).cwd, "here").exists()
         transcript = Path((await chat.info()).transcript_path)
@@ -56,7 +57,7 @@ async def test_a_session_goes_on_under_another_home(name, tmp_path):
         assert not transcript.exists() and files_with("walnut", pool.state_dir) == []
 
     async with machine(name, tmp_path / "restored") as pool:
-        assert await recalls(pool.session("chat")) == "walnut"
+        assert await recalls(pool.session("chat")) == remembered
     assert not (tmp_path / "first").exists()
 
 

@@ -30,15 +30,24 @@ class Abilities:
     compaction_mark: str | None = None
     """Text that a compaction puts in the transcript, or None if it can't be told to compact."""
     sees_images: bool = True
+    keeps_images: bool = True
+    """The model still sees an earlier turn's image after a resume."""
     has_model: bool = True
     """It calls the mock model, and really runs its tools."""
+    reports_usage: bool = True
     reports_cost: bool = False
+    survives_a_full_context: bool = True
+    """It goes on after the mock model has counted far more tokens than the conversation has."""
+    prompts_after_compaction: bool = False
+    """Having compacted by itself, it tells the model to go on, which adds an answer to the turn."""
     restarts_after: Sequence[str] = ()
     """The named cases after which the pool may replace its process."""
     escape: str = ""
     """What its driver adds to a prompt, so that the agent can't take a part for a command."""
     history: str | None = None
     """If its transcript is only the pool's journal, a glob under HOME for its history files."""
+    is_portable: bool = True
+    """The state folder has a copy of all that the agent needs to resume."""
     exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """For each named case in which it differs from the rest, the outcome and the code or text."""
 
@@ -107,8 +116,33 @@ ABILITIES = {
         history=".grok/sessions/*/*/*",
         exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("failed", "api")},
     ),
-    "hermes": replace(ACP, restarts_after=["interrupt"], history=".hermes/state.db*"),
-    "opencode": replace(ACP, history=".local/share/opencode/opencode.db*"),
-    "gemini": replace(ACP, compaction_mark=None, history=".gemini/tmp/*/chats/*"),
-    "qwen": replace(ACP, compaction_mark=None, history=".qwen/projects/*/chats/*"),
+    "hermes": replace(
+        ACP, keeps_images=False, restarts_after=["interrupt"], history=".hermes/state.db*"
+    ),
+    "opencode": replace(
+        ACP,
+        history=".local/share/opencode/opencode.db*",
+        is_portable=False,
+        prompts_after_compaction=True,
+        exceptions={"max tokens": ("replied", "first half, ")},
+    ),
+    "gemini": replace(
+        ACP,
+        compaction_mark=None,
+        history=".gemini/tmp/*/chats/*",
+        exceptions={"max tokens": ("replied", "first half, ")},
+    ),
+    "qwen": replace(
+        ACP,
+        compaction_mark=None,
+        reports_usage=False,
+        survives_a_full_context=False,
+        restarts_after=["empty"],
+        history=".qwen/projects/*/chats/*",
+        is_portable=False,
+        exceptions={
+            "empty": ("failed", "api"),
+            "max tokens": ("replied", "first half, first half, echo: the rest"),
+        },
+    ),
 }

@@ -25,8 +25,8 @@ AGENT_TYPES = {
 }
 ONLY = os.environ.get("TEST_CLI")
 ACP_AGENTS = [name for name, kind in AGENT_TYPES.items() if issubclass(kind, Acp)]
-AGENTS = [ONLY] if ONLY else ["claude", "codex", "pi"]
-"""The CLIs that the contract suite runs on."""
+AGENTS = [ONLY] if ONLY else ["claude", "codex", "pi", "grok", "hermes"]
+"""The CLIs that the contract suite runs on. The others are too large for CI."""
 
 
 def is_installed(name):

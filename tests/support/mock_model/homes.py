@@ -110,7 +110,11 @@ QWEN_SETTINGS = {
                 "id": "mock-model",
                 "envKey": "MOCK_KEY",
                 "baseUrl": "MOCK_URL/v1",
-                "generationConfig": {"maxRetries": 1, "modalities": {"image": True}},
+                "generationConfig": {
+                    "maxRetries": 1,
+                    "retryInitialDelayMs": 10,
+                    "modalities": {"image": True},
+                },
             }
         ]
     },

@@ -41,6 +41,7 @@ INJECTED_BY_CLI = (
     "[Image: source:",  # Claude Code
     "[structured-output-enforce]",  # Claude Code
     "<user_info>",  # Grok
+    "This session is being continued from",  # Claude Code and Grok, after a compaction
     "<session_context>",  # Gemini CLI
     "[System:",  # Hermes
 )

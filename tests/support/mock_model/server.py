@@ -67,12 +67,14 @@ class Handler(BaseHTTPRequestHandler):
         request = replace(request, model=body.get("model", in_path))
         # A CLI asks for a title or a summary with no tools, except Grok, which forces one tool.
         is_side_request = not body.get("tools") or isinstance(body.get("tool_choice"), dict)
-        is_side_request |= "".join(request.prompts[-1:]).startswith(GROK_COMPACTION)
+        is_grok_summary = "".join(request.prompts[-1:]).startswith(GROK_COMPACTION)
+        is_side_request |= is_grok_summary
         if stream == events.stream_chat and not is_side_request:
             request = self.server.with_prompts_apart(request)
         if is_side_request:
             self.server.side_requests.append(request.body[:160])
-        reply = Answer("untitled") if is_side_request else self.server.respond(request)
+        side_reply = Answer("untitled" * (100 if is_grok_summary else 1))  # Grok needs length.
+        reply = side_reply if is_side_request else self.server.respond(request)
         if reply.status != 200:
             error: Json = {
                 "type": ERROR_TYPES.get(reply.status, "api_error"),

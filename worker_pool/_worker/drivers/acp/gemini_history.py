@@ -25,6 +25,8 @@ def chat_pattern(session_id: str) -> str:
 class GeminiHistory(CopiedHistory):
     """The location is the project's folder of chats."""
 
+    messages_file = CHAT
+
     @classmethod
     def locate(cls, job: RunCli, session_id: str) -> str | None:
         """Gemini CLI names a project when it first opens, or fails to open, a session there."""

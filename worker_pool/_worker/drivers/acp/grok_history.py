@@ -20,6 +20,8 @@ def sessions_folder(job: RunCli) -> str:
 
 
 class GrokHistory(CopiedHistory):
+    messages_file = MESSAGES
+
     @classmethod
     def locate(cls, job: RunCli, session_id: str) -> str | None:
         project = quote(os.fsencode(os.path.abspath(job.cwd)), safe="")

@@ -51,10 +51,11 @@ class HermesRecorder(TurnRecorder):
         elif end.stop == "finished" and _has_failed(end, turn, notice):
             failure = classify(notice or "Hermes gave up on the turn, and did not say why")
             end = TurnEnd("failed", failure, end.usage, notice.startswith(STUCK))
-        # A cancel that comes too late for its turn would stop the next one instead.
-        if turn.cancelled and end.stop != "cancelled":
-            end = replace(end, needs_restart=True)
         yield from self.end(replace(end, usage=end.usage and self._own_share(end.usage)), turn)
+
+    def end(self, end: TurnEnd, turn: RecordedTurn) -> Events:
+        """After a cancel, Hermes may stop its next turn too, or break that turn's stream."""
+        return super().end(replace(end, needs_restart=end.needs_restart or turn.cancelled), turn)
 
     def _own_share(self, totals: TokenUsage) -> TokenUsage:
         """Hermes reports the tokens that its process has used so far."""

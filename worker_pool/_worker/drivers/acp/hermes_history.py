@@ -39,6 +39,7 @@ WHERE id = ?
 class HermesHistory(CopiedHistory):
     """The location is the database."""
 
+    messages_file = MESSAGES
     _copied_ids: list[int] | None = None
 
     @classmethod

@@ -7,6 +7,7 @@ import, in a restored backup, under another HOME, and after the agent's own clea
 import os
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import ClassVar
 
 from worker_pool._ipc.protocol import Log, RunCli
 from worker_pool._system import files
@@ -43,6 +44,9 @@ class AgentHistory(ABC):
 class CopiedHistory(AgentHistory):
     """A history in a format that the pool can also write."""
 
+    messages_file: ClassVar[str]
+    """The name of the file without which the copy is of no use."""
+
     @abstractmethod
     def update_copy(self) -> None: ...
 
@@ -67,7 +71,8 @@ class CopiedHistory(AgentHistory):
         """Write the copy back if the agent lacks its latest state. Return whether that was done."""
         # What the agent has in a place that the session left and came back to is out of date.
         has_moved = os.path.realpath(last_location or "/") != os.path.realpath(self.location)
-        if not os.path.isdir(self.copy) or (self.exists() and not has_moved):
+        has_copy = has_content(os.path.join(self.copy, self.messages_file))
+        if not has_copy or (self.exists() and not has_moved):
             return False
         self.write_back(job)
         return True
