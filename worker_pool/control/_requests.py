@@ -90,7 +90,7 @@ class Submit(CreatingRequest, kw_only=True):
     proactive: bool = False
 
 
-class CompactSession(SessionRequest, kw_only=True):
+class CompactSession(CreatingRequest, kw_only=True):
     focus: str | None = None
     wait: bool = False
 
