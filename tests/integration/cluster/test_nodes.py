@@ -116,6 +116,33 @@ async def test_sessions_of_an_evicted_node_go_on_from_their_snapshots(
                 await make_node("a").__aenter__()
 
 
+async def test_suspend_waits_for_a_snapshot_that_a_call_of_the_sink_delays(
+    make_node, make_cluster, shared_server, name
+):
+    entered, released = asyncio.Event(), asyncio.Event()
+
+    class SlowToEnd(Recorder):
+        async def turn_ended(self, reply, route):
+            entered.set()
+            await released.wait()
+
+    async def snapshots_after_suspend():
+        await chat.suspend()
+        return await snapshots.list()
+
+    async with make_node("a"), make_cluster(sink=SlowToEnd()) as cluster:
+        chat, client = cluster.session("chat"), await nats.connect(shared_server.url)
+        snapshots = await client.jetstream().object_store(f"{name}-snapshots")
+        await chat.ask("walnut")
+        await until(entered.is_set)
+        suspending = asyncio.create_task(snapshots_after_suspend())
+        await in_state(chat, "dormant")
+        await chat.history()  # A suspend that did not wait would be answered before this call.
+        released.set()
+        assert len(await suspending) == 1
+        await client.close()
+
+
 async def test_a_name_belongs_to_one_state_folder(make_node, tmp_path):
     async with make_node("a"):
         with pytest.raises(InvalidRequest, match="belongs to another state folder"):

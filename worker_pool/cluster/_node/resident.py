@@ -23,6 +23,8 @@ class Resident:
     disputed: bool = False
     """True if another node holds this session too and is its home, so this copy must not run."""
     live: bool = False
+    transferring: bool = False
+    """True during a bot's `transfer` block, a change that lasts as long as the bot likes."""
     moves: int = 0
     """It grows when a move begins."""
     version: int = 0

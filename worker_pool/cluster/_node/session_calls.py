@@ -159,9 +159,11 @@ class SessionCalls:
         transfer = _Transfer(asyncio.get_running_loop().create_future())
 
         async def hold() -> None:
+            has_entered = False
             try:
                 with resident.changing(), suppress(TimeoutError):
                     async with self._backend.pool.session(resident.id).transfer(route):
+                        has_entered = resident.transferring = True
                         transfer.entered.set_result(None)
                         command = "keep"
                         while command == "keep":
@@ -173,6 +175,8 @@ class SessionCalls:
                     raise
                 transfer.entered.set_exception(error)
             finally:
+                if has_entered:
+                    resident.transferring = False
                 del self._transfers[token]
 
         self._transfers[token] = transfer

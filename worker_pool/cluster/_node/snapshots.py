@@ -20,6 +20,7 @@ MAX_SNAPSHOT_BYTES = 64 * 1024 * 1024
 AT_ONCE = 2
 RETRY_S = 1
 FLUSH_TIMEOUT_S = 5
+CHANGE_POLL_S = 0.01
 
 
 class Snapshots:
@@ -38,8 +39,10 @@ class Snapshots:
         """Give the snapshots of these sessions a few seconds to be stored."""
         for resident in residents:
             self.request(resident)
-        if tasks := [one.snapshotting for one in residents if one.snapshotting]:
-            await asyncio.wait(tasks, timeout=FLUSH_TIMEOUT_S)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_TIMEOUT_S):
+                for resident in residents:
+                    await self._wait_for_snapshot(resident)
 
     async def remove(self, resident: Resident) -> None:
         async with resident.archiving:
@@ -62,6 +65,16 @@ class Snapshots:
         """Store the archive as the session's snapshot, and return its digest."""
         with archive.open("rb") as file:
             return await self._objects.put(key_of(resident.id), file)
+
+    async def _wait_for_snapshot(self, resident: Resident) -> None:
+        """Wait for the snapshot, and for any change that delays it, such as a call of the sink."""
+        while True:
+            if resident.snapshotting and not resident.snapshotting.done():
+                await asyncio.wait([resident.snapshotting])
+            elif resident.changes_running and not (resident.live or resident.transferring):
+                await asyncio.sleep(CHANGE_POLL_S)
+            else:
+                return
 
     async def _catch_up(self, resident: Resident) -> None:
         with self._homes.use(resident.id):
