@@ -120,7 +120,7 @@ def close(world, session):
 
 
 def detach(world, _):
-    _tell_of_shutdown(world, force=False, detach=True)
+    _begin_shutdown(world, force=False, detach=True)
     world.settle()
     for session in world.sessions:
         status = session.status
@@ -129,18 +129,18 @@ def detach(world, _):
 
 
 def shut_down(world, _):
-    _tell_of_shutdown(world, force=False)
+    _begin_shutdown(world, force=False)
     for _step in range(world.random.randrange(10)):
         world.step()
     for session in world.sessions:
         session.allow_cut()
-    _tell_of_shutdown(world, force=True)
+    _begin_shutdown(world, force=True)
     world.pass_time(world.limits.orphan_grace_s + 2 * world.limits.start_timeout_s)
     assert not any(session.worker or session.status.worker for session in world.sessions)
     kill_host(world, _)
 
 
-def _tell_of_shutdown(world, *, force, detach=False):
+def _begin_shutdown(world, *, force, detach=False):
     world.slots.stop_allocating()
     for session in world.sessions:
         session.handle(inputs.Closing(ErrorCode.SHUTDOWN, force, detach))

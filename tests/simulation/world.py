@@ -26,9 +26,9 @@ class World:
             self.waiters = [waiter for waiter in self.waiters if waiter is not session]
         elif session not in self.waiters:
             self.waiters.append(session)
-        self.slots.allocate(self._tell)
+        self.slots.allocate(self._handle)
 
-    def _tell(self, session, input):
+    def _handle(self, session, input):
         session.handle(input)
         if isinstance(input, inputs.SlotGranted):
             assert self.slots.next_to_grant() is not session

@@ -37,7 +37,7 @@ def test_a_slot_is_not_free_until_its_worker_is_gone():
     assert slots_with(1, a=Slot.LEAVING, b=Slot.WANTED).next_to_grant() is None
 
 
-def test_the_pool_is_crowded_since_the_first_waiter_came():
+def test_a_slot_is_wanted_since_the_first_waiter_came():
     slots = slots_with(1, a=Slot.BUSY, b=Slot.WANTED, c=Slot.WANTED)
     assert (slots.slot_wanted_since(), slots.next_to_evict()) == (1, None)
 

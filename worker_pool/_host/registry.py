@@ -51,7 +51,7 @@ class Registry:
     async def open(self) -> None:
         await self.context.store.open()
         self.context.template.start()
-        await self.context.store.run(moving.settle_at, str(self.context.folder.transcripts))
+        await self.context.store.run(moving.update_paths, str(self.context.folder.transcripts))
         await erasing.finish_interrupted(self.context)
         await self.context.copier.after_upgrade()
         has_sink = self.context.sink_client.sink is not None

@@ -6,7 +6,7 @@ import json
 from worker_pool._store.store import Db
 
 
-def settle_at(db: Db, transcripts: str) -> None:
+def update_paths(db: Db, transcripts: str) -> None:
     """Rewrite every stored path under the last `transcripts` folder to be under this one."""
     row = db.execute("SELECT transcripts FROM whereabouts").fetchone()
     earlier = json.loads(row[0]) if row else None

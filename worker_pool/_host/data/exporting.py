@@ -24,8 +24,7 @@ PORTABLE_DRIVERS = {agent._name for agent in (ClaudeCode, Codex, Demo, Pi)}
 
 
 async def export(registry: Registry, id: str, path: str) -> None:
-    """Wait until the session is at rest, and export it. A prompt that comes meanwhile runs
-    first."""
+    """Export the session once it is at rest. A prompt that comes meanwhile runs first."""
     context = registry.context
     async with registry.hold(id) as runner:
         _check(runner, path)
