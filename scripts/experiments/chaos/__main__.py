@@ -126,6 +126,7 @@ def print_summary(blows: Blows, evidence: Evidence, faults: list[Fault]) -> None
     print(f"kills   {listed(blows.kills.elements())}")
     print(f"others  {listed(blows.others.elements())}")
     print(f"turns   {listed(turn.stored['outcome'] for turn in ended)}")
+    print(f"errors  {listed(filter(None, (turn.stored['error'] for turn in ended)))}")
     print(f"sends   {listed(offer['fate'] for offer in journal['offered'])}; {repeats} redelivered")
     print(f"also    {', '.join(f'{count} {name}' for name, count in also.items())}")
     print(f"faults  {', '.join(f'{counts[kind]} {kind}' for kind in FAULTS)}")
