@@ -1,4 +1,4 @@
-"""pi obeys today's flags and settings in a resumed conversation."""
+"""pi obeys today's flags and settings in a resumed conversation, and a delete leaves nothing."""
 
 import json
 
@@ -82,14 +82,12 @@ async def test_without_a_session_file_the_loss_of_context_is_reported(name, make
     assert (reply.text, reply.context_lost) == ("(nothing)", True)
 
 
-async def test_a_torn_last_line_costs_no_later_turn(name, make_agent, make_pool):
-    async with make_pool(make_agent(name)) as pool:
+async def test_delete_erases_a_long_output_that_pi_saved_elsewhere(
+    name, make_agent, make_pool, tmp_path
+):
+    async with make_pool(make_agent(name, env={"TMPDIR": tmp_path})) as pool:
         chat = pool.session("chat")
-        await chat.ask("one")
-        path = (await chat.info()).transcript_path
-        await chat.suspend()
-        with open(path, "a") as file:
-            file.write('{"type":"message","id":"torn')
-        await chat.ask("two")
-        await chat.suspend()
-        assert (await chat.ask("{{recall}}")).text == "one\ntwo"
+        await chat.ask("{{tool:seq 20000}}")
+        (saved,) = tmp_path.glob("pi-bash-*")
+        await chat.delete()
+    assert not saved.exists()

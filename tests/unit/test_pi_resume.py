@@ -4,7 +4,12 @@ import json
 
 import pytest
 
-from worker_pool._worker.drivers.pi.settings import model_for_resume, read_settings, tool_arguments
+from worker_pool._worker.drivers.pi.settings import (
+    model_for_resume,
+    model_warning,
+    read_settings,
+    tool_arguments,
+)
 
 
 @pytest.mark.parametrize(
@@ -71,3 +76,21 @@ def test_a_projects_settings_count_if_trusted(
         path.write_text(json.dumps(content, indent=2), encoding="utf-8-sig", newline="\r\n")
     settings = read_settings(args, {"HOME": str(tmp_path)}, str(cwd), version)
     assert settings["defaultTools"] == ["read", "+bash"][: 1 + is_read]
+
+
+def test_a_settings_file_that_pi_would_ignore_is_refused_by_name(tmp_path):
+    env, path = {"PI_CODING_AGENT_DIR": str(tmp_path)}, tmp_path / "settings.json"
+    path.write_text("\n")
+    assert read_settings([], env, str(tmp_path), None) == {}
+    path.write_text('{"defaultModel": "large",}')
+    with pytest.raises(ValueError, match=r"settings\.json is not a JSON object"):
+        read_settings([], env, str(tmp_path), None)
+
+
+def test_a_model_that_no_setting_chose_is_reported():
+    settings = {"defaultProvider": "acme", "defaultModel": "large"}
+    other = {"provider": "other", "id": "small"}
+    assert "pi uses other/small" in model_warning([], settings, other)
+    assert model_warning([], settings, {"provider": "acme", "id": "large"}) is None
+    assert model_warning(["--model", "small"], settings, other) is None
+    assert model_warning([], {}, other) is None

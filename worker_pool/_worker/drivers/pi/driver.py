@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -40,6 +41,7 @@ from worker_pool._worker.drivers.pi.session_file import prepare_resume
 
 PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
 NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")
+SPILLED_OUTPUT = re.compile(r"/.*/pi-bash-\w+\.log")
 
 
 @dataclass
@@ -79,6 +81,9 @@ class PiDriver(Driver):
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
         self._path = _session_file(job, self._conversation)
+        self._args: list[str] = []
+        self._today: Row = {}
+        """The settings in pi's files, as they were at this start."""
         self._state: Row | None = None
         """pi's last answer to `get_state`, or None before pi is ready."""
         self._turn: PiTurn | None = None
@@ -101,14 +106,17 @@ class PiDriver(Driver):
         return header | {"cwd": os.path.realpath(job.cwd)} if is_header else header
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        job, args = self.job, own_arguments("pi", command, self.job.args)
-        settings.refuse_conversation_flags(args)
+        job, self._args = self.job, own_arguments("pi", command, self.job.args)
+        settings.refuse_conversation_flags(self._args)
         # pi never says its version. With a wrapper, a later word of the command may name pi.
         versions = (npm_version(word, *PACKAGES) for word in command if os.path.isfile(word))
         self.version = next(filter(None, versions), None)
+        self._today = settings.read_settings(
+            self._args, job.env, job.cwd, parse_version(self.version)
+        )
         os.makedirs(job.data_dir, exist_ok=True)
         resumes = self.resume and os.path.exists(self._path)
-        overrides = self._apply_todays_settings(args) if resumes else []
+        overrides = self._apply_todays_settings() if resumes else []
         self.outgoing.append({"type": "get_state", "id": "ready"})
         return [*command, *job.args, *overrides, "--mode", "rpc", "--session", self._path], job.env
 
@@ -161,6 +169,7 @@ class PiDriver(Driver):
                 yield Streamed("tool", name)
             case {"type": "tool_execution_end"}:
                 self.running_tools.discard(event["toolCallId"])
+                self._note_spilled_output(event)
             case {"type": "queue_update"}:
                 self._queued = event["steering"]
             case {"type": "agent_start"}:
@@ -189,15 +198,20 @@ class PiDriver(Driver):
             case {"type": "response"}:
                 yield from self._response(event)
 
-    def _apply_todays_settings(self, args: list[str]) -> list[str]:
+    def _apply_todays_settings(self) -> list[str]:
         """Prepare the session file for a resume, and return the arguments that it needs too."""
-        version = parse_version(self.version)
-        today = settings.read_settings(args, self.job.env, self.job.cwd, version)
-        model = settings.model_for_resume(args, today)
+        model = settings.model_for_resume(self._args, self._today)
         prepare_resume(self._path, model)
         if model is None:
             self.events.append(Log("pi kept the conversation's model: choose one with --model"))
-        return settings.tool_arguments(args, today, version)
+        return settings.tool_arguments(self._args, self._today, parse_version(self.version))
+
+    def _note_spilled_output(self, event: Row) -> None:
+        """pi saves a command's long output in the temporary folder, and `delete` must erase it."""
+        match event:
+            case {"toolName": "bash", "result": {"details": {"fullOutputPath": str(path)}}}:
+                if SPILLED_OUTPUT.fullmatch(path):
+                    self.extra_files.append(glob.escape(path))
 
     def _can_retry(self) -> bool:
         """After an overflow, pi 0.73 says that it will retry even if it can't, and then goes quiet.
@@ -232,6 +246,9 @@ class PiDriver(Driver):
         if not response["success"]:
             return StartRefused(str(response.get("error")))
         self._state = response["data"]
+        model = response["data"].get("model") or {}
+        if warning := settings.model_warning(self._args, self._today, model):
+            self.events.append(Log(warning))
         if self.resume and not response["data"]["messageCount"]:
             return StartRefused("pi found no conversation in its session file", lost=True)
         return ConversationOpened(self._conversation, glob.escape(self._path))

@@ -60,6 +60,18 @@ def model_for_resume(args: list[str], settings: Row) -> str | None:
     return patterns[0] if FULL_MODEL_NAME.fullmatch(patterns[0]) else None
 
 
+def model_warning(args: list[str], settings: Row, model: Row) -> str | None:
+    """pi takes any model that it has a key for, in silence, if it can't use its default."""
+    wanted = settings.get("defaultProvider"), settings.get("defaultModel")
+    is_overridden = {"--model", "--models", "--provider"} & set(args) or settings.get(
+        "enabledModels"
+    )
+    found = model.get("provider"), model.get("id")
+    if is_overridden or not all(wanted) or found == wanted:
+        return None
+    return f"pi uses {found[0]}/{found[1]}, and not its default model {wanted[0]}/{wanted[1]}"
+
+
 def tool_arguments(args: list[str], settings: Row, version: Version) -> list[str]:
     """Return arguments that turn the tools which pi restores at a resume into today's.
 
@@ -99,6 +111,10 @@ def _flag_value(args: list[str], *flags: str) -> str | None:
 
 
 def _read_json(path: str) -> Row:
+    """pi runs on without a file that it can't parse, and may then pick another provider."""
     with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
-        return parse_row(file.read().encode()) or {}
+        text = file.read().strip() or "{}"
+        if (content := parse_row(text.encode())) is None:
+            raise ValueError(f"{path} is not a JSON object: repair it, or pi would ignore it")
+        return content
     return {}
