@@ -38,6 +38,7 @@ INJECTED_BY_CLI = (
     "<environment_context>",
     "Output token limit",
     "<subagent_notification>",  # Codex
+    *("<image name=", "</image>"),  # Codex
     "[Image: source:",  # Claude Code
     "[structured-output-enforce]",  # Claude Code
     "<user_info>",  # Grok
