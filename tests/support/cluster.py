@@ -101,6 +101,22 @@ class Proxy:
         )
 
 
+async def prompts_run(chat):
+    """Return the prompts that have reached the session's CLI, as its transcript has them."""
+    reply = await chat.ask("{{recall}}")
+    assert not reply.context_lost
+    return [line.split(" {{")[0] for line in reply.text.splitlines() if line != "{{recall}}"]
+
+
+def posted(sink):
+    """Return the texts that a platform shows if it drops repeats by key. Each must be marked."""
+    first = {}
+    for message in sink.sent:
+        assert message.key not in first or message.redelivered
+        first.setdefault(message.key, message.text)
+    return [text for text in first.values() if text.startswith("echo")]
+
+
 @asynccontextmanager
 async def hanging_bot(url, name):
     """Yield an async function that gives the bot's next line. Leaving kills the bot."""

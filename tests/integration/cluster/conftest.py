@@ -32,9 +32,9 @@ def name():
 def make_node(shared_server, name, tmp_path, state_dir, cwd):
     """`make_node("a")` is an unopened node in this process, whose folders are under `a`."""
 
-    def make(node, agents=None, *, folder=None, **limits):
+    def make(node, agents=None, *, folder=None, url=shared_server.url, **limits):
         return Node(
-            shared_server.url,
+            url,
             agents or Demo(),
             node=node,
             name=name,

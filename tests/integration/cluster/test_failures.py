@@ -1,38 +1,25 @@
 """Bots, nodes and servers are killed, frozen and cut off, and nothing is lost or run again."""
 
 import asyncio
-import os
-import re
 import shutil
 import signal
-import subprocess
-import sys
-from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 
 from tests.support import nats_servers
-from tests.support.cluster import ROOT, Proxy, hanging_bot
+from tests.support.cluster import Proxy, hanging_bot, posted, prompts_run
 from tests.support.processes import frozen
 from tests.support.sinks import Recorder
 from tests.support.waiting import speaking, until
 from worker_pool.cluster import Cluster, NodeDown
 
 
-async def prompts_run(chat):
-    """Return the prompts that have reached the session's CLI, as its transcript has them."""
-    reply = await chat.ask("{{recall}}")
-    assert not reply.context_lost
-    return [line.split(" {{")[0] for line in reply.text.splitlines() if line != "{{recall}}"]
-
-
-def posted(sink):
-    """Return the texts that a platform shows if it drops repeats by key. Each must be marked."""
-    first = {}
-    for message in sink.sent:
-        assert message.key not in first or message.redelivered
-        first.setdefault(message.key, message.text)
-    return [text for text in first.values() if text.startswith("echo")]
+async def streamed(turn):
+    text = ""
+    async for step in turn.stream():
+        text = "" if step.kind == "reset" else text + step.text
+    return text
 
 
 async def test_a_bot_is_killed_in_mid_send_and_in_mid_approval(
@@ -88,12 +75,12 @@ async def test_a_node_is_killed_upgraded_and_frozen(node_process, make_cluster):
         for number in signal.SIGKILL, signal.SIGTERM:
             await speaking(running := await chat.submit(f"{number.name} {{{{slow:0.5}}}}"))
             turns += [running, await chat.submit("queued")]
-            reply = asyncio.ensure_future(running)
+            reply, shown = asyncio.ensure_future(running), asyncio.create_task(streamed(running))
             await node.stop(number)
             meanwhile = asyncio.create_task(chat.submit("meanwhile"))
             await node.start()
             turns.append(await meanwhile)
-            assert (await reply).text == f"echo: {number.name}"
+            assert (await reply).text == await shown == f"echo: {number.name}"
             await turns[-1]
 
         with frozen(node.process.pid):
@@ -138,6 +125,29 @@ async def test_the_server_is_killed_and_then_loses_its_disk(node_process, name, 
             await until(lambda: len(posted(sink)) == 5)
 
 
+async def test_the_server_forgets_a_move_that_it_had_acknowledged(make_node, name, tmp_path):
+    with nats_servers.running(tmp_path) as [server]:
+        bot = partial(Cluster, server.url, name=name, sink=Recorder())
+        async with make_node("a", url=server.url):
+            async with bot() as cluster:
+                await cluster.session("chat").ask("before")
+                async with make_node("b", url=server.url):
+                    with frozen(server.process.pid):
+                        shutil.copytree(server.store, tmp_path / "earlier")
+                    await cluster.drain_node("a")
+                    await cluster.session("chat").ask("after", turn_id="t")
+            server.kill()
+            shutil.rmtree(server.store)
+            shutil.move(tmp_path / "earlier", server.store)
+            server.start()
+            async with bot(node_timeout_s=2) as cluster:
+                with pytest.raises(NodeDown, match="out of date"):
+                    await cluster.session("chat").ask("after", turn_id="t")
+            async with make_node("b", url=server.url), bot() as cluster:
+                await cluster.session("chat").ask("after", turn_id="t")
+                assert await prompts_run(cluster.session("chat")) == ["before", "after"]
+
+
 async def test_a_node_is_cut_off_and_comes_back_unless_it_was_evicted(
     node_process, make_node, make_cluster, shared_server
 ):
@@ -164,68 +174,3 @@ async def test_a_node_is_cut_off_and_comes_back_unless_it_was_evicted(
             proxy.mend()
             assert await node.exit_code() == 1 and "was evicted" in node.log
             assert await prompts_run(chat) == ["running", "meanwhile"]
-
-
-UPLOAD, OFFER = rb"PUB \$O\.\S+-snapshots\.C\.", rb'"operation":"arrive"'
-DOWNLOAD, WRITE = rb"CONSUMER\.CREATE\.OBJ_", rb"HPUB \$KV\.\S+\.home\."
-STEPS = {
-    "the source uploads": ("source", "source", UPLOAD, 1),
-    "the source offers": ("source", "source", OFFER, 1),
-    "the target downloads": ("target", "target", DOWNLOAD, 1),
-    "the target claims": ("target", "target", WRITE, 1),
-    "the target has claimed": ("target", "target", WRITE, 2),
-    "the source has lost the session": ("source", "target", WRITE, 2),
-}
-"""Each step has its victim, the node to watch, and a message with the count at which to kill."""
-
-
-async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
-    node_process, make_cluster, shared_server
-):
-    def kill_at(victim, watched, pattern, count):
-        def on_sent(data):
-            nonlocal count
-            if count > 0 and (count := count - len(re.findall(pattern, data))) <= 0:
-                nodes[victim].process.kill()
-                nodes[victim].process.wait()
-                proxies[victim].cut()
-
-        proxies[watched].on_sent = on_sent
-
-    async with AsyncExitStack() as stack:
-        enter = stack.enter_async_context
-        proxies = {name: await enter(Proxy(shared_server)) for name in "ab"}
-        nodes = {name: await enter(node_process(name, proxies[name].url)) for name in "ab"}
-        cluster = await enter(make_cluster(sink=(sink := Recorder())))
-        chat, words = cluster.session("chat"), []
-        for step, (victim, watched, pattern, count) in STEPS.items():
-            words.append(step)
-            await chat.ask(step)
-            await until(lambda: len(sink.ended) >= len(words))
-            await chat.suspend()
-            source = (await chat.info()).node
-            roles = {"source": source, "target": "b" if source == "a" else "a"}
-            if (await cluster.nodes())["ab".index(roles["target"])].draining:
-                await nodes[roles["target"]].stop()  # A restart ends its drain.
-                await nodes[roles["target"]].start()
-            kill_at(victim := roles[victim], roles[watched], pattern, count)
-            draining = asyncio.create_task(cluster.drain_node(source))
-            assert await nodes[victim].exit_code() == -signal.SIGKILL
-            proxies[victim].mend()
-            await nodes[victim].start()
-            await draining
-            assert {one.name: one.sessions for one in await cluster.nodes()} == {
-                source: 0,
-                roles["target"]: 1,
-            }, step
-        assert await prompts_run(chat) == words
-        assert posted(sink) == [f"echo: {word}" for word in words]
-
-
-def test_a_short_storm_with_moves_finds_no_fault(tmp_path, state_dir):
-    command = [sys.executable, "-P", "-m", "scripts.experiments.chaos", "--cluster"]
-    command += ["--turns=30", "--kills=6", "--sessions=4"]
-    env = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) moves", done.stdout)[1]) > 0

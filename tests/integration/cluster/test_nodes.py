@@ -178,6 +178,9 @@ async def test_a_bot_that_reaches_no_node_says_why(make_cluster):
         assert await cluster.nodes() == []
         with pytest.raises(NodeDown, match="has no nodes"):
             await cluster.session("chat").ask("hello")
+        burst = [cluster.session("chat").submit("hello") for _ in range(3)]
+        *_, last = await asyncio.gather(*burst, return_exceptions=True)
+        assert isinstance(last, NodeDown) and "was not sent" in str(last)
 
 
 def test_settings_that_a_cluster_can_not_honour_are_refused():

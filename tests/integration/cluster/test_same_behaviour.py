@@ -297,6 +297,16 @@ async def test_a_refusal_keeps_its_type_and_leaves_no_session(opened, tmp_path):
             await chat.submit("one too many")
 
 
+async def test_those_who_wait_when_the_block_ends_get_pool_closed(opened):
+    async with opened() as pool:
+        later = await pool.session("chat").submit("x", not_before=datetime.now(UTC) + timedelta(1))
+        waits = [asyncio.ensure_future(later), asyncio.ensure_future(anext(later.stream()))]
+        await pool.session("chat").info()
+    for wait in waits:
+        with pytest.raises(PoolClosed):
+            await wait
+
+
 async def test_calls_on_all_sessions(opened, tmp_path):
     async with opened(sink=Recorder()) as pool:
         await pool.session("a").wake()

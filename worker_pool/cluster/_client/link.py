@@ -1,13 +1,15 @@
 """A bot's open connection to the cluster, and the tasks that follow each node."""
 
 import asyncio
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-from worker_pool import InvalidRequest, SessionInfo
+from worker_pool import InvalidRequest, NodeDown, SessionInfo
 from worker_pool.cluster._connection import Connection, NoNodes, Unavailable
 from worker_pool.cluster._directory import NodeTable
 from worker_pool.cluster._router import Router
@@ -20,12 +22,18 @@ MAX_PAGE_ENDS = 1000
 Follower = Callable[[str], Coroutine[Any, Any, None]]
 
 
+@dataclass
+class _PromptQueue:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    failure: str | None = None
+
+
 class Link(Router):
     def __init__(self, connection: Connection, timeout_s: float) -> None:
         super().__init__(connection, timeout_s)
         self.bot_id = uuid.uuid4().hex
         self.tasks, self.page_ends = TaskOwner(), PageEnds(self)
-        self._submit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[str, _PromptQueue] = WeakValueDictionary()
 
     async def __aenter__(self) -> Self:
         self.tasks.spawn(self._keep_refreshing())
@@ -45,9 +53,22 @@ class Link(Router):
 
         return await self.keep_trying(read)
 
-    def submit_lock(self, session_id: str) -> asyncio.Lock:
-        """One session's prompts go one at a time, so that a retry can't change their order."""
-        return self._submit_locks.setdefault(session_id, asyncio.Lock())
+    @asynccontextmanager
+    async def in_order(self, session_id: str) -> AsyncIterator[None]:
+        """Send one session's prompts one at a time, so that a retry can't change their order."""
+        queue, began = self._queues.setdefault(session_id, _PromptQueue()), time.monotonic()
+        async with queue.lock:
+            # Otherwise each waiting prompt would add its own timeout to those before it.
+            if queue.failure and time.monotonic() - began >= self.timeout_s:
+                raise NodeDown(
+                    f"the prompt was not sent, as an earlier one failed: {queue.failure}"
+                )
+            queue.failure = None
+            try:
+                yield
+            except NodeDown as error:
+                queue.failure = str(error)
+                raise
 
     def follow_nodes(self, follow: Follower) -> "asyncio.Task[None]":
         """Run `follow` for each node, and for each that joins, until that node is evicted."""

@@ -63,7 +63,7 @@ class ClusterSession:
             "not_before": arguments.time(not_before),
         }
         try:
-            async with self._link().submit_lock(self.id):
+            async with self._link().in_order(self.id):
                 await self._call_with_files("submit", fields, files)
         except NodeDown as error:
             raise NodeDown(f"{error}; the turn_id is {turn.id!r}") from None
@@ -92,7 +92,7 @@ class ClusterSession:
         return await turn
 
     async def compact(self, focus: str | None = None) -> ClusterTurn:
-        async with self._link().submit_lock(self.id):
+        async with self._link().in_order(self.id):
             return self.turn((await self._call("compact", focus=focus))["turn_id"])
 
     def turn(self, turn_id: str) -> ClusterTurn:

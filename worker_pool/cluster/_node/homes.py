@@ -78,6 +78,10 @@ class Homes:
     async def claim(self, resident: Resident, settings: dict[str, Any]) -> None:
         """Become the home of a session that has none, or raise `Elsewhere`."""
         await self.set_phase(resident, "home", 0)
+        # This comes after the write, or a drain could end meanwhile and miss the session.
+        if self._membership.record.state != "active":
+            await self._forget(resident)
+            raise Unavailable("it takes no new sessions")
         await self.confirm(resident, settings)
 
     async def confirm(self, resident: Resident, settings: dict[str, Any] | None = None) -> None:

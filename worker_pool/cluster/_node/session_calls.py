@@ -115,16 +115,20 @@ class SessionCalls:
         home, revision = await self._router.directory.home(resident.id)
         if home and home.node:
             owner = (await self._membership.check()).get(home.node)
-            # A record that names this node, which lacks the session, is one that JetStream undid.
-            if not (home.node == self._membership.name or (owner and owner.state == "evicted")):
-                raise Elsewhere
+            if home.node != self._membership.name:
+                if not (owner and owner.state == "evicted"):
+                    raise Elsewhere
+            elif name != "delete":
+                # JetStream has undone a move or a deletion. A restore would forget later turns.
+                raise Unavailable(
+                    "the directory is out of date, until the session's true home corrects it: "
+                    "start any node that is down, or else delete the session"
+                )
             home = replace(home, snapshot=None) if name == "delete" else home
             await self._moves.take_over(resident, home, revision, is_lost=True)
             return await self._homes.confirm(resident)
         if name not in CREATING:
             return None if home else await self._membership.require_whole_directory()
-        if self._membership.record.state != "active":
-            raise Unavailable("it takes no new sessions")
         settings = {key: fields[key] for key in SETTINGS if fields.get(key) is not None}
         small = {k: one for k, one in settings.items() if len(json.dumps(one)) <= MAX_SETTING_CHARS}
         return await self._homes.claim(resident, small)

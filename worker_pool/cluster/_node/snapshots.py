@@ -77,6 +77,7 @@ class Snapshots:
                 return
 
     async def _catch_up(self, resident: Resident) -> None:
+        has_warned = False
         with self._homes.use(resident.id):
             while (version := resident.version) != resident.saved_version:
                 # The change that is running, or the end of the move, makes a new request.
@@ -88,7 +89,10 @@ class Snapshots:
                             await self._save(resident, version)
                 except Elsewhere:
                     return
-                except Unavailable:
+                except Unavailable as cause:
+                    if not has_warned:
+                        log.warning("the snapshot of session %r is delayed: %s", resident.id, cause)
+                    has_warned = True
                     await asyncio.sleep(RETRY_S)
                     continue
                 except InvalidRequest:
