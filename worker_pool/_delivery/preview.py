@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from worker_pool._delivery import rules
 from worker_pool._delivery.client import SinkClient
-from worker_pool._delivery.sink import Activity, NoListener, Preview, RetryLater, Sink
+from worker_pool._delivery.sink import Activity, NoListener, Preview, RetryLater, Sink, implements
 from worker_pool._errors import PoolError
 from worker_pool._results import Progress, ProgressKind
 from worker_pool._store import previews
@@ -17,7 +17,7 @@ from worker_pool._tasks import NoAnswer, bounded
 log = logging.getLogger("worker_pool")
 
 MAX_WAIT_S = 5
-"""How long a reply waits for a call of `preview` that is under way."""
+"""How long a reply, or a pool that is closing, waits for a call of `preview` that is under way."""
 
 
 class LivePreview:
@@ -43,8 +43,13 @@ class LivePreview:
         self._tool: str | None = None
         self._changed = asyncio.Event()
         self._stored: PreviewRow | None = None
-        self._in_call = self._stopped = self._has_warned = False
+        self._in_call = self._has_saved = self._stopped = self._has_warned = False
         self._showing = client.tasks.spawn(self._show_changes())
+
+    @property
+    def is_posting(self) -> bool:
+        """True while a call may be posting a message whose id is not stored yet."""
+        return self._in_call and not self._has_saved
 
     async def follow(self, stream: AsyncIterator[Progress]) -> None:
         """Show the turn's progress until the turn ends and the last call has returned."""
@@ -118,9 +123,41 @@ class LivePreview:
             self._stored = PreviewRow(activity.route, platform_id)
             with suppress(PoolError):  # On a full disk, the reply is sent as a new message.
                 await self._client.store.run(previews.save, self._session, self._turn, self._stored)
+            self._has_saved = True
 
     def _warn(self, activity: Activity, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
             name = type(error).__name__  # The exception's text may hold secrets.
             log.warning("session %r: preview failed with %s", activity.session_id, name)
+
+
+class LivePreviews:
+    """The previews of one session's running turns, by the turn's number."""
+
+    def __init__(self, client: SinkClient, may_show: Callable[[bool], Awaitable[None]]) -> None:
+        self._client, self._may_show = client, may_show
+        self._by_turn: dict[int, LivePreview] = {}
+
+    @property
+    def is_posting(self) -> bool:
+        return any(preview.is_posting for preview in self._by_turn.values())
+
+    def of_turn(self, turn: int | None) -> LivePreview | None:
+        return self._by_turn.get(turn or 0)
+
+    def show(
+        self,
+        session: int,
+        turn: int,
+        activity: Callable[[], Activity],
+        stream: Callable[[], AsyncIterator[Progress]],
+    ) -> None:
+        """Preview a running turn until its stream ends. Asking again does nothing."""
+        sink = self._client.sink
+        if sink is None or turn in self._by_turn or not implements(sink, "preview"):
+            return
+        preview = LivePreview(self._client, session, turn, activity, self._may_show)
+        self._by_turn[turn] = preview
+        following = self._client.tasks.spawn(preview.follow(stream()))
+        following.add_done_callback(lambda _: self._by_turn.pop(turn))

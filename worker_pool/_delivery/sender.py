@@ -11,12 +11,12 @@ from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.listener import ListenerWait
 from worker_pool._delivery.outgoing import OutgoingFiles
-from worker_pool._delivery.preview import LivePreview
-from worker_pool._delivery.sink import Activity, MessageKind, NoListener, Sink, implements
+from worker_pool._delivery.preview import LivePreviews
+from worker_pool._delivery.sink import MessageKind, NoListener, Sink, implements
 from worker_pool._delivery.storage import OutboxItem, Pieces, Selection, SendResult, SettledMessage
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
-from worker_pool._results import Delivery, DeliveryStatus, Progress, Reply
+from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import outbox
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.values import handle_name
@@ -45,8 +45,7 @@ class OutboxSender:
         self._calls = OutboxCalls(sink_client, session_id)
         self._listener = ListenerWait(self._changes, self._notify)
         self._files = OutgoingFiles(self._store)
-        self._previews: dict[int, LivePreview] = {}
-        """The previews of running turns, by the turn's number."""
+        self.previews = LivePreviews(sink_client, self._may_preview)
         self._send_task: asyncio.Task[None] | None = None
         self._turn_end_task: asyncio.Task[None] | None = None
         self._has_work = False
@@ -133,22 +132,6 @@ class OutboxSender:
             )
             if event := self._settled_events.pop(one.delivery.handle, None):
                 event.set()
-
-    def show_preview(
-        self,
-        session: int,
-        turn: int,
-        activity: Callable[[], Activity],
-        stream: Callable[[], AsyncIterator[Progress]],
-    ) -> None:
-        """Preview a running turn until its stream ends. Asking again does nothing."""
-        sink = self._client.sink
-        if sink is None or turn in self._previews or not implements(sink, "preview"):
-            return
-        preview = LivePreview(self._client, session, turn, activity, self._may_preview)
-        self._previews[turn] = preview
-        following = self._client.tasks.spawn(preview.follow(stream()))
-        following.add_done_callback(lambda _: self._previews.pop(turn))
 
     async def settled(
         self, session: int, handles: list[int], *, later_pieces: bool = True
@@ -237,7 +220,10 @@ class OutboxSender:
 
     async def _may_preview(self, is_first: bool) -> None:
         # A new preview waits for the outbox, or its reply would stand above earlier messages.
-        await self._changes.until(lambda: not self._paused and (self.idle or not is_first))
+        # A closing pool posts none, since it may be gone before the id comes back.
+        await self._changes.until(
+            lambda: not (self._paused or (is_first and (self._pool_is_closing or not self.idle)))
+        )
 
     @property
     def _may_send(self) -> bool:
@@ -338,7 +324,7 @@ class OutboxSender:
             turn = content.turn if content.kind == "reply" else None
             if row.unsplit and (split := self._client.split(content.text, row.route)):
                 pieces = split if split != [content.text] else None
-        if preview := self._previews.get(turn or 0):
+        if preview := self.previews.of_turn(turn):
             await preview.finish()
         if not (preview or pieces):
             return item

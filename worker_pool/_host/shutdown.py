@@ -2,8 +2,10 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Callable
 
+from worker_pool._delivery import preview
 from worker_pool._host.context import RETIREMENTS_AT_ONCE
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
@@ -17,6 +19,11 @@ async def shut_down(registry: Registry, *, detach: bool, skip_grace: bool) -> No
         await _begin_shutdown(registry, force=False, detach=detach)
         if not skip_grace:
             grace_s = registry.context.limits.shutdown_grace_s
+            # A preview whose id is never stored would stay in the chat for good.
+            preview_s = min(grace_s, preview.MAX_WAIT_S)
+            began = time.monotonic()
+            await _wait(registry, lambda one: not one.is_posting_preview, preview_s)
+            grace_s -= time.monotonic() - began
             await _wait(
                 registry, lambda one: one.ready_for_shutdown and not one.is_sending, grace_s
             )

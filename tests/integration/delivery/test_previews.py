@@ -153,6 +153,24 @@ async def test_a_turn_that_survives_its_host_keeps_its_preview_and_its_id(make_p
     assert chat.discarded == []
 
 
+async def test_a_pool_that_detaches_during_the_first_preview_stores_its_id(make_pool):
+    posting = asyncio.Event()
+
+    async def slow_platform(_):
+        posting.set()
+        await asyncio.sleep(0.5)
+
+    chat = Chat(on_preview=slow_platform)
+    async with make_pool(sink=chat, on_exit="detach", shutdown_grace_s=30) as pool:
+        await pool.session("chat").submit(ENDLESS, turn_id="t")
+        await posting.wait()
+    chat = Chat()
+    async with make_pool(sink=chat) as pool:
+        await pool.session("chat").turn("t").cancel()
+        await until(lambda: chat.ended)
+    assert chat.discarded == [("chat", "preview-t")]
+
+
 class HangsInSend(RemoteChat):
     hangs_in = "send"
 

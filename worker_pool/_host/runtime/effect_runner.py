@@ -175,7 +175,7 @@ class EffectRunner:
             link.send(request)
             # A worker streams only to a reader, so the preview can't wait for the first text.
             activity = partial(self._stored.activity, turn.key)
-            self._sender.show_preview(self._stored.row.number, turn.number, activity, turn.stream)
+            self._sender.previews.show(self._stored.row.number, turn.number, activity, turn.stream)
 
     async def _record_outcome(self, effect: do.RecordOutcome) -> None:
         stored, row = self._stored, self._stored.row

@@ -133,6 +133,10 @@ class Runner:
         return not (self._sender.idle or self._sender.blocked or self._stored.stalled)
 
     @property
+    def is_posting_preview(self) -> bool:
+        return self._sender.previews.is_posting
+
+    @property
     def is_drained(self) -> bool:
         """True if no turn is running, and nothing is left that waiting would get sent."""
         running = self.status.in_turn or not self._caught_up
