@@ -34,6 +34,13 @@ async def test_any_other_result_denies(make_pool, result):
         assert (await pool.session("chat").ask("{{question:Which?|a}}")).text.startswith("denied")
 
 
+async def test_an_answer_to_a_question_that_was_not_asked_denies_loudly(make_pool, caplog):
+    async with make_pool(approver=answering(Allow({"Which": "tea"}), [])) as pool:
+        reply = await pool.session("chat").ask("{{question:Which?|tea}}")
+    assert reply.text.startswith("denied")
+    assert "a key of the approver's answers is not the text of a question" in caplog.text
+
+
 async def test_a_remembered_call_is_the_same_call_in_the_same_conversation(make_pool):
     approver = answering(Allow(remember=True), asked := [])
     async with make_pool(approver=approver) as pool:

@@ -53,11 +53,22 @@ class ApproverCalls:
         approver, timeout_s = self._context.approver, self._context.limits.approval_timeout_s
         assert approver
         try:
-            return await bounded(lambda: approver(request), timeout_s)
+            result = await bounded(lambda: approver(request), timeout_s)
         except Exception as error:
             cause = type(error).__name__
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
             return False
+        if isinstance(result, Allow) and _misses_the_questions(result, request):
+            cause = "a key of the approver's answers is not the text of a question"
+            log.warning("session %r: denied, as %s", request.session_id, cause)
+            return Deny("The user's answer could not be matched to the question.")
+        return result
+
+
+def _misses_the_questions(allow: Allow, request: ApprovalRequest) -> bool:
+    """True if the CLI would drop an answer, and tell the model that the user gave none."""
+    asked = {question.text for question in request.questions}
+    return bool(asked) and not asked.issuperset(allow.answers or ())
 
 
 def _answered(id: str, result: object) -> ApproverAnswered:
