@@ -96,7 +96,10 @@ async def test_a_question_is_answered_and_an_approval_remembered(make_pool):
         turn = await pool.session("chat").submit("{{question:Which?|red|blue}}")
         [request] = (await api("list_approvals", wait_s=60))["approvals"]
         assert request["questions"][0]["options"] == ["red", "blue"]
-        await api("answer_approval", id=request["id"], allow=True, answers={"Which?": "blue"})
+        answer = {"id": request["id"], "allow": True}
+        refusal = await api("answer_approval", **answer, answers={"Which?": 2}, status=400)
+        assert refusal["message"] == "answers has a value that must be a string, or a list"
+        await api("answer_approval", **answer, answers={"Which?": "blue"})
         assert (await turn).text == "answer: blue"
         await pool.session("chat").submit("{{tool:ls}}")
         [request] = (await api("list_approvals", wait_s=60))["approvals"]
@@ -121,6 +124,8 @@ async def test_prompts_are_delayed_merged_cancelled_and_paged(make_pool, here):
         await api("cancel", id="chat", turn_id="unknown", status=404)
         naive = await api("submit", id="chat", prompt="x", not_before=tomorrow[:19], status=400)
         assert naive["field"] == "not_before"
+        short = await api("submit", id="chat", prompt="x", not_before=tomorrow[:16], status=400)
+        assert short["message"] == "not_before must be a time such as 2030-01-31T09:00:00Z"
 
         page = await api("list_turns", id="chat", before="b", limit=1)
         assert page == {"turns": [{"turn_id": "a", "open": False}]}

@@ -13,7 +13,7 @@ def resolve(typed: str, ids: Collection[str]) -> str:
         return typed
     matches = [id for id in ids if typed and id.startswith(typed)]
     if not matches:
-        raise CommandError(f"no session's id is or begins with {typed!r}")
+        raise CommandError(f"no open session's id is or begins with {typed!r}")
     if len(matches) > 1:
         shown = [excerpt(id) for id in matches[:CANDIDATES_SHOWN]]
         more = ", ..." if len(matches) > CANDIDATES_SHOWN else ""

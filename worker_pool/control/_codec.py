@@ -63,7 +63,10 @@ def _reworded(message: str, model: type, words: Mapping[str, str]) -> FieldError
         return FieldError(field, "is not a known field", unknown=True)
     if expected := EXPECTED.fullmatch(problem):
         kinds = (words.get(kind, kind) for kind in expected[1].split(" | ") if kind != "null")
-        return FieldError(path, f"must be {', or '.join(kinds)}{expected[2]}")
+        subject = "has a value that " if (located[2] or "").endswith("[...]") else ""
+        return FieldError(path, f"{subject}must be {', or '.join(kinds)}{expected[2]}")
+    if problem == "Invalid RFC3339 encoded datetime":
+        return FieldError(path, "must be a time such as 2030-01-31T09:00:00Z")
     if problem.startswith("Invalid enum value") and (hint := get_type_hints(model).get(path)):
         return FieldError(path, f"must be one of {', '.join(get_args(hint))}")
     return FieldError(path, f"is not valid: {problem}")
