@@ -49,8 +49,7 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
             yield "duplicate", f"is {outcome}, but was {told['what']} as something else"
     if turn.asked.get("calm") and outcome != "replied":
         yield "loss", f"came after the storm, and yet is {outcome}"
-    orders = [order["do"] for one in (turn, *turn.carried) for order in one.entries["ordered"]]
-    if turn.stored["error"] == "stopped" and "cancel" not in orders:
+    if turn.stored["error"] == "stopped" and not _was_cancelled(turn, evidence):
         yield "loss", "was stopped, though nobody cancelled it"
     if outcome == "merged":
         carrier = evidence.turns.get(turn.stored["merged_into"])
@@ -64,10 +63,24 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
                 yield "loss", f"was merged into {carrier.id}, but reached no CLI"
 
 
+def _was_cancelled(turn: TurnEvidence, evidence: Evidence) -> bool:
+    """A steer may also end with the cancelled turn that it was passed to."""
+    began, ended = turn.asked["at"], turn.entries["ended"][0]["at"]
+    for order in evidence.journal["ordered"]:
+        if order["do"] != "cancel" or order["session_id"] != turn.asked["session_id"]:
+            continue
+        if (target := evidence.turns[order["turn_id"]]) is turn or target.carrier is turn:
+            return True
+        overlaps = order["at"] < ended and any(e["at"] > began for e in target.entries["ended"])
+        if turn.asked.get("when_busy") == "steer" and overlaps:
+            return True
+    return False
+
+
 def _check_reply(turn: TurnEvidence, has_model: bool) -> Iterator[Fault]:
     """A reply must hold every answer in the transcript, and nothing that the model did not say."""
     outcome, text = turn.stored["outcome"], turn.stored["text"]
-    if outcome == "merged":
+    if turn.carrier:
         return
     group = [turn, *turn.carried]
     written = [answer for one in group for answer in one.answers]

@@ -19,7 +19,10 @@ class TurnEvidence:
     requests: list[Entry] = field(default_factory=list)
     """The requests to the model in which this prompt was the newest."""
     carried: list["TurnEvidence"] = field(default_factory=list)
-    """The turns whose outcome says that they were merged into this one."""
+    """The turns that were merged into this one, or joined it and were cancelled too late."""
+    carrier: "TurnEvidence | None" = None
+    follows: "TurnEvidence | None" = None
+    """The turn whose prompt comes before this one's in the transcript."""
 
     @property
     def id(self) -> str:
@@ -45,8 +48,18 @@ class Evidence:
         for path, rows in transcripts.read_all(agent, folder):
             self.sessions_in[path.name] = self._add_transcript(rows)
         for turn in self.turns.values():
-            if carrier := self.turns.get(turn.stored.get("merged_into") or ""):
+            if carrier := self._find_carrier(turn):
+                turn.carrier = carrier
                 carrier.carried.append(turn)
+
+    def _find_carrier(self, turn: TurnEvidence) -> TurnEvidence | None:
+        """A cancel can't take back a steer that the CLI has read, so its turn answers it."""
+        if (turn.asked.get("when_busy"), turn.stored.get("error")) != ("steer", "stopped"):
+            return self.turns.get(turn.stored.get("merged_into") or "")
+        before = turn.follows and (self._find_carrier(turn.follows) or turn.follows)
+        reply = before.stored.get("text", "") if before else ""
+        said = [f"#{turn.id}#", *filter(None, (request["answer"] for request in turn.requests))]
+        return before if any(words.strip() in reply for words in said) else None
 
     def _add_entry(self, entry: Entry) -> None:
         self.journal[entry["what"]].append(entry)
@@ -58,11 +71,13 @@ class Evidence:
             turn.entries[entry["what"]].append(entry)
 
     def _add_transcript(self, rows: list[transcripts.Said]) -> set[str]:
-        turn, sessions = None, set()
+        turn: TurnEvidence | None = None
+        sessions = set()
         for kind, text in rows:
             if kind == "prompt":
                 for id in TAG.findall(text):
-                    turn = self.turns[id]
+                    before, turn = turn, self.turns[id]
+                    turn.follows = None if turn.written else before
                     turn.written.append(text)
                     sessions.add(turn.asked["session_id"])
             elif text and (turn := self._answered(text, turn)):
