@@ -59,7 +59,9 @@ async def test_every_finished_answer_is_in_the_reply(name, make_agent, make_pool
         chat = pool.session("chat")
         assert said(await chat.ask("last {{lastword:true}}")) == ("replied", "echo: last")
         assert said(await chat.ask("two {{twice:one}}")) == ("replied", "one\n\necho: two")
-        assert said(await chat.ask("rest {{partial:part}}")) == ("replied", "part\n\necho: rest")
+        if not real_clis.is_old_codex(name):  # It discards a message whose phase it doesn't know.
+            reply = await chat.ask("rest {{partial:part}}")
+            assert said(reply) == ("replied", "part\n\necho: rest")
 
 
 async def test_a_conversation_that_the_provider_refuses_is_rejected(name, make_agent, make_pool):

@@ -95,8 +95,9 @@ async def test_the_turns_of_a_goal_are_delivered_and_take_no_prompts_reply(
     sink = Recorder()
     async with make_pool(make_agent(name), sink=sink) as pool:
         chat = pool.session("chat")
-        assert (await chat.ask("go " + call("goals.create_goal", objective="Win."))).text
-        await until(lambda: len(sink.sent) > 1)
+        for tool in ("goals.create_goal", "create_goal"):  # Older versions have the second name.
+            await chat.ask("go " + call(tool, objective="Win."))
+        await until(lambda: len(sink.sent) > 2)
         reply = await chat.ask("mine")
         assert (reply.outcome, reply.text.split("\n\n")[-1]) == ("replied", "echo: mine")
         await chat.suspend()

@@ -4,6 +4,7 @@ import pytest
 import pytest_asyncio
 
 from tests.support.contract import AGENTS, live_session, said, shown
+from tests.support.real_clis import is_old_codex
 from tests.support.waiting import in_state, speaking
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -77,7 +78,10 @@ async def test_a_lone_surrogate_is_replaced(live):
 async def test_an_answer_that_stops_at_max_tokens_is_joined_to_its_continuation(live):
     reply = await live.chat.ask("the rest {{cutoff}}")
     usual = ("replied", "first half, echo: the rest")
-    assert said(reply) == live.can.exceptions.get("max tokens", usual)
+    expected = [live.can.exceptions.get("max tokens", usual)]
+    if is_old_codex(live.name):
+        expected.append(("replied", "first half, \n\necho: the rest"))
+    assert said(reply) in expected
 
 
 @pytest.mark.parametrize(

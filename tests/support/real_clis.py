@@ -11,6 +11,7 @@ from typing import Any
 
 from tests.support.mock_model import MockModel
 from worker_pool import Acp, Agent, ClaudeCode, Codex, Gemini, Grok, Hermes, OpenCode, Pi
+from worker_pool._worker.drivers.base import npm_version, parse_version
 
 BIN = Path(os.environ.get("TEST_CLIS_DIR") or Path(__file__).parents[2] / ".clis") / "bin"
 AGENT_TYPES = {
@@ -31,6 +32,12 @@ AGENTS = [ONLY] if ONLY else ["claude", "codex", "pi", "grok", "hermes"]
 
 def is_installed(name):
     return (BIN / name).exists()
+
+
+def is_old_codex(name):
+    """Versions before the pinned one lack some of its features, which the manual names."""
+    version = name == "codex" and parse_version(npm_version(str(BIN / name), "@openai/codex"))
+    return bool(version) and version < (0, 177)
 
 
 def command(name):

@@ -4,13 +4,15 @@ No answer asks Codex to remember anything, because Codex would write that to the
 """
 
 from bridge.tail import Row
-from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
+from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
 from worker_pool._worker.drivers.base import approval
 from worker_pool._worker.drivers.decisions import PendingDecision, mcp_action, read_mcp_form
 
 
-def read_request(id: str, method: str, params: Row, changes: list[Row]) -> PendingDecision | None:
-    """Return None for a request that no approver can answer. `changes` are those of a patch."""
+def read_request(
+    id: str, method: str, params: Row, items: dict[str, Row]
+) -> PendingDecision | None:
+    """Return None for a request that no approver can answer. `items` are the running calls."""
     match method, params:
         case "item/commandExecution/requestApproval", _:
             # Leave to reach a host, or to type into a running command, is not leave to run it.
@@ -23,6 +25,7 @@ def read_request(id: str, method: str, params: Row, changes: list[Row]) -> Pendi
             )
             return PendingDecision(asked, _decision)
         case "item/fileChange/requestApproval", _:
+            changes = items.get(params["itemId"], {}).get("changes", [])
             subject = ", ".join(map(_changed_paths, changes))
             asked = approval(id, "fileChange", params | {"changes": changes}, subject=subject)
             return PendingDecision(asked, _decision)
@@ -34,11 +37,8 @@ def read_request(id: str, method: str, params: Row, changes: list[Row]) -> Pendi
             )
         case "item/tool/requestUserInput", {"questions": list(questions)}:
             return _user_input(id, questions)
-        case "mcpServer/elicitation/request", {"_meta": {"tool_name": tool} as meta} if (
-            meta.get("codex_approval_kind") == "mcp_tool_call"
-        ):
-            name = f"mcp__{params['serverName']}__{tool}"
-            asked = approval(id, name, meta.get("tool_params") or {}, subject=None)
+        case "mcpServer/elicitation/request", {"_meta": {"codex_approval_kind": "mcp_tool_call"}}:
+            asked = _mcp_tool_call(id, params, items)
             return PendingDecision(asked, lambda answer: mcp_action(answer.allow, {}))
         case "mcpServer/elicitation/request", {"mode": "form" | "url"}:
             return read_mcp_form(id, params["serverName"], params)
@@ -52,6 +52,18 @@ def _decision(answer: ApprovalAnswer) -> Row:
 def _changed_paths(change: Row) -> str:
     destination = (change.get("kind") or {}).get("move_path")
     return f"{change['path']} -> {destination}" if destination else str(change["path"])
+
+
+def _mcp_tool_call(id: str, params: Row, items: dict[str, Row]) -> ApprovalAsked:
+    """Older versions leave the tool's name out of the request, so the running call supplies it."""
+    meta, server = params["_meta"], params["serverName"]
+    arguments = meta.get("tool_params") or {}
+    calls = [item for item in items.values() if item.get("server") == server]
+    running = {call["tool"] for call in calls if (call.get("arguments") or {}) == arguments}
+    if tool := meta.get("tool_name") or (running.pop() if len(running) == 1 else None):
+        return approval(id, f"mcp__{server}__{tool}", arguments, subject=None)
+    described = {"message": params["message"], "arguments": arguments}
+    return approval(id, f"mcp__{server}", described, subject=None)
 
 
 def _user_input(id: str, questions: list[Row]) -> PendingDecision:

@@ -57,8 +57,8 @@ class CodexDriver(Driver):
         self._background: set[str] = set()
         """The ids of the subagents that are working, and of the commands that outlived a turn."""
         self._approvals: dict[str, tuple[Row, PendingDecision]] = {}
-        self._changes: dict[str, list[Row]] = {}
-        """Each pending patch by its item id, because a request to approve one does not hold it."""
+        self._items: dict[str, Row] = {}
+        """Each running patch or MCP call by its id. A request to approve one omits its details."""
 
     @classmethod
     def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
@@ -154,9 +154,9 @@ class CodexDriver(Driver):
                 yield from self._opener.error(label, message)
 
     def _request(self, request: Row, method: str, params: Row) -> DriverEvent:
-        id, changes = str(request["id"]), self._changes.get(params.get("itemId", ""), [])
+        id = str(request["id"])
         try:
-            approval = read_request(id, method, params, changes)
+            approval = read_request(id, method, params, self._items)
         except (AttributeError, LookupError, TypeError):
             approval = None  # Codex would wait for ever for a request that gets no response.
         if approval:
@@ -180,10 +180,10 @@ class CodexDriver(Driver):
             case "hook/completed", {"run": {"status": "failed" | "stopped" as status} as run}:
                 ending = "failed" if status == "failed" else "told Codex to stop"
                 yield Log(f"a {run['eventName']} hook {ending}")
-            case "item/started", {"item": {"type": "fileChange", "id": id, "changes": changes}}:
-                self._changes[id] = changes
+            case "item/started", {"item": {"type": "fileChange" | "mcpToolCall", "id": id} as item}:
+                self._items[id] = item
             case "item/completed", {"item": {"id": id}}:
-                self._changes.pop(id, None)
+                self._items.pop(id, None)
                 self._background.discard(id)
             case "turn/started", {"threadId": id} if is_subagent:
                 self._background.add(id)
