@@ -84,7 +84,8 @@ class HermesHistory(CopiedHistory):
             os.makedirs(self.copy, 0o700, exist_ok=True)
             with files.DurableFile(path, os.O_APPEND) if kept else files.replacing(path) as file:
                 for row in rows:
-                    file.write(json.dumps(dict(zip(columns, row, strict=True))).encode() + b"\n")
+                    message = dict(zip(columns, map(_to_json, row), strict=True))
+                    file.write(json.dumps(message).encode() + b"\n")
         self._copied_ids = ids
 
     def write_back(self, job: RunCli) -> None:
@@ -96,7 +97,7 @@ class HermesHistory(CopiedHistory):
             known = {row[1] for row in db.execute("PRAGMA table_info(messages)")} - {"id"}
             count = 0
             for message in Tail(os.path.join(self.copy, MESSAGES), Cursor()).rows():
-                values = {name: message[name] for name in known & message.keys()}
+                values = {name: _from_json(message[name]) for name in known & message.keys()}
                 values["session_id"], count = id, count + 1
                 names, marks = ", ".join(values), ", ".join("?" * len(values))
                 db.execute(f"INSERT INTO messages ({names}) VALUES ({marks})", [*values.values()])
@@ -109,6 +110,15 @@ class HermesHistory(CopiedHistory):
 
     def _latest_id(self, db: "Connection") -> str:
         return str(db.execute(LATEST_ID, (self.session_id,)).fetchone()[0])
+
+
+def _to_json(value: object) -> object:
+    """Newer versions of Hermes have a binary column, and JSON has no type for bytes."""
+    return {"hex": value.hex()} if isinstance(value, bytes) else value
+
+
+def _from_json(value: object) -> object:
+    return bytes.fromhex(value["hex"]) if isinstance(value, dict) else value
 
 
 def _ids_in(path: str) -> list[int]:
