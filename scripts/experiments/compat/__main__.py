@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from scripts.experiments.common.child import ROOT
 from scripts.experiments.compat import versions
-from scripts.experiments.compat.versions import ROLES, ROOT, Release
+from scripts.experiments.compat.versions import ROLES, Release
 from tests.support.real_clis import AGENT_TYPES
 
 

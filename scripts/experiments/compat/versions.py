@@ -9,9 +9,9 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from scripts.experiments.common.child import ROOT
 from tests.support.real_clis import AGENT_TYPES
 
-ROOT = Path(__file__).parents[3]
 ROLES = ("oldest", "pinned", "newest")
 PINNED_OUTSIDE_CI = {
     "opencode": "opencode-ai@1.19.5",

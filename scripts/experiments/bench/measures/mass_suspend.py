@@ -64,11 +64,9 @@ async def suspend(size: Size) -> list[Figure]:
     host sees, and includes waits for a core or the GIL. The thread's CPU time is the pool's own
     work, with any garbage collection that falls in it.
     """
-    suspending, starting, figures = (
-        (LongestCallback(), LongestCallback()),
-        (LongestCallback(), LongestCallback()),
-        [],
-    )
+    suspending = LongestCallback(), LongestCallback()
+    starting = LongestCallback(), LongestCallback()
+    figures = []
     for index in steps(len(size.suspended_at_once)):
         count = size.suspended_at_once[index]
         async with make_pool(state_dir=f"state-{count}") as pool:
@@ -94,6 +92,6 @@ async def suspend(size: Size) -> list[Figure]:
             )
         )
     for when, (clock, cpu) in {"in suspend_all": suspending, "as they start": starting}.items():
-        figures.append(clock.figure(f"LongestCallback callback {when}, by the clock"))
-        figures.append(cpu.figure(f"LongestCallback callback {when}, in CPU time"))
+        figures.append(clock.figure(f"Longest callback {when}, by the clock"))
+        figures.append(cpu.figure(f"Longest callback {when}, in CPU time"))
     return figures
