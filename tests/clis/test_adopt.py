@@ -11,6 +11,7 @@ import uuid
 import pytest
 
 from tests.support import terminal as fixtures
+from tests.support.claude_code import ONCE, hook
 from tests.support.operating import Curl, path_of
 from tests.support.processes import frozen, is_alive
 from tests.support.sinks import Recorder
@@ -221,6 +222,20 @@ async def test_a_file_is_named_a_steer_runs_next_and_a_compaction_is_refused(ter
     assert (await turn).text == "echo: busy"
     assert (await steer).text.startswith("echo: look") and "/a.png" in (await steer).text
     assert "/compact" in (await (await session.compact())).error.message
+
+
+async def test_hooks_cost_no_answer_and_a_refused_prompt_is_rejected(no_claude, pool):
+    settings = hook("Stop", ONCE + "echo go on >&2; exit 2")
+    refusing = hook("UserPromptSubmit", "grep -q taboo || exit 0; echo not now >&2; exit 2")
+    settings["hooks"] |= refusing["hooks"]
+    await no_claude.start_claude("--settings", json.dumps(settings))
+    session = await pool.adopt("desk", tmux_pane=no_claude.pane)
+    assert (await session.ask("twice")).text == "echo: twice\n\necho: twice"
+    for prompt in ("a taboo word", "many taboo lines\n" * 9):
+        error = (await session.ask(prompt)).error
+        assert (error.code, error.message) == ("rejected", "a hook refused the prompt: not now")
+    assert (await session.ask("next")).text == "echo: next"
+    await no_claude.close_pane()
 
 
 async def test_an_api_error_ends_the_turn_and_its_hint_is_no_typed_text(session):

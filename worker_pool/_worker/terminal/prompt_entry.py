@@ -109,6 +109,8 @@ class PromptEntry:
     def _follow(self) -> TurnResult | None:
         assert self.pasted
         if self.pasted.turn is None:
+            if refusal := self.pasted.refusal:
+                return failure(refusal.code, refusal.message)
             if self._waited(EFFECT_TIMEOUT_S):
                 cause = "the terminal swallowed the Enter, or a hook refused it"
                 return failure("timeout", f"the prompt never showed in the transcript: {cause}")

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from bridge.formats.base import text_of
+from bridge.formats.claude import hook_refusal
 from bridge.tail import Row
 from bridge.transcript import TranscriptReader
-from bridge.turns import Outcome, ParsedTurn
+from bridge.turns import Outcome, ParsedTurn, TurnFailure
 from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
 from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
@@ -31,6 +32,11 @@ class PastedPrompt:
     paste_time: float
     turn: ParsedTurn | None = None
     """This is None until the prompt shows in the transcript."""
+    refusal: TurnFailure | None = None
+    """This is set instead if a hook keeps the prompt from the model."""
+
+    def is_older_than(self, row: Row) -> bool:
+        return self.paste_time <= datetime.fromisoformat(row["timestamp"]).timestamp()
 
 
 class ChatTurnReader:
@@ -71,9 +77,17 @@ class ChatTurnReader:
             if turn.outcome is Outcome.SILENT and row.get("type") == "user":
                 turn.outcome = Outcome.INTERRUPTED  # An Escape before the first word leaves no row.
             self._report_if_ours(turn)
-        if turn_now := transcript.format.open:
-            with suppress(AttributeError, LookupError, TypeError, ValueError):
+        with suppress(AttributeError, LookupError, TypeError, ValueError):
+            self._note_refusal(row)
+            if turn_now := transcript.format.open:
                 self._recognise(turn_now, row)
+
+    def _note_refusal(self, row: Row) -> None:
+        """A prompt that a hook blocks gets no row of its own, so only this notice shows its end."""
+        match row, self.pasted:
+            case {"promptSubmitEnding": {"promptKept": False, "ending": end}}, own:
+                if own and own.turn is None and own.is_older_than(row):
+                    own.refusal = hook_refusal(end.get("reason"))
 
     def _recognise(self, turn: ParsedTurn, row: Row) -> None:
         pasted = self.pasted
@@ -109,5 +123,4 @@ def _confirms(row: Row, pasted: PastedPrompt) -> bool:
             pass
         case _:
             return False
-    is_new = datetime.fromisoformat(row["timestamp"]).timestamp() >= pasted.paste_time
-    return is_new and pasted.fingerprint.is_prompt(text_of(content))
+    return pasted.is_older_than(row) and pasted.fingerprint.is_prompt(text_of(content))
