@@ -67,7 +67,7 @@ class LiveClaude(Live):
         return await turn
 
 
-@pytest.fixture
+@pytest.fixture(params=["claude"])  # `scripts/compat` picks a CLI's cases by this parameter.
 def open_claude(tmp_path):
     """`open_claude(*args, settings=…)` opens a pool, and yields its session as a `LiveClaude`."""
 

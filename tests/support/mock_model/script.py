@@ -41,6 +41,7 @@ INJECTED_BY_CLI = (
     *("<image name=", "</image>"),  # Codex
     "[Image: source:",  # Claude Code
     "[structured-output-enforce]",  # Claude Code
+    "[Your previous response had no visible output",  # Claude Code, in older versions
     "<user_info>",  # Grok
     "This session is being continued from",  # Claude Code and Grok, after a compaction
     "<session_context>",  # Gemini CLI
