@@ -58,7 +58,7 @@ class Agent:
 class ClaudeCode(Agent):
     """Claude Code, in its headless mode."""
 
-    oldest_version = "2.1.334"
+    oldest_version = "2.1.309"
     _name = "claude"
     _program = ("claude",)
 

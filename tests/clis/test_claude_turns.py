@@ -129,6 +129,8 @@ async def test_a_monitor_holds_off_a_suspend(open_claude):
     async with open_claude() as claude:
         monitor = {"description": "Waits.", "timeout_ms": 600_000, "persistent": False}
         await claude.chat.ask(call("Monitor", command="sleep 600", **monitor))
+        if "No such tool available: Monitor" in await claude.context():
+            pytest.skip("this version does not offer the tool")
         await in_state(claude.chat, "background")
         assert (await claude.chat.suspend()).outcome == "deferred"
 
