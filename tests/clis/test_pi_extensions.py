@@ -67,8 +67,8 @@ async def test_every_answer_of_a_turn_is_in_its_reply(chat):
 
 async def test_a_turn_that_an_extension_starts_by_itself_is_delivered(chat, sink):
     assert said(await chat.ask("later")) == ("replied", "echo: later")
-    await until(lambda: len(sink.sent) == 2)
-    assert sink.texts == ["echo: later", "echo: reminder"]
+    await until(lambda: "echo: again" in sink.texts)
+    assert sink.texts == ["echo: later", "echo: reminder", "echo: again"]
 
 
 async def test_a_dialog_that_times_out_in_pi_is_withdrawn(chat, approver):

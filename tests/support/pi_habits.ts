@@ -18,5 +18,6 @@ export default function (pi: any) {
     const text = event.message.role === "assistant" && event.message.content[0]?.text;
     if (text === "echo: follow") pi.sendUserMessage("followed", { deliverAs: "followUp" });
     if (text === "echo: later") setTimeout(() => pi.sendUserMessage("reminder"), 1000);
+    if (text === "echo: reminder") pi.sendUserMessage("again", { deliverAs: "followUp" });
   });
 }

@@ -3,10 +3,10 @@
 import json
 
 from bridge.turns import Outcome
-from worker_pool._ipc.protocol import Bookmark
+from worker_pool._ipc.protocol import Bookmark, Log
 from worker_pool._worker.drivers.base import TurnCompleted
 from worker_pool._worker.transcripts.expected import ExpectedTurn
-from worker_pool._worker.transcripts.matcher import TurnMatcher
+from worker_pool._worker.transcripts.matcher import UNKNOWN_PROMPT, TurnMatcher
 
 NOON = 1_798_200_000
 
@@ -25,13 +25,30 @@ def recovered(path, transcript):
     matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
     matcher.expected = ExpectedTurn("key", dispatch_time=NOON + 0.0004)
     matcher.collect_last()
-    return [report.result.text for report in reports]
+    return [report.result.text for report in reports if hasattr(report, "result")]
 
 
 def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
     earlier, path = pi_turn("11:59:59.999", "another's"), tmp_path / "pi.jsonl"
     assert recovered(path, earlier + pi_turn("12:00:00.000", "its own")) == ["its own"]
     assert recovered(path, earlier + pi_turn("12:00:00.000", None)) == []
+
+
+def test_an_answer_whose_prompt_is_of_unknown_origin_is_logged(tmp_path):
+    path, reports = tmp_path / "pi.jsonl", []
+    path.write_text(pi_turn("11:00:00.000", "to an extension, or to a person"))
+    TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append).collect_last()
+    assert reports == [Log(UNKNOWN_PROMPT)]
+
+
+def test_late_rows_of_a_reported_turn_are_not_sent_as_an_extensions_turn(tmp_path):
+    path, reports = tmp_path / "pi.jsonl", []
+    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
+    path.write_text(pi_turn("12:00:00.000", "late"))
+    matcher.collect()
+    assert [report.result.text for report in reports if hasattr(report, "result")] == ["late"]
 
 
 def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tmp_path):

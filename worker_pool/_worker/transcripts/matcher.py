@@ -30,6 +30,7 @@ SEARCH_EVERY_S = 0.1
 """How often the folders are searched for a moved transcript while a row is late."""
 REMEMBERED_TURNS = 8
 REMEMBERED_CHARS = 200
+UNKNOWN_PROMPT = "the transcript has an answer to a prompt of unknown origin, which is not sent"
 
 
 class TurnMatcher:
@@ -256,6 +257,12 @@ class TurnMatcher:
         self, turn: ParsedTurn, *, has_event: bool = True, needs_restart: bool = False
     ) -> None:
         self._forget([turn])
+        if turn.prompt is not None and turn.answers and not self._has_prompt_ids:
+            # An extension sent this prompt, unless the rows are those of a turn that was reported.
+            if self._unsaved or self._follower.rewinds:
+                self._log_once(UNKNOWN_PROMPT)
+                return
+            turn = replace(turn, prompt=None)
         if not is_reportable_unprompted(turn):
             return
         if not has_event:
@@ -329,9 +336,12 @@ class TurnMatcher:
                 self._report(Log("the transcript was cut short or replaced, and is read again"))
             for turn in reader.read(final=final):
                 follower.record(turn)
-                awaits_event = self._may_be_unprompted(turn) and not (final or rewound)
-                if turn.prompt is None or awaits_event or self._is_part(turn):
+                is_unclaimed = self._may_be_unprompted(turn) and not rewound
+                if turn.prompt is None or (is_unclaimed and not final) or self._is_part(turn):
                     follower.unreported.append(turn)
+                elif is_unclaimed and turn.answers:
+                    # With no CLI running, a person's prompt can't be told from an extension's.
+                    self._log_once(UNKNOWN_PROMPT)
             if count := reader.tail.skipped - skipped:
                 self._report(Log(f"skipped {count} damaged part(s) of the transcript"))
         except OSError as error:
