@@ -88,6 +88,8 @@ class RunCli(Job):
     """The UUID for a new conversation, if the CLI lets its driver choose one."""
     files_dir: str = ""
     """The folder of the files that come with prompts. The agent may read it with no approval."""
+    own_folder: str | None = None
+    """The working folder that the pool made. No transcript is restored through a link out of it."""
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,12 @@
 
 import fnmatch
 import glob
+import logging
 import os
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,6 +26,8 @@ from worker_pool._store.sessions import SessionRow
 from worker_pool._store.subagents import ROLLOUT, subagent_rollouts
 from worker_pool._system import files
 
+log = logging.getLogger("worker_pool")
+
 COMPRESSED_SUFFIXES = (".zst", ".gz")
 ESCAPED = re.compile(r"\[([*?[])\]")
 """This matches what `glob.escape` makes of a special character."""
@@ -37,7 +42,7 @@ def current_parts(folder: Folder, row: SessionRow) -> dict[str, str]:
     if row.bookmark is None or row.pane is not None:
         return {}
     copy = folder.transcript_copy(row.number, row.bookmark.conversation)
-    found = _locate(row.bookmark)
+    found = _locate(row, row.bookmark)
     if found and Path(found).parent != copy and not _is_cut_short(found, copy, row.bookmark):
         parts = originals(found)
         return {name: parts[name] for name in parts if name != MEMORY or row.works_in_own_folder}
@@ -68,9 +73,10 @@ def update_copy(folder: Folder, row: SessionRow, *, transcript_only: bool) -> No
 
 def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> None:
     """Remove the CLI's files of every conversation that the session has had."""
-    paths = _matches(patterns) + _restored_paths(folder, row)
+    paths = list(_unredirected(row, _matches(patterns) + _restored_paths(folder, row)))
+    children = [child for parent in paths for child in subagent_rollouts(parent)]
     # The subagents go first, because a delete that is repeated finds them through their parent.
-    for path in [child for parent in paths for child in subagent_rollouts(parent)] + paths:
+    for path in [*_unredirected(row, children), *paths]:
         if _is_named_after(os.path.dirname(path), row.own_folder):
             # This also holds Claude Code's notes on that folder, or Grok's list of its prompts.
             files.erase(os.path.dirname(path))
@@ -89,10 +95,22 @@ def erase_originals(folder: Folder, row: SessionRow, patterns: list[str]) -> Non
         Path(path).unlink(missing_ok=True)
 
 
-def _locate(bookmark: Bookmark) -> str | None:
-    if bookmark.path and files.is_regular(bookmark.path):
-        return bookmark.path
-    return next(filter(files.is_regular, glob.iglob(bookmark.pattern)), None)
+def _locate(row: SessionRow, bookmark: Bookmark) -> str | None:
+    paths = chain(filter(None, [bookmark.path]), glob.iglob(bookmark.pattern))
+    return next(_unredirected(row, filter(files.is_regular, paths)), None)
+
+
+def _unredirected(row: SessionRow, paths: Iterable[str]) -> Iterator[str]:
+    """Leave out each path that a linked folder leads out of the session's own folder.
+
+    A sandboxed agent can make such a link, to files that only the pool is able to reach.
+    """
+    for path in paths:
+        if files.leads_out_of(row.own_folder, os.path.dirname(path)):
+            problem = "session %r: %r is left alone, as a symbolic link leads it out of its folder"
+            log.warning(problem, row.id, path)
+        else:
+            yield path
 
 
 def _is_cut_short(transcript: str, copy: Path, bookmark: Bookmark) -> bool:

@@ -78,6 +78,15 @@ def is_regular(path: AnyPath) -> bool:
         return False
 
 
+def leads_out_of(folder: str | None, path: str) -> bool:
+    """True if the path is written as one inside the folder, but a link on it leads elsewhere."""
+    if folder is None:
+        return False
+    real = os.path.join(os.path.realpath(folder), "")
+    is_written_inside = path.startswith((os.path.join(folder, ""), real))
+    return is_written_inside and not os.path.join(os.path.realpath(path), "").startswith(real)
+
+
 def open_regular(path: AnyPath) -> BinaryIO:
     """Open a file for reading. A link is refused, and a named pipe can't block the call."""
     return open(path, "rb", opener=lambda *_: os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK))

@@ -60,6 +60,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         resumable=agent.resumable,
         fresh_id=str(uuid.uuid4()),
         files_dir=str(context.folder.inbox(row.number)),
+        own_folder=row.own_folder,
         transcript_copy=_transcript_copy(context, row),
     )
 

@@ -32,6 +32,7 @@ def restore_transcript(job: RunCli) -> RunCli:
     if not (bookmark and job.resumable and bookmark.driver == job.driver):
         return job
     found = locate(bookmark)
+    _refuse_links(job, found)
     if copy and not (found and _size(found) >= min(bookmark.offset, _size(copy))):
         bookmark = _restore(job, replace(bookmark, path=found or bookmark.path), copy)
         found = locate(bookmark)
@@ -55,6 +56,7 @@ def relocate_transcript(job: RunCli, bookmark: Bookmark) -> RunCli | None:
     if location is None or os.path.lexists(location[0]):
         return None
     path, pattern = location
+    _refuse_links(job, source, path, originals(path)[BESIDE])
     note_for_delete(job.transcript_copy, path)
     # These are not links, because another pool may still use the old files.
     files.copy(originals(source)[BESIDE], originals(path)[BESIDE])
@@ -74,6 +76,7 @@ def _restore(job: RunCli, bookmark: Bookmark, copy: str) -> Bookmark:
     if location is None:
         return bookmark
     path, pattern = location
+    _refuse_links(job, path)
     note_for_delete(job.transcript_copy, path)
     for name, original in originals(path).items():
         if name != TRANSCRIPT and not os.path.lexists(original):
@@ -81,6 +84,14 @@ def _restore(job: RunCli, bookmark: Bookmark, copy: str) -> Bookmark:
     if _size(path) <= _size(copy) or _first_line(path) != first_line:
         files.mirror(copy, path)
     return replace(bookmark, path=path, pattern=pattern)
+
+
+def _refuse_links(job: RunCli, *paths: str | None) -> None:
+    """A sandboxed agent can make a link to files that only the worker is able to reach."""
+    for path in filter(None, paths):
+        if files.leads_out_of(job.own_folder, path):
+            problem = f"a symbolic link leads {path} out of the session's folder"
+            raise PermissionError(f"{problem}: remove the link, or close the session")
 
 
 def _update_header(job: RunCli, bookmark: Bookmark, path: str) -> Bookmark:
