@@ -144,6 +144,16 @@ async def test_an_approval_is_listed_until_it_is_answered_or_withdrawn(pool, api
     await api("answer_approval", id=second["id"], allow=True, status=404)
 
 
+async def test_an_answer_that_fits_no_question_leaves_the_request_waiting(pool, api):
+    turn = await pool.session("chat").submit("{{question:Which?|tea|milk}}")
+    [request] = (await api("list_approvals", wait_s=60))["approvals"]
+    yes = {"id": request["id"], "allow": True}
+    refusal = await api("answer_approval", **yes, answers={"Which": "tea"}, status=400)
+    assert refusal["field"] == "answers" and "'Which?'" in refusal["message"]
+    await api("answer_approval", **yes, answers={"Which?": "tea"})
+    assert (await turn).text == "answer: tea"
+
+
 async def test_without_the_flags_the_routes_say_how_to_get_them(make_pool):
     async with make_pool() as pool, served(pool) as api:
         assert "--outbox" in (await api("take", status=404))["message"]

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from contextlib import suppress
 
-from worker_pool import Allow, ApprovalRequest, Deny
+from worker_pool import Allow, ApprovalRequest, Deny, InvalidRequest
 
 MAX_REMEMBERED_IDS = 10_000
 
@@ -50,9 +50,15 @@ class ApprovalQueue:
         return self._since(position)
 
     def answer(self, id: str, answer: bool | Allow | Deny) -> bool:
-        """Answer a request. Return False if it was answered or withdrawn already."""
+        """Answer a request. Return False if it was answered or withdrawn already.
+
+        An answer to a question that was not asked raises `InvalidRequest`, and the request waits.
+        """
         if id not in self._waiting or (future := self._waiting[id][1]).done():
             return False
+        asked = [question.text for question in self._waiting[id][0].questions]
+        if asked and isinstance(answer, Allow) and not set(answer.answers or ()) <= set(asked):
+            raise InvalidRequest(f"answers has a key that is no question's text: use {asked}")
         future.set_result(answer)
         return True
 

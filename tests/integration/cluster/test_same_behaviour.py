@@ -151,7 +151,7 @@ async def test_approvals_and_questions(opened):
                     await asyncio.Event().wait()
                 finally:
                     withdrawn.set()
-            case (Question(text="Which?"),):
+            case (Question(text="Which?" | "Misfit?"),):
                 return Allow(answers={"Which?": "B"})
             case (Question(text="Raise?"),):
                 raise RuntimeError
@@ -166,6 +166,7 @@ async def test_approvals_and_questions(opened):
         assert asked[-1].questions == (Question("Which?", ("A", "B")),)
         assert (await chat.ask("{{question:Other?|A}}")).text == "denied: not today"
         assert (await chat.ask("{{question:Raise?|A}}")).text.startswith("denied")
+        assert "could not be matched" in (await chat.ask("{{question:Misfit?|A}}")).text
         turn = await chat.submit("{{tool:hang}}")
         await until(lambda: asked[-1].turn_id == turn.id)
         await turn.cancel()

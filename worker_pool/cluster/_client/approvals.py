@@ -45,6 +45,11 @@ class ApprovalTaker:
         except Exception as error:
             cause, answer = type(error).__name__, False
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
+        if isinstance(answer, Allow) and _misses_the_questions(answer, request):
+            # The node would refuse this answer, and the turn would wait for another in vain.
+            cause = "a key of the approver's answers is not the text of a question"
+            log.warning("session %r: denied, as %s", request.session_id, cause)
+            answer = Deny("The user's answer could not be matched to the question.")
         fields = _fields(answer)
         while True:  # A person's answer outlasts an outage. The request's withdrawal cancels this.
             with suppress(Unavailable):
@@ -58,6 +63,11 @@ class ApprovalTaker:
                     )
                 return
             await asyncio.sleep(RETRY_S)
+
+
+def _misses_the_questions(allow: Allow, request: ApprovalRequest) -> bool:
+    asked = {question.text for question in request.questions}
+    return bool(asked) and not asked.issuperset(allow.answers or ())
 
 
 def _fields(answer: object) -> dict[str, Any]:

@@ -3,10 +3,7 @@
 import asyncio
 from pathlib import Path
 
-from worker_pool import (
-    Allow,
-    Deny,
-)
+from worker_pool import Allow, Deny, InvalidRequest
 from worker_pool.control import _requests as requests
 from worker_pool.control import _responses as responses
 from worker_pool.control._approvals import ApprovalQueue
@@ -65,7 +62,11 @@ async def answer_approval(backend: Backend, request: requests.AnswerApproval) ->
         raise invalid_field("remember", "needs allow to be true: a denial is never remembered")
     else:
         answer = Deny(request.reason) if request.reason else False
-    if not _approvals(backend).answer(request.id, answer):
+    try:
+        was_waiting = _approvals(backend).answer(request.id, answer)
+    except InvalidRequest as error:
+        raise ApiError("invalid_request", str(error), field="answers") from None
+    if not was_waiting:
         raise ApiError("approval_not_found", "this request was answered or withdrawn already")
     return Done()
 
