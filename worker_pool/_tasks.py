@@ -143,6 +143,11 @@ class NoAnswer(TimeoutError):
     """The call did not end in time, or was cancelled by somebody else."""
 
 
+def error_name(error: Exception) -> str:
+    """Return the public name of an error from `bounded`. The error's text may hold secrets."""
+    return (TimeoutError if isinstance(error, NoAnswer) else type(error)).__name__
+
+
 async def bounded(call: Callable[[], Awaitable[T]], timeout_s: float | None) -> T:
     """Call the host's code, which may hang, swallow a cancellation, or raise one of its own.
 

@@ -54,3 +54,14 @@ async def test_a_reply_that_cannot_be_split_is_sent_whole(make_pool):
         assert sink.texts == ["echo: one"]
         sink.max_chars = 100
         assert (await chat.ask("two")).text == "echo: two"
+
+
+async def test_the_log_calls_a_timeout_by_its_public_name(make_pool, caplog):
+    async def hang(_):
+        await asyncio.Event().wait()
+
+    limits = {"send_timeout_s": 0.05, "approval_timeout_s": 0.05}
+    async with make_pool(sink=Recorder(hang), approver=hang, **limits) as pool:
+        assert await delivered(pool.session("chat"), "{{tool:ls}}") == ["unconfirmed"]
+    assert "sending m1 failed with TimeoutError" in caplog.text
+    assert "the approver gave TimeoutError" in caplog.text

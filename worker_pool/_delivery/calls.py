@@ -9,7 +9,7 @@ from worker_pool._delivery.sink import Sink
 from worker_pool._delivery.storage import OutboxItem
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.values import handle_name
-from worker_pool._tasks import bounded
+from worker_pool._tasks import bounded, error_name
 
 log = logging.getLogger("worker_pool")
 
@@ -52,5 +52,4 @@ class OutboxCalls:
         what = "discard_preview" if item.preview else "turn_ended"
         if item.row.handle is not None:
             what = f"sending {handle_name(item.row.handle)}"
-        # The exception's text is left out, since it may hold secrets.
-        log.warning("session %r: %s failed with %s", self._session_id, what, type(error).__name__)
+        log.warning("session %r: %s failed with %s", self._session_id, what, error_name(error))

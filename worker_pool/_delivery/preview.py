@@ -12,7 +12,7 @@ from worker_pool._errors import PoolError
 from worker_pool._results import Progress, ProgressKind
 from worker_pool._store import previews
 from worker_pool._store.previews import PreviewRow
-from worker_pool._tasks import NoAnswer, bounded
+from worker_pool._tasks import NoAnswer, bounded, error_name
 
 log = logging.getLogger("worker_pool")
 
@@ -128,8 +128,9 @@ class LivePreview:
     def _warn(self, activity: Activity, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
-            name = type(error).__name__  # The exception's text may hold secrets.
-            log.warning("session %r: preview failed with %s", activity.session_id, name)
+            log.warning(
+                "session %r: preview failed with %s", activity.session_id, error_name(error)
+            )
 
 
 class LivePreviews:

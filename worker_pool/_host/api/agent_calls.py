@@ -13,6 +13,7 @@ from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
 from worker_pool._host.gateway.server import NotYours
 from worker_pool._host.registry import Registry
+from worker_pool._tasks import error_name
 
 
 async def perform(
@@ -39,5 +40,5 @@ async def perform(
         except PoolError:
             raise
         except Exception as error:  # The text of the sink's exception may hold secrets.
-            raise PoolError(f"the platform failed with {type(error).__name__}") from None
+            raise PoolError(f"the platform failed with {error_name(error)}") from None
         return {"ok": True}

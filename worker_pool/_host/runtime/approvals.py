@@ -11,7 +11,7 @@ from worker_pool._core.inputs import ApproverAnswered
 from worker_pool._delivery.sink import Activity
 from worker_pool._host.context import PoolContext
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
-from worker_pool._tasks import bounded
+from worker_pool._tasks import bounded, error_name
 
 log = logging.getLogger("worker_pool")
 
@@ -55,7 +55,7 @@ class ApproverCalls:
         try:
             result = await bounded(lambda: approver(request), timeout_s)
         except Exception as error:
-            cause = type(error).__name__
+            cause = error_name(error)
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
             return False
         if isinstance(result, Allow) and _misses_the_questions(result, request):

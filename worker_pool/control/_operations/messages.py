@@ -66,6 +66,8 @@ async def _through_sink(call: Awaitable[None]) -> Done:
         await call
     except PoolError:
         raise
+    except TimeoutError:
+        raise ApiError("sink_failed", "the sink failed with TimeoutError") from None
     except Exception as error:
         # The exception's text is left out, since it may hold the platform's secrets.
         raise ApiError("sink_failed", f"the sink failed with {type(error).__name__}") from None
