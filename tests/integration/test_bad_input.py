@@ -124,3 +124,9 @@ async def test_a_second_pool_is_refused_and_harms_nothing(pool, make_pool, state
 def test_bad_settings_are_refused_at_once(make, cause):
     with pytest.raises(InvalidRequest, match=cause):
         make()
+
+
+async def test_a_limit_that_is_too_large_is_called_so(pool):
+    for call in (pool.sessions, pool.session("chat").turns, pool.session("chat").history):
+        with pytest.raises(InvalidRequest, match="limit is too large"):
+            await call(limit=10**30)

@@ -13,6 +13,7 @@ from worker_pool._errors import HandleNotFound, InvalidRequest
 MAX_NAME_CHARS = 10_000
 MAX_MESSAGE_CHARS = 10_000_000
 MAX_JSON_CHARS = 1_000_000
+MAX_LIMIT = 2**63 - 1
 CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 HANDLE = re.compile(r"m([1-9][0-9]{0,17})")
 
@@ -85,7 +86,9 @@ def as_json(what: str, value: object) -> str:
 
 
 def limit(value: object) -> int | None:
-    if value is None or (type(value) is int and 0 <= value < 2**63):
+    if type(value) is int and value > MAX_LIMIT:
+        raise InvalidRequest(f"limit is too large: give at most {MAX_LIMIT}, or None for no limit")
+    if value is None or (type(value) is int and value >= 0):
         return value
     raise InvalidRequest(f"limit must be a whole number of 0 or more, not {value!r}")
 
