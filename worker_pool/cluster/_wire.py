@@ -23,7 +23,7 @@ POLL_S = 1.5
 LEASE_S = 6
 """A bot holds an outbox item, an approval or a transfer for this long after its last poll."""
 
-CREATING = {"submit", "wake", "configure", "send", "adopt", "import_session"}
+CREATING = {"submit", "compact", "wake", "configure", "send", "adopt", "import_session"}
 """These give a session that has no home one."""
 UNREPEATABLE = {"send", "resend", "compact", "interrupt", "import_session", "backup", "purge"}
 """A node that has restarted can't tell whether it ran one of these, so it is not asked again."""

@@ -48,6 +48,28 @@ async def test_a_new_session_goes_to_the_node_that_has_its_agent_and_the_most_ro
         assert [node.draining for node in await cluster.nodes()] == [False, False]
 
 
+async def test_a_compact_creates_its_session_as_any_prompt_does(make_node, make_cluster):
+    async with (
+        make_node("a", {"demo": Demo(), "rare": Demo()}, max_live=1),
+        make_node("b"),
+        make_cluster() as cluster,
+    ):
+        await (await cluster.session("chat", agent="rare", route="room").compact())
+        [info] = await cluster.sessions(memory=False)
+        assert (info.node, info.agent, info.route) == ("a", "rare", "room")
+        assert (await cluster.session("chat").info()).node == "a"
+
+
+async def test_a_sink_whose_wait_for_a_listener_fails_still_gets_replies(make_node, make_cluster):
+    class Failing(Recorder):
+        async def wait_for_listener(self):
+            raise ConnectionError
+
+    async with make_node("a"), make_cluster(sink=(sink := Failing())) as cluster:
+        await cluster.session("chat").ask("one")
+        await until(lambda: sink.texts == ["echo: one"])
+
+
 async def test_a_drain_moves_every_kind_of_session_and_cuts_no_turn(
     make_node, make_cluster, tmp_path
 ):

@@ -93,7 +93,8 @@ class ClusterSession:
 
     async def compact(self, focus: str | None = None) -> ClusterTurn:
         async with self._link().in_order(self.id):
-            return self.turn((await self._call("compact", focus=focus))["turn_id"])
+            queued = await self._call("compact", focus=focus, **self._settings)
+        return self.turn(queued["turn_id"])
 
     def turn(self, turn_id: str) -> ClusterTurn:
         return ClusterTurn(self._link, self.id, arguments.name("turn_id", turn_id))

@@ -106,7 +106,7 @@ class ItemTaker:
             limit = 0 if self._is_stopping else MAX_HELD_PER_NODE - len(holding)
             try:
                 if not holding:
-                    await self._sink.wait_for_listener()
+                    await self._wait_for_listener()
                 await self._poll(node, holding, limit)
             except (Unavailable, PoolError) as error:
                 if isinstance(error, InvalidRequest):
@@ -115,6 +115,12 @@ class ItemTaker:
                 limit = 0
             if limit <= 0:
                 await asyncio.sleep(RETRY_S)
+
+    async def _wait_for_listener(self) -> None:
+        try:
+            await call_host(self._sink.wait_for_listener)
+        except Exception as error:  # As in a pool, the items are offered all the same.
+            log.warning("the sink's wait_for_listener failed with %s", type(error).__name__)
 
     async def _poll(self, node: str, holding: set[str], limit: int) -> None:
         settings = settings_of(self._sink)
