@@ -12,7 +12,7 @@ from worker_pool._delivery import storage
 from worker_pool._delivery.storage import Selection
 from worker_pool._host.runtime import transactions
 from worker_pool._ipc.protocol import Bookmark, TurnResult
-from worker_pool._store import messages, outbox, previews, sessions, turns
+from worker_pool._store import messages, outbox, previews, sessions, tables, turns
 from worker_pool._store.schema import MIGRATIONS
 
 SENT, FAILED = DeliveryStatus.SENT, DeliveryStatus.FAILED
@@ -245,7 +245,8 @@ def test_a_closed_conversations_messages_keep_its_route_and_leave_the_next_no_no
 def test_a_deleted_session_takes_no_message_and_no_late_result(chat):
     chat.post("x")
     item = chat.take()
-    sessions.delete(chat.db, chat.session)
+    while tables.delete_some_rows(chat.db, chat.session):
+        pass
     assert storage.settle(chat.db, chat.session, item, FAILED, None) == []
     assert not outbox.put_back(chat.db, item.row)
     with pytest.raises(InvalidRequest, match="deleted"):

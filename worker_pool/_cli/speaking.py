@@ -10,7 +10,7 @@ import click
 from worker_pool._cli import gateway, options
 from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.local_file import LocalFile
-from worker_pool._cli.text import CommandError, line, print_json
+from worker_pool._cli.text import CommandError, print_json, print_result
 from worker_pool._gateway_protocol import CODE_VARIABLE, FOLDER_VARIABLE, Request
 from worker_pool.control._address import is_served
 
@@ -59,7 +59,7 @@ def edit_command(handle: str, text: str, client: PoolClient, as_json: bool) -> N
     HANDLE is what `send` printed, such as m3. A TEXT of - is read from standard input.
     """
     answer = _call(client, "edit", [], handle=handle, text=text)
-    _confirm(answer, f"{handle} edited", as_json)
+    print_result(answer, f"{handle} edited", as_json)
 
 
 @click.command("recall")
@@ -71,7 +71,7 @@ def recall_command(handle: str, client: PoolClient, as_json: bool) -> None:
 
     HANDLE is what `send` printed, such as m3.
     """
-    _confirm(_call(client, "recall", [], handle=handle), f"{handle} recalled", as_json)
+    print_result(_call(client, "recall", [], handle=handle), f"{handle} recalled", as_json)
 
 
 def _call(client: PoolClient, action: str, files: list[LocalFile], **fields: Any) -> Json:
@@ -101,10 +101,3 @@ def _call(client: PoolClient, action: str, files: list[LocalFile], **fields: Any
         return client.post(session_path(id, action), TIMEOUT_S, **fields)
     except Unreachable as error:
         raise CommandError(f"`{action}` is unconfirmed, as {error.message}") from None
-
-
-def _confirm(answer: Json, words: str, as_json: bool) -> None:
-    if as_json:
-        print_json(answer)
-    else:
-        click.echo(line(words))

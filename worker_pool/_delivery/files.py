@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from worker_pool._errors import InvalidRequest, StoreError
+from worker_pool._system.files import sync_folder
 
 FileArgument = str | os.PathLike[str] | tuple[str, bytes]
 """One item of `files=`: a path, or a name with the file's bytes."""
@@ -141,7 +142,7 @@ def _save_all(files: Sequence[NewFile], folder: Path, max_bytes: int) -> list[Sa
             for file, subfolder in zip(files, subfolders, strict=True)
         ]
         for parent in [folder, *folder.parents[:3]]:  # Up to the state folder, any may be new.
-            _sync_folder(parent)
+            sync_folder(parent)
     except BaseException as error:
         _remove_subfolders(folder, subfolders)
         if isinstance(error, OSError):
@@ -163,7 +164,7 @@ def _save_one(file: NewFile, subfolder: Path, max_bytes: int) -> SavedFile:
                 chunk = source.read(CHUNK_BYTES)
             copy.flush()
             os.fsync(copy.fileno())
-    _sync_folder(subfolder)
+    sync_folder(subfolder)
     image = next((kind for kind, sign in IMAGE_SIGNATURES.items() if sign.match(first_chunk)), None)
     media_type = image or _media_type(file.name)
     return SavedFile(file.name, f"{subfolder.name}/{file.name}", media_type, size, bool(image))
@@ -192,14 +193,6 @@ def _open(file: NewFile) -> BinaryIO:
 def _media_type(name: str) -> str:
     media_type, compression = mimetypes.guess_type("file" + os.path.splitext(name)[1])
     return media_type if media_type and not compression else "application/octet-stream"
-
-
-def _sync_folder(folder: Path) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def _subfolders(files: Sequence[SavedFile]) -> set[str]:

@@ -238,10 +238,6 @@ def transcript_patterns(db: Db, session: int) -> list[str]:
     return [json.loads(pattern) for (pattern,) in rows]
 
 
-def delete(db: Db, session: int) -> None:
-    db.execute("DELETE FROM sessions WHERE number = ?", (session,))
-
-
 def update(db: Db, session: int, changes: str, *values: object) -> SessionRow:
     query = f"UPDATE sessions SET {changes} WHERE number = ? RETURNING *"
     (row,) = db.execute(query, (*values, session))

@@ -1,7 +1,6 @@
 """`doctor`: checks an installation, with no call to a model."""
 
 import asyncio
-import logging
 import os
 from dataclasses import asdict
 from itertools import groupby
@@ -42,7 +41,6 @@ def doctor_command(
 
     No model is called, so a login is not checked. The status is 1 if anything would stop a turn.
     """
-    logging.getLogger("worker_pool").addHandler(logging.NullHandler())
     try:
         file = settings.read(config) if config else Settings()
         limits = settings.make_limits(file.limits)
