@@ -178,7 +178,8 @@ async def test_an_orphan_denies_approvals(state_dir, make_pool):
     async with make_pool() as pool:
         assert (await pool.session("chat").turn("t")).text == "echo: hello"
     contents = [row["message"]["content"] for row in faults.rows(state_dir)]
-    assert [{"type": "tool_result", "content": "deny"}] in contents
+    results = [block for content in contents for block in content if "tool_use_id" in block]
+    assert [result["content"] for result in results] == ["This was not approved."]
 
 
 async def test_a_child_that_the_host_forked_keeps_nothing_alive(state_dir, make_pool, system):
