@@ -92,11 +92,17 @@ def test_a_host_with_no_logging_has_nothing_printed(run_host):
     assert run_host(script) == ["failed"]
 
 
+LOAD_TEMPLATE = """
+from worker_pool._worker import fork_server, loading, template
+loading.load_modules()
+"""
+
+
 @pytest.mark.parametrize(
     ("use", "allowed"),
     [
         (CHAT + "asyncio.run(chat())", {"worker_pool"}),
-        ("import worker_pool._worker.template", {"worker_pool", "bridge"}),
+        (LOAD_TEMPLATE, {"worker_pool", "bridge"}),
     ],
     ids=["host", "worker"],
 )

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.turns import TurnFailure
 from worker_pool._ipc.protocol import Log, RunCli, WorkerLimits
-from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
 from worker_pool._worker.drivers.codex import native_binary
 
@@ -13,7 +13,7 @@ def driver(name, **env):
     job = RunCli(
         "lock", WorkerLimits(1, 2, 3, 4, 5), None, name, [name], [], env, "/", "/data", True, "id"
     )
-    return DRIVERS[name](job, None)
+    return driver_class(name)(job, None)
 
 
 def parse(driver, *events):

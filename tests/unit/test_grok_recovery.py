@@ -7,7 +7,7 @@ import pytest
 
 from bridge.tail import Cursor, Tail
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.acp.journal import Journal
 
 PROMPT = {"acp": "prompt", "id": "key", "text": "Why?", "request": 3, "totals": {}}
@@ -41,7 +41,9 @@ def test_streamed_text_is_the_reply_only_if_grok_saved_it_as_finished(
     (history / "chat_history.jsonl").write_text(json.dumps(saved) + "\n")
 
     settings = {"history": str(history)}
-    DRIVERS["grok"].complete_transcript(Bookmark("grok", "s", "", journal.path, settings=settings))
+    driver_class("grok").complete_transcript(
+        Bookmark("grok", "s", "", journal.path, settings=settings)
+    )
 
     rows = list(Tail(journal.path, Cursor()).rows())
     added = [(row["acp"], row.get("text") or row["stop"]) for row in rows[2:]]

@@ -11,7 +11,7 @@ from worker_pool._ipc.protocol import (
     TurnFinished,
     TurnResult,
 )
-from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import result_from_note
@@ -55,9 +55,9 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
             found = replace(found, result=result, bookmark=read)
         host.send(found)
 
-    matcher = TurnMatcher(DRIVERS[bookmark.driver].format, bookmark, report)
+    matcher = TurnMatcher(driver_class(bookmark.driver).format, bookmark, report)
     if key:
-        DRIVERS[bookmark.driver].complete_transcript(bookmark)
+        driver_class(bookmark.driver).complete_transcript(bookmark)
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
     matcher.collect_last(completed=replied)

@@ -102,7 +102,9 @@ def _hand_over_pipe(control: socket.socket) -> socket.socket:
 
 def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
     # With -P and -S the template sees only `_import_path`, and not a host's module named `bridge`.
-    module = [sys.executable, "-P", "-S", "-m", "worker_pool._worker.template"]
+    # Without the columns for tracebacks, its code is smaller, and so is each worker.
+    flags = ["-P", "-S", "-X", "no_debug_ranges"]
+    module = [sys.executable, *flags, "-m", "worker_pool._worker.template"]
     with open(log_path, "ab") as log:
         if log.tell() > MAX_LOG_BYTES:
             log.truncate(0)

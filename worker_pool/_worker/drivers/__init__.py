@@ -1,23 +1,25 @@
-"""The drivers, by the name of their agent."""
+"""The drivers, by the name of their agent. They load late, so that `loading` sets the order."""
 
-from worker_pool._worker.drivers.acp.driver import AcpDriver
-from worker_pool._worker.drivers.acp.gemini import GeminiDriver
-from worker_pool._worker.drivers.acp.grok import GrokDriver
-from worker_pool._worker.drivers.acp.hermes import HermesDriver
-from worker_pool._worker.drivers.acp.opencode import OpenCodeDriver
+from functools import cache
+from importlib import import_module
+
 from worker_pool._worker.drivers.base import Driver
-from worker_pool._worker.drivers.claude import ClaudeDriver, DemoDriver
-from worker_pool._worker.drivers.codex import CodexDriver
-from worker_pool._worker.drivers.pi import PiDriver
 
-DRIVERS: dict[str, type[Driver]] = {
-    "acp": AcpDriver,
-    "claude": ClaudeDriver,
-    "codex": CodexDriver,
-    "demo": DemoDriver,
-    "gemini": GeminiDriver,
-    "grok": GrokDriver,
-    "hermes": HermesDriver,
-    "opencode": OpenCodeDriver,
-    "pi": PiDriver,
+DRIVERS = {
+    "claude": "claude.ClaudeDriver",
+    "demo": "claude.DemoDriver",
+    "codex": "codex.CodexDriver",
+    "pi": "pi.PiDriver",
+    "acp": "acp.driver.AcpDriver",
+    "gemini": "acp.gemini.GeminiDriver",
+    "grok": "acp.grok.GrokDriver",
+    "hermes": "acp.hermes.HermesDriver",
+    "opencode": "acp.opencode.OpenCodeDriver",
 }
+
+
+@cache
+def driver_class(name: str) -> type[Driver]:
+    module, _, attribute = DRIVERS[name].rpartition(".")
+    found: type[Driver] = getattr(import_module(f"{__name__}.{module}"), attribute)
+    return found

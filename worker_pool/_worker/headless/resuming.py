@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from worker_pool._ipc.protocol import Bookmark, FromWorker, RunCli
-from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import ConversationOpened, Driver
 from worker_pool._worker.transcripts.follower import has_context
 from worker_pool._worker.transcripts.matcher import TurnMatcher
@@ -62,6 +62,6 @@ def open_bookmark(
 
 def _catch_up(bookmark: Bookmark, report: Report) -> Bookmark:
     """Return the bookmark at the end of its transcript, with no path if there is no transcript."""
-    matcher = TurnMatcher(DRIVERS[bookmark.driver].format, bookmark, report)
+    matcher = TurnMatcher(driver_class(bookmark.driver).format, bookmark, report)
     matcher.collect_last()
     return matcher.bookmark if matcher.has_transcript else replace(matcher.bookmark, path=None)

@@ -20,7 +20,7 @@ from worker_pool._ipc.protocol import (
     TurnResult,
     WithdrawSteer,
 )
-from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.headless.resuming import plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
@@ -49,7 +49,7 @@ class CliSupervisor:
         plan, relocated = plan_resume(self._job, self._host.send), False
         while True:
             try:
-                driver = DRIVERS[self._job.driver](self._job, plan.bookmark)
+                driver = driver_class(self._job.driver)(self._job, plan.bookmark)
                 conversation = Conversation(self._host, self._lock, driver, plan)
             except (OSError, ValueError) as error:
                 return self._failed_start(error)
@@ -168,7 +168,7 @@ class CliSupervisor:
         if conversation.matcher is None:
             return ExitReport(unwritten=True, problem=problem, permanent=permanent)
         if conversation.expected and (bookmark := conversation.bookmark):
-            DRIVERS[self._job.driver].complete_transcript(bookmark)
+            driver_class(self._job.driver).complete_transcript(bookmark)
         conversation.matcher.collect_last()
         unwritten = conversation.expected is None or conversation.cli.prompt_is_unread()
         if conversation.expected and unwritten:

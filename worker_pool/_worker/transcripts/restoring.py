@@ -10,7 +10,7 @@ from bridge.tail import CHECKED_BYTES, parse_row
 from worker_pool._ipc.protocol import Bookmark, Job, RunCli
 from worker_pool._ipc.transcript_copy import BESIDE, TRANSCRIPT, originals
 from worker_pool._system import files
-from worker_pool._worker.drivers import DRIVERS
+from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.transcripts.follower import locate
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
@@ -48,11 +48,11 @@ def relocate_transcript(job: RunCli, bookmark: Bookmark) -> RunCli | None:
 
     Return the job that resumes it there, or None if there is nothing else to try.
     """
-    source = bookmark.path if DRIVERS[job.driver].resumes_from_transcript else None
+    source = bookmark.path if driver_class(job.driver).resumes_from_transcript else None
     if not (source and job.transcript_copy and files.is_regular(source)):
         return None
     header = parse_row(_first_line(source)) or {}
-    location = DRIVERS[job.driver].transcript_location(job, bookmark.conversation, header)
+    location = driver_class(job.driver).transcript_location(job, bookmark.conversation, header)
     if location is None or os.path.lexists(location[0]):
         return None
     path, pattern = location
@@ -72,7 +72,7 @@ def _restore(job: RunCli, bookmark: Bookmark, copy: str) -> Bookmark:
         location = bookmark.path, bookmark.pattern  # A wrapper command may have chosen this folder.
     else:
         header = parse_row(first_line) or {}
-        location = DRIVERS[job.driver].transcript_location(job, bookmark.conversation, header)
+        location = driver_class(job.driver).transcript_location(job, bookmark.conversation, header)
     if location is None:
         return bookmark
     path, pattern = location
@@ -98,7 +98,7 @@ def _update_header(job: RunCli, bookmark: Bookmark, path: str) -> Bookmark:
     """Rewrite the transcript if its driver needs another first row, and move the cursor too."""
     old_line = _first_line(path)
     old = parse_row(old_line) or {}
-    new = DRIVERS[job.driver].current_header(job, bookmark.conversation, old)
+    new = driver_class(job.driver).current_header(job, bookmark.conversation, old)
     if new == old:
         return bookmark
     new_line = json.dumps(new, separators=(",", ":")).encode() + b"\n"
