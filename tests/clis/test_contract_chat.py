@@ -79,7 +79,7 @@ async def test_an_image_is_seen_and_any_other_file_is_read_with_no_approval(live
         return
     assert has_image(live.model.requests[-1]) == live.can.sees_images
     path = re.search(r"/[\w/.-]+/notes\.txt", await live.context())[0]
-    await live.chat.ask(f"{{{{tool:cat {path}}}}}")
+    await live.chat.ask(live.can.read(path))
     assert "the notes say walrus" in await live.context()
     assert bot.got("approve") == []
 

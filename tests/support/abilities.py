@@ -29,6 +29,8 @@ class Abilities:
     steers: bool = True
     compaction_mark: str | None = None
     """Text that a compaction puts in the transcript, or None if it can't be told to compact."""
+    read_tool: str | None = None
+    """The tool that reads a `file_path`, if the agent asks about `cat`."""
     sees_images: bool = True
     keeps_images: bool = True
     """The model still sees an earlier turn's image after a resume."""
@@ -54,6 +56,12 @@ class Abilities:
     def needs_approval(self, command: str) -> str:
         """Return a directive for a command that runs only once it is approved."""
         return f"{{{{{self.asking_directive or 'tool'}:{command}}}}}"
+
+    def read(self, path: str) -> str:
+        """Return a directive that reads the file."""
+        return (
+            call(self.read_tool, file_path=path) if self.read_tool else f"{{{{tool:cat {path}}}}}"
+        )
 
     def create(self, file: str) -> str:
         """Return the prompt "go", whose tool call creates the file once it is approved."""
@@ -129,12 +137,15 @@ ABILITIES = {
     "gemini": replace(
         ACP,
         compaction_mark=None,
+        read_tool="read_file",
         history=".gemini/tmp/*/chats/*",
         exceptions={"max tokens": ("replied", "first half, ")},
     ),
     "qwen": replace(
         ACP,
         compaction_mark=None,
+        after_denial=("replied", "Let me check."),
+        keeps_images=False,
         reports_usage=False,
         survives_a_full_context=False,
         restarts_after=["empty"],

@@ -28,8 +28,9 @@ def read_report(path: Path) -> SuiteResult:
         verdict = "skipped" if "skipped" in tags else "passed"
         name = f"{case.get('classname')}.{case.get('name')}"
         tests["failed" if tags & {"failure", "error"} else verdict].add(name)
-    summary = ", ".join(f"{len(names)} {verdict}" for verdict, names in tests.items() if names)
-    return SuiteResult(summary or "no test ran", bool(tests["passed"]) and not tests["failed"])
+    failed, ran = len(tests["failed"]), len(tests["failed"] | tests["passed"])
+    summary = f"{failed} of {ran} tests fail" if failed else "passes"
+    return SuiteResult(summary if ran else "no test ran", bool(ran) and not failed)
 
 
 def run_suite(release: Release, folder: Path) -> SuiteResult:
@@ -42,6 +43,7 @@ def run_suite(release: Release, folder: Path) -> SuiteResult:
     # With CI set, a missing program fails its tests instead of skipping them.
     env = os.environ | {"TEST_CLIS_DIR": str(installed), "TEST_CLI": release.program, "CI": "1"}
     pytest = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
+    pytest += ["--timeout=300"]  # Qwen Code retries an error for over a minute.
     subprocess.run(["scripts/offline", *pytest, "tests/clis"], cwd=ROOT, env=env, stdout=sys.stderr)
     return read_report(report) if report.exists() else SuiteResult("pytest failed", passed=False)
 

@@ -95,7 +95,7 @@ GEMINI_SETTINGS = {
     "privacy": {"usageStatisticsEnabled": False},
     "telemetry": {"enabled": False},
     "security": {"auth": {"selectedType": "gemini-api-key"}},
-    "model": {"name": "mock-model"},
+    "model": {"name": "mock-model", "disableLoopDetection": True},  # The filler repeats itself.
     "tools": {"useRipgrep": False},
 }
 QWEN_SETTINGS = {
@@ -124,6 +124,8 @@ QWEN_SETTINGS = {
         "enableManagedAutoDream": False,
         "enableAutoSkill": False,
     },
+    # The list of these skills would fill the pipe of a worker that a test has frozen.
+    "skills": {"disabledLevels": ["bundled"]},
     "ui": {"enableFollowupSuggestions": False},
 }
 

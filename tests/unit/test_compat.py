@@ -1,0 +1,22 @@
+"""How `scripts/compat` turns pytest's report into a cell of its table."""
+
+import pytest
+
+from scripts.experiments.compat.__main__ import SuiteResult, read_report
+
+PASSED = '<testcase name="a"/>'
+SKIPPED = '<testcase name="b"><skipped/></testcase>'
+FAILED_TWICE = '<testcase name="c"><failure/></testcase><testcase name="c"><error/></testcase>'
+
+
+@pytest.mark.parametrize(
+    ("cases", "result"),
+    [
+        (PASSED + SKIPPED, SuiteResult("passes", True)),
+        (PASSED + SKIPPED + FAILED_TWICE, SuiteResult("1 of 2 tests fail", False)),
+        (SKIPPED, SuiteResult("no test ran", False)),
+    ],
+)
+def test_a_version_passes_only_if_tests_ran_and_none_failed(tmp_path, cases, result):
+    (report := tmp_path / "report.xml").write_text(f"<testsuite>{cases}</testsuite>")
+    assert read_report(report) == result
