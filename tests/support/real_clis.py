@@ -11,7 +11,7 @@ from typing import Any
 
 from tests.support.mock_model import MockModel
 from worker_pool import Acp, Agent, ClaudeCode, Codex, Gemini, Grok, Hermes, OpenCode, Pi
-from worker_pool._worker.drivers.base import npm_version, parse_version
+from worker_pool._worker.drivers.programs import npm_version, parse_version
 
 BIN = Path(os.environ.get("TEST_CLIS_DIR") or Path(__file__).parents[2] / ".clis") / "bin"
 AGENT_TYPES = {

@@ -7,15 +7,12 @@ write the `outgoing` lines. A driver that keeps a journal therefore has each lin
 import binascii
 import json
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import ClassVar
 
-from bridge.tail import Row, parse_row
+from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
@@ -29,13 +26,13 @@ from worker_pool._ipc.protocol import (
     RunCli,
     Streamed,
 )
+from worker_pool._worker.drivers.programs import parse_version
 
 SUMMARY_CHARS = 200
 WARNING_CHARS = 600
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 MAX_INLINE_BYTES = 64 * 1024 * 1024
 """The images of one prompt pass through the worker's memory, so their total size is bounded."""
-VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
 
 
 @dataclass(frozen=True)
@@ -253,28 +250,3 @@ def one_line(text: str, max_chars: int = WARNING_CHARS) -> str:
     line = " ".join(text.split())[: max_chars + 1]
     line = "".join(char if char.isprintable() else "\ufffd" for char in line)
     return line[: max_chars - 1] + "…" if len(line) > max_chars else line
-
-
-def own_arguments(program: str, command: list[str], args: list[str]) -> list[str]:
-    """Return the arguments that the program gets. The words before its name belong to a wrapper."""
-    starts = [n + 1 for n, word in enumerate(command) if os.path.basename(word) == program]
-    return [*command[max(starts, default=len(command)) :], *args]
-
-
-def npm_version(program: str, *packages: str) -> str | None:
-    """Return the version of the npm package that holds this program, if it is one of these."""
-    folder = os.path.realpath(program)
-    while (folder := os.path.dirname(folder)) != "/":
-        with suppress(OSError), open(f"{folder}/package.json", "rb") as file:
-            manifest = parse_row(file.read()) or {}
-            if manifest.get("name") in packages:
-                return str(manifest.get("version"))
-    return None
-
-
-@cache
-def parse_version(text: str | None) -> tuple[int, ...] | None:
-    """Return the first X.Y.Z in the text. A build from source says 0.0.0, which tells nothing."""
-    found = VERSION.search(text or "")
-    version = tuple(map(int, found.groups())) if found else ()
-    return version if any(version) else None

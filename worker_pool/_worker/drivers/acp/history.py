@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from worker_pool._ipc.protocol import Log, RunCli
 from worker_pool._system import files
+from worker_pool._worker.drivers.programs import home_folder
 
 LOCATION = "history"
 """This key of a bookmark's `settings` says where the agent last kept the conversation."""
@@ -130,8 +131,7 @@ class HistoryKeeper:
 
 def agent_home(job: RunCli, variable: str, default: str) -> str:
     """Return the folder that this variable names, or else `default` under the agent's HOME."""
-    home = job.env.get("HOME") or os.path.expanduser("~")
-    return os.path.abspath(job.env.get(variable) or os.path.join(home, default))
+    return os.path.abspath(job.env.get(variable) or os.path.join(home_folder(job.env), default))
 
 
 def has_content(path: str) -> bool:

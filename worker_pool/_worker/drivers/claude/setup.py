@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from bridge.tail import Row
-from worker_pool._worker.drivers.base import VERSION, npm_version
+from worker_pool._worker.drivers.programs import VERSION, home_folder, npm_version
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -34,8 +34,8 @@ REMOVED_VARIABLES = (
 
 
 def config_dir(env: dict[str, str]) -> str:
-    home = env.get("HOME") or os.path.expanduser("~")
-    return os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or os.path.join(home, ".claude"))
+    default = os.path.join(home_folder(env), ".claude")
+    return os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or default)
 
 
 def project_name(cwd: str) -> str:

@@ -25,7 +25,6 @@ from worker_pool._worker.drivers.base import (
     TurnCompleted,
     TurnStarted,
     one_line,
-    own_arguments,
 )
 from worker_pool._worker.drivers.codex import rollouts
 from worker_pool._worker.drivers.codex.approvals import read_request
@@ -35,6 +34,7 @@ from worker_pool._worker.drivers.codex.items import developer_message, user_inpu
 from worker_pool._worker.drivers.codex.opening import ThreadOpener
 from worker_pool._worker.drivers.codex.turn import CodexTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
+from worker_pool._worker.drivers.programs import own_arguments
 
 METHOD_NOT_FOUND = -32601
 HARMLESS_WARNING = "will use the bundled bubblewrap"

@@ -6,6 +6,7 @@ import re
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import RunCli
+from worker_pool._worker.drivers.programs import home_folder
 
 TIME = re.compile(r"(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)")
 ANY_TIME = "2025-01-01T00:00:00"
@@ -20,8 +21,7 @@ def patterns(home: str, thread_id: str) -> list[str]:
 
 def location(job: RunCli, thread_id: str, header: Row) -> str:
     """Return a path at which this job's Codex finds the thread. It searches by the file's name."""
-    user_home = job.env.get("HOME") or os.path.expanduser("~")
-    home = os.path.join(job.cwd, job.env.get("CODEX_HOME") or f"{user_home}/.codex")
+    home = os.path.join(job.cwd, job.env.get("CODEX_HOME") or f"{home_folder(job.env)}/.codex")
     began = TIME.match(str(header.get("timestamp"))) or TIME.match(ANY_TIME)
     assert began
     name = f"rollout-{began[0].replace(':', '-')}-{thread_id}.jsonl"

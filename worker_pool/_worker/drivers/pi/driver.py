@@ -30,14 +30,12 @@ from worker_pool._worker.drivers.base import (
     TurnCompleted,
     TurnStarted,
     images,
-    npm_version,
     one_line,
-    own_arguments,
-    parse_version,
 )
 from worker_pool._worker.drivers.pi import settings
 from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
 from worker_pool._worker.drivers.pi.session_file import prepare_resume
+from worker_pool._worker.drivers.programs import npm_version, own_arguments, parse_version
 
 PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
 NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from bridge.tail import Row, parse_row
+from worker_pool._worker.drivers.programs import home_folder
 
 CONVERSATION_FLAGS = ("--continue", "--fork", "--resume", "--session", "--session-id", "-c", "-r")
 THINKING_SUFFIX = re.compile(r":(off|minimal|low|medium|high|xhigh|max)$")
@@ -28,9 +29,8 @@ def refuse_conversation_flags(args: list[str]) -> None:
 
 def read_settings(args: list[str], env: dict[str, str], cwd: str, version: Version) -> Row:
     """Return the user's settings, overlaid with the project's if pi would load those."""
-    home = env.get("HOME") or os.path.expanduser("~")
     chosen = _flag_value(args, "--agent-dir") or env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
-    folder = os.path.join(cwd, re.sub("^~", lambda _: home, chosen))
+    folder = os.path.join(cwd, re.sub("^~", lambda _: home_folder(env), chosen))
     user = _read_json(f"{folder}/settings.json")
     always_trusts = version and version < ASKS_FOR_TRUST_SINCE
     if not (always_trusts or _is_trusted(cwd, args, _read_json(f"{folder}/trust.json"), user)):
@@ -63,11 +63,9 @@ def model_for_resume(args: list[str], settings: Row) -> str | None:
 def model_warning(args: list[str], settings: Row, model: Row) -> str | None:
     """pi takes any model that it has a key for, in silence, if it can't use its default."""
     wanted = settings.get("defaultProvider"), settings.get("defaultModel")
-    is_overridden = {"--model", "--models", "--provider"} & set(args) or settings.get(
-        "enabledModels"
-    )
+    has_flag = {"--model", "--models", "--provider"} & set(args)
     found = model.get("provider"), model.get("id")
-    if is_overridden or not all(wanted) or found == wanted:
+    if has_flag or settings.get("enabledModels") or not all(wanted) or found == wanted:
         return None
     return f"pi uses {found[0]}/{found[1]}, and not its default model {wanted[0]}/{wanted[1]}"
 

@@ -1,0 +1,39 @@
+"""Finds what can be known of a CLI before it starts: its HOME, its arguments and its version."""
+
+import os
+import re
+from contextlib import suppress
+from functools import cache
+
+from bridge.tail import parse_row
+
+VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
+
+
+def home_folder(env: dict[str, str]) -> str:
+    return env.get("HOME") or os.path.expanduser("~")
+
+
+def own_arguments(program: str, command: list[str], args: list[str]) -> list[str]:
+    """Return the arguments that the program gets. The words before its name belong to a wrapper."""
+    starts = [n + 1 for n, word in enumerate(command) if os.path.basename(word) == program]
+    return [*command[max(starts, default=len(command)) :], *args]
+
+
+def npm_version(program: str, *packages: str) -> str | None:
+    """Return the version of the npm package that holds this program, if it is one of these."""
+    folder = os.path.realpath(program)
+    while (folder := os.path.dirname(folder)) != "/":
+        with suppress(OSError), open(f"{folder}/package.json", "rb") as file:
+            manifest = parse_row(file.read()) or {}
+            if manifest.get("name") in packages:
+                return str(manifest.get("version"))
+    return None
+
+
+@cache
+def parse_version(text: str | None) -> tuple[int, ...] | None:
+    """Return the first X.Y.Z in the text. A build from source says 0.0.0, which tells nothing."""
+    found = VERSION.search(text or "")
+    version = tuple(map(int, found.groups())) if found else ()
+    return version if any(version) else None
