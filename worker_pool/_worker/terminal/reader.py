@@ -9,7 +9,7 @@ from datetime import datetime
 
 from bridge.formats.base import text_of
 from bridge.formats.claude import hook_refusal
-from bridge.tail import Row
+from bridge.tail import SHAPE_ERRORS, Row
 from bridge.transcript import TranscriptReader
 from bridge.turns import Outcome, ParsedTurn, TurnFailure
 from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
@@ -77,7 +77,7 @@ class ChatTurnReader:
             if turn.outcome is Outcome.SILENT and row.get("type") == "user":
                 turn.outcome = Outcome.INTERRUPTED  # An Escape before the first word leaves no row.
             self._report_if_ours(turn)
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
+        with suppress(*SHAPE_ERRORS):
             self._note_refusal(row)
             if turn_now := transcript.format.open:
                 self._recognise(turn_now, row)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 from urllib.parse import quote
 
-from bridge.tail import Cursor, Row
+from bridge.tail import SHAPE_ERRORS, Cursor, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
 from worker_pool._worker.drivers.acp.history import (
@@ -207,7 +207,7 @@ class AcpDriver(Driver):
             else:
                 self._rpc.refuse(id, METHOD_NOT_FOUND, "Method not found")
                 return
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except SHAPE_ERRORS:
             self._rpc.refuse(id, INVALID_PARAMS, "Invalid params")
             yield Log("a request for approval was refused, since its shape is unknown")
             return

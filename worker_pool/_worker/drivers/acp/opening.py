@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from bridge.tail import Row
+from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._ipc.protocol import Bookmark, RunCli
 from worker_pool._worker.drivers.acp.history import HistoryKeeper
 from worker_pool._worker.drivers.acp.rpc import (
@@ -84,7 +84,7 @@ class SessionOpener:
             (_, on_response), self._awaited = self._awaited, None
             try:
                 return on_response(message)
-            except (AttributeError, LookupError, TypeError):
+            except SHAPE_ERRORS:
                 return StartRefused("its response does not follow the Agent Client Protocol")
             except OSError as error:
                 return StartRefused(f"its files for the session could not be prepared: {error}")

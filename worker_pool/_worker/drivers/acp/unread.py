@@ -3,7 +3,7 @@
 from collections import deque
 from contextlib import suppress
 
-from bridge.tail import Cursor, Row, Tail
+from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
 from bridge.turns import TokenUsage
 from worker_pool._worker.drivers.acp.endings import TurnEnd
 from worker_pool._worker.drivers.acp.history import AgentHistory
@@ -70,7 +70,7 @@ def _replay(
         if is_response(message, prompt["request"] - 1):
             recorder = start()  # All of the output so far belongs to the request before.
             continue
-        with suppress(AttributeError, LookupError, TypeError, ValueError):
+        with suppress(*SHAPE_ERRORS):
             deque(recorder.take(message), maxlen=0)
         if is_response(message, prompt["request"]):
             ends = [index for index, row in enumerate(rows) if row["acp"] == "end"]

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 
 from bridge.formats.base import text_of
-from bridge.tail import Row
+from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._agents import ClaudeCode
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
@@ -222,7 +222,7 @@ class ClaudeDriver(Driver):
 
     def _ask(self, id: str, request: Row) -> DriverEvent:
         pending = None
-        with suppress(AttributeError, LookupError, TypeError):  # The CLI must get some answer.
+        with suppress(*SHAPE_ERRORS):  # The CLI must get some answer.
             pending = read_request(id, request)
         if pending is None:
             self._respond(id, subtype="error", error="Not supported.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bridge.formats.codex import read_failure
-from bridge.tail import Row
+from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import Outcome
 from worker_pool._agents import Codex
 from worker_pool._ipc.protocol import (
@@ -157,7 +157,7 @@ class CodexDriver(Driver):
         id = str(request["id"])
         try:
             approval = read_request(id, method, params, self._items)
-        except (AttributeError, LookupError, TypeError):
+        except SHAPE_ERRORS:
             approval = None  # Codex would wait for ever for a request that gets no response.
         if approval:
             self._approvals[id] = request, approval
