@@ -1,4 +1,4 @@
-"""Reads the transcripts of Claude Code, Codex and pi as turns.
+"""Reads the transcripts of Claude Code, Codex and pi, and the pool's own of ACP agents, as turns.
 
 The names below are public. The submodules serve the pool's workers, and may change.
 """

@@ -25,7 +25,7 @@ class Turn:
 
 
 def read_turns(path: str | os.PathLike[str], format: str) -> Iterator[Turn]:
-    """Yield each turn of a "claude", "codex" or "pi" transcript, holding one at a time.
+    """Yield each turn of a "claude", "codex", "pi" or "acp" transcript, holding one at a time.
 
     A last turn that is still running is given as `interrupted`. A missing file or a wrong format
     raises at once, before any turn is asked for.

@@ -78,6 +78,7 @@ def describe_files(content: "str | list[Row]") -> str:
     """List the files whose paths the prompt names, and say which of them came as images."""
     prompt, lines = text_of(content), {}
     images = [] if isinstance(content, str) else [block["source"]["data"] for block in content[:-1]]
+    # The command line ends with `--add-dir FOLDER`, and then `--session-id ID` or `--resume ID`.
     for folder, _, names in os.walk(sys.argv[-3]) if "--add-dir" in sys.argv else ():
         for name in names:
             path = os.path.join(folder, name)

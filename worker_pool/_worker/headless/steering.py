@@ -24,7 +24,7 @@ class SteerQueue:
         self.waiting.pop(key, None)
 
     def hold_back_all(self) -> None:
-        """Write no more steers in this turn. The host runs them after it."""
+        """Forget the waiting steers, which the host then runs after the turn."""
         self.waiting.clear()
 
     def end_turn(self) -> None:

@@ -189,7 +189,7 @@ class AcpDriver(Driver):
                 yield from self._history.save()
                 if event.key:
                     self._journal.clear_output_copy()
-                if recorder.totals.cost_usd:
+                if recorder.totals.cost_usd:  # An agent's running total may go on after a resume.
                     self.settings["cost_usd"] = str(recorder.totals.cost_usd)
             yield event
 

@@ -69,7 +69,7 @@ class HermesHistory(CopiedHistory):
         return super().restore(job, None if has_changed_id else last_location)
 
     def update_copy(self) -> None:
-        """Append the new messages. Only a compaction changes old ones, and has all written anew."""
+        """Append the new messages. After a compaction, which changes old ones, write them all."""
         path = os.path.join(self.copy, MESSAGES)
         copied, self._copied_ids = self._copied_ids, None
         if copied is None:

@@ -15,7 +15,8 @@ def read_request(
     """Return None for a request that no approver can answer. `items` are the running calls."""
     match method, params:
         case "item/commandExecution/requestApproval", _:
-            # Leave to reach a host, or to type into a running command, is not leave to run it.
+            # A request to reach a host, or to type into a running command, gets no subject.
+            # Otherwise a remembered approval of the command would cover that request too.
             runs = params.get("kind", "command") == "command"
             is_plain = runs and not params.get("networkApprovalContext")
             subject = params.get("command") if is_plain else None

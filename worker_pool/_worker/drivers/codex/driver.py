@@ -94,8 +94,8 @@ class CodexDriver(Driver):
         self._key, self._keyed_turn_id, self._compacting = key, None, True
         if focus:  # The call has no parameter for a focus, so the model reads it in the history.
             quoted = json.dumps(focus, ensure_ascii=False)
-            wish = developer_message(f"The user wants the next summary to focus on {quoted}.")
-            self._call("thread/inject_items", label="focus", items=[wish])
+            message = developer_message(f"The user wants the next summary to focus on {quoted}.")
+            self._call("thread/inject_items", label="focus", items=[message])
         self._call("thread/compact/start")
 
     def interrupt(self) -> None:

@@ -87,6 +87,7 @@ class PiDriver(Driver):
         self._turn: PiTurn | None = None
         self._unanswered_commands = 0
         self._goes_on = False
+        """True from the start of an attempt, a retry or a compaction until its end event."""
         self._answers_in_a_row = 0
         self._queued: list[str] = []
         """The steers that pi holds, and has not yet added to the conversation."""
