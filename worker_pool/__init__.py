@@ -1,6 +1,6 @@
 """Hosts hundreds of AI agent CLI sessions on one machine, and loses no reply.
 
-The names in `__all__`, and `worker_pool.control.serve`, are the whole public interface.
+The public interface is the `__all__` of this package, of `control` and of `cluster`.
 """
 
 from importlib import import_module as _import_module

@@ -163,7 +163,7 @@ class Signal:
 
 @dataclass(frozen=True)
 class AskApprover:
-    """Put the request to the approver, and pass its `ApprovalAnswer` to the machine."""
+    """Put the request to the approver, and answer with `ApproverAnswered`."""
 
     request: ApprovalAsked
 

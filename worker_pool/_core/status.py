@@ -124,8 +124,7 @@ class Status:
 
     @property
     def waiting_prompts(self) -> int:
-        """The number that `max_queued` limits. It includes steers, which may return to the
-        queue."""
+        """The number that `max_queued` limits. Steers count, as they may return to the queue."""
         return len(self.queue) + (len(self.running.steers) if self.running else 0)
 
     @property

@@ -13,8 +13,7 @@ from worker_pool._store.values import from_json
 
 
 class OutgoingFiles:
-    """Saves and removes copies. A sweep keeps only those that the store names, even after a
-    crash."""
+    """Saves and removes copies. A sweep keeps only those in the store, even after a crash."""
 
     def __init__(self, store: Store) -> None:
         self.has_saved = False

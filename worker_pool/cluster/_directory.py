@@ -36,7 +36,7 @@ class Home(Struct, frozen=True, kw_only=True):
     node: str | None = None
     """None for a session that was deleted."""
     epoch: int = 0
-    """It grows at each change of `node`, so that a node can tell a record that is out of date."""
+    """A count of the changes of `node`, by which a node can tell a record that is out of date."""
     snapshot: str | None = None
     """The digest of the last snapshot."""
     stale: bool = True

@@ -36,7 +36,7 @@ class Peers:
         self.table: NodeTable = {}
         """The table of nodes as it was last read."""
         self.table_changed = asyncio.Event()
-        """It is set and replaced at each change."""
+        """This event is set and replaced at each change of `table`."""
         self.instances: dict[str, str] = {}
         """The run of each node that answered last."""
         self._statuses: dict[str, NodeStatus] = {}

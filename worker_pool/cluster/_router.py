@@ -32,7 +32,7 @@ class HeldReceipt:
 held_receipt: ContextVar[HeldReceipt | None] = ContextVar("held_receipt", default=None)
 
 
-class Patience:
+class Backoff:
     """Spaces out the tries of one call, and raises `NodeDown` once they have failed too long."""
 
     def __init__(self, timeout_s: float) -> None:
@@ -71,7 +71,7 @@ class Router:
     async def try_node(self, node: str, operation: str, /, **fields: Any) -> Any:
         """Call a node once, for a caller that has its own loop. This may raise `Unavailable`."""
         packed = await self.connection.pack(_encoded({"fields": fields}))
-        return await _Call(self, operation, packed).follow(node, Patience(self.timeout_s))
+        return await _Call(self, operation, packed).follow(node, Backoff(self.timeout_s))
 
     async def call_session(
         self,
@@ -104,13 +104,13 @@ class Router:
 
     async def keep_trying(self, work: Callable[[], Awaitable[T]]) -> T:
         """Repeat work on JetStream, which fails while the servers elect a leader."""
-        patience = Patience(self.timeout_s)
+        backoff = Backoff(self.timeout_s)
         while True:
             self.check_open()
             try:
                 return await work()
             except Unavailable as cause:
-                await patience.pause(cause)
+                await backoff.pause(cause)
 
     def close(self) -> None:
         self._is_closed = True
@@ -130,17 +130,17 @@ class Router:
         if self.hold_calls_until and not self.hold_calls_until.done():
             await asyncio.wait([self.hold_calls_until])
         packed = await self.keep_trying(lambda: self.connection.pack(data))
-        call, patience = _Call(self, operation, packed), Patience(self.timeout_s)
+        call, backoff = _Call(self, operation, packed), Backoff(self.timeout_s)
         try:
             while True:
                 self.check_open()
                 try:
                     node = call.bound_to() or await choose()
-                    return node, await call.follow(node, patience)
+                    return node, await call.follow(node, backoff)
                 except Unavailable as cause:
                     self._homes.pop(session or "", None)
                     self.peers.forget_statuses()
-                    await patience.pause(cause, ": it may have got the call" if call.doubt else "")
+                    await backoff.pause(cause, ": it may have got the call" if call.doubt else "")
                     with suppress(Unavailable):
                         await self.peers.refresh()
         finally:
@@ -168,7 +168,7 @@ class _Call:
             raise self._unknown("was evicted")
         return None if self._repeatable else self.doubt
 
-    async def follow(self, node: str, patience: Patience) -> Any:
+    async def follow(self, node: str, backoff: Backoff) -> Any:
         """Ask this node until it has a result. Raise `Unavailable` if the call is to be retried."""
         head, was_pending = self._head, False
         while True:
@@ -186,7 +186,7 @@ class _Call:
                     raise self._unknown("restarted")
             elif response.status == "pending":
                 if was_pending:  # One `pending` may be only the wait for a refusal.
-                    patience.reset()
+                    backoff.reset()
                 self.doubt, was_pending = node, True
             elif response.error is None:
                 self.doubt = node

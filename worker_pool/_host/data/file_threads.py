@@ -18,8 +18,7 @@ class FileThreads:
         self._executor = ThreadPoolExecutor(count, "worker-pool-files")
 
     async def run(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run the work on a thread. If cancelled, stop it and wait, so that no write comes
-        later."""
+        """Run work on a thread. A cancellation stops it and waits, so that no write comes later."""
         cancelled, context = threading.Event(), contextvars.Context()
         context.run(files.is_cancelled.set, cancelled.is_set)
         job = self._executor.submit(lambda: context.run(work, *args, **kwargs))

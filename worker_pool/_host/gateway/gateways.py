@@ -30,8 +30,7 @@ class GatewayRecord:
     session_id: str
     folder: str
     code_digest: str
-    """Only a digest is stored, so that an agent that reads it can't learn another session's
-    code."""
+    """Only a digest is stored, so that no agent can read another session's code here."""
     owner: str
     """The state folder's inode. A copy of that folder must leave the original's gateways alone."""
 

@@ -49,7 +49,7 @@ class EventReader:
 
 
 class EventFeed:
-    """It polls the nodes only once somebody has subscribed."""
+    """Passes the nodes' events to the readers. No node is polled until somebody subscribes."""
 
     def __init__(self) -> None:
         self._readers: WeakSet[EventReader] = WeakSet()

@@ -26,7 +26,7 @@ from worker_pool.cluster._node.homes import Elsewhere, Homes
 from worker_pool.cluster._node.membership import Membership
 from worker_pool.cluster._node.resident import Resident
 from worker_pool.cluster._node.snapshots import Snapshots
-from worker_pool.cluster._router import Patience, Router
+from worker_pool.cluster._router import Backoff, Router
 from worker_pool.cluster._tasks import for_each
 
 log = logging.getLogger("worker_pool")
@@ -75,7 +75,7 @@ class Moves:
             await self._membership.set(state="drained")
 
     async def _leave(self, resident: Resident) -> None:
-        patience = Patience(self._router.timeout_s)
+        backoff = Backoff(self._router.timeout_s)
         with self._homes.use(resident.id):
             while resident.record:
                 try:
@@ -87,10 +87,10 @@ class Moves:
                         ) and not await self._snapshots.release_if_gone(resident):
                             async with self._slots, resident.archiving:
                                 await self._hand_over(resident)
-                    patience.reset()
+                    backoff.reset()
                 except Unavailable as cause:
                     if resident.record:
-                        await patience.pause(cause)
+                        await backoff.pause(cause)
 
     async def _comes_to_rest(self, resident: Resident) -> bool:
         # A suspend that is deferred gives background tasks `background_grace_s`, and no longer.

@@ -10,7 +10,7 @@ from worker_pool.cluster._node.folder import SessionRecord
 
 @dataclass(eq=False)
 class Resident:
-    """Its locks are taken in the order `prompts`, `archiving`, `deciding`."""
+    """A session on this node. Take its locks in the order `prompts`, `archiving`, `deciding`."""
 
     id: str
     on_change: Callable[["Resident"], None]
@@ -26,18 +26,18 @@ class Resident:
     transferring: bool = False
     """True during a bot's `transfer` block, a change that lasts as long as the bot likes."""
     moves: int = 0
-    """It grows when a move begins."""
+    """How many moves of the session have begun."""
     version: int = 0
-    """It grows whenever the session may have changed."""
+    """A count that grows whenever the session may have changed."""
     saved_version: int = 0
     changes_running: int = 0
     users: int = 0
     prompts: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """A move holds it to keep new prompts out, so that the session comes to rest."""
+    """A move holds this lock to keep new prompts out, so that the session comes to rest."""
     archiving: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """It is held while the session's snapshot is written or removed."""
+    """This lock is held while the session's snapshot is written or removed."""
     deciding: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """It is held while the session's home is read or changed."""
+    """This lock is held while the session's home is read or changed."""
     snapshotting: "asyncio.Task[None] | None" = None
     exporting: "asyncio.Task[None] | None" = None
 
