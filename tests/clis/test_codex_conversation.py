@@ -25,12 +25,15 @@ async def test_a_required_server_that_is_down_fails_a_turn_and_keeps_the_convers
         chat = pool.session("chat")
         await chat.ask("first")
         await chat.suspend()
-        (cwd / "broken").touch()
+        # Codex tries the server twice. It then works again, so a new thread could be started.
+        failures = [cwd / "broken-1", cwd / "broken-2"]
+        for failure in failures:
+            failure.touch()
         reply = await chat.ask("second")
         assert said(reply) == ("failed", "start_failed")
         assert "required MCP server" in reply.error.message
-        (cwd / "broken").unlink()
-        (cwd / "starts").unlink()
+        for path in (*failures, cwd / "starts"):
+            path.unlink(missing_ok=True)
         reply = await chat.ask("{{recall}}")
         assert (reply.text, reply.context_lost) == ("first", False)
         assert (cwd / "starts").read_text() == "started\n"

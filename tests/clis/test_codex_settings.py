@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import ManualApprover, said
+from tests.support.real_clis import is_old_codex
 
 pytestmark = pytest.mark.parametrize("name", ["codex"])
 
@@ -132,7 +133,7 @@ async def test_what_codex_skips_is_logged_and_a_broken_config_keeps_the_conversa
     async with make_pool(agent) as pool:
         chat = pool.session("chat")
         await chat.ask("one")
-        assert "`sandbox_mod` is ignored" in caplog.text
+        assert "`sandbox_mod` is ignored" in caplog.text or is_old_codex("codex")
         assert "skips hooks that are not trusted (stop)" in caplog.text
         set_config("broken = [")
         await chat.configure([TRUST_HOOKS])

@@ -1,7 +1,7 @@
 """A small MCP server on stdio, run as `python mcp_server.py FOLDER`.
 
 Its tool `write` creates a file in the folder, and its tool `ask` puts a form to the user. It adds
-a line to the folder's file `starts` at each start, and exits at once if the file `broken` exists.
+a line to the folder's file `starts` at each start, and each file `broken-*` makes one start fail.
 """
 
 import json
@@ -54,7 +54,8 @@ def result_of(request, folder):
 def serve(folder):
     with (folder / "starts").open("a") as starts:
         print("started", file=starts)
-    if (folder / "broken").exists():
+    if broken := next(folder.glob("broken-*"), None):
+        broken.unlink()
         sys.exit("the server is broken")
     for request in map(json.loads, sys.stdin):
         if "id" in request:
