@@ -12,7 +12,7 @@ from tests.support.claude_code import ONCE, hook, printing
 from tests.support.contract import said
 from tests.support.contract_bot import asks_the_question
 from tests.support.mock_model import Answer
-from tests.support.waiting import in_state, until
+from tests.support.waiting import in_state, speaking, until
 from worker_pool import Allow
 
 open_claude = claude_code.open_claude
@@ -77,6 +77,21 @@ async def test_turns_that_hooks_begin_are_delivered_beside_the_prompts_own(open_
         await claude.suspend()
         assert claude.sink.texts[:2] == ["greeting", "echo: mine"]
         assert len(await claude.chat.turns()) == 3
+
+
+async def test_a_suspend_waits_for_a_hook_that_outlives_its_turn(open_claude):
+    waking = ONCE + "until [ -e wake ]; do sleep 0.02; done; echo look >&2; exit 2"
+    settings = hook("Stop", waking, asyncRewake=True)
+    settings["hooks"] |= hook("PermissionRequest", "sleep 600")["hooks"]  # This one is moot.
+    async with open_claude(settings=settings) as claude:
+        turn = await claude.chat.submit("mine {{tool:touch file}}")
+        await speaking(turn)
+        await claude.chat.suspend()
+        await turn
+        assert (await in_state(claude.chat, "background", "dormant")).state == "background"
+        (claude.cwd / "wake").touch()
+        await in_state(claude.chat, "dormant")
+        await until(lambda: len(claude.sink.texts) == 2)
 
 
 async def test_the_turn_that_crosses_the_budget_is_answered_and_the_next_is_limited(open_claude):

@@ -236,6 +236,10 @@ class Conversation:
                 if count < self._task_count:
                     self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
                 self._task_count = count
+                # A deferred suspend acts on the turn's end, so the host must hear of this first.
+                if count and not self.activity.background:
+                    self.activity = replace(self.activity, background=True)
+                    self._host.send(self.activity)
             case ApprovalAsked():
                 self._approvals.add(event.id)
                 self._host.send(event)

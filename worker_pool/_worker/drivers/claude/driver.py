@@ -52,6 +52,9 @@ class ClaudeDriver(Driver):
         self._pending: dict[str, PendingDecision] = {}
         self._failed_servers: set[str] = set()
         self._running_hooks: set[str] = set()
+        self._async_hooks: set[str] = set()
+        """The hooks that have outlived a turn, which makes them background work."""
+        self._task_count = 0
         self._continues_text = False
         self._limit_resets_at: float | None = None
 
@@ -111,6 +114,9 @@ class ClaudeDriver(Driver):
                 yield StartRefused(message, lost="No conversation found" in message)
             case {"type": "result"}:
                 self.finishing = False
+                if self._running_hooks and not self._turn.interrupted:
+                    self._async_hooks |= self._running_hooks
+                    yield self._background_work()
                 self._running_hooks.clear()
                 yield from self._turn.take_result(event, self._limit_resets_at)
             case {"type": "command_lifecycle", "state": "completed"}:
@@ -174,7 +180,8 @@ class ClaudeDriver(Driver):
                 yield TurnStarted()
                 yield from self._check_servers(event.get("mcp_servers") or [])
             case {"subtype": "background_tasks_changed"}:
-                yield BackgroundTasks(len(event["tasks"]))
+                self._task_count = len(event["tasks"])
+                yield self._background_work()
             case {"subtype": "status", "permissionMode": str(mode)}:
                 self._resume_settings.mode_changed(mode)
             case {"subtype": "status", "status": "compacting"}:
@@ -183,9 +190,14 @@ class ClaudeDriver(Driver):
                     yield TurnStarted()
             case {"subtype": "status", "compact_result": "failed"}:
                 self._turn.compaction_error = str(event.get("compact_error"))
+            case {"subtype": "hook_started", "hook_event": "PermissionRequest"}:
+                pass  # This hook races the approver, and is left running for nothing if it loses.
             case {"subtype": "hook_started"}:
                 self._running_hooks.add(event["hook_id"])
                 self.finishing = True
+            case {"subtype": "hook_response", "hook_id": id} if id in self._async_hooks:
+                self._async_hooks.remove(id)
+                yield self._background_work()
             case {"subtype": "hook_response"}:
                 self._running_hooks.discard(event["hook_id"])
                 self.finishing = bool(self._running_hooks)
@@ -197,6 +209,9 @@ class ClaudeDriver(Driver):
                 yield Streamed("retry", f"{cause}, {tries}")
             case {"prompt_submit_outcome": outcome}:
                 self._turn.hook_reason = outcome.get("reason") or ""
+
+    def _background_work(self) -> BackgroundTasks:
+        return BackgroundTasks(self._task_count + len(self._async_hooks))
 
     def _check_servers(self, servers: list[Row]) -> Iterator[Log]:
         """The CLI goes on in silence without an MCP server that it can't use."""
