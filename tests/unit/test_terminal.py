@@ -126,6 +126,17 @@ def test_the_same_words_from_before_the_paste_are_not_ours_in_a_replaced_file(re
     assert results(*rows, old=[typed("gone")]) == [("replied", "new")]
 
 
+def test_our_turn_is_found_again_in_a_file_that_is_rewritten_during_it(tmp_path):
+    path, reports = tmp_path / "t.jsonl", []
+    reader = ChatTurnReader(Bookmark("claude", "t", str(path)), reports.append)
+    reader.pasted = PastedPrompt("key", Fingerprint.of("ours "), 5)
+    false_start = row("assistant", message={"id": "taken back", "content": "Let me"})
+    for rows in [typed("ours"), false_start], [typed("ours"), *answered("whole")]:
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        reader.read()
+    assert [(report.key, report.result.text) for report in reports] == [("key", "whole")]
+
+
 def test_the_persons_turns_around_ours_are_passed_over(results):
     theirs = [typed("theirs"), *answered("private")]
     repeated = [typed("ours", at=11), *answered("again")]

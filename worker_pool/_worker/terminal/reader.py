@@ -59,7 +59,13 @@ class ChatTurnReader:
         return self._ours
 
     def read(self, *, final: bool = False) -> None:
+        before = self._follower.transcript
         if transcript := self._follower.find():
+            if transcript is not before:
+                # The file was rewritten, so the open turn is read and recognised anew.
+                self._ours = None
+                if self.pasted:
+                    self.pasted.turn = None
             with suppress(OSError):  # The prompt then fails, because its row is never found.
                 for row in transcript.tail.rows(final=final):
                     self._take(transcript, row)
