@@ -155,6 +155,8 @@ async def test_approvals_and_questions(opened):
                 return Allow(answers={"Which?": "B"})
             case (Question(text="Raise?"),):
                 raise RuntimeError
+            case (Question(text="Cancel?"),):
+                raise asyncio.CancelledError
         return Deny("not today")
 
     async with opened(approver=approver) as pool:
@@ -166,6 +168,7 @@ async def test_approvals_and_questions(opened):
         assert asked[-1].questions == (Question("Which?", ("A", "B")),)
         assert (await chat.ask("{{question:Other?|A}}")).text == "denied: not today"
         assert (await chat.ask("{{question:Raise?|A}}")).text.startswith("denied")
+        assert (await chat.ask("{{question:Cancel?|A}}")).text.startswith("denied")
         assert "could not be matched" in (await chat.ask("{{question:Misfit?|A}}")).text
         turn = await chat.submit("{{tool:hang}}")
         await until(lambda: asked[-1].turn_id == turn.id)

@@ -40,10 +40,11 @@ class ApprovalTaker:
                         asking[id] = tasks.spawn(self._answer(node, request))
 
     async def _answer(self, node: str, request: ApprovalRequest) -> None:
-        try:
-            answer = await call_host(lambda: self._approver(request))
-        except Exception as error:
-            cause, answer = type(error).__name__, False
+        # `gather` tells a cancellation that the approver raises from one of this task.
+        call = call_host(lambda: self._approver(request))
+        [answer] = await asyncio.gather(call, return_exceptions=True)
+        if isinstance(answer, BaseException):
+            cause, answer = type(answer).__name__, False
             log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
         if isinstance(answer, Allow) and _misses_the_questions(answer, request):
             # The node would refuse this answer, and the turn would wait for another in vain.
