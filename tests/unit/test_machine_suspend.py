@@ -125,7 +125,7 @@ def test_a_worker_that_is_busy_after_all_disarms_the_backstop_and_keeps_the_requ
     s = Scenario.live()
     s.suspend()
     s.receive(inputs.SuspendSent())
-    assert s.receive(m.CliActivity(unprompted_turn=True), m.Busy()) == [do.CancelRetirement(1)]
+    assert s.receive(m.CliActivity(unprompted_turn=True), m.Busy()) == [do.CancelRetirement()]
     assert s.wait(5000) == []
     over = m.TurnFinished("row", False, REPLIED, BOOKMARK)
     assert s.receive(over, m.CliActivity()) == [

@@ -188,7 +188,7 @@ def test_a_suspend_that_comes_before_an_orphan_is_found_is_deferred():
     s = Scenario()
     s.send(reopened([], None, True))
     assert s.suspend() == []
-    assert s.receive(m.OrphanFound(1, 2)) == [do.CancelRetirement(0)]
+    assert s.receive(m.OrphanFound(1, 2)) == [do.CancelRetirement()]
     assert s.state == "working"
 
 

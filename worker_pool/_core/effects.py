@@ -151,8 +151,6 @@ class AnswerSuspend:
 class CancelRetirement:
     """The worker was busy after all, so it gives back its permit to retire."""
 
-    generation: int
-
 
 @dataclass(frozen=True)
 class Signal:

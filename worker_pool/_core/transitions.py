@@ -131,7 +131,7 @@ def _go_live(step: Step, worker: WorkerStatus, phase: Live) -> None:
 
 
 def _cancel_retirement(step: Step, worker: WorkerStatus) -> None:
-    step.effects.append(do.CancelRetirement(worker.generation))
+    step.effects.append(do.CancelRetirement())
     if worker.suspend_callers:
         callers, worker.suspend_callers = tuple(worker.suspend_callers), []
         step.effects.append(do.AnswerSuspend(callers, SuspendOutcome.DEFERRED))
