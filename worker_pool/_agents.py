@@ -66,7 +66,7 @@ class ClaudeCode(Agent):
 class Codex(Agent):
     """Codex, as `codex app-server`."""
 
-    oldest_version = "0.160.0"
+    oldest_version = "0.153.0"
     _name = "codex"
     _program = ("codex",)
 

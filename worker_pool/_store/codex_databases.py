@@ -11,7 +11,7 @@ from worker_pool._system import files
 log = logging.getLogger("worker_pool")
 
 BUSY_TIMEOUT_S = 5
-DATABASES = ("state", "thread_history", "goals", "queue")
+DATABASES = ("state", "thread_history", "goals", "queue", "logs")
 """Codex adds a format's number to each of these names."""
 THREAD_COLUMNS = """
     SELECT tables.name, columns.name
