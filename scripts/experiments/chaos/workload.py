@@ -72,8 +72,9 @@ class Workload:
         for what in ["suspend"] if self._plain else ["suspend", "export", "send_file"]:
             if self._happens(what):
                 yield {"do": what, "session_id": dice.choice(self.sessions)}
+        place = dice.random()  # The draws must not depend on timing, or a seed would fix nothing.
         if not self._plain and self._happens("cancel") and open_turns:
-            id = sorted(open_turns)[int(dice.random() * len(open_turns))]
+            id = sorted(open_turns)[int(place * len(open_turns))]
             yield {"do": "cancel", "session_id": self.prompts[id]["session_id"], "turn_id": id}
 
     def _prompt(self, session: str, directive: str) -> Entry:

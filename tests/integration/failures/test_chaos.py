@@ -7,8 +7,8 @@ import pytest
 from tests.support.host import ROOT
 from tests.support.storm import count, run_storm
 
-KILLS_THREE_HOSTS = 14047
-"""With this seed, each of the first three kills leaves running turns to recover."""
+HITS_MANY_RUNNING_TURNS = ["--turns=100", "--kills=25", "--plain", "--max-live=8", "--seed=14047"]
+"""This seed kills four hosts, and about ten turns need recovery. A few kills might all miss."""
 RECOVERY_THAT_RERUNS = """
 def recover(host, lock, job):
     lock.take_over_turn(None)
@@ -49,8 +49,6 @@ def test_the_audit_fails_on_a_broken_copy_of_the_pool(module, override, fault, t
         shutil.copytree(ROOT / package, copy / package)
     with open(copy / "worker_pool" / module, "a") as source:
         source.write(override)
-    result = run_storm(
-        tmp_path, "--turns=40", "--kills=3", f"--seed={KILLS_THREE_HOSTS}", root=copy
-    )
+    result = run_storm(tmp_path, *HITS_MANY_RUNNING_TURNS, root=copy)
     assert result.returncode == 1
     assert count(result, fault), result.stdout
