@@ -48,6 +48,24 @@ async def test_an_interrupt_that_comes_after_the_end_spares_later_turns(chat, cl
     assert await all_sent() == ["the answer", "report"]
 
 
+async def test_an_interrupt_spares_the_next_turn_if_the_end_event_names_no_prompt(
+    chat, cli, all_sent
+):
+    turn = await chat.submit("question")
+    await cli.begin()
+    await heard(cli, turn)
+    interrupting = asyncio.create_task(chat.interrupt())
+    assert (await cli.read())["request"] == {"subtype": "interrupt"}
+    cli.answer("the answer")
+    await interrupting
+    assert said(await turn) == ("replied", "the answer")
+    turn = await chat.submit("another")
+    cli.answer("its answer", await cli.begin())
+    await turn
+    # `all_sent` would fail if the CLI's next line were an interrupt and not its prompt.
+    assert await all_sent() == ["the answer", "its answer"]
+
+
 @pytest.mark.parametrize("stray", ["", "about something else"])
 async def test_an_unprompted_result_is_not_the_prompts(chat, cli, all_sent, stray):
     turn = await chat.submit("question")

@@ -325,6 +325,8 @@ class Conversation:
             written=request.key, compaction=compaction, steers={}, joined=[], ending=None
         )
         self._pending_request, self._report_due_by = None, 0
+        # An interrupt of the last turn is still set if that turn's end event named no prompt.
+        self._interrupting = False
         self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
         self._watchdog = TurnWatchdog(time.monotonic())
         self.stream.begin(request.key)
