@@ -25,11 +25,10 @@ class Cursor:
     check: int = 0
 
 
-def end_of(path: str) -> Cursor:
+def cursor_at(path: str, offset: int) -> Cursor:
+    size = min(offset, CHECKED_BYTES)
     with open(path, "rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - CHECKED_BYTES))
-        return Cursor(size, zlib.crc32(file.read(min(size, CHECKED_BYTES))))
+        return Cursor(offset, zlib.crc32(os.pread(file.fileno(), size, offset - size)))
 
 
 def is_intact(path: str, cursor: Cursor) -> bool:

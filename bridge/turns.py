@@ -17,6 +17,10 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
 
 
+COMPLETED = (Outcome.REPLIED, Outcome.SILENT)
+"""The outcomes of a turn that the model took to its end."""
+
+
 @dataclass(frozen=True)
 class TurnFailure:
     """Why a turn failed. `bridge.errors.classify` makes one from a provider's error."""

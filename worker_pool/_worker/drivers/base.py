@@ -28,6 +28,7 @@ from worker_pool._ipc.protocol import (
 )
 from worker_pool._worker.drivers.programs import parse_version
 
+CLIENT_INFO = {"name": "agent-worker-pool", "version": "1"}
 SUMMARY_CHARS = 200
 WARNING_CHARS = 600
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
@@ -243,6 +244,11 @@ def approval(
     )
     same_call = str(subject) if subject else None
     return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
+
+
+def denial_text(reason: str) -> str:
+    """Return the steer that tells the model why, for a CLI whose denial has no field for that."""
+    return f"That request was denied: {reason}"
 
 
 def one_line(text: str, max_chars: int = WARNING_CHARS) -> str:

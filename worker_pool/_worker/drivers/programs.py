@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from functools import cache
 
@@ -18,6 +19,11 @@ def own_arguments(program: str, command: list[str], args: list[str]) -> list[str
     """Return the arguments that the program gets. The words before its name belong to a wrapper."""
     starts = [n + 1 for n, word in enumerate(command) if os.path.basename(word) == program]
     return [*command[max(starts, default=len(command)) :], *args]
+
+
+def first_flag(args: Iterable[str], flags: Container[str]) -> str | None:
+    """Return the first of these flags that the arguments use, as `--flag` or as `--flag=value`."""
+    return next((flag for word in args if (flag := word.partition("=")[0]) in flags), None)
 
 
 def npm_version(program: str, *packages: str) -> str | None:

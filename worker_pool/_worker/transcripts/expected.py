@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from bridge.turns import Outcome, ParsedTurn, well_formed
+from bridge.turns import COMPLETED, ParsedTurn, well_formed
 
 
 @dataclass
@@ -51,7 +51,7 @@ class ExpectedTurn:
         """Return the steers that the finished turn took, and the others that it may have taken."""
         by_part = self.steers_in(parts)
         joined = self.joined.union(*by_part)
-        cut_short = turn.answers and turn.outcome not in (Outcome.REPLIED, Outcome.SILENT)
+        cut_short = turn.answers and turn.outcome not in COMPLETED
         if cut_short and len(parts) > 1 and not parts[-1].answers:
             # The reply was finished before these steers, so it does not answer them.
             joined.difference_update(by_part[-1])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from bridge.tail import Cursor, end_of, is_intact
+from bridge.tail import Cursor, cursor_at, is_intact
 from bridge.transcript import TranscriptReader
 from bridge.turns import ParsedTurn
 from worker_pool._ipc.protocol import Bookmark
@@ -100,7 +100,7 @@ def at_end(bookmark: Bookmark) -> Bookmark:
     """Return the bookmark moved past all turns so far, without reading them."""
     with suppress(OSError):
         if path := locate(bookmark):
-            return _at(bookmark, path, end_of(path))
+            return _at(bookmark, path, cursor_at(path, os.path.getsize(path)))
     return bookmark
 
 

@@ -2,16 +2,15 @@
 
 import json
 import os
-import zlib
 from contextlib import suppress
 from dataclasses import replace
 
-from bridge.tail import CHECKED_BYTES, parse_row
+from bridge.tail import cursor_at, is_intact, parse_row
 from worker_pool._ipc.protocol import Bookmark, Job, RunCli
 from worker_pool._ipc.transcript_copy import BESIDE, TRANSCRIPT, originals
 from worker_pool._system import files
 from worker_pool._worker.drivers import driver_class
-from worker_pool._worker.transcripts.follower import locate
+from worker_pool._worker.transcripts.follower import cursor_of, locate
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 MAX_HEADER_BYTES = 4 * 1024 * 1024
@@ -102,7 +101,7 @@ def _update_header(job: RunCli, bookmark: Bookmark, path: str) -> Bookmark:
     if new == old:
         return bookmark
     new_line = json.dumps(new, separators=(",", ":")).encode() + b"\n"
-    was_in_step = _check_at(path, bookmark.offset) == bookmark.check
+    was_in_step = is_intact(path, cursor_of(bookmark))
     with open(path, "rb") as reader, files.replacing(path) as writer:
         writer.write(new_line)
         reader.seek(len(old_line))
@@ -111,18 +110,13 @@ def _update_header(job: RunCli, bookmark: Bookmark, path: str) -> Bookmark:
         return bookmark
     growth = len(new_line) - len(old_line)
     offset, counted_to = bookmark.offset + growth, max(0, bookmark.counted_to + growth)
-    return replace(bookmark, offset=offset, check=_check_at(path, offset), counted_to=counted_to)
+    check = cursor_at(path, offset).check
+    return replace(bookmark, offset=offset, check=check, counted_to=counted_to)
 
 
 def _first_line(path: str) -> bytes:
     with open(path, "rb") as file:
         return file.readline(MAX_HEADER_BYTES)
-
-
-def _check_at(path: str, offset: int) -> int:
-    count = min(offset, CHECKED_BYTES)
-    with open(path, "rb") as file:
-        return zlib.crc32(os.pread(file.fileno(), count, offset - count))
 
 
 def _size(path: str) -> int:

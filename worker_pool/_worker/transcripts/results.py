@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-from bridge.turns import Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
+from bridge.turns import COMPLETED, Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
 from worker_pool._ipc.protocol import TurnResult
 from worker_pool._worker.drivers.base import TurnCompleted
 
 LAST_TIME = 253_402_300_799
 """The last second that a `datetime` can hold."""
 MAX_USAGE = 10**12
-COMPLETED = (Outcome.REPLIED, Outcome.SILENT)
 NOT_UNDERSTOOD = TurnFailure(
     "api", "the CLI ended the turn in a way that is not understood, and wrote no answer"
 )
@@ -63,9 +62,9 @@ def apply_end(turn: ParsedTurn, end: TurnCompleted) -> str | None:
     if turn.outcome is None and (end.outcome in COMPLETED or end.text.strip()):
         turn.answered()
     if end.failure:
-        read = turn.failure
-        knows_more = read is None or read.code == "api" or end.failure.retry_at is not None
-        turn.failed(end.failure if knows_more or read is None else read)
+        # The rows' failure is kept only if it names a cause, and the event adds no time to retry.
+        read = turn.failure if end.failure.retry_at is None else None
+        turn.failed(read if read and read.code != "api" else end.failure)
     elif end.outcome is None:
         if turn.outcome is None:
             turn.failed(NOT_UNDERSTOOD)

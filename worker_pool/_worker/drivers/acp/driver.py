@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 from urllib.parse import quote
 
-from bridge.tail import SHAPE_ERRORS, Cursor, Row
+from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
 from worker_pool._worker.drivers.acp.history import (
@@ -33,6 +33,7 @@ from worker_pool._worker.drivers.base import (
     TurnCompleted,
     images,
 )
+from worker_pool._worker.transcripts.follower import cursor_of
 
 ZERO_WIDTH_SPACE = "\u200b"
 
@@ -144,7 +145,7 @@ class AcpDriver(Driver):
 
     @classmethod
     def complete_transcript(cls, bookmark: Bookmark) -> None:
-        cursor = Cursor(bookmark.offset, bookmark.check)
+        cursor = cursor_of(bookmark)
         for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
             journal, history = Journal(path), None
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):

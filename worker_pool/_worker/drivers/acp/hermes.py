@@ -12,6 +12,7 @@ from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS
+from worker_pool._worker.drivers.programs import first_flag
 
 NO_REPLY = "⚠️ No reply: "
 EMPTY_ANSWER = NO_REPLY + "the model returned empty content"
@@ -84,6 +85,6 @@ class HermesDriver(AcpDriver):
     compact_command = "/compact"
 
     def command_line(self, command: list[str]) -> list[str]:
-        for flag in IGNORED_FLAGS.intersection(word.partition("=")[0] for word in self.job.args):
+        if flag := first_flag(self.job.args, IGNORED_FLAGS):
             raise ValueError(f"`hermes acp` ignores {flag}: use its config.yaml, or a --profile")
         return [*command, *self.job.args, "acp"]

@@ -16,7 +16,7 @@ from worker_pool._worker.drivers.acp.rpc import (
     error_text,
     is_response,
 )
-from worker_pool._worker.drivers.base import StartRefused
+from worker_pool._worker.drivers.base import CLIENT_INFO, StartRefused
 
 PROTOCOL_VERSION = 1
 MAX_LIST_PAGES = 1000
@@ -76,7 +76,7 @@ class SessionOpener:
             "initialize",
             protocolVersion=PROTOCOL_VERSION,
             clientCapabilities={},
-            clientInfo={"name": "agent-worker-pool", "version": "1"},
+            clientInfo=CLIENT_INFO,
         )
 
     def take(self, message: Row) -> OpeningResult:

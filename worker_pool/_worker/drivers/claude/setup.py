@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from bridge.tail import Row
-from worker_pool._worker.drivers.programs import VERSION, home_folder, npm_version
+from worker_pool._worker.drivers.programs import VERSION, first_flag, home_folder, npm_version
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -76,9 +76,8 @@ def flag_value(words: Sequence[str], flag: str) -> str | None:
 
 def headless_args(args: Sequence[str], conversation: str) -> list[str]:
     """Return the agent's own arguments, followed by those that the protocol needs."""
-    for flag in CONVERSATION_FLAGS:
-        if flag_value(args, flag) is not None:
-            raise ValueError(f"remove {flag} from args: the pool chooses the conversation")
+    if flag := first_flag(args, CONVERSATION_FLAGS):
+        raise ValueError(f"remove {flag} from args: the pool chooses the conversation")
     words = [*args, *HEADLESS]
     if flag_value(args, "--permission-prompt-tool") is None:
         words += ["--permission-prompt-tool", "stdio"]

@@ -24,6 +24,7 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnCompleted,
     TurnStarted,
+    denial_text,
     one_line,
 )
 from worker_pool._worker.drivers.codex import rollouts
@@ -105,7 +106,7 @@ class CodexDriver(Driver):
         request, approval = self._approvals.pop(answer.id)
         if answer.reason and not answer.allow:
             # A denial has no field for a reason. An earlier steer reaches the model with it.
-            reason = user_input(Prompt("", f"That request was denied: {answer.reason}"))
+            reason = user_input(Prompt("", denial_text(answer.reason)))
             thread, turn = request["params"]["threadId"], request["params"].get("turnId")
             self._calls.call(
                 "turn/steer", label="reason", threadId=thread, expectedTurnId=turn, input=reason

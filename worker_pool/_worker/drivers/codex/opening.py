@@ -14,7 +14,12 @@ from dataclasses import replace
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import Bookmark, Log
-from worker_pool._worker.drivers.base import ConversationOpened, DriverEvent, StartRefused
+from worker_pool._worker.drivers.base import (
+    CLIENT_INFO,
+    ConversationOpened,
+    DriverEvent,
+    StartRefused,
+)
 from worker_pool._worker.drivers.codex import settings
 from worker_pool._worker.drivers.codex.calls import LabelledCalls
 from worker_pool._worker.drivers.codex.items import developer_message
@@ -43,9 +48,10 @@ class ThreadOpener:
 
     def begin(self, args: list[str]) -> None:
         self._args = args
-        client = {"name": "agent-worker-pool", "version": "1"}
         # Codex takes a permission profile at a resume only from a client of its experimental API.
-        self._calls.call("initialize", clientInfo=client, capabilities={"experimentalApi": True})
+        self._calls.call(
+            "initialize", clientInfo=CLIENT_INFO, capabilities={"experimentalApi": True}
+        )
 
     def result(self, label: str, result: Row) -> Iterator[DriverEvent]:
         call = self._calls.call

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from bridge.errors import STATUS, classify
 from bridge.formats.pi import add_message
 from bridge.tail import Row
-from bridge.turns import Outcome, ParsedTurn
+from bridge.turns import COMPLETED, ParsedTurn
 from worker_pool._agents import Pi
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
@@ -29,6 +29,7 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnCompleted,
     TurnStarted,
+    denial_text,
     images,
     one_line,
 )
@@ -148,8 +149,7 @@ class PiDriver(Driver):
         dialog = self._dialogs.pop(answer.id)
         if answer.reason and not answer.allow and self.running_tools:
             # A dialog's answer has no field for a reason, so the model gets it as a steer.
-            reason = f"That request was denied: {answer.reason}"
-            self.outgoing.append({"type": "steer", "message": reason})
+            self.outgoing.append({"type": "steer", "message": denial_text(answer.reason)})
         self._respond(answer.id, dialog_result(dialog, answer))
 
     def parse(self, event: Row) -> Iterator[DriverEvent]:
@@ -304,7 +304,7 @@ def _session_file(job: RunCli, conversation: str) -> str:
 
 def _outcome_of(turn: PiTurn) -> TurnCompleted:
     messages = turn.messages
-    if turn.aborted and messages.outcome not in (Outcome.REPLIED, Outcome.SILENT):
+    if turn.aborted and messages.outcome not in COMPLETED:
         messages.interrupted()
     elif messages.outcome is None:  # An extension handled the prompt, or its tool ended the turn.
         messages.answered()

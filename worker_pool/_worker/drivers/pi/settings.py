@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 
 from bridge.tail import Row, parse_row
-from worker_pool._worker.drivers.programs import home_folder
+from worker_pool._worker.drivers.programs import first_flag, home_folder
 
 CONVERSATION_FLAGS = ("--continue", "--fork", "--resume", "--session", "--session-id", "-c", "-r")
 THINKING_SUFFIX = re.compile(r":(off|minimal|low|medium|high|xhigh|max)$")
@@ -22,9 +22,8 @@ Version = tuple[int, ...] | None
 
 
 def refuse_conversation_flags(args: list[str]) -> None:
-    for word in args:
-        if (flag := word.partition("=")[0]) in CONVERSATION_FLAGS:
-            raise ValueError(f"remove {flag} from pi's arguments: the pool picks the conversation")
+    if flag := first_flag(args, CONVERSATION_FLAGS):
+        raise ValueError(f"remove {flag} from pi's arguments: the pool picks the conversation")
 
 
 def read_settings(args: list[str], env: dict[str, str], cwd: str, version: Version) -> Row:
