@@ -11,6 +11,11 @@ from tests.support.real_clis import is_old_codex
 pytestmark = pytest.mark.parametrize("name", ["codex"])
 
 FULL_ACCESS = ["-c", 'sandbox_mode="danger-full-access"']
+MOCK_ONLY = [
+    *("-c", 'model_provider="mock"', "-c", 'model_providers.mock.name="mock"'),
+    *("-c", "analytics.enabled=false", "-c", "features.plugins=false", "-c", "features.apps=false"),
+]
+"""Without a valid config.toml, Codex runs on its defaults, which name its vendor's hosts."""
 
 
 @pytest.fixture
@@ -126,7 +131,7 @@ async def test_new_instructions_reach_a_resumed_thread_once(agent, make_pool, mo
 
 
 async def test_what_codex_skips_is_logged_and_a_broken_config_keeps_the_conversation(
-    agent, make_pool, set_config, home, caplog
+    agent, make_pool, model, set_config, home, caplog
 ):
     set_config('sandbox_mod="read-only"')
     write_hooks(home, Stop="exit 1")
@@ -136,7 +141,8 @@ async def test_what_codex_skips_is_logged_and_a_broken_config_keeps_the_conversa
         assert "`sandbox_mod` is ignored" in caplog.text or is_old_codex("codex")
         assert "skips hooks that are not trusted (stop)" in caplog.text
         set_config("broken = [")
-        await chat.configure([TRUST_HOOKS])
+        address = f'model_providers.mock.base_url="{model.url}/v1"'
+        await chat.configure([TRUST_HOOKS, *MOCK_ONLY, "-c", address])
         reply = await chat.ask("two")
         assert said(reply) == ("failed", "start_failed")
         assert "config.toml" in reply.error.message

@@ -24,6 +24,8 @@ AGENT_TYPES = {
     "gemini": Gemini,
     "qwen": Acp,
 }
+VENDOR_KEYS = {"claude": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
+"""Given another CLI's key, pi or Hermes may fall back from the mock model to that vendor's host."""
 ONLY = os.environ.get("TEST_CLI")
 ACP_AGENTS = [name for name, kind in AGENT_TYPES.items() if issubclass(kind, Acp)]
 AGENTS = [ONLY] if ONLY else ["claude", "codex", "pi", "grok", "hermes"]
@@ -56,7 +58,8 @@ def real_agent(
     name: str, model: MockModel, home: Path, *, env: Any = None, **settings: Any
 ) -> Agent:
     """`env`, a mapping or a plain function of the `Start`, is merged into the scratch one."""
-    scratch = scratch_env(model, home)
+    others_keys = [key for owner, key in VENDOR_KEYS.items() if owner != name]
+    scratch = scratch_env(model, home) | dict.fromkeys(others_keys)
 
     def from_nothing(start):
         extra = env(start) if callable(env) else env or {}
