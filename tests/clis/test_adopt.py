@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import signal
 import sys
 import uuid
@@ -15,6 +14,7 @@ from tests.support.claude_code import ONCE, hook
 from tests.support.operating import Curl, path_of
 from tests.support.processes import frozen, is_alive
 from tests.support.sinks import Recorder
+from tests.support.terminal import TMUX_THAT_ESCAPES_BUFFERS, TMUX_THAT_LOSES_AN_ENTER, wrap_tmux
 from tests.support.waiting import in_state, until
 from worker_pool import InvalidRequest, control
 
@@ -30,15 +30,6 @@ async def main(state_dir, pane, prompt):
         await (await pool.adopt("desk", tmux_pane=pane)).ask(prompt, turn_id="t")
 
 asyncio.run(main(*sys.argv[1:]))
-"""
-TMUX_THAT_LOSES_AN_ENTER = """#!/bin/sh
-keys=$(cat)
-[ "$keys" = "$(printf '\\r')" ] && mkdir "$0.lost" 2>/dev/null && exit
-printf %s "$keys" | {tmux} "$@"
-"""
-TMUX_THAT_ESCAPES_BUFFERS = """#!/bin/sh
-# As tmux 3.7 does, turn Escape, Ctrl-U and Backspace in a buffer into visible characters.
-tr '\\033\\025\\177' '^^^' | {tmux} "$@"
 """
 
 
@@ -70,12 +61,6 @@ async def held_open(terminal, session, text):
     turn = await session.submit(f"{text} {{{{tool:{command}}}}}", turn_id="t")
     await until(lambda: terminal.times_asked(text))
     return turn, release
-
-
-def wrap_tmux(script, folder, monkeypatch):
-    (folder / "tmux").write_text(script.format(tmux=shutil.which("tmux")))
-    (folder / "tmux").chmod(0o755)
-    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
 async def is_attended(session, *, not_by=None):

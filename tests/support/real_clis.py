@@ -4,6 +4,7 @@
 `TEST_CLI` names the one to test.
 """
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -49,9 +50,23 @@ def command(name):
 
 def scratch_env(model: MockModel, home: Path) -> dict[str, str]:
     """Return all the variables that a real CLI gets. It writes only under `home`."""
+    return model.configure(home) | {"PATH": path_with_node()}
+
+
+def path_with_node() -> str:
     node = shutil.which("node")
     folders = [os.path.dirname(os.path.realpath(node))] if node else []
-    return model.configure(home) | {"PATH": os.pathsep.join([*folders, "/usr/bin", "/bin"])}
+    return os.pathsep.join([*folders, "/usr/bin", "/bin"])
+
+
+def skip_claude_dialogs(home: Path, cwd: Path, api_key: str) -> None:
+    """Answer the questions that Claude Code's terminal UI asks at its first run."""
+    answers = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [api_key]},
+        "projects": {str(cwd): {"hasTrustDialogAccepted": True}},
+    }
+    (home / ".claude.json").write_text(json.dumps(answers))
 
 
 def real_agent(

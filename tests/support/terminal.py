@@ -22,6 +22,21 @@ from tests.support.waiting import until
 
 TMUX = shutil.which("tmux")
 PROMPT_SIGN = "❯\N{NO-BREAK SPACE}"
+TMUX_THAT_LOSES_AN_ENTER = """#!/bin/sh
+keys=$(cat)
+[ "$keys" = "$(printf '\\r')" ] && mkdir "$0.lost" 2>/dev/null && exit
+printf %s "$keys" | {tmux} "$@"
+"""
+TMUX_THAT_ESCAPES_BUFFERS = """#!/bin/sh
+# As tmux 3.7 does, turn Escape, Ctrl-U and Backspace in a buffer into visible characters.
+tr '\\033\\025\\177' '^^^' | {tmux} "$@"
+"""
+
+
+def wrap_tmux(script, folder, monkeypatch):
+    (folder / "tmux").write_text(script.format(tmux=TMUX))
+    (folder / "tmux").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
 class Terminal:
@@ -39,12 +54,7 @@ class Terminal:
         self.env = real_clis.scratch_env(self.model, self.home) | {"LANG": "C.UTF-8"}
         self.env |= dict.fromkeys(("TMUX_TMPDIR", "TMPDIR", "XDG_RUNTIME_DIR"), str(self.folder))
         self.env["SHELL"] = "/bin/sh"  # tmux would take the user's, which may be nologin.
-        settings = {
-            "hasCompletedOnboarding": True,
-            "customApiKeyResponses": {"approved": [self.env["ANTHROPIC_API_KEY"]]},
-            "projects": {str(self.cwd): {"hasTrustDialogAccepted": True}},
-        }
-        (self.home / ".claude.json").write_text(json.dumps(settings))
+        real_clis.skip_claude_dialogs(self.home, self.cwd, self.env["ANTHROPIC_API_KEY"])
         self.pane = self.pid = None
         self.tmux("new-session", "-d", "-s", "shell", "sh")
 

@@ -1,7 +1,6 @@
 """A throwaway folder and environment, with the mock model in a process of its own."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from scripts.experiments.common.child import child, report, request, wait_for_release
 from tests.support.mock_model import Answer, MockModel, Request, answer
+from tests.support.real_clis import path_with_node
 
 
 @contextmanager
@@ -19,13 +19,8 @@ def scratch(*, with_model: bool) -> Iterator[tuple[Path, dict[str, str]]]:
         env = {"HOME": str(folder / "home"), "PATH": os.defpath}
         if with_model:
             model = stack.enter_context(child("common.scratch", {"home": env["HOME"]}, env))
-            env = next(model.reports) | {"PATH": _path_with_node()}
+            env = next(model.reports) | {"PATH": path_with_node()}
         yield folder, env
-
-
-def _path_with_node() -> str:
-    node = shutil.which("node")
-    return os.pathsep.join([*([str(Path(node).resolve().parent)] if node else []), os.defpath])
 
 
 def _serve_model(home: Path) -> None:

@@ -45,26 +45,26 @@ class Arrival:
 
 def arrivals(day: Day) -> list[Arrival]:
     """Return the prompts in order. If there are enough of them, each session gets one."""
-    dice = random.Random(day.seed)
-    times = sorted(_time_of_day(dice) * day.duration_s for _ in range(day.prompts))
+    rng = random.Random(day.seed)
+    times = sorted(_time_of_day(rng) * day.duration_s for _ in range(day.prompts))
     read_at: dict[int, float] = {}
     result = []
     for index, at_s in enumerate(times):
         session = opened = len(read_at)
-        if opened and dice.random() >= (day.sessions - opened) / (len(times) - index):
+        if opened and rng.random() >= (day.sessions - opened) / (len(times) - index):
             recent = range(max(0, opened - RECENT), opened)
             # People mostly read an answer before they write again.
-            session = dice.choice([one for one in recent if read_at[one] < at_s] or recent)
-        turn_s = round(day.turn_s * dice.uniform(0.5, 1.5), 3)
+            session = rng.choice([one for one in recent if read_at[one] < at_s] or recent)
+        turn_s = round(day.turn_s * rng.uniform(0.5, 1.5), 3)
         read_at[session] = at_s + turn_s + day.turn_s
-        result.append(Arrival(at_s, session, turn_s, dice.random() < day.sink_failure_rate))
+        result.append(Arrival(at_s, session, turn_s, rng.random() < day.sink_failure_rate))
     return result
 
 
-def _time_of_day(dice: random.Random) -> float:
+def _time_of_day(rng: random.Random) -> float:
     while True:
-        fraction = dice.random()
-        if dice.uniform(0, 1 + PEAK_EXCESS) < 1 - PEAK_EXCESS * math.cos(4 * math.pi * fraction):
+        fraction = rng.random()
+        if rng.uniform(0, 1 + PEAK_EXCESS) < 1 - PEAK_EXCESS * math.cos(4 * math.pi * fraction):
             return fraction
 
 

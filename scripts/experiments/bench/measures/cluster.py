@@ -73,10 +73,10 @@ async def lookup(size: Size) -> list[Figure]:
 
     Each directory has a server of its own. Its records are written as a node writes them.
     """
-    dice = random.Random(0)
+    rng = random.Random(0)
 
     async def find(directory: Directory, count: int) -> None:
-        home, _ = await directory.home(id := f"chat-{dice.randrange(count)}")
+        home, _ = await directory.home(id := f"chat-{rng.randrange(count)}")
         if not home or home.id != id:
             raise RuntimeError(f"the directory has no home for {id}")
 
