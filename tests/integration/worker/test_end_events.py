@@ -48,8 +48,8 @@ async def test_an_interrupt_that_comes_after_the_end_spares_later_turns(chat, cl
     assert await all_sent() == ["the answer", "report"]
 
 
-async def test_an_interrupt_spares_the_next_turn_if_the_end_event_names_no_prompt(
-    chat, cli, all_sent
+async def test_an_interrupt_spares_later_turns_if_the_end_event_names_no_prompt(
+    chat, cli, sink, all_sent
 ):
     turn = await chat.submit("question")
     await cli.begin()
@@ -59,11 +59,11 @@ async def test_an_interrupt_spares_the_next_turn_if_the_end_event_names_no_promp
     cli.answer("the answer")
     await interrupting
     assert said(await turn) == ("replied", "the answer")
-    turn = await chat.submit("another")
-    cli.answer("its answer", await cli.begin())
-    await turn
+    cli.begin_unprompted()
+    cli.answer("report")
+    await until(lambda: len(sink.texts) == 2)
     # `all_sent` would fail if the CLI's next line were an interrupt and not its prompt.
-    assert await all_sent() == ["the answer", "its answer"]
+    assert await all_sent() == ["the answer", "report"]
 
 
 @pytest.mark.parametrize("stray", ["", "about something else"])

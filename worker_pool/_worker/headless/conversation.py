@@ -325,8 +325,6 @@ class Conversation:
             written=request.key, compaction=compaction, steers={}, joined=[], ending=None
         )
         self._pending_request, self._report_due_by = None, 0
-        # An interrupt of the last turn is still set if that turn's end event named no prompt.
-        self._interrupting = False
         self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
         self._watchdog = TurnWatchdog(time.monotonic())
         self.stream.begin(request.key)
@@ -343,6 +341,7 @@ class Conversation:
                 self._lock.note_result(message.result, message.joined, whole_text=unsaved)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
+                self._interrupting = False  # An end event that named no prompt has left this set.
             if message.bookmark and not self._has_driver_state(message.bookmark):
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
         self._host.send(message)
