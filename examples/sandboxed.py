@@ -55,7 +55,7 @@ def sandboxed_claude() -> ClaudeCode:
     return ClaudeCode(command=find("bwrap"), args=args, env=env)
 
 
-class Printer(Sink):
+class RoutePrinter(Sink):
     async def send(self, message: Message) -> None:
         print(f"{message.route}: {message.text}", flush=True)
 
@@ -66,7 +66,11 @@ async def approve(request: ApprovalRequest) -> bool:
 
 async def main() -> None:
     pool = Pool(
-        sandboxed_claude(), state_dir=STATE_DIR, work_dir=WORK_DIR, sink=Printer(), approver=approve
+        sandboxed_claude(),
+        state_dir=STATE_DIR,
+        work_dir=WORK_DIR,
+        sink=RoutePrinter(),
+        approver=approve,
     )
     async with pool, control.serve(pool):
         while line := await asyncio.to_thread(sys.stdin.readline):

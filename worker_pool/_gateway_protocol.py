@@ -5,7 +5,7 @@ where a sandbox forbids sockets, and on a read-only mount. The host makes every 
 
 1. The command writes a random call id to `calls`, as one line.
 2. The host makes `ID.out` and then `ID.in`, and holds both open. The command opens them.
-3. The command writes the session's code, a header with the `Request`, and each file's bytes.
+3. The command writes the session's code, a header with the `GatewayRequest`, and each file's bytes.
 4. The host writes one JSON object, and closes the pipes. An error has `error` and `message`.
 
 Since each call has its own pipes, a command that is killed in mid-call disturbs no other.
@@ -31,7 +31,7 @@ NOT_YOURS = "not_yours"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class GatewayRequest:
     action: str
     state_dir: str
     session_id: str
@@ -46,7 +46,7 @@ class Request:
         return HEADER.pack(code.encode(errors="replace"), len(body)) + body
 
     @classmethod
-    def decode(cls, body: bytes) -> "Request":
+    def decode(cls, body: bytes) -> "GatewayRequest":
         """Raise `ValueError` or `TypeError` if the body is no request."""
         request = cls(**json.loads(body))
         words = [request.action, request.state_dir, request.session_id, request.text]

@@ -14,7 +14,7 @@ import pytest_asyncio
 import bridge
 from tests.support import faults
 from tests.support.abilities import ABILITIES
-from tests.support.contract import AGENTS, Live, mocked_agent, said
+from tests.support.contract import AGENTS, LiveSession, mocked_agent, said
 from tests.support.contract_bot import (
     PNG,
     ContractBot,
@@ -42,7 +42,7 @@ async def has_caught_up(worker_pid):
     await until(lambda: psutil.Process(worker_pid).status() == psutil.STATUS_SLEEPING)
 
 
-class HostedLive(Live):
+class HostedLive(LiveSession):
     """A live session whose host can be killed, and is then replaced."""
 
     def __init__(self, name, agent, model, cwd):

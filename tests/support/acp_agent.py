@@ -24,7 +24,7 @@ OPTIONS = [
 ]
 
 
-class EchoAgent:
+class AcpEchoAgent:
     def __init__(self, folder, traits):
         self.folder, self.traits = folder, traits
         self.cancelled = asyncio.Event()
@@ -134,7 +134,7 @@ async def main(folder, *traits):
             with open(f"{folder}/received", "a") as file:
                 print(json.dumps(event.message), file=file)
 
-    agent = EchoAgent(Path(folder), traits)
+    agent = AcpEchoAgent(Path(folder), traits)
     await acp.run_agent(agent, use_unstable_protocol=True, observers=[log])
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from tests.support.contract import Live, live_session
+from tests.support.contract import LiveSession, live_session
 from tests.support.faults import kill
 from tests.support.processes import freeze
 from tests.support.sinks import Recorder
@@ -25,7 +25,7 @@ def printing(**output):
 
 
 @dataclass
-class LiveClaude(Live):
+class LiveClaude(LiveSession):
     """A change to `args` or `env` applies at the next start. The approver gives `verdicts`."""
 
     sink: Recorder = field(default_factory=Recorder)

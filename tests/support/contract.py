@@ -25,7 +25,7 @@ def agents_with(ability):
 
 
 @dataclass
-class Live:
+class LiveSession:
     """A session that several cases use in turn, because a real CLI is slow to start."""
 
     name: str
@@ -102,7 +102,7 @@ async def live_session(name, folder, *, args=(), env=None, **callbacks):
     cwd, limits = folder / "work", Limits(shutdown_grace_s=0)
     with mocked_agent(name, folder, args=args, env=env) as (agent, model):
         async with Pool(agent, state_dir=folder / "state", limits=limits, **callbacks) as pool:
-            yield Live(name, pool.session("chat", cwd=cwd), model, cwd, pool)
+            yield LiveSession(name, pool.session("chat", cwd=cwd), model, cwd, pool)
 
 
 def shown(progress):

@@ -18,7 +18,7 @@ from worker_pool._store.schema import MIGRATIONS
 SENT, FAILED = DeliveryStatus.SENT, DeliveryStatus.FAILED
 
 
-class StoredSession:
+class SessionRows:
     """One session's rows, moved along as the pool would."""
 
     def __init__(self, db, id):
@@ -71,8 +71,8 @@ def chat():
     with closing(sqlite3.connect(":memory:")) as db:
         db.row_factory = sqlite3.Row
         db.executescript("PRAGMA foreign_keys = ON;" + "".join(MIGRATIONS))
-        StoredSession(db, "another").post("none of ours")
-        yield StoredSession(db, "chat")
+        SessionRows(db, "another").post("none of ours")
+        yield SessionRows(db, "chat")
 
 
 def test_a_turns_messages_come_in_order_and_then_its_end(chat):

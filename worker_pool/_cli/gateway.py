@@ -13,7 +13,7 @@ from pathlib import Path
 
 from worker_pool._cli.client import ErrorResponse, Json, Unreachable
 from worker_pool._cli.text import CommandError
-from worker_pool._gateway_protocol import CALLS, NOT_YOURS, Request
+from worker_pool._gateway_protocol import CALLS, NOT_YOURS, GatewayRequest
 
 POLL_S = 0.005
 CHUNK_BYTES = 1 << 16
@@ -24,7 +24,7 @@ class NotTaken(CommandError):
 
 
 def call(
-    folder: Path, code: str, request: Request, contents: Iterable[bytes], timeout_s: float
+    folder: Path, code: str, request: GatewayRequest, contents: Iterable[bytes], timeout_s: float
 ) -> Json:
     """Make the call, where `contents` yields the bytes of the request's files."""
     deadline = time.monotonic() + timeout_s

@@ -11,7 +11,7 @@ from worker_pool._cli import gateway, options
 from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.local_file import LocalFile
 from worker_pool._cli.text import CommandError, print_json, print_result
-from worker_pool._gateway_protocol import CODE_VARIABLE, FOLDER_VARIABLE, Request
+from worker_pool._gateway_protocol import CODE_VARIABLE, FOLDER_VARIABLE, GatewayRequest
 from worker_pool.control._address import is_served
 
 SESSION_VARIABLE = "WORKER_POOL_SESSION_ID"
@@ -85,7 +85,7 @@ def _call(client: PoolClient, action: str, files: list[LocalFile], **fields: Any
         if folder := os.environ.get(FOLDER_VARIABLE):
             code, state_dir = os.environ.get(CODE_VARIABLE, ""), str(client.state_dir)
             sizes = [(file.name, file.size) for file in files]
-            request = Request(
+            request = GatewayRequest(
                 action=action, state_dir=state_dir, session_id=id, files=sizes, **fields
             )
             contents = (chunk for file in files for chunk in file.chunks())

@@ -47,7 +47,7 @@ def opened(request, tmp_path, make_node, make_cluster):
     return open_it
 
 
-class Platform(Recorder):
+class FileRecorder(Recorder):
     def __init__(self, on_send=None):
         super().__init__(on_send)
         self.files, self.changes, self.previews = [], [], []
@@ -81,7 +81,7 @@ def test_every_call_takes_the_same_arguments(local, remote):
 
 
 async def test_a_conversation_from_its_first_prompt_to_its_deletion(opened):
-    async with opened(sink=(sink := Platform())) as pool:
+    async with opened(sink=(sink := FileRecorder())) as pool:
         events, chat = pool.events(), pool.session(ODD_ID, route="room", options={"a": 1})
         assert await chat.info() is None
         first = await chat.ask("walnut", turn_id=ODD_ID, metadata={"to": [7, None]})
@@ -179,7 +179,7 @@ async def test_approvals_and_questions(opened):
 async def test_files_and_a_text_of_2_mb_go_each_way(opened, tmp_path):
     text, data = "猫 and 😀\n" * 160_000 + "end", bytes(range(256)) * 8000
     (tmp_path / "big.bin").write_bytes(data)
-    sink = Platform()
+    sink = FileRecorder()
     sink.max_chars = 10_000_000
     async with opened(sink=sink, max_prompt_chars=2_000_000) as pool:
         chat = pool.session("chat")
@@ -197,7 +197,7 @@ async def test_files_and_a_text_of_2_mb_go_each_way(opened, tmp_path):
 
 
 async def test_a_reply_is_previewed_and_then_split_as_the_sink_counts(opened):
-    class Telegram(Platform):
+    class Telegram(FileRecorder):
         max_chars, preview_every_s = 20, 0.01
 
         def length(self, text):

@@ -17,7 +17,7 @@ from tests.support.waiting import in_state, until
 from worker_pool import Demo, Pool, control
 
 
-class Editable(Recorder):
+class EditRecorder(Recorder):
     def __init__(self):
         super().__init__()
         self.changes = []
@@ -33,7 +33,7 @@ class Editable(Recorder):
 
 @pytest.fixture
 def sink():
-    return Editable()
+    return EditRecorder()
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from typing import Any
 
 from worker_pool._delivery import storage
 from worker_pool._errors import InvalidRequest, PoolError
-from worker_pool._gateway_protocol import Request
+from worker_pool._gateway_protocol import GatewayRequest
 from worker_pool._host.api import checks
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
@@ -17,7 +17,7 @@ from worker_pool._tasks import error_name
 
 
 async def perform(
-    registry: Callable[[], Registry], request: Request, files: list[Path]
+    registry: Callable[[], Registry], request: GatewayRequest, files: list[Path]
 ) -> dict[str, Any]:
     """Return the same JSON as the control API does for the call."""
     session = Session(registry, SessionSpec(request.session_id))

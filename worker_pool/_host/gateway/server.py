@@ -14,12 +14,12 @@ from typing import Any
 from worker_pool import _gateway_protocol as protocol
 from worker_pool._delivery import files
 from worker_pool._errors import InvalidRequest, PoolError, StoreError
-from worker_pool._gateway_protocol import Request
+from worker_pool._gateway_protocol import GatewayRequest
 from worker_pool._host.gateway.pipe import NamedPipe
 from worker_pool._store.folder import Folder
 from worker_pool._tasks import Tasks
 
-Perform = Callable[[Request, list[Path]], Awaitable[dict[str, Any]]]
+Perform = Callable[[GatewayRequest, list[Path]], Awaitable[dict[str, Any]]]
 
 CALLS_AT_ONCE = 4
 """Further calls wait in the pipe, whose buffer bounds them."""
@@ -103,14 +103,14 @@ class GatewayServer:
             for path in received:
                 await asyncio.to_thread(shutil.rmtree, path.parent, ignore_errors=True)
 
-    async def _read_request(self, pipe: NamedPipe) -> Request:
+    async def _read_request(self, pipe: NamedPipe) -> GatewayRequest:
         code, size = protocol.HEADER.unpack(await pipe.read(protocol.HEADER.size))
         if hashlib.sha256(code).hexdigest() != self._code_digest:
             raise NotYours(f"{protocol.CODE_VARIABLE} is not the code of this gateway")
         if size > protocol.MAX_REQUEST_BYTES:
             raise InvalidRequest("the text is too long")
         try:
-            request = Request.decode(await pipe.read(size))
+            request = GatewayRequest.decode(await pipe.read(size))
             same_pool = os.path.realpath(request.state_dir) == os.path.realpath(self._state.path)
         except (ValueError, TypeError, RecursionError):
             raise NotYours("the command and the pool are of different versions") from None
