@@ -52,7 +52,7 @@ def classify(
     by_phrase = (code for code, phrases in CODES_BY_PHRASE.items() if _has_any(text, phrases))
     code = next(by_phrase, CODES_BY_STATUS.get(status, default))
     if status >= 500:
-        code = "api"  # A server's fault passes, whatever its message quotes.
+        code = "api"  # A server's fault is temporary, whatever its message quotes.
     elif status == 401:
         code = "auth"
     elif "request too large" in text:

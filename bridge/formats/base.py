@@ -8,7 +8,7 @@ from bridge.tail import Row
 from bridge.turns import ParsedTurn
 
 ANSWER_PHASES = ("final_answer", "partial_answer")
-"""OpenAI's models mark a message so if it is an answer, even when a tool call follows it."""
+"""OpenAI's models give an answer one of these phases. It stays one even if a tool call follows."""
 
 
 class TranscriptFormat(ABC):

@@ -105,7 +105,8 @@ class ClaudeFormat(TranscriptFormat):
             self.open.next_message()
 
     def _begin(self, turn: ParsedTurn, row: Row) -> None:
-        # An empty answer leaves no row, but does leave the CLI's request for another try.
+        # The open turn counts as finished if any row followed its prompt. An empty answer has no
+        # row of its own, so only the CLI's request for another try shows that there was one.
         is_narration = self.open and self.open.pieces and self._stop in ("tool_use", "max_tokens")
         if not (self._only_prompted or self._cut_off or is_narration):
             self.finish()

@@ -115,8 +115,7 @@ class Recover(Job):
 
 @dataclass(frozen=True)
 class RecoverTerminal(Recover):
-    """Recover an adopted terminal. Its CLI outlives the worker, so follow a turn that still
-    runs."""
+    """Recover an adopted terminal, whose CLI outlives a worker and may still be in its turn."""
 
     terminal: FollowTerminal
 

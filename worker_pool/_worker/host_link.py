@@ -1,4 +1,4 @@
-"""A worker's pipe to the host. `HostLink.wait` is the only place where a worker sleeps."""
+"""A worker's pipe to the host. A worker sleeps in `HostLink.wait` between its steps."""
 
 import select
 import signal

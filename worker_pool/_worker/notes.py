@@ -26,7 +26,10 @@ class LockNotes:
     cli: list[Any] | None = None
     tree_alive: bool = False
     tree_mark: str | None = None
-    """In a copy of the state folder this is another file's mark, and the processes are not ours."""
+    """The mark of the lock file that these notes were written to.
+
+    In a copy of the state folder it differs from the file's own, and `cli` must not be killed.
+    """
     written: str | None = None
     """The key of the last prompt that may have reached the CLI. It is noted before the write."""
     compaction: bool = False

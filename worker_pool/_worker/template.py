@@ -10,7 +10,7 @@ from worker_pool._worker.loading import load_modules
 
 
 def main() -> None:
-    # A host that passes its protocol version also compares it with that of each worker's `Hello`.
+    # The first release's host passes no protocol version, and would not notice that ours differs.
     if len(sys.argv) < 3:
         sys.exit("agent-worker-pool was upgraded under its running host: restart the host")
     load_modules()

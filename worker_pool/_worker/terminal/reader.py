@@ -91,9 +91,9 @@ class ChatTurnReader:
     def _note_refusal(self, row: Row) -> None:
         """A prompt that a hook blocks gets no row of its own, so only this notice shows its end."""
         match row, self.pasted:
-            case {"promptSubmitEnding": {"promptKept": False, "ending": end}}, own:
-                if own and own.turn is None and own.is_older_than(row):
-                    own.refusal = hook_refusal(end.get("reason"))
+            case {"promptSubmitEnding": {"promptKept": False, "ending": end}}, pasted:
+                if pasted and pasted.turn is None and pasted.is_older_than(row):
+                    pasted.refusal = hook_refusal(end.get("reason"))
 
     def _recognise(self, turn: ParsedTurn, row: Row) -> None:
         pasted = self.pasted

@@ -50,7 +50,8 @@ class Pane:
         return ["load-buffer", *buffer, "-", ";", *before, *paste]
 
     def _control_commands(self, keys: str) -> list[str]:
-        # Every version writes a line separator as it is, so the keys separate one empty line.
+        # No version of tmux escapes the separator (`-s`) that stands in for a buffer's line ends.
+        # So the buffer is one line end, and the keys are its separator.
         buffer = ("-b", f"worker-pool-keys-{os.getpid()}")
         paste = ("paste-buffer", "-d", "-s", keys, *buffer, "-t", self._target)
         return ["set-buffer", *buffer, "\n", ";", *paste]

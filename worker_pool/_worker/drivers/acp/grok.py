@@ -36,11 +36,11 @@ class GrokOpener(SessionOpener):
         return True
 
     def means_no_such_session(self, error: Row) -> bool:
-        """Grok files a session under its folder, so this is also its answer from any other one."""
+        """Grok files sessions by working folder, so it also says this if the folder has changed."""
         data = error.get("data")
         return isinstance(data, dict) and data.get("code") == "FS_NOT_FOUND"
 
-    def apply_todays_settings(self, resumed: Row) -> OpeningResult:
+    def apply_current_settings(self, resumed: Row) -> OpeningResult:
         """A resumed session keeps its model, whatever `--model` or config.toml now say."""
         wanted = ((self.agent.get("_meta") or {}).get("modelState") or {}).get("currentModelId")
         kept = (resumed.get("models") or {}).get("currentModelId")

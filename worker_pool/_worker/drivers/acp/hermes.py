@@ -71,7 +71,7 @@ class HermesRecorder(TurnRecorder):
 
 
 def _has_failed(end: TurnEnd, turn: RecordedTurn, notice: str) -> bool:
-    """Only a turn that ran to its end reports usage, so an answer that quotes an error is safe."""
+    """A failed turn reports no usage, which tells it from an answer that quotes an error."""
     if turn.parsed.tentative:
         return notice.startswith(COMPACTION_FAILURES)
     return end.usage is None or notice.startswith(NO_REPLY)

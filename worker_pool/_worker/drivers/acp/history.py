@@ -70,7 +70,7 @@ class CopiedHistory(AgentHistory):
 
     def restore(self, job: RunCli, last_location: str | None) -> bool:
         """Write the copy back if the agent lacks its latest state. Return whether that was done."""
-        # What the agent has in a place that the session left and came back to is out of date.
+        # If the session has run elsewhere since, the agent's record here lacks those turns.
         has_moved = os.path.realpath(last_location or "/") != os.path.realpath(self.location)
         has_copy = has_content(os.path.join(self.copy, self.messages_file))
         if not has_copy or (self.exists() and not has_moved):

@@ -24,7 +24,8 @@ class Journal:
             file.write(data)
 
     def clear_output_copy(self) -> None:
-        with suppress(OSError):  # Older output only takes up room, since its ids are older too.
+        # Output that stays does no harm, since a replay tells it apart by its requests' ids.
+        with suppress(OSError):
             os.truncate(self.output_copy, 0)
 
 

@@ -20,8 +20,8 @@ from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnR
 class OpenCodeOpener(SessionOpener):
     max_listed = 100
 
-    def apply_todays_settings(self, resumed: Row) -> OpeningResult:
-        """A resumed session keeps its model and its agent. Only a new one shows today's."""
+    def apply_current_settings(self, resumed: Row) -> OpeningResult:
+        """A resumed session keeps its model and its agent, so copy them from a throwaway one."""
 
         def compare(response: Row) -> OpeningResult:
             if response.get("error"):

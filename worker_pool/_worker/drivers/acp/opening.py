@@ -35,7 +35,7 @@ OpeningResult = SessionReady | StartRefused | None
 
 
 class SessionOpener:
-    """Takes each of the agent's messages until the session is open, and so absorbs the replay."""
+    """Takes every message until the session is open, including the old turns that a load sends."""
 
     max_listed: ClassVar[int | None] = None
     """The agent's list of sessions stops at this length, with nothing to show that it does."""
@@ -100,7 +100,7 @@ class SessionOpener:
     def means_no_such_session(self, error: Row) -> bool:
         return error.get("code") == RESOURCE_NOT_FOUND
 
-    def apply_todays_settings(self, resumed: Row) -> OpeningResult:
+    def apply_current_settings(self, resumed: Row) -> OpeningResult:
         """Replace the settings that a resumed session has kept. This ends in `set_options`."""
         return self.set_options({})
 
@@ -164,7 +164,7 @@ class SessionOpener:
     def _resumed(self, response: Row) -> OpeningResult:
         assert self._session_id is not None
         if not (error := self.resume_error(response)):
-            return self.apply_todays_settings(response.get("result") or {})
+            return self.apply_current_settings(response.get("result") or {})
         if error.get("code") == AUTH_REQUIRED:
             return _refusal(error)
         # Only a failed attempt makes some agents create the place for a restored history.

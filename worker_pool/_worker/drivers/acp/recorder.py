@@ -31,7 +31,7 @@ class RecordedTurn:
 
 
 class TurnRecorder:
-    """Needs no process, so a recovery worker can also give it the lines that a dead one missed."""
+    """A recorder needs no running agent, so a recovery worker can replay saved output into one."""
 
     def __init__(self, session_id: str, append: Callable[[Row], None]) -> None:
         self.turn: RecordedTurn | None = None

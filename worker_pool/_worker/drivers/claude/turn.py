@@ -49,7 +49,8 @@ class ClaudeTurn:
         joined = keys & (self.queued_steers | self._finished_steers)
         self.queued_steers -= joined
         self._finished_steers -= joined
-        if self.hook_reason is not None:  # Sent again as a prompt, such a steer ends `rejected`.
+        if self.hook_reason is not None:
+            # A hook blocked these steers. The host sends each as a prompt, which ends `rejected`.
             yield from map(self._drop, list(self._finished_steers))
         self._held = _combine(self._held, replace(end, key=self._key, joined=sorted(joined)))
         yield from self._release()

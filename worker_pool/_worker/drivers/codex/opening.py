@@ -29,7 +29,7 @@ NO_SUCH_THREAD = re.compile(
     r"|rollout at .* (is empty|does not start with session metadata)$"
 )
 BAD_SETUP = re.compile(r"required MCP server|(failed to (load|read)|invalid) configuration")
-"""Codex has waited for a server already, and a second try would read the same configuration."""
+"""A second start would not mend these errors. Codex has already waited for a required server."""
 
 
 class ThreadOpener:
@@ -43,7 +43,7 @@ class ThreadOpener:
         self._calls, self._cwd, self._resume, self._stored = calls, cwd, resume, stored
         self._args: list[str] = []
         self._config: Row = {}
-        self._today: Row = {}
+        self._new_thread: Row = {}
         """The settings that a new thread would get, as `thread/start` returns them."""
 
     def begin(self, args: list[str]) -> None:
@@ -74,7 +74,7 @@ class ThreadOpener:
             case "hooks/list" if settings.BYPASS_HOOK_TRUST not in self._args:
                 yield from _skipped_hooks(result)
             case "probe":
-                self._today = result
+                self._new_thread = result
                 call("thread/unsubscribe", threadId=result["thread"]["id"])
                 self._call_resume("thread/resume")
             case "thread/unarchive":
@@ -103,17 +103,17 @@ class ThreadOpener:
 
     def _call_resume(self, label: str) -> None:
         assert self._resume
-        params = settings.resume_params(self._today, self._config, self._args)
+        params = settings.resume_params(self._new_thread, self._config, self._args)
         params |= {"threadId": self._resume.conversation, "excludeTurns": True}
         self._calls.call("thread/resume", label, **params)
 
     def _confirm_resume(self, resumed: Row) -> Iterator[DriverEvent]:
-        if wrong := settings.differences(self._today, resumed, settings.PERMISSIONS):
+        if wrong := settings.differences(self._new_thread, resumed, settings.PERMISSIONS):
             way_out = "restore the earlier settings, or close the session to start afresh"
             message = f"the conversation did not take today's permissions ({wrong}): {way_out}"
             yield StartRefused(message, permanent=True)
             return
-        if wrong := settings.differences(self._today, resumed, settings.MODEL_SETTINGS):
+        if wrong := settings.differences(self._new_thread, resumed, settings.MODEL_SETTINGS):
             yield Log(f"the resumed conversation kept earlier settings: {wrong}")
         if "base_instructions" in self._stored and not _replaces_base_instructions(self._config):
             yield Log("the resumed conversation kept the model_instructions_file it began with")

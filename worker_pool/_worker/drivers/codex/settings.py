@@ -35,26 +35,28 @@ def probe_params(config: Row) -> Row:
     return {"ephemeral": True, "config": {"mcp_servers": servers, "features.hooks": False}}
 
 
-def resume_params(today: Row, config: Row, args: list[str]) -> Row:
+def resume_params(new_thread: Row, config: Row, args: list[str]) -> Row:
     """Return the parameters of `thread/resume` that replace its stored settings with today's."""
     names = ("approvalPolicy", "approvalsReviewer", "cwd", "runtimeWorkspaceRoots")
-    params = {name: today.get(name) for name in (*names, "model", "modelProvider", "serviceTier")}
-    if profile := today.get("activePermissionProfile"):
+    params = {
+        name: new_thread.get(name) for name in (*names, "model", "modelProvider", "serviceTier")
+    }
+    if profile := new_thread.get("activePermissionProfile"):
         params["permissions"] = profile["id"]
     else:
-        params["sandbox"] = SANDBOX_MODES.get(today["sandbox"]["type"])
+        params["sandbox"] = SANDBOX_MODES.get(new_thread["sandbox"]["type"])
     reasoning = {
-        "model_reasoning_effort": today.get("reasoningEffort"),
+        "model_reasoning_effort": new_thread.get("reasoningEffort"),
         "model_reasoning_summary": config.get("model_reasoning_summary"),
     }
     chosen = {key: value for key, value in reasoning.items() if value}
     return params | {"config": chosen | thread_config(args)}
 
 
-def differences(today: Row, resumed: Row, names: tuple[str, ...]) -> str:
+def differences(new_thread: Row, resumed: Row, names: tuple[str, ...]) -> str:
     """Describe the named settings in which a resumed thread differs from a new one."""
     return ", ".join(
-        f"{name} is {resumed.get(name)} and not {today.get(name)}"
+        f"{name} is {resumed.get(name)} and not {new_thread.get(name)}"
         for name in names
-        if resumed.get(name) != today.get(name)
+        if resumed.get(name) != new_thread.get(name)
     )

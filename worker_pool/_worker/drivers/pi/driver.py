@@ -81,13 +81,13 @@ class PiDriver(Driver):
         self._conversation = resume.conversation if resume else job.fresh_id
         self._path = _session_file(job, self._conversation)
         self._args: list[str] = []
-        self._today: Row = {}
+        self._file_settings: Row = {}
         """The settings in pi's files, as they were at this start."""
         self._state: Row | None = None
         """pi's last answer to `get_state`, or None before pi is ready."""
         self._turn: PiTurn | None = None
         self._unanswered_commands = 0
-        self._goes_on = False
+        self._is_working = False
         """True from the start of an attempt, a retry or a compaction until its end event."""
         self._answers_in_a_row = 0
         self._queued: list[str] = []
@@ -111,12 +111,12 @@ class PiDriver(Driver):
         # pi never says its version. With a wrapper, a later word of the command may name pi.
         versions = (npm_version(word, *PACKAGES) for word in command if os.path.isfile(word))
         self.version = next(filter(None, versions), None)
-        self._today = settings.read_settings(
+        self._file_settings = settings.read_settings(
             self._args, job.env, job.cwd, parse_version(self.version)
         )
         os.makedirs(job.data_dir, exist_ok=True)
         resumes = self.resume and os.path.exists(self._path)
-        overrides = self._apply_todays_settings() if resumes else []
+        overrides = self._apply_current_settings() if resumes else []
         self.outgoing.append({"type": "get_state", "id": "ready"})
         return [*command, *job.args, *overrides, "--mode", "rpc", "--session", self._path], job.env
 
@@ -173,20 +173,20 @@ class PiDriver(Driver):
                 self._queued = event["steering"]
             case {"type": "agent_start"}:
                 self._turn = self._turn or PiTurn()
-                self._goes_on, self.finishing = True, False
+                self._is_working, self.finishing = True, False
                 yield TurnStarted()
             case {"type": "auto_retry_start"}:
-                self._goes_on = self.finishing = True
+                self._is_working = self.finishing = True
                 yield Streamed("retry", _retry_cause(event.get("errorMessage", "")))
             case {"type": "compaction_start"}:
-                self._goes_on = self.finishing = True
+                self._is_working = self.finishing = True
             case {"type": "compaction_end", "willRetry": True} if self._can_retry():
                 pass
             case {"type": "agent_end" | "agent_settled" | "compaction_end"} | {
                 "type": "auto_retry_end",
                 "success": False,
             }:
-                self._goes_on = False
+                self._is_working = False
                 self._ask_if_over()
             case {"type": "extension_ui_request", "method": method} if method in DIALOGS:
                 self.events.append(self._open_dialog(event))
@@ -197,13 +197,13 @@ class PiDriver(Driver):
             case {"type": "response"}:
                 yield from self._response(event)
 
-    def _apply_todays_settings(self) -> list[str]:
+    def _apply_current_settings(self) -> list[str]:
         """Prepare the session file for a resume, and return the arguments that it needs too."""
-        model = settings.model_for_resume(self._args, self._today)
+        model = settings.model_for_resume(self._args, self._file_settings)
         prepare_resume(self._path, model)
         if model is None:
             self.events.append(Log("pi kept the conversation's model: choose one with --model"))
-        return settings.tool_arguments(self._args, self._today, parse_version(self.version))
+        return settings.tool_arguments(self._args, self._file_settings, parse_version(self.version))
 
     def _note_spilled_output(self, event: Row) -> None:
         """pi saves a command's long output in the temporary folder, and `delete` must erase it."""
@@ -228,7 +228,7 @@ class PiDriver(Driver):
         elif kind == "state":
             self._state = state = response["data"]
             self.finishing = self.finishing or state["isStreaming"]
-            is_busy = state["isStreaming"] or state["isCompacting"] or self._goes_on
+            is_busy = state["isStreaming"] or state["isCompacting"] or self._is_working
             if self._turn and not (is_busy or self._unanswered_commands):
                 yield from self._complete(self._turn)
         elif kind in ("compact", "prompt", "steer"):
@@ -246,7 +246,7 @@ class PiDriver(Driver):
             return StartRefused(str(response.get("error")))
         self._state = response["data"]
         model = response["data"].get("model") or {}
-        if warning := settings.model_warning(self._args, self._today, model):
+        if warning := settings.model_warning(self._args, self._file_settings, model):
             self.events.append(Log(warning))
         if self.resume and not response["data"]["messageCount"]:
             return StartRefused("pi found no conversation in its session file", lost=True)
