@@ -26,7 +26,6 @@ AGENT_TYPES = {
     "qwen": Acp,
 }
 VENDOR_KEYS = {"claude": "ANTHROPIC_API_KEY", "gemini": "GEMINI_API_KEY"}
-"""Given another CLI's key, pi or Hermes may fall back from the mock model to that vendor's host."""
 ONLY = os.environ.get("TEST_CLI")
 ACP_AGENTS = [name for name, kind in AGENT_TYPES.items() if issubclass(kind, Acp)]
 AGENTS = [ONLY] if ONLY else ["claude", "codex", "pi", "grok", "hermes"]
@@ -53,6 +52,11 @@ def scratch_env(model: MockModel, home: Path) -> dict[str, str]:
     return model.configure(home) | {"PATH": path_with_node()}
 
 
+def keys_to_withhold(name: str) -> list[str]:
+    """Given another CLI's key, pi or Hermes may fall back from the mock model to that vendor."""
+    return [key for owner, key in VENDOR_KEYS.items() if owner != name]
+
+
 def path_with_node() -> str:
     node = shutil.which("node")
     folders = [os.path.dirname(os.path.realpath(node))] if node else []
@@ -73,8 +77,7 @@ def real_agent(
     name: str, model: MockModel, home: Path, *, env: Any = None, **settings: Any
 ) -> Agent:
     """`env`, a mapping or a plain function of the `Start`, is merged into the scratch one."""
-    others_keys = [key for owner, key in VENDOR_KEYS.items() if owner != name]
-    scratch = scratch_env(model, home) | dict.fromkeys(others_keys)
+    scratch = scratch_env(model, home) | dict.fromkeys(keys_to_withhold(name))
 
     def from_nothing(start):
         extra = env(start) if callable(env) else env or {}

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from scripts.experiments.bench.figures import Figure, amount
+from scripts.experiments.common.agents import agent
 from scripts.experiments.common.stats import median_floor, percentile
 from scripts.experiments.load.day import Day, arrivals, why_too_big
 from scripts.experiments.load.results import Sample, add_up, fate
@@ -100,3 +101,8 @@ def test_a_reply_that_was_cut_does_not_count_as_a_quick_one():
     assert (result.peak_live, result.peak_memory_mb, result.cut_at_s) == (3, 50, [0.5])
     assert result.wait_ms["p50"] == 250
     assert add_up("kill", samples, [("cut", 0.5, 0)], 1).wait_ms["p50"] is None
+
+
+def test_a_cli_of_an_experiment_gets_no_key_of_another_vendor():
+    assert agent("pi").env == {"ANTHROPIC_API_KEY": None, "GEMINI_API_KEY": None}
+    assert "ANTHROPIC_API_KEY" not in agent("claude").env

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.support.real_clis import BIN
+from tests.support.real_clis import BIN, keys_to_withhold
 from worker_pool import Agent, ClaudeCode, Codex, Demo, Pi
 
 REAL = {"claude": ClaudeCode, "codex": Codex, "pi": Pi}
@@ -14,7 +14,9 @@ def program(name: str) -> Path:
 
 
 def agent(name: str) -> Agent:
-    return Demo() if name == "demo" else REAL[name](command=program(name))
+    if name == "demo":
+        return Demo()
+    return REAL[name](command=program(name), env=dict.fromkeys(keys_to_withhold(name)))
 
 
 def why_missing(name: str) -> str | None:
