@@ -196,3 +196,25 @@ async def test_a_host_killed_in_the_last_call_makes_it_again(make_pool, state_di
     async with make_pool(sink=chat):
         await until(lambda: any(route == "stopped" for _, route in chat.ended))
     assert chat.discarded == [("stopped", "the preview")]
+
+
+async def test_a_preview_that_comes_as_its_turn_ends_still_names_that_turn(make_pool):
+    named = set()
+
+    class AlwaysBusy(Sink):
+        preview_every_s = 0
+
+        async def send(self, message):
+            pass
+
+        async def preview(self, preview):
+            named.add((preview.turn_id, preview.metadata))
+            if preview.platform_id is None:
+                return "the preview"
+            raise RetryLater(0)
+
+    async with make_pool(sink=AlwaysBusy()) as pool:
+        for id in map(str, range(40)):
+            turn = await pool.session("chat").submit("hi {{slow:0.02}}", turn_id=id, metadata=id)
+            await turn.deliveries()
+    assert named and all(id is not None and id == metadata for id, metadata in named)

@@ -174,7 +174,7 @@ class EffectRunner:
             turn.on_first_reader(partial(link.send, protocol.StartStream(turn.key)))
             link.send(request)
             # A worker streams only to a reader, so the preview can't wait for the first text.
-            activity = partial(self._stored.activity, turn.key)
+            activity = partial(self._stored.activity_of, turn)
             self._sender.previews.show(self._stored.row.number, turn.number, activity, turn.stream)
 
     async def _record_outcome(self, effect: do.RecordOutcome) -> None:

@@ -40,7 +40,10 @@ class StoredSession:
         return self.row_if_any
 
     def activity(self, key: str | None) -> Activity:
-        turn = self.turns.get(key or "")
+        return self.activity_of(self.turns.get(key or ""))
+
+    def activity_of(self, turn: LiveTurn | None) -> Activity:
+        """Describe a turn, which may have ended, with the session's present route."""
         return Activity(
             session_id=self.row.id,
             turn_id=turn.id if turn else None,
