@@ -229,3 +229,24 @@ def test_a_plain_install_needs_no_nats():
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "loaded\n"
     assert 'pip install "agent-worker-pool[cluster]"' in done.stderr
+
+
+async def test_replies_go_on_after_an_unforeseen_error_in_taking_them(
+    make_node, make_cluster, caplog
+):
+    class Moody(Recorder):
+        is_broken = False
+
+        def length(self, text):
+            if self.is_broken:
+                raise ZeroDivisionError
+            return len(text)
+
+    async with make_node("a"), make_cluster(sink=(sink := Moody())) as cluster:
+        sink.is_broken = True
+        turn = await cluster.session("chat").submit("hello")
+        await until(lambda: "ZeroDivisionError" in caplog.text)
+        sink.is_broken = False
+        await turn.deliveries()
+        await cluster.session("chat").ask("again")
+        await until(lambda: sink.texts == ["echo: hello", "echo: again"])

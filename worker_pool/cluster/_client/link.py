@@ -1,6 +1,7 @@
 """A bot's open connection to the cluster, and the tasks that follow each node."""
 
 import asyncio
+import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -15,7 +16,10 @@ from worker_pool.cluster._directory import NodeTable
 from worker_pool.cluster._router import Router
 from worker_pool.cluster._tasks import TaskOwner
 
+log = logging.getLogger("worker_pool")
+
 REFRESH_S = 1
+RESTART_FOLLOWER_S = 1
 RETRY_S = 0.25
 MAX_PAGE_ENDS = 1000
 
@@ -73,13 +77,21 @@ class Link(Router):
     def follow_nodes(self, follow: Follower) -> "asyncio.Task[None]":
         """Run `follow` for each node, and for each that joins, until that node is evicted."""
 
+        async def keep_following(node: str) -> None:
+            while True:
+                try:
+                    return await follow(node)
+                except Exception:  # A follower that stayed dead would hold up the node for ever.
+                    log.exception("following node %r failed, and starts again", node)
+                await asyncio.sleep(RESTART_FOLLOWER_S)
+
         async def supervise() -> None:
             followers: dict[str, asyncio.Task[None]] = {}
             async with TaskOwner() as tasks:
                 while True:
                     for node in self.peers.table:
                         if node not in followers:
-                            followers[node] = tasks.spawn(follow(node))
+                            followers[node] = tasks.spawn(keep_following(node))
                         if self.peers.is_evicted(node):
                             followers[node].cancel()
                     await self.peers.table_changed.wait()
