@@ -1,7 +1,13 @@
 """What `Pool.events()` tells its readers."""
 
-from worker_pool import DeliverySettled, EventsMissed, StateChanged, TurnEnded, WorkerRetired
-from worker_pool._host.api import broadcast
+from worker_pool import (
+    DeliverySettled,
+    EventsMissed,
+    StateChanged,
+    TurnEnded,
+    WorkerRetired,
+    _broadcast,
+)
 
 
 def word_for(event):
@@ -30,7 +36,7 @@ async def test_a_claim_fires_after_the_turn_has_been_announced(make_pool):
 
 
 async def test_a_slow_reader_is_told_how_much_it_missed(make_pool, monkeypatch):
-    monkeypatch.setattr(broadcast, "MAX_UNREAD", 3)
+    monkeypatch.setattr(_broadcast, "MAX_UNREAD", 3)
     async with make_pool() as pool:
         events = pool.events()
         for _ in range(10):

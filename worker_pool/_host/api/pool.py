@@ -11,6 +11,7 @@ from typing import Any, Literal, Self, TypeGuard
 
 from worker_pool._agents import Agent
 from worker_pool._approvals import Approver
+from worker_pool._broadcast import Broadcast
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.status import Slot, Status
 from worker_pool._core.suspend import decide
@@ -18,7 +19,6 @@ from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
 from worker_pool._events import Event
 from worker_pool._host.api import agent_calls, checks, lifetime
-from worker_pool._host.api.broadcast import Broadcast
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.listing import SessionLister, stored_rows
 from worker_pool._host.api.session import Session

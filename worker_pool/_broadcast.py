@@ -1,4 +1,4 @@
-"""Hands the pool's events to any number of readers, none of which can hold it up."""
+"""Hands a pool's or a cluster's events to any number of readers, none of which can hold it up."""
 
 import asyncio
 from collections import deque
@@ -52,6 +52,10 @@ class Broadcast:
     def __init__(self) -> None:
         self._subscriptions: WeakSet[Subscription] = WeakSet()
         self._ended = False
+
+    @property
+    def has_readers(self) -> bool:
+        return bool(self._subscriptions)
 
     def begin(self) -> None:
         self._ended = False
