@@ -8,7 +8,7 @@ import pytest
 from tests.support.abilities import call
 from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import said
-from tests.support.delivery import files_with
+from tests.support.delivery import left_in_home
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
 
@@ -49,7 +49,7 @@ async def test_a_subagent_is_background_work_and_is_erased_with_its_session(
         await chat.delete()
     assert [message.text for message in sink.sent] == ["echo: go", "echo: meanwhile"]
     assert not rollouts(home)
-    assert files_with("let-go", home) == files_with("meanwhile", home) == []
+    assert left_in_home("let-go", home) == left_in_home("meanwhile", home) == []
 
 
 async def test_delete_finds_a_subagent_that_a_killed_worker_never_reported(
