@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from scripts.experiments.chaos import victims
+from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.journal import StormFolder
 from worker_pool import Agent, Demo
 
@@ -21,10 +21,11 @@ def running(name: str, folder: StormFolder) -> Iterator[Agent]:
         return
     # A storm on `Demo` must run without the tests' folder, so these are imported only here.
     from scripts.experiments.chaos.model import serving
-    from tests.support.real_clis import BIN, real_agent
+    from scripts.experiments.common.agents import program, why_missing
+    from tests.support.real_clis import real_agent
 
-    if not (BIN / name).exists():
-        sys.exit(f"{BIN / name} is missing: install npm, and this command will install it")
+    if problem := why_missing(name):
+        sys.exit(problem)
     with serving(folder) as model:
-        command, env = [*wrapper, BIN / name], {victims.MARK: str(folder.path)}
+        command, env = [*wrapper, program(name)], {processes.MARK: str(folder.path)}
         yield real_agent(name, model, folder.home, command=command, env=env)

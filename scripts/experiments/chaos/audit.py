@@ -47,7 +47,7 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
     for told in (*turn.entries["ended"], *turn.entries["archived"]):
         if (told["outcome"], told["text"]) != (outcome, turn.stored["text"]):
             yield "duplicate", f"is {outcome}, but was {told['what']} as something else"
-    if turn.asked.get("calm") and outcome != "replied":
+    if turn.asked.get("after_blows") and outcome != "replied":
         yield "loss", f"came after the storm, and yet is {outcome}"
     if turn.stored["error"] == "stopped" and not _was_cancelled(turn, evidence):
         yield "loss", "was stopped, though nobody cancelled it"
@@ -66,8 +66,10 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
 def _was_cancelled(turn: TurnEvidence, evidence: Evidence) -> bool:
     """A steer may also end with the cancelled turn that it was passed to."""
     began, ended = turn.asked["at"], turn.entries["ended"][0]["at"]
-    for order in evidence.journal["ordered"]:
-        if order["do"] != "cancel" or order["session_id"] != turn.asked["session_id"]:
+    cancels = [order for order in evidence.journal["ordered"] if order["do"] == "cancel"]
+    cancels += [order for order in evidence.journal["asked"] if order.get("cancel_at_once")]
+    for order in cancels:
+        if order["session_id"] != turn.asked["session_id"]:
             continue
         if (target := evidence.turns[order["turn_id"]]) is turn or target.carrier is turn:
             return True
@@ -163,7 +165,7 @@ def _check_context(evidence: Evidence) -> Iterator[Fault]:
 def _in_sight(turn: TurnEvidence, has_model: bool) -> set[str] | None:
     if has_model:
         return set(turn.requests[0]["saw"]) if turn.requests else None
-    return set(TAG.findall(turn.stored["text"])) if turn.asked.get("calm") else None
+    return set(TAG.findall(turn.stored["text"])) if turn.asked.get("after_blows") else None
 
 
 def _check_files_out(offers: list[Entry], settled: list[Entry]) -> Iterator[Fault]:

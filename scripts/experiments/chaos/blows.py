@@ -9,7 +9,7 @@ from typing import Protocol
 
 import psutil
 
-from scripts.experiments.chaos import victims
+from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.host import Host
 from scripts.experiments.chaos.isolation import Disk
 from scripts.experiments.chaos.journal import StormFolder
@@ -55,9 +55,9 @@ class Blows:
         self.kills: Counter[str] = Counter()
         self.others: Counter[str] = Counter()
         self._folder, self._disk = folder, disk
-        self._kill_dice = random.Random(f"{seed} blows")
-        self._other_dice = random.Random(f"{seed} other blows")
-        self._aim_dice = random.Random(f"{seed} aim")
+        self._kill_rng = random.Random(f"{seed} blows")
+        self._other_rng = random.Random(f"{seed} other blows")
+        self._aim_rng = random.Random(f"{seed} aim")
         self._weights = {
             kind: weight
             for kind, weight in self.other_weights.items()
@@ -67,7 +67,7 @@ class Blows:
         """For each thing that is under a blow now: when the blow ends, and how to end it."""
 
     def kill(self, owner: HostOwner) -> None:
-        kinds = draw(self._kill_dice, self.kill_weights)
+        kinds = draw(self._kill_rng, self.kill_weights)
         self._folder.note("blow", kind=f"killed {'+'.join(kinds)}")
         if "host" in kinds:
             owner.host.kill()
@@ -78,10 +78,10 @@ class Blows:
         if "host" in kinds:
             owner.replace_host()
 
-    def hinder(self, host: Host) -> None:
+    def disrupt(self, host: Host) -> None:
         """Deal a blow that lasts for a time. One that finds no target is not counted."""
-        kind = draw(self._other_dice, self._weights)
-        seconds = self._other_dice.uniform(0.01, draw(self._other_dice, LONGEST_S))
+        kind = draw(self._other_rng, self._weights)
+        seconds = self._other_rng.uniform(0.01, draw(self._other_rng, LONGEST_S))
         if kind == "no descriptors":
             host.tell({"do": "use_up_descriptors", "seconds": seconds})
         elif kind == "full disk":
@@ -102,18 +102,22 @@ class Blows:
 
     def _kill_one(self, kind: str) -> bool:
         with suppress(psutil.Error):
-            if victim := self._choose(kind):
-                victim.kill()
+            if process := self._choose(kind):
+                process.kill()
                 return True
         return False
 
     def _pause(self, kind: str, host: Host, seconds: float) -> bool:
         with suppress(psutil.Error):
-            if victim := psutil.Process(host.process.pid) if kind == "host" else self._choose(kind):
-                victim.suspend()
-                self._lasting[victim] = time.monotonic() + seconds, victim.resume
+            if (
+                process := psutil.Process(host.process.pid)
+                if kind == "host"
+                else self._choose(kind)
+            ):
+                process.suspend()
+                self._lasting[process] = time.monotonic() + seconds, process.resume
                 return True
         return False
 
     def _choose(self, kind: str) -> psutil.Process | None:
-        return victims.choose(str(self._folder.path), kind, self._aim_dice)
+        return processes.choose(str(self._folder.path), kind, self._aim_rng)

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from multiprocessing.connection import Connection
 from typing import cast
 
-from scripts.experiments.chaos import victims
+from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.journal import Entry, StormFolder
 from scripts.experiments.chaos.sink import FlakyPlatform, summary
 from worker_pool import (
@@ -48,7 +48,7 @@ def main(settings: BotSettings, seed: str, orders: Connection) -> None:
 
 
 def prepare_process(settings: BotSettings) -> None:
-    os.environ[victims.MARK] = str(settings.folder.path)
+    os.environ[processes.MARK] = str(settings.folder.path)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each new template would compile its code.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(
@@ -59,10 +59,10 @@ def prepare_process(settings: BotSettings) -> None:
 
 
 class Bot:
-    def __init__(self, settings: BotSettings, dice: random.Random) -> None:
-        self._folder, self._agent, self._dice = settings.folder, settings.agent, dice
+    def __init__(self, settings: BotSettings, rng: random.Random) -> None:
+        self._folder, self._agent, self._rng = settings.folder, settings.agent, rng
         self._cwd = None if settings.servers else self._folder.work
-        sink = FlakyPlatform(self._folder, dice)
+        sink = FlakyPlatform(self._folder, rng)
         if settings.servers:
             from worker_pool.cluster import Cluster
 
@@ -88,7 +88,7 @@ class Bot:
                 while await readable.wait():
                     readable.clear()
                     while orders.poll():
-                        tasks.create_task(self._insist(orders.recv()))
+                        tasks.create_task(self._obey_until_done(orders.recv()))
             loop.remove_reader(orders.fileno())
 
     async def _open(self, stack: AsyncExitStack) -> None:
@@ -99,10 +99,10 @@ class Bot:
             await asyncio.sleep(RETRY_S)
 
     async def _approve(self, _request: ApprovalRequest) -> bool:
-        await asyncio.sleep(self._dice.uniform(0, LONGEST_APPROVAL_S))
+        await asyncio.sleep(self._rng.uniform(0, LONGEST_APPROVAL_S))
         return True
 
-    async def _insist(self, order: Entry) -> None:
+    async def _obey_until_done(self, order: Entry) -> None:
         """Repeat an order that fails for lack of room, or of a node. Any other error is a fault."""
         while True:
             try:
@@ -122,7 +122,7 @@ class Bot:
             case "read_archives":
                 await self._read_archives()
             case "drain":
-                while len(await self._cluster.nodes()) < order["of"]:
+                while not await self._another_node_is_active(order["node"], order["of"]):
                     await asyncio.sleep(RETRY_S)
                 await self._cluster.drain_node(order["node"])
                 self._folder.note("drained", node=order["node"], number=order["number"])
@@ -133,6 +133,12 @@ class Bot:
                     )
             case _:
                 await self._call_session(order)
+
+    async def _another_node_is_active(self, name: str, node_count: int) -> bool:
+        """The other nodes may not have started yet, or may still be restarting after a drain."""
+        nodes = await self._cluster.nodes()
+        is_active = any(node.name != name and not node.draining for node in nodes)
+        return is_active and len(nodes) == node_count
 
     async def _call_session(self, order: Entry) -> None:
         id = order["session_id"]
@@ -162,6 +168,8 @@ class Bot:
         if "not_before" in order:
             extras["not_before"] = datetime.fromtimestamp(order["not_before"], UTC)
         await session.submit(order["prompt"], turn_id=id, metadata=id, **extras)
+        if order.get("cancel_at_once"):
+            await session.turn(id).cancel()
         self._folder.note("accepted", turn_id=id)
 
     async def _send_file(self, session: Session, name: str) -> None:

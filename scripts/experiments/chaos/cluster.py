@@ -98,10 +98,10 @@ class ClusterBlows(Blows):
 
     def _kill_one(self, kind: str) -> bool:
         if kind == "node":
-            (node := self._aim_dice.choice([*self.nodes.values()])).stop(signal.SIGKILL)
+            (node := self._aim_rng.choice([*self.nodes.values()])).stop(signal.SIGKILL)
             node.start()
         elif kind == "server":
-            (server := self._aim_dice.choice(self.servers)).kill()
+            (server := self._aim_rng.choice(self.servers)).kill()
             server.start()
         else:
             return super()._kill_one(kind)
@@ -109,9 +109,9 @@ class ClusterBlows(Blows):
 
     def _choose(self, kind: str) -> psutil.Process | None:
         if kind == "node":
-            return psutil.Process(self._aim_dice.choice([*self.nodes.values()]).process.pid)
+            return psutil.Process(self._aim_rng.choice([*self.nodes.values()]).process.pid)
         if kind == "server":
-            return psutil.Process(self._aim_dice.choice(self.servers).process.pid)
+            return psutil.Process(self._aim_rng.choice(self.servers).process.pid)
         return super()._choose(kind)
 
 
@@ -130,8 +130,10 @@ class ClusterStorm(Storm):
         self._drain_count, self._keeps_draining = 0, True
 
     def finish(self) -> None:
-        self._keeps_draining = False
         self.blows.end_those_due(all_now=True)
+        while self._drain_count <= len(NODES):  # Even the shortest storm then moves a session.
+            self._step()
+        self._keeps_draining = False
         while self._drain:
             self._step()
         super().finish()

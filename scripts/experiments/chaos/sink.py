@@ -18,13 +18,13 @@ class FlakyPlatform(Sink):
     max_chars = MAX_CHARS
     preview_every_s = 0.05
 
-    def __init__(self, folder: StormFolder, dice: random.Random) -> None:
-        self._folder, self._dice = folder, dice
+    def __init__(self, folder: StormFolder, rng: random.Random) -> None:
+        self._folder, self._rng = folder, rng
 
     async def send(self, message: Message) -> str:
-        fate = draw(self._dice, FATES)
+        fate = draw(self._rng, FATES)
         self._folder.note("offered", fate=fate, **vars(message))
-        await asyncio.sleep(self._dice.uniform(0, 0.01))
+        await asyncio.sleep(self._rng.uniform(0, 0.01))
         if fate == "fails":
             raise ConnectionError
         if fate == "busy":

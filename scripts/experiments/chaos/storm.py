@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from scripts.experiments.chaos import victims
+from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.blows import Blows
 from scripts.experiments.chaos.bot import BotSettings
 from scripts.experiments.chaos.host import Host
@@ -60,7 +60,7 @@ class Storm:
                 blows.kill(self)
                 show(ended, kills + others)
             if others < targets.other_blows * share:
-                blows.hinder(self.host)
+                blows.disrupt(self.host)
 
     def finish(self) -> None:
         """Let every turn end, ask each session once more, and have the pool say what it stored."""
@@ -79,7 +79,7 @@ class Storm:
         self.blows.end_those_due(all_now=True)
         described = [] if self.host.close(STALL_S) else ["the host, whose pool did not close"]
         deadline = time.monotonic() + LAST_EXIT_S
-        while (left := victims.marked(str(self._folder.path))) and time.monotonic() < deadline:
+        while (left := processes.marked(str(self._folder.path))) and time.monotonic() < deadline:
             time.sleep(STEP_S)
         for process in left:
             with suppress(psutil.Error):

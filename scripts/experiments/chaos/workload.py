@@ -21,15 +21,16 @@ CHANCES = {
     "suspend": 0.05,
     "file": 0.1,
     "not_before": 0.05,
-    "cancel": 0.04,
+    "cancel": 0.03,
+    "cancel_at_once": 0.04,  # A cancel at a random time often comes too late to stop anything.
     "export": 0.02,
-    "send_file": 0.03,
+    "send_file": 0.08,
 }
 LONGEST_DELAY_S = 0.5
 
 
-def draw(dice: random.Random, weights: Mapping[T, int]) -> T:
-    return dice.choices(list(weights), list(weights.values()))[0]
+def draw(rng: random.Random, weights: Mapping[T, int]) -> T:
+    return rng.choices(list(weights), list(weights.values()))[0]
 
 
 class Workload:
@@ -39,16 +40,16 @@ class Workload:
         self.sessions = [f"s{number}" for number in range(sessions)]
         self.prompts: dict[str, Entry] = {}
         """Every `submit` order so far, by turn id."""
-        self._dice, self._plain = random.Random(f"{seed} work"), plain
+        self._rng, self._plain = random.Random(f"{seed} work"), plain
         self._directives = DIRECTIVES | TOOL_CALL | (NO_ANSWER if is_demo else {})
         self._follow_up: tuple[str, str] | None = None
         """The session and the `when_busy` of a prompt that could join the last one."""
 
     def next_prompt(self) -> Entry:
-        session, directive = self._dice.choice(self.sessions), draw(self._dice, self._directives)
+        session, directive = self._rng.choice(self.sessions), draw(self._rng, self._directives)
         if self._plain:
             return self._prompt(session, directive)
-        when_busy = draw(self._dice, WHEN_BUSY)
+        when_busy = draw(self._rng, WHEN_BUSY)
         if self._follow_up and self._happens("follow_up"):
             session, when_busy = self._follow_up
         directive = "" if when_busy == "steer" else directive
@@ -57,22 +58,24 @@ class Workload:
             self._follow_up = session, "steer" if directive in TOOL_CALL else "merge"
         order = self._prompt(session, directive)
         order |= {"when_busy": when_busy, "file": self._happens("file")}
+        if self._happens("cancel_at_once"):
+            order["cancel_at_once"] = True
         if self._happens("not_before"):
-            order["not_before"] = time.time() + self._dice.uniform(0, LONGEST_DELAY_S)
+            order["not_before"] = time.time() + self._rng.uniform(0, LONGEST_DELAY_S)
         return order
 
     def last_prompt(self, session: str) -> Entry:
         """Return a prompt for after the blows, whose answer shows what the agent remembers."""
-        return self._prompt(session, "{{recall}}") | {"calm": True}
+        return self._prompt(session, "{{recall}}") | {"after_blows": True}
 
     def other_orders(self, open_turns: Collection[str]) -> Iterator[Entry]:
-        dice = self._dice
+        rng = self._rng
         if self._happens("repeat"):
-            yield self.prompts[f"t{dice.randrange(len(self.prompts))}"]
+            yield self.prompts[f"t{rng.randrange(len(self.prompts))}"]
         for what in ["suspend"] if self._plain else ["suspend", "export", "send_file"]:
             if self._happens(what):
-                yield {"do": what, "session_id": dice.choice(self.sessions)}
-        place = dice.random()  # The draws must not depend on timing, or a seed would fix nothing.
+                yield {"do": what, "session_id": rng.choice(self.sessions)}
+        place = rng.random()  # The draws must not depend on timing, or a seed would fix nothing.
         if not self._plain and self._happens("cancel") and open_turns:
             id = sorted(open_turns)[int(place * len(open_turns))]
             yield {"do": "cancel", "session_id": self.prompts[id]["session_id"], "turn_id": id}
@@ -84,4 +87,4 @@ class Workload:
         return self.prompts[id]
 
     def _happens(self, what: str) -> bool:
-        return self._dice.random() < CHANCES[what]
+        return self._rng.random() < CHANCES[what]

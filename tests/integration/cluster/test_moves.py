@@ -1,15 +1,13 @@
 """A session that moves has exactly one home, whichever process is killed meanwhile."""
 
 import asyncio
-import os
 import re
 import signal
-import subprocess
-import sys
 from contextlib import AsyncExitStack
 
-from tests.support.cluster import ROOT, Proxy, posted, prompts_run
+from tests.support.cluster import Proxy, posted, prompts_run
 from tests.support.sinks import Recorder
+from tests.support.storm import count, run_storm
 from tests.support.waiting import until
 
 UPLOAD, OFFER = rb"PUB \$O\.\S+-snapshots\.C\.", rb'"operation":"arrive"'
@@ -44,7 +42,7 @@ async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
         nodes = {name: await enter(node_process(name, proxies[name].url)) for name in "ab"}
         cluster = await enter(make_cluster(sink=(sink := Recorder())))
         chat, words = cluster.session("chat"), []
-        for step, (victim, watched, pattern, count) in STEPS.items():
+        for step, (victim, watched, pattern, nth) in STEPS.items():
             words.append(step)
             await chat.ask(step)
             await until(lambda: len(sink.ended) >= len(words))
@@ -54,7 +52,7 @@ async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
             if (await cluster.nodes())["ab".index(roles["target"])].draining:
                 await nodes[roles["target"]].stop()  # A restart ends its drain.
                 await nodes[roles["target"]].start()
-            kill_at(victim := roles[victim], roles[watched], pattern, count)
+            kill_at(victim := roles[victim], roles[watched], pattern, nth)
             draining = asyncio.create_task(cluster.drain_node(source))
             assert await nodes[victim].exit_code() == -signal.SIGKILL
             proxies[victim].mend()
@@ -69,9 +67,6 @@ async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
 
 
 def test_a_short_storm_with_moves_finds_no_fault(tmp_path, state_dir):
-    command = [sys.executable, "-P", "-m", "scripts.experiments.chaos", "--cluster"]
-    command += ["--turns=30", "--kills=6", "--sessions=4"]
-    env = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(tmp_path)}
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) moves", done.stdout)[1]) > 0
+    result = run_storm(tmp_path, "--cluster", "--turns=30", "--kills=6", "--sessions=4")
+    assert result.returncode == 0, result.stdout
+    assert count(result, "moves"), result.stdout

@@ -17,10 +17,10 @@ def marked(folder: str) -> list[psutil.Process]:
     return found
 
 
-def choose(folder: str, kind: str, dice: random.Random) -> psutil.Process | None:
+def choose(folder: str, kind: str, rng: random.Random) -> psutil.Process | None:
     """Return a random `cli`, `worker` or `template`. A CLI's tools count as part of the CLI."""
     pids = psutil.pids()
-    dice.shuffle(pids)
+    rng.shuffle(pids)
     for pid in pids:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
