@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import median
 
 
 def percentile(values: Sequence[float], percent: float) -> float:
@@ -15,3 +16,8 @@ def median_floor(values: Sequence[float]) -> float:
     while (ways := ways + math.comb(count, rank + 1)) * 40 <= 2**count:
         rank += 1
     return sorted(values)[rank]
+
+
+def noise_of(values: Sequence[float]) -> float:
+    """Return how far the median of these values may lie above the true one by chance."""
+    return median(values) - median_floor(values)

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
+from scripts.experiments.bench.measures.dormant import FEW
 from scripts.experiments.bench.measures.sampling import (
     NullSink,
     check_echo,
@@ -19,15 +20,13 @@ from scripts.experiments.bench.measures.sampling import (
     timed_ms,
 )
 from scripts.experiments.bench.plan import Size
-from scripts.experiments.common.stats import median_floor
+from scripts.experiments.common.stats import noise_of
 from tests.support import nats_servers
 from worker_pool import Session
 from worker_pool.cluster import Cluster, ClusterSession
 from worker_pool.cluster._connection import Connection
 from worker_pool.cluster._directory import Directory, Home
 from worker_pool.cluster._tasks import for_each
-
-FEW = 100
 
 
 async def warm(size: Size) -> list[Figure]:
@@ -92,7 +91,7 @@ async def lookup(size: Size) -> list[Figure]:
         samples = await interleave(runs, steps(size.conversations * size.warm_turns))
     many, few = samples[size.dormant], samples[FEW]
     growth = [one - other for one, other in zip(many, few, strict=True)]
-    noise = median(growth) - median_floor(growth)
+    noise = noise_of(growth)
     return [
         Figure(
             row="home",

@@ -10,7 +10,7 @@ from scripts.experiments.bench.measures.clients import BareCli, SessionClient, c
 from scripts.experiments.bench.measures.sampling import interleave, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.machine import MB
-from scripts.experiments.common.stats import median_floor
+from scripts.experiments.common.stats import noise_of
 from worker_pool import Demo, Session
 
 
@@ -35,7 +35,7 @@ async def resume(size: Size) -> list[Figure]:
         return [one - other for one, other in zip(samples[name], samples[over], strict=True)][1:]
 
     share, growth = median(excess("short", "bare")), excess("long", "short")
-    noise = median(growth) - median_floor(growth)
+    noise = noise_of(growth)
     figure = Figure(
         row="transcript",
         label=f"The pool's share of a resume, on {size.transcript_mb} MB",
