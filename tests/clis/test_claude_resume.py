@@ -151,7 +151,9 @@ async def test_after_a_401_the_next_prompt_reads_the_new_login(open_claude):
         (claude.home / ".claude/.credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
 
     async with open_claude() as claude:
-        claude.env["ANTHROPIC_API_KEY"] = None
+        # With a login, Claude Code may also call its account service. The mock refuses that call.
+        claude.env |= {"ANTHROPIC_API_KEY": None, "HTTPS_PROXY": claude.model.url}
+        claude.env["NO_PROXY"] = "127.0.0.1"
         log_in("old-token")
         assert said(await claude.chat.ask("{{status:401}}")) == ("failed", "auth")
         await in_state(claude.chat, "dormant")

@@ -12,6 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # An example may be followed by a block that shows what it prints.
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)")
+INLINE_CODE = re.compile(r"`[^`\n]+`")
 HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 
 
@@ -32,7 +33,7 @@ def test_an_example_runs(code, output, cwd, state_dir):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in LINK.findall(page.read_text()):
+    for path, anchor in LINK.findall(INLINE_CODE.sub("", page.read_text())):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:

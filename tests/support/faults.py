@@ -27,6 +27,8 @@ PATIENT = {"flush_budget_s": 40, "sigterm_after_s": 50, "sigkill_after_s": 60}
 """With these limits no worker is terminated or killed, however slow the machine is."""
 HASTY = {"flush_budget_s": 0.05, "sigterm_after_s": 0.2, "sigkill_after_s": 0.4}
 MOCK_THREAD = re.compile("serve_forever|process_request")
+ON_DEMAND_THREAD = re.compile("worker-pool-(system|files)")
+"""An open pool starts each of these threads at its first use, and keeps it until it closes."""
 """A mock model's threads, like its TCP sockets, come and go by themselves."""
 
 WITHOUT_LINUX = """#!/bin/sh
@@ -167,9 +169,11 @@ def count_resources():
     me = psutil.Process()
     zombies = [child for child in me.children(recursive=True) if not is_alive(child.pid)]
     threads = [thread for thread in threading.enumerate() if not MOCK_THREAD.search(thread.name)]
+    on_demand = [thread for thread in threads if ON_DEMAND_THREAD.match(thread.name)]
     return {
         "descriptors": me.num_fds() - len(me.net_connections("tcp")),
-        "threads": len(threads),
+        "threads": len(threads) - len(on_demand),
+        "threads on demand": len(on_demand),
         "tasks": len(asyncio.all_tasks()),
         "children": len(me.children(recursive=True)),
         "zombies": len(zombies),

@@ -13,6 +13,7 @@ from tests.support.processes import freeze, thaw
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
 from worker_pool import Limits, Pool
+from worker_pool._host.context import FILE_THREADS
 
 VICTIMS = ("cli", "worker", "template", "host", "all")
 EXPECTED_OUTCOMES = {
@@ -122,7 +123,7 @@ async def kill_at(step, victim, agent, state_dir, cwd):
         agent = replace(agent, command=faults.wrapped(script, command))
     async with hosted(state_dir, agent, sink="records", **PATIENT) as host:
         at_rest = await host.apply(faults.count_resources)
-        at_rest["threads"] += 1  # The thread that measures memory starts at its first use.
+        at_rest["threads on demand"] = FILE_THREADS + 1  # One more measures memory.
         paused = PausedSession(host, agent, state_dir, cwd)
         await getattr(paused, step)()
         await faults.kill(*(paused.pids.values() if victim == "all" else [paused.pids[victim]]))
