@@ -29,7 +29,9 @@ make_venv() {
     "$python" -m venv "$venv"
 }
 
-# Python compiles a module when it is first imported, and most of these never are.
+# Python compiles a module when it is first imported, and most of these never are. It must be free
+# to keep the result, or each of a run's thousands of processes would compile it again.
+unset PYTHONDONTWRITEBYTECODE
 pip_install="install --quiet --disable-pip-version-check --no-cache-dir --no-compile"
 
 # install_project [EXTRA] installs the package, with that extra of pyproject.toml.
