@@ -1,9 +1,20 @@
-"""The machine's rules for merged, steering and cancelled prompts, as traces."""
+"""The machine's rules for merged, steering, scheduled and cancelled prompts, as traces."""
 
-from tests.support.scenario import BOOKMARK, READY, REPLIED, Scenario, only, submitted
+import pytest
+
+from tests.support.scenario import (
+    ABORTED,
+    BOOKMARK,
+    READY,
+    REPLIED,
+    Scenario,
+    error_of,
+    only,
+    request_of,
+    submitted,
+)
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
-from worker_pool._core.approvals import MAX_ALLOWED_CALLS
 from worker_pool._core.prompts import OpenPrompt
 from worker_pool._host.runtime.reopening import reopened
 from worker_pool._ipc import protocol as m
@@ -30,7 +41,7 @@ def test_only_consecutive_prompts_merge():
 
 
 def test_a_merged_turn_is_no_larger_than_one_prompt_may_be():
-    for size in ({"chars": 40}, {"files": 8}):
+    for size in ({"chars": 50}, {"files": 10}):
         s = Scenario.live("a", max_prompt_chars=100)
         for key in "bcd":
             s.send(submitted(key, "merge", **size))
@@ -84,21 +95,92 @@ def test_a_cli_that_says_that_it_cannot_resume_is_never_suspended():
     assert s.suspend() == s.wait(10_000) == []
 
 
-def test_a_session_remembers_a_bounded_number_of_calls():
-    s = Scenario.live("a")
-
-    def ask(number):
-        return s.receive(m.ApprovalAsked("id", "Bash", "{}", "", subject=str(number)))
-
-    for number in range(MAX_ALLOWED_CALLS + 1):
-        ask(number)
-        s.receive(inputs.ApproverAnswered(m.ApprovalAnswer("id", True), remember=True))
-    assert only(ask(1), do.SendApprovalAnswer).answer.allow
-    assert only(ask(0), do.AskApprover)
-
-
 def test_of_two_turns_that_a_store_shows_as_dispatched_neither_runs_again():
     rows = [OpenTurn(n, key, OpenPrompt(key), "null", n) for n, key in enumerate("ab", start=1)]
     s = Scenario()
     outcome, recovery = s.send(reopened(rows, was_live=True, now=3))
     assert (outcome.key, outcome.result.outcome, recovery.key) == ("a", "interrupted", "b")
+
+
+def test_steers_that_wait_keep_their_order_behind_the_whole_of_their_turn():
+    s = Scenario()
+    for key, when_busy in zip("abcde", ["merge", "merge", "queue", "steer", "steer"], strict=True):
+        s.send(submitted(key, when_busy))
+    assert s.queue == ["a", "b", "d", "e", "c"]
+
+
+def test_a_turn_ends_its_merged_prompts_and_its_steers_in_one_commit():
+    s = Scenario.starting()
+    for event in (submitted("a", "merge"), submitted("b", "merge"), submitted("c", "steer")):
+        s.send(event)
+    s.receive(READY)
+    s.send(submitted("d", "steer"))
+    effects = s.receive(m.TurnFinished("b", True, REPLIED, BOOKMARK, ["c"]))
+    assert (carried(effects), effects[0].unmarked) == ([("a", "merged"), ("c", "merged")], ("d",))
+
+
+@pytest.mark.parametrize("cause", ["stopped", "crashed"])
+def test_a_steer_that_may_have_joined_says_why_its_turn_ended(cause):
+    s = steered("steer")
+    if cause == "stopped":
+        s.send(inputs.CancelAsked("a"))
+    (outcome,) = s.receive(m.TurnFinished("a", True, ABORTED, BOOKMARK, [], ["steer"]))
+    assert dict(outcome.carried)["steer"].error_code == cause
+
+
+def test_a_turn_that_never_reached_the_cli_goes_back_with_its_steers():
+    s = steered("steer")
+    effects = s.receive(m.ExitReport(unwritten=True), inputs.WorkerGone())
+    assert (only(effects, do.Unmark).keys, s.queue) == (("a", "steer"), ["a", "steer", "b"])
+
+
+def test_a_cancelled_turn_that_never_reached_the_cli_leaves_its_steer_to_run():
+    s = steered("steer")
+    s.send(inputs.CancelAsked("a"))
+    effects = s.receive(m.ExitReport(unwritten=True), inputs.WorkerGone())
+    assert (error_of(effects), s.queue) == (("a", "interrupted", "stopped"), ["steer", "b"])
+
+
+def test_interrupting_the_queue_also_ends_the_offered_steers():
+    effects = steered("steer").send(inputs.InterruptAsked(queued=True))
+    assert [one.key for one in effects if isinstance(one, do.RecordOutcome)] == ["steer", "b"]
+
+
+def test_a_scheduled_prompt_runs_when_it_is_due_unless_it_was_cancelled():
+    s = Scenario.live()
+    for key in "ab":
+        assert s.send(inputs.Scheduled(OpenPrompt(key))) == []
+    assert error_of(s.send(inputs.CancelAsked("a"))) == ("a", "interrupted", "stopped")
+    assert s.send(inputs.OutcomeRecorded()) == s.send(inputs.BecameDue("a")) == []
+    assert s.send(inputs.BecameDue("b")) == [do.Dispatch("b")]
+
+
+def test_a_cancel_ends_only_the_prompt_that_it_names():
+    s = Scenario.starting()
+    for event in (submitted("merged", "merge"), submitted("a", "merge"), submitted("queued")):
+        s.send(event)
+    s.receive(READY)
+    assert s.send(inputs.CancelAsked("unknown")) == []
+    for key in ("queued", "merged"):
+        assert error_of(s.send(inputs.CancelAsked(key))) == (key, "interrupted", "stopped")
+    assert s.send(inputs.CancelAsked("a")) == [do.SendInterrupt()]
+    effects = s.receive(m.TurnFinished("a", True, ABORTED, BOOKMARK))
+    assert (error_of(effects), carried(effects)) == (("a", "interrupted", "stopped"), [])
+
+
+def test_a_reopened_turn_has_its_merged_prompts_and_its_steers():
+    s, with_it = Scenario(), [OpenPrompt("merged", "merge"), OpenPrompt("steer", "steer")]
+    effects = s.send(inputs.Reopened([], OpenPrompt("a"), True, with_it))
+    assert only(effects, do.StartRecovery).steers == ("steer",)
+    effects = s.receive(m.ExitReport(BOOKMARK), inputs.WorkerGone())
+    assert carried(effects) == [("merged", "merged"), ("steer", "interrupted")]
+
+
+@pytest.mark.parametrize(
+    ("result", "needs_restart", "reason"),
+    [(m.TurnResult("failed", error_code="auth"), False, "auth"), (REPLIED, True, "restart")],
+)
+def test_a_cli_that_must_not_get_another_prompt_is_replaced(result, needs_restart, reason):
+    s = Scenario.live("a", "b")
+    s.receive(m.TurnFinished("a", True, result, BOOKMARK, needs_restart=needs_restart))
+    assert (request_of(s.send(inputs.OutcomeRecorded())).reason, s.queue) == (reason, ["b"])

@@ -1,6 +1,7 @@
 """Who gets one of the max_live slots, and who leaves one."""
 
-from worker_pool._core.slots import Slots
+from worker_pool._core.inputs import SlotGranted
+from worker_pool._core.slots import EVICTION, Slots
 from worker_pool._core.status import Slot
 
 
@@ -44,3 +45,29 @@ def test_a_slot_is_wanted_since_the_first_waiter_came():
 
 def test_more_orphans_than_slots_evict_nobody_until_somebody_waits():
     assert slots_with(1, a=Slot.BUSY, b=Slot.IDLE).next_to_evict() is None
+
+
+def allocated(slots):
+    """Return the inputs of one allocation, for sessions that ask for another as a runner does."""
+    given = []
+
+    def handle(session, input):
+        given.append((session, input))
+        slots.allocate(handle)
+        slots.update(session, Slot.LEAVING if input is EVICTION else Slot.BUSY, 9)
+
+    slots.allocate(handle)
+    return given
+
+
+def test_an_allocation_grants_what_is_free_and_evicts_for_the_other_waiters():
+    slots = slots_with(2, a=Slot.IDLE, b=Slot.WANTED, c=Slot.WANTED)
+    assert allocated(slots) == [("b", SlotGranted()), ("a", EVICTION)]
+    slots.update("a", Slot.NONE, 9)
+    assert allocated(slots) == [("c", SlotGranted())]
+
+
+def test_a_closing_pool_grants_no_slot():
+    slots = slots_with(1, a=Slot.WANTED)
+    slots.stop_allocating()
+    assert allocated(slots) == []
