@@ -9,13 +9,15 @@ PATIENCE_S = 30
 
 async def until(condition, timeout_s=PATIENCE_S):
     """Return the first true value of a plain or async function."""
-    deadline = time.monotonic() + timeout_s
+    began = time.monotonic()
     while True:
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < deadline, f"still false after {timeout_s} s: {condition}"
-        await asyncio.sleep(0.005)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, f"still false after {timeout_s} s: {condition}"
+        # A long wait asks less often, and leaves the cores to the processes that it waits for.
+        await asyncio.sleep(min(0.005 + waited_s / 10, 0.05))
 
 
 async def in_state(session, *states):
