@@ -4,6 +4,7 @@ Run as `python -m worker_pool._worker.template HOST_PID PROTOCOL_VERSION`, with 
 as standard input.
 """
 
+import os
 import sys
 
 from worker_pool._worker.loading import load_modules
@@ -18,6 +19,7 @@ def main() -> None:
     from worker_pool._worker.fork_server import serve_host
 
     serve_host(int(sys.argv[1]))
+    os._exit(0)  # A closing pool waits for this exit, and there is nothing for Python to clean up.
 
 
 if __name__ == "__main__":
