@@ -1,5 +1,6 @@
 """Fixtures for all tests. Any test that opens a pool also checks that it leaves no process."""
 
+import gc
 import os
 import signal
 import time
@@ -28,6 +29,10 @@ def pytest_collection_modifyitems(items):
     if real_clis.ONLY:
         cases = [item for item in items if hasattr(item, "callspec")]
         items[:] = [case for case in cases if real_clis.ONLY in case.callspec.params.values()]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Later collections would walk every collected test, again and again.
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""The contract across generations, which every agent keeps."""
+"""The contract across generations, which every agent keeps.
+
+A start of some CLIs takes seconds, so similar cases follow each other in one conversation.
+"""
 
 import os
 import signal
@@ -33,9 +36,11 @@ def answers_on_disk(path, name):
     return [turn.text for turn in bridge.read_turns(path, ABILITIES[name].format)]
 
 
-async def test_a_2_mb_answer_is_whole(chat):
+async def test_a_suspend_before_any_prompt_loses_nothing_and_a_2_mb_answer_is_whole(chat):
+    await chat.wake()
+    assert (await chat.suspend()).outcome == "suspended"
     reply = await chat.ask("end {{big:2048}}")
-    assert reply.outcome == "replied"
+    assert (reply.outcome, reply.context_lost) == ("replied", False)
     is_whole = reply.text == "0123456789abcde\n" * 64 * 2048 + "echo: end"
     assert is_whole
 
@@ -57,27 +62,20 @@ async def test_a_suspend_waits_for_the_turn_and_the_resume_has_its_context(chat,
     assert (await chat.info()).generation == 2
 
 
-async def test_a_suspend_before_any_prompt_loses_nothing(chat):
-    await chat.wake()
-    assert (await chat.suspend()).outcome == "suspended"
-    reply = await chat.ask("first")
-    assert (reply.text, reply.context_lost) == ("echo: first", False)
-
-
-@pytest.mark.parametrize("victim", ["cli_pid", "worker_pid"])
-async def test_a_kill_in_mid_turn_interrupts_it_and_it_is_not_run_again(chat, model, victim):
+async def test_a_kill_in_mid_turn_interrupts_it_and_it_is_not_run_again(chat, model):
     await chat.ask("remember me")
-    turn = await chat.submit("cut short {{slow:10}}")
-    await speaking(turn)
-    info = await chat.info()
-    os.kill(getattr(info, victim), signal.SIGKILL)
-    assert said(await turn) == ("interrupted", "crashed")
-    assert not is_alive(info.cli_pid)
+    for victim in ("cli_pid", "worker_pid"):
+        turn = await chat.submit(f"cut short with the {victim} {{{{slow:10}}}}")
+        await speaking(turn)
+        info = await chat.info()
+        os.kill(getattr(info, victim), signal.SIGKILL)
+        assert said(await turn) == ("interrupted", "crashed"), victim
+        assert not is_alive(info.cli_pid), victim
 
-    reply = await chat.ask("{{recall}}")
-    assert (reply.text.splitlines()[0], reply.context_lost) == ("remember me", False)
-    assert sum("cut short" in request.prompts[-1] for request in model.requests) <= 1
-    assert len(await chat.turns()) == 3
+        reply = await chat.ask("{{recall}}")
+        assert (reply.text.splitlines()[0], reply.context_lost) == ("remember me", False), victim
+        assert sum(f"with the {victim}" in one.prompts[-1] for one in model.requests) <= 1
+    assert len(await chat.turns()) == 5
 
 
 async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
@@ -98,21 +96,21 @@ async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
     assert texts == ["echo: before", "echo: finished unseen"]
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")], ids=["rm", "0"])
-async def test_a_lost_transcript_gives_one_fresh_start(chat, name, home, state_dir, damage):
+async def test_a_lost_or_emptied_transcript_gives_one_fresh_start(chat, name, home, state_dir):
     await chat.ask("forget me")
-    await chat.suspend()
-    if history := ABILITIES[name].history:
-        paths = [*home.glob(history), *state_dir.glob("transcripts/*/*/history/*")]
-    else:
-        copies = state_dir.glob("sessions/*/transcripts/*/transcript")
-        paths = [Path((await chat.info()).transcript_path), *copies]
-    for path in filter(Path.is_file, paths):
-        damage(path)
-    reply = await chat.ask("{{recall}}")
-    assert (reply.text, reply.context_lost) == ("(nothing)", True)
-    reply = await chat.ask("{{recall}}")
-    assert (reply.text, reply.context_lost) == ("{{recall}}", False)
+    for damage in (Path.unlink, lambda path: path.write_text("")):
+        await chat.suspend()
+        if history := ABILITIES[name].history:
+            paths = [*home.glob(history), *state_dir.glob("transcripts/*/*/history/*")]
+        else:
+            copies = state_dir.glob("sessions/*/transcripts/*/transcript")
+            paths = [Path((await chat.info()).transcript_path), *copies]
+        for path in filter(Path.is_file, paths):
+            damage(path)
+        reply = await chat.ask("{{recall}}")
+        assert (reply.text, reply.context_lost) == ("(nothing)", True), damage
+        reply = await chat.ask("{{recall}}")
+        assert (reply.text, reply.context_lost) == ("{{recall}}", False), damage
 
 
 async def test_a_torn_last_line_costs_no_context_and_the_settings_stay(chat, home):
