@@ -18,7 +18,8 @@ LOG_BYTES = 4 * 1024 * 1024
 """A checkpoint is due when the log outgrows this."""
 LOG_HEADER_BYTES = 32
 FRAME_HEADER_BYTES = 24
-FRAMES_PER_READ = 1024
+FRAMES_PER_READ = 256
+"""The allocator may keep a read's buffer for good, so a whole log is too much for one read."""
 PAGE_HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
 """The size of a b-tree page's header, by the page's first byte."""
 MAX_PAGES = 1 << 25
