@@ -9,7 +9,7 @@ import pytest
 from tests.support.gate import Gate
 from tests.support.processes import is_alive
 from tests.support.waiting import in_state, next_event, speaking, until
-from worker_pool import Demo, StateChanged, TurnEnded, WorkerRetired
+from worker_pool import Demo, Sink, StateChanged, TurnEnded, WorkerRetired
 from worker_pool._host import memory_pressure
 from worker_pool._system import memory
 from worker_pool._system.processes import Process
@@ -38,6 +38,26 @@ async def live(pool):
 async def assert_retired(session, reason):
     went = await asyncio.wait_for(session.wait_dormant(), 30)
     assert (went.reason, went.barrier_confirmed, went.exit) == (reason, True, "clean")
+
+
+async def test_a_list_of_live_sessions_never_has_both_holders_of_one_slot(make_pool):
+    class Hanging(Sink):
+        """A list waits for the store once for each session that has unsent messages."""
+
+        async def send(self, message):
+            await talking
+
+    async def talk(id):
+        for _ in range(2):
+            await pool.session(id).ask("hello")
+
+    async with make_pool(sink=Hanging(), max_live=1) as pool:
+        talking, lengths = asyncio.gather(*map(talk, "abcdef")), set()
+        while not talking.done():
+            lengths.add(len(await live(pool)))
+            await asyncio.sleep(0)
+        await talking
+    assert max(lengths) == 1
 
 
 async def test_no_cli_starts_while_max_live_others_are_alive(open_pool, tmp_path):

@@ -32,7 +32,7 @@ class SessionLister:
     ) -> list[SessionInfo]:
         start = 0 if after is None else await self._number_of(registry, after)
         if live_only or active_only:
-            rows = paced([] if closed else _active_rows(registry, start))
+            rows = paced([] if closed else _active_rows(registry, start, live_only=live_only))
         else:
             rows = stored_rows(registry, start, closed=closed, limit=limit)
         page: list[SessionInfo] = []
@@ -72,7 +72,11 @@ async def stored_rows(
             yield row
 
 
-def _active_rows(registry: Registry, after: int) -> list[SessionRow]:
-    """Return the rows of the sessions with a worker or an open turn, which are all in memory."""
-    rows = (one.row for one in registry.runners if one.status.worker or one.open_turns)
+def _active_rows(registry: Registry, after: int, *, live_only: bool) -> list[SessionRow]:
+    """Return the rows of the sessions with a worker or an open turn, which are all in memory.
+
+    The live ones are picked at one instant, or a list could have two that held one slot in turn.
+    """
+    runners = registry.runners
+    rows = (one.row for one in runners if one.status.worker or (one.open_turns and not live_only))
     return sorted((row for row in rows if row.number > after), key=lambda row: row.number)
