@@ -27,9 +27,9 @@ PATIENT = {"flush_budget_s": 40, "sigterm_after_s": 50, "sigkill_after_s": 60}
 """With these limits no worker is terminated or killed, however slow the machine is."""
 HASTY = {"flush_budget_s": 0.05, "sigterm_after_s": 0.2, "sigkill_after_s": 0.4}
 MOCK_THREAD = re.compile("serve_forever|process_request")
+"""A mock model's threads, like its TCP sockets, come and go by themselves."""
 ON_DEMAND_THREAD = re.compile("worker-pool-(system|files)")
 """An open pool starts each of these threads at its first use, and keeps it until it closes."""
-"""A mock model's threads, like its TCP sockets, come and go by themselves."""
 
 WITHOUT_LINUX = """#!/bin/sh
 while [ "$1" != -m ]; do flags="$flags $1"; shift; done; shift

@@ -109,11 +109,8 @@ class Blows:
 
     def _pause(self, kind: str, host: Host, seconds: float) -> bool:
         with suppress(psutil.Error):
-            if (
-                process := psutil.Process(host.process.pid)
-                if kind == "host"
-                else self._choose(kind)
-            ):
+            process = psutil.Process(host.process.pid) if kind == "host" else self._choose(kind)
+            if process:
                 process.suspend()
                 self._lasting[process] = time.monotonic() + seconds, process.resume
                 return True

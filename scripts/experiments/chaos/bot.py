@@ -49,7 +49,6 @@ def main(settings: BotSettings, seed: str, orders: Connection) -> None:
 
 def prepare_process(settings: BotSettings) -> None:
     os.environ[processes.MARK] = str(settings.folder.path)
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each new template would compile its code.
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (MAX_DESCRIPTORS + 4 * settings.max_live, hard_limit)
