@@ -56,8 +56,8 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
         host.send(found)
 
     matcher = TurnMatcher(driver_class(bookmark.driver).format, bookmark, report)
+    driver_class(bookmark.driver).complete_transcript(bookmark, key)
     if key:
-        driver_class(bookmark.driver).complete_transcript(bookmark)
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
     matcher.collect_last(completed=replied)

@@ -198,8 +198,11 @@ class Driver(ABC):
         return header
 
     @classmethod  # noqa: B027 (most CLIs write their own transcript)
-    def complete_transcript(cls, bookmark: Bookmark) -> None:
-        """Add an answer to the transcript that a kill of the CLI or its worker kept out of it."""
+    def complete_transcript(cls, bookmark: Bookmark, key: str | None) -> None:
+        """Add any answer to the transcript that a kill of the CLI or its worker kept out of it.
+
+        `key` names the prompt that the CLI was given and had not ended, if there is one.
+        """
 
     def version_problem(self) -> str | None:
         """Return why the CLI's version is refused. A version that is not known is allowed."""

@@ -167,8 +167,9 @@ class CliSupervisor:
         permanent = bool(conversation.refusal and conversation.refusal.permanent)
         if conversation.matcher is None:
             return ExitReport(unwritten=True, problem=problem, permanent=permanent)
-        if conversation.expected and (bookmark := conversation.bookmark):
-            driver_class(self._job.driver).complete_transcript(bookmark)
+        if conversation.busy and (bookmark := conversation.bookmark):
+            key = conversation.expected.key if conversation.expected else None
+            driver_class(self._job.driver).complete_transcript(bookmark, key)
         conversation.matcher.collect_last()
         unwritten = conversation.expected is None or conversation.cli.prompt_is_unread()
         if conversation.expected and unwritten:

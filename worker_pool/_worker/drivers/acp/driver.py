@@ -25,7 +25,7 @@ from worker_pool._worker.drivers.acp.permissions import (
 )
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
-from worker_pool._worker.drivers.acp.unread import record_unread_turn
+from worker_pool._worker.drivers.acp.unread import UnreadTurns
 from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
@@ -144,13 +144,14 @@ class AcpDriver(Driver):
         return path, glob.escape(path)
 
     @classmethod
-    def complete_transcript(cls, bookmark: Bookmark) -> None:
+    def complete_transcript(cls, bookmark: Bookmark, key: str | None) -> None:
         cursor = cursor_of(bookmark)
         for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
             journal, history = Journal(path), None
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):
                 history = cls.history_type(bookmark.conversation, location, journal.history_copy)
-            record_unread_turn(journal, cursor, bookmark.conversation, cls.recorder_type, history)
+            unread = UnreadTurns(journal, bookmark.conversation, cls.recorder_type, history)
+            unread.record(cursor, key)
             if isinstance(history, CopiedHistory):
                 history.save()
 

@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections import deque
+from dataclasses import replace
 from urllib.parse import quote
 
 from bridge.tail import Cursor, Tail, parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.history import OUTDATED, CopiedHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 MAX_NAME_BYTES = 255
@@ -32,12 +33,21 @@ class GrokHistory(CopiedHistory):
     def exists(self) -> bool:
         return all(has_content(os.path.join(self.location, name)) for name in (SUMMARY, MESSAGES))
 
-    def final_answer(self) -> str | None:
-        rows = Tail(os.path.join(self.location, MESSAGES), Cursor()).rows(final=True)
-        match list(deque(rows, maxlen=1)):
-            case [{"type": "assistant", "content": str(text)} as row] if not row.get("tool_calls"):
-                return text
-        return None
+    def last_answer(self, *, prompted: bool) -> SavedAnswer:
+        """Grok marks the user rows that it writes itself. One with an index begins a turn."""
+        answer, is_prompted = SavedAnswer(), True
+        if not has_content(path := os.path.join(self.location, MESSAGES)):
+            return answer
+        for row in Tail(path, Cursor()).rows(final=True):
+            match row:
+                case {"type": "user"} if "prompt_index" in row or not row.get("synthetic_reason"):
+                    is_prompted = not row.get("synthetic_reason")
+                    if is_prompted == prompted:
+                        answer = replace(answer, is_current=False)
+                case {"type": "assistant", "content": str(text)} if not row.get("tool_calls"):
+                    if is_prompted == prompted:
+                        answer = SavedAnswer(text, answer.number + 1, is_current=True)
+        return answer
 
     def update_copy(self) -> None:
         files.mirror(self.location, self.copy)

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.database import transaction
 from worker_pool._worker.drivers.acp.history import CopiedHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -29,6 +31,11 @@ WITH RECURSIVE chain(id, depth) AS (
 SELECT id FROM chain ORDER BY depth DESC LIMIT 1
 """
 """With `compression.in_place` off, each compaction continues the conversation under a new id."""
+MESSAGES_IN_ORDER = """
+SELECT role, finish_reason, content FROM messages WHERE session_id = ? AND active ORDER BY id
+"""
+CONTINUATION = "[System: "
+"""Hermes begins its own prompt like this when it asks for the rest of an answer."""
 FORGET_SETTINGS = """
 UPDATE sessions SET model = NULL, model_config = NULL, system_prompt = NULL,
     billing_provider = NULL, billing_base_url = NULL
@@ -53,14 +60,24 @@ class HermesHistory(CopiedHistory):
             query = "SELECT 1 FROM sessions WHERE id = ?"
             return bool(db.execute(query, (self.session_id,)).fetchone())
 
-    def final_answer(self) -> str | None:
+    def last_answer(self, *, prompted: bool) -> SavedAnswer:
+        """Only the very last message is current, since a compaction's summary looks the same."""
+        answer, cut_off_parts = SavedAnswer(), list[str]()
         with transaction(self.location) as db:
-            last = "FROM messages WHERE session_id = ? AND active ORDER BY id DESC LIMIT 1"
-            rows = db.execute(f"SELECT finish_reason, content {last}", [self._latest_id(db)])
-            match rows.fetchone():
-                case ("stop", str(text)):
-                    return text
-        return None
+            for row in db.execute(MESSAGES_IN_ORDER, [self._latest_id(db)]):
+                answer = replace(answer, is_current=False)
+                match row:
+                    case ("assistant", "stop", str(text)):
+                        whole = " ".join([*cut_off_parts, text])
+                        answer = SavedAnswer(whole, answer.number + 1, is_current=True)
+                        cut_off_parts = []
+                    case ("assistant", "length", str(text)):
+                        cut_off_parts.append(text)
+                    case ("user", _, str(text)) if text.startswith(CONTINUATION):
+                        pass
+                    case _:
+                        cut_off_parts = []
+        return answer
 
     def restore(self, job: RunCli, last_location: str | None) -> bool:
         # Hermes would load a conversation whose id has changed as it was before that compaction.

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 from worker_pool._ipc.protocol import Log, RunCli
 from worker_pool._system import files
+from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
 from worker_pool._worker.drivers.programs import home_folder
 
 LOCATION = "history"
@@ -37,9 +38,9 @@ class AgentHistory(ABC):
     def update_settings(self, job: RunCli) -> None:  # noqa: B027 (most agents store none)
         """Clear or replace the settings that the agent has stored, so that today's apply."""
 
-    def final_answer(self) -> str | None:
-        """Return the conversation's last message, if it is known to be a finished answer."""
-        return None
+    def last_answer(self, *, prompted: bool) -> SavedAnswer:
+        """Return the last finished answer to a prompt, or else the last of an unprompted turn."""
+        return SavedAnswer()
 
 
 class CopiedHistory(AgentHistory):

@@ -11,6 +11,7 @@ from worker_pool._ipc.protocol import Log, Streamed
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import is_response
+from worker_pool._worker.drivers.acp.saved_answer import Fingerprint, SavedAnswer
 from worker_pool._worker.drivers.base import DriverEvent, TurnCompleted, TurnStarted
 
 Events = Iterator[DriverEvent]
@@ -22,6 +23,8 @@ class RecordedTurn:
     """The turn as the journal's reader will see it."""
     prompt_row: Row | None
     """None for an unprompted turn."""
+    answer_before: Fingerprint | None
+    """The last answer in the agent's own history when the turn began, if that could be read."""
     message_id: object = None
     called_tool: bool = False
     cancelled: bool = False
@@ -45,18 +48,23 @@ class TurnRecorder:
 
     def prompt_row(self, key: str, text: str, request_id: int, *, compaction: bool) -> Row:
         row = {"acp": "prompt", "id": key, "time": _now(), "text": text, "request": request_id}
-        return row | {"totals": vars(self.totals)} | ({"compaction": True} if compaction else {})
+        row |= {"totals": vars(self.totals), "answer_before": self._fingerprint(prompted=True)}
+        return row | ({"compaction": True} if compaction else {})
 
-    def begin(self, row: Row) -> Events:
+    def begin(self, row: Row, *later_rows: Row) -> Events:
         """Open a turn. A prompt that can't be journalled raises, and so is never sent."""
         self._append(row)
         self._format.feed(row)
         assert self._format.open
-        self.turn = RecordedTurn(self._format.open, row if row["acp"] == "prompt" else None)
+        prompt_row = row if row["acp"] == "prompt" else None
+        self.turn = RecordedTurn(self._format.open, prompt_row, row.get("answer_before"))
         yield TurnStarted()
+        for later in later_rows:
+            yield from self._record(later)
 
     def begin_unprompted(self, id: str) -> Events:
-        return self.begin({"acp": "unprompted", "id": id, "time": _now()})
+        before = self._fingerprint(prompted=False)
+        return self.begin({"acp": "unprompted", "id": id, "time": _now(), "answer_before": before})
 
     def take(self, message: Row) -> Events:
         """Take any message of the agent."""
@@ -113,7 +121,8 @@ class TurnRecorder:
         if turn.cancelled and (end.failure or not turn.parsed.pieces):
             end = replace(end, stop="cancelled", failure=None)
         # A cancel or a fault inside the agent may come just after the model has finished.
-        if (end.stop == "cancelled" or end.needs_restart) and self.has_saved_answer(turn):
+        if (end.stop == "cancelled" or end.needs_restart) and (saved := self._saved_answer(turn)):
+            yield from self._record_saved(saved, turn)
             end = replace(end, stop="finished", failure=None)
         usage = end.usage
         if turn.cost_usd is not None:
@@ -132,17 +141,29 @@ class TurnRecorder:
             needs_restart=end.needs_restart,
         )
 
-    def has_saved_answer(self, turn: RecordedTurn) -> bool:
-        """True if the agent's own history has the text that was streamed as a finished answer.
-
-        The texts must be equal, or the saved answer could be that of the turn before.
-        """
-        streamed = "".join(turn.parsed.pieces).strip()
+    def _last_answer(self, *, prompted: bool) -> SavedAnswer | None:
         try:
-            saved = self.history.final_answer() if self.history and streamed else None
+            return self.history.last_answer(prompted=prompted) if self.history else None
         except OSError:
-            return False
-        return saved is not None and saved.strip() == streamed
+            return None
+
+    def _fingerprint(self, *, prompted: bool) -> Fingerprint | None:
+        answer = self._last_answer(prompted=prompted)
+        return answer.fingerprint if answer else None
+
+    def _saved_answer(self, turn: RecordedTurn) -> SavedAnswer | None:
+        """Return this turn's finished answer from the agent's own history, if it is there."""
+        is_compaction, streamed = turn.parsed.tentative, "".join(turn.parsed.pieces)
+        answer = None if is_compaction else self._last_answer(prompted=bool(turn.prompt_row))
+        return answer if answer and answer.belongs_to_turn(turn.answer_before, streamed) else None
+
+    def _record_saved(self, saved: SavedAnswer, turn: RecordedTurn) -> Events:
+        """Make the saved answer the turn's last one, in place of any text that is unfinished."""
+        if saved.has_text("".join(turn.parsed.pieces)):
+            return
+        yield from self.discard_text()
+        if not any(map(saved.has_text, turn.parsed.earlier_answers)):
+            yield from self._text(saved.text, None)
 
     def _text(self, text: str, message_id: object) -> Events:
         if not (turn := self.turn):

@@ -1,0 +1,233 @@
+"""An agent saves an answer before it sends it, and a kill or a fault may come between the two."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import bridge
+from worker_pool._ipc.protocol import Bookmark
+from worker_pool._worker.drivers import driver_class
+from worker_pool._worker.drivers.acp.journal import Journal
+
+ENDINGS = {
+    "killed": [],
+    "cancelled": [{"id": 3, "result": {"stopReason": "cancelled"}}],
+    "failed": [{"id": 3, "error": {"code": -32603, "message": "No space left on device"}}],
+}
+PROMPT, ANSWER, OLD_ANSWER = ("prompt", "Why?"), ("answer", "Just because."), ("answer", "Hello.")
+NARRATION, SUMMARY = ("narration", "Let me see."), ("summary", "They talked.")
+HOOK, TASK, REPORT = ("hook", "Go on."), ("task", "It ended."), ("answer", "The task ended.")
+
+
+def write_grok(folder, messages):
+    kinds = {
+        "prompt": {"type": "user"},
+        "summary": {"type": "user", "synthetic_reason": "compaction_meta"},
+        "hook": {"type": "user", "synthetic_reason": "system_reminder"},
+        "task": {"type": "user", "synthetic_reason": "task_completed", "prompt_index": 1},
+        "narration": {"type": "assistant", "tool_calls": [{}]},
+        "answer": {"type": "assistant"},
+    }
+    rows = [json.dumps(kinds[kind] | {"content": text}) + "\n" for kind, text in messages]
+    (folder / "chat_history.jsonl").write_text("".join(rows))
+    return folder
+
+
+def write_hermes(folder, messages):
+    """Like Hermes, give every message a new id at each write."""
+    kinds = {
+        "prompt": ("user", None),
+        "summary": ("assistant", "stop"),
+        "narration": ("assistant", "tool_calls"),
+        "cut off": ("assistant", "length"),
+        "answer": ("assistant", "stop"),
+    }
+    with closing(sqlite3.connect(path := folder / "state.db")) as db, db:
+        db.executescript("""
+            CREATE TABLE IF NOT EXISTS sessions (
+                id, source, started_at, ended_at, end_reason, parent_session_id);
+            CREATE TABLE IF NOT EXISTS messages (
+                id INTEGER PRIMARY KEY AUTOINCREMENT, session_id, active,
+                role, finish_reason, content);
+            DELETE FROM messages;
+        """)
+        rows = [(*kinds[kind], text) for kind, text in messages]
+        db.executemany("INSERT INTO messages VALUES (NULL, 's', 1, ?, ?, ?)", rows)
+    return path
+
+
+def write_opencode(folder, messages):
+    kinds = {
+        "prompt": {"role": "user"},
+        "hook": {"role": "user"},
+        "summary": {"role": "assistant", "finish": "stop", "summary": True},
+        "narration": {"role": "assistant", "finish": "stop"},  # Some providers say this of a call.
+        "answer": {"role": "assistant", "finish": "stop"},
+    }
+    (path := folder / "opencode.db").unlink(missing_ok=True)
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("CREATE TABLE message (id, session_id, time_created, data)")
+        db.execute("CREATE TABLE part (id INTEGER PRIMARY KEY, message_id, data)")
+        for id, (kind, text) in enumerate(messages):
+            db.execute(
+                "INSERT INTO message VALUES (?1, 's', ?1, ?2)", [id, json.dumps(kinds[kind])]
+            )
+            parts = [{"type": "text", "text": text, "synthetic": kind == "hook"}]
+            for part in parts + [{"type": "tool"}] * (kind == "narration"):
+                db.execute("INSERT INTO part VALUES (NULL, ?, ?)", [id, json.dumps(part)])
+    return path
+
+
+WRITERS = {"grok": write_grok, "hermes": write_hermes, "opencode": write_opencode}
+
+
+def chunk(text, message=1):
+    content = {"type": "text", "text": text}
+    update = {"sessionUpdate": "agent_message_chunk", "content": content, "messageId": message}
+    params = {"sessionId": "s", "update": update, "_meta": {"streamStartMs": message}}
+    return {"method": "session/update", "params": params}
+
+
+class CutOffTurn:
+    """A conversation whose history holds `before` when the turn begins."""
+
+    def __init__(self, name, folder, before):
+        self._name, self._folder, self._driver = name, folder, driver_class(name)
+        self._location = str(WRITERS[name](folder, before))
+        self._journal = Journal(str(folder / "journal.jsonl"))
+        Path(self._journal.output_copy).parent.mkdir()
+        self.recorder = self._driver.recorder_type("s", self._journal.append)
+        self.recorder.history = self._driver.history_type("s", self._location, "")
+
+    def prompt(self, *, compaction=False):
+        list(self.recorder.begin(self.recorder.prompt_row("key", "Why?", 3, compaction=compaction)))
+        return self
+
+    def recover(self, saved, output=(), key="key"):
+        """Return the journal's replies after two recoveries, of which the second adds nothing."""
+        WRITERS[self._name](self._folder, saved)
+        Path(self._journal.output_copy).write_text("".join(json.dumps(m) + "\n" for m in output))
+        path, settings = self._journal.path, {"history": self._location}
+        for _ in range(2):
+            bookmark = Bookmark(self._name, "s", "", path, settings=settings)
+            self._driver.complete_transcript(bookmark, key)
+        return [turn.text for turn in bridge.read_turns(path, "acp") if turn.text]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("streamed", ["", "Just", "Just because.", "Let me see."])
+def test_a_saved_answer_is_the_reply_however_much_of_it_was_sent(name, ending, streamed, tmp_path):
+    before = [PROMPT, OLD_ANSWER]
+    turn = CutOffTurn(name, tmp_path, before).prompt()
+    output = [chunk(streamed), *ENDINGS[ending]]
+    assert turn.recover([*before, PROMPT, NARRATION, ANSWER], output) == ["Just because."]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    ("before", "saved"),
+    [
+        ([], [PROMPT, ANSWER]),
+        ([PROMPT, ANSWER], [PROMPT, ANSWER] * 2),
+        ([PROMPT, OLD_ANSWER] * 3, [SUMMARY, PROMPT, ANSWER]),
+    ],
+    ids=["first turn", "same answer again", "compacted"],
+)
+def test_a_new_answer_is_told_from_the_one_before(name, before, saved, tmp_path):
+    assert CutOffTurn(name, tmp_path, before).prompt().recover(saved) == ["Just because."]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    ("added", "streamed"),
+    [([], ""), ([PROMPT], "Hello."), ([PROMPT, NARRATION], "Let me see.")],
+    ids=["prompt not saved", "begins as the last answer", "narration"],
+)
+def test_an_unfinished_turn_gets_no_reply(name, ending, added, streamed, tmp_path):
+    before = [PROMPT, OLD_ANSWER]
+    turn = CutOffTurn(name, tmp_path, before).prompt()
+    assert turn.recover(before + added, [chunk(streamed), *ENDINGS[ending]]) == []
+
+
+@pytest.mark.parametrize("name", ["grok", "hermes"])
+@pytest.mark.parametrize(
+    "saved",
+    [[PROMPT, ANSWER, PROMPT, OLD_ANSWER], [PROMPT, ANSWER, PROMPT, SUMMARY, NARRATION]],
+    ids=["last prompts dropped", "compacted in the turn"],
+)
+def test_a_rewritten_history_repeats_no_answer(name, saved, tmp_path):
+    before = [PROMPT, ANSWER, PROMPT, OLD_ANSWER, PROMPT]
+    assert CutOffTurn(name, tmp_path, before).prompt().recover(saved) == []
+
+
+def test_a_compaction_does_not_take_its_summary_for_an_answer(tmp_path):
+    turn = CutOffTurn("hermes", tmp_path, [PROMPT, ANSWER]).prompt(compaction=True)
+    turn.recover([PROMPT, SUMMARY])
+    assert "They talked." not in (tmp_path / "journal.jsonl").read_text()
+
+
+@pytest.mark.parametrize(("streamed", "reply"), [("Be", "Be cause."), ("Because.", "Because.")])
+def test_an_answer_that_hermes_continued_has_all_its_parts(streamed, reply, tmp_path):
+    saved = [PROMPT, ("cut off", "Be"), ("prompt", "[System: Go on.]"), ("answer", "cause.")]
+    assert CutOffTurn("hermes", tmp_path, []).prompt().recover(saved, [chunk(streamed)]) == [reply]
+
+
+@pytest.mark.parametrize("name", ["grok", "opencode"])
+@pytest.mark.parametrize("output", [[], [chunk("Just because."), chunk("And al", 2)]])
+def test_an_answer_counts_once_though_the_agent_went_on(name, output, tmp_path):
+    turn = CutOffTurn(name, tmp_path, []).prompt()
+    assert turn.recover([PROMPT, ANSWER, SUMMARY, HOOK], output) == ["Just because."]
+
+
+def test_an_answer_that_is_only_in_the_output_counts_though_a_later_one_was_cut_off(tmp_path):
+    turn = CutOffTurn("hermes", tmp_path, []).prompt()
+    assert turn.recover([PROMPT], [chunk("Just because."), chunk("And al", 2)]) == ["Just because."]
+
+
+def test_a_later_process_does_not_answer_an_old_prompt(tmp_path):
+    turn = CutOffTurn("hermes", tmp_path, []).prompt()
+    replay_of_a_load = [chunk("Hello."), {"id": 3, "result": {"models": {}}}]
+    assert turn.recover([PROMPT], replay_of_a_load, key=None) == []
+
+
+@pytest.mark.parametrize(
+    ("added", "replies"),
+    [([TASK, REPORT], []), ([PROMPT, ANSWER, TASK, REPORT], ["Just because."])],
+)
+def test_the_report_of_a_task_is_not_the_reply_to_a_prompt(added, replies, tmp_path):
+    before = [PROMPT, OLD_ANSWER]
+    assert CutOffTurn("grok", tmp_path, before).prompt().recover(before + added) == replies
+
+
+@pytest.mark.parametrize(
+    ("added", "read", "replies"),
+    [
+        ([TASK], [], []),
+        ([TASK, REPORT], [], ["The task ended."]),
+        (
+            [TASK, ANSWER, HOOK, REPORT],
+            [chunk("Just because."), chunk("The", 2)],
+            ["Just because.\n\nThe task ended."],
+        ),
+    ],
+)
+def test_a_saved_report_is_delivered(added, read, replies, tmp_path):
+    before = [PROMPT, OLD_ANSWER, TASK, REPORT]
+    turn = CutOffTurn("grok", tmp_path, before)
+    list(turn.recorder.begin_unprompted("report"))
+    for message in read:
+        list(turn.recorder.take(message))
+    assert turn.recover(before + added, key=None) == replies
+
+
+def test_a_report_that_ran_ahead_of_a_prompt_is_delivered_with_its_reply(tmp_path):
+    turn = CutOffTurn("grok", tmp_path, []).prompt()
+    began = {"method": "queue", "params": {"sessionId": "s", "runningPromptId": "report"}}
+    list(turn.recorder.take(began))
+    replies = turn.recover([TASK, REPORT, PROMPT, ANSWER], [began])
+    assert replies == ["The task ended.", "Just because."]
