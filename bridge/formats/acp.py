@@ -4,11 +4,15 @@ The `acp` field of each row gives its kind:
 
     prompt       A prompt is about to be sent. A second row with the same id begins its turn anew.
     unprompted   The agent began a turn by itself. A prompt that waits for it is written again.
+                 A second row with the same id begins this turn anew too.
     text         A chunk of the current message.
     tool_call    The current message was narration before a tool call.
     answer       The current message was a finished answer, and another message follows.
     discard      The current message was a false start.
     end          The turn is over, and `stop` is "finished", "cancelled" or "failed".
+
+A turn's first row also has `answer_before`, which identifies the last answer in the agent's own
+history at that time. Only the pool's recovery reads it.
 """
 
 from bridge.formats.base import TranscriptFormat

@@ -4,8 +4,10 @@ Freezing the `tee` behind the agent stands for a kill between the agent's save a
 """
 
 import json
+import re
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -65,3 +67,24 @@ async def test_a_saved_answer_is_delivered_once_and_only_for_its_own_turn(
         await kill(info.worker_pid, info.cli_pid)
         assert said(await chat.turn("t")) == ("interrupted", "crashed")
     assert sink.texts == ["echo: again"] * 2
+
+
+@pytest.mark.skipif("grok" not in real_clis.AGENTS, reason="only Grok begins turns by itself")
+async def test_a_report_that_the_worker_never_read_is_delivered(make_agent, make_pool, cwd):
+    async def allow(request):
+        return True
+
+    async with make_pool(make_agent("grok"), sink=(sink := Recorder()), approver=allow) as pool:
+        chat = pool.session("chat")
+        await chat.ask("start {{background:until [ -e done ]; do sleep 0.05; done}}")
+        info = await chat.info()
+        freeze(info.worker_pid)
+        (cwd / "done").touch()
+        output = Path(info.transcript_path).with_suffix("") / "output"
+        await until(
+            lambda: re.search(r"task's report.*turn_completed.*\n", output.read_text(), re.S)
+        )
+        await kill(info.worker_pid)
+        await until(lambda: len(sink.texts) == 2)
+        await chat.ask("next")
+    assert sink.texts == ["echo: start", "echo: a task's report", "echo: next"]

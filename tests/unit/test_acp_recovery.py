@@ -39,11 +39,11 @@ def write_grok(folder, messages):
 def write_hermes(folder, messages):
     """Like Hermes, give every message a new id at each write."""
     kinds = {
-        "prompt": ("user", None),
-        "summary": ("assistant", "stop"),
-        "narration": ("assistant", "tool_calls"),
-        "cut off": ("assistant", "length"),
-        "answer": ("assistant", "stop"),
+        "prompt": ("user", None, None),
+        "summary": ("assistant", "stop", None),  # Hermes has merged it into an old answer.
+        "narration": ("assistant", "stop", "[{}]"),  # Some providers say "stop" of a call.
+        "cut off": ("assistant", "length", None),
+        "answer": ("assistant", "stop", None),
     }
     with closing(sqlite3.connect(path := folder / "state.db")) as db, db:
         db.executescript("""
@@ -51,11 +51,11 @@ def write_hermes(folder, messages):
                 id, source, started_at, ended_at, end_reason, parent_session_id);
             CREATE TABLE IF NOT EXISTS messages (
                 id INTEGER PRIMARY KEY AUTOINCREMENT, session_id, active,
-                role, finish_reason, content);
+                role, finish_reason, tool_calls, content);
             DELETE FROM messages;
         """)
         rows = [(*kinds[kind], text) for kind, text in messages]
-        db.executemany("INSERT INTO messages VALUES (NULL, 's', 1, ?, ?, ?)", rows)
+        db.executemany("INSERT INTO messages VALUES (NULL, 's', 1, ?, ?, ?, ?)", rows)
     return path
 
 
@@ -64,7 +64,7 @@ def write_opencode(folder, messages):
         "prompt": {"role": "user"},
         "hook": {"role": "user"},
         "summary": {"role": "assistant", "finish": "stop", "summary": True},
-        "narration": {"role": "assistant", "finish": "stop"},  # Some providers say this of a call.
+        "narration": {"role": "assistant", "finish": "stop"},
         "answer": {"role": "assistant", "finish": "stop"},
     }
     (path := folder / "opencode.db").unlink(missing_ok=True)
@@ -73,11 +73,11 @@ def write_opencode(folder, messages):
         db.execute("CREATE TABLE part (id INTEGER PRIMARY KEY, message_id, data)")
         for id, (kind, text) in enumerate(messages):
             db.execute(
-                "INSERT INTO message VALUES (?1, 's', ?1, ?2)", [id, json.dumps(kinds[kind])]
+                "INSERT INTO message VALUES (?, 's', ?, ?)", [str(id), id, json.dumps(kinds[kind])]
             )
             parts = [{"type": "text", "text": text, "synthetic": kind == "hook"}]
             for part in parts + [{"type": "tool"}] * (kind == "narration"):
-                db.execute("INSERT INTO part VALUES (NULL, ?, ?)", [id, json.dumps(part)])
+                db.execute("INSERT INTO part VALUES (NULL, ?, ?)", [str(id), json.dumps(part)])
     return path
 
 
@@ -89,6 +89,16 @@ def chunk(text, message=1):
     update = {"sessionUpdate": "agent_message_chunk", "content": content, "messageId": message}
     params = {"sessionId": "s", "update": update, "_meta": {"streamStartMs": message}}
     return {"method": "session/update", "params": params}
+
+
+def began(id):
+    return {"method": "queue", "params": {"sessionId": "s", "runningPromptId": id}}
+
+
+def whole_turn(id, text):
+    """Return Grok's output for a turn, without the response that a prompt would get."""
+    end = {"sessionUpdate": "turn_completed", "prompt_id": id, "stop_reason": "end_turn"}
+    return [began(id), chunk(text), {"method": "end", "params": {"sessionId": "s", "update": end}}]
 
 
 class CutOffTurn:
@@ -104,6 +114,11 @@ class CutOffTurn:
 
     def prompt(self, *, compaction=False):
         list(self.recorder.begin(self.recorder.prompt_row("key", "Why?", 3, compaction=compaction)))
+        return self
+
+    def read(self, messages):
+        for message in messages:
+            list(self.recorder.take(message))
         return self
 
     def recover(self, saved, output=(), key="key"):
@@ -204,30 +219,75 @@ def test_the_report_of_a_task_is_not_the_reply_to_a_prompt(added, replies, tmp_p
     assert CutOffTurn("grok", tmp_path, before).prompt().recover(before + added) == replies
 
 
-@pytest.mark.parametrize(
-    ("added", "read", "replies"),
-    [
-        ([TASK], [], []),
-        ([TASK, REPORT], [], ["The task ended."]),
-        (
-            [TASK, ANSWER, HOOK, REPORT],
-            [chunk("Just because."), chunk("The", 2)],
-            ["Just because.\n\nThe task ended."],
-        ),
-    ],
-)
-def test_a_saved_report_is_delivered(added, read, replies, tmp_path):
+@pytest.mark.parametrize(("added", "replies"), [([TASK], []), ([TASK, REPORT], [REPORT[1]])])
+def test_a_report_is_delivered_if_it_was_saved(added, replies, tmp_path):
     before = [PROMPT, OLD_ANSWER, TASK, REPORT]
-    turn = CutOffTurn("grok", tmp_path, before)
-    list(turn.recorder.begin_unprompted("report"))
-    for message in read:
-        list(turn.recorder.take(message))
+    turn = CutOffTurn("grok", tmp_path, before).read([began("report")])
     assert turn.recover(before + added, key=None) == replies
 
 
+@pytest.mark.parametrize("read", range(7))
+def test_reports_in_the_output_are_delivered_once_wherever_the_worker_stopped(read, tmp_path):
+    saved = [TASK, ("answer", "One."), TASK, ("answer", "Two.")]
+    output = whole_turn("first", "One.") + whole_turn("second", "Two.")
+    turn = CutOffTurn("grok", tmp_path, saved).read(output[:read])
+    assert turn.recover(saved, output, key=None) == ["One.", "Two."]
+
+
 def test_a_report_that_ran_ahead_of_a_prompt_is_delivered_with_its_reply(tmp_path):
-    turn = CutOffTurn("grok", tmp_path, []).prompt()
-    began = {"method": "queue", "params": {"sessionId": "s", "runningPromptId": "report"}}
-    list(turn.recorder.take(began))
-    replies = turn.recover([TASK, REPORT, PROMPT, ANSWER], [began])
-    assert replies == ["The task ended.", "Just because."]
+    output = whole_turn("report", REPORT[1]) + whole_turn("key", ANSWER[1])
+    turn = CutOffTurn("grok", tmp_path, []).prompt().read(output[:1])
+    assert turn.recover([TASK, REPORT, PROMPT, ANSWER], output) == [REPORT[1], ANSWER[1]]
+
+
+def test_a_prompt_that_still_waits_does_not_take_a_report_that_was_compacted(tmp_path):
+    turn = CutOffTurn("grok", tmp_path, [PROMPT, ANSWER]).prompt().read([began("report")])
+    assert turn.recover([PROMPT, SUMMARY, REPORT], [began("report")]) == []
+
+
+@pytest.mark.parametrize("name", ["grok", "opencode"])
+@pytest.mark.parametrize("sent", range(3))
+def test_every_answer_of_a_turn_is_in_its_reply(name, sent, tmp_path):
+    saved = [PROMPT, OLD_ANSWER, PROMPT, ANSWER, SUMMARY, HOOK, ("answer", "That is all.")]
+    output = [chunk("Just because."), chunk("That", 2)][:sent]
+    turn = CutOffTurn(name, tmp_path, saved[:2]).prompt()
+    assert turn.recover(saved, output) == ["Just because.\n\nThat is all."]
+
+
+def test_an_earlier_answer_is_not_repeated_if_grok_failed_to_save_the_prompt(tmp_path):
+    turn = CutOffTurn("grok", tmp_path, [PROMPT, OLD_ANSWER]).prompt()
+    assert turn.recover([PROMPT, OLD_ANSWER, ANSWER]) == ["Just because."]
+
+
+@pytest.mark.parametrize("name", ["grok", "opencode"])
+def test_an_answer_is_not_narration_of_a_tool_call_in_a_later_message(name, tmp_path):
+    """A hook makes Grok go on, and OpenCode goes on after its summary, which is message 2."""
+    saved = [PROMPT, ANSWER, SUMMARY]
+    call = {"sessionUpdate": "tool_call", "toolCallId": "1"}
+    params = {"sessionId": "s", "update": call, "_meta": {"streamStartMs": 3}}
+    output = [
+        chunk("Just because."),
+        *[chunk("They talked.", 2)] * (name == "opencode"),
+        {"method": "session/update", "params": params},
+        chunk("Done.", 4),
+        {"id": 3, "result": {"stopReason": "end_turn"}},
+    ]
+    turn = CutOffTurn(name, tmp_path, saved).prompt().read(output)
+    assert turn.recover(saved, key=None) == ["Just because.\n\nDone."]
+
+
+def test_a_recovery_needs_no_room_on_the_disk_for_an_answer_that_the_journal_has(tmp_path):
+    output = [chunk("Just because."), chunk("And al", 2)]
+    turn = CutOffTurn("grok", tmp_path, []).prompt().read(output)
+    journal = (tmp_path / "journal.jsonl").read_text()
+    assert turn.recover([PROMPT, ANSWER, HOOK], output) == ["Just because."]
+    assert (tmp_path / "journal.jsonl").read_text() == journal
+
+
+def test_the_recovery_of_an_idle_session_leaves_its_copy_whole_though_the_history_is_gone(tmp_path):
+    journal = Journal(str(tmp_path / "journal.jsonl"))
+    (copy := Path(journal.history_copy)).mkdir(parents=True)
+    write_grok(copy, [PROMPT, ANSWER])
+    bookmark = Bookmark("grok", "s", "", journal.path, settings={"history": str(tmp_path / "gone")})
+    driver_class("grok").complete_transcript(bookmark, None)
+    assert [file.name for file in copy.iterdir()] == ["chat_history.jsonl"]

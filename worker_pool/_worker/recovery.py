@@ -56,7 +56,12 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
         host.send(found)
 
     matcher = TurnMatcher(driver_class(bookmark.driver).format, bookmark, report)
-    driver_class(bookmark.driver).complete_transcript(bookmark, key)
+    try:
+        driver_class(bookmark.driver).complete_transcript(bookmark, key)
+    except OSError as error:
+        if key:
+            raise  # The turn may have an answer, so another recovery worker must try again.
+        host.send(Log(f"an unprompted turn may be lost in recovery: {error.strerror}"))
     if key:
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)

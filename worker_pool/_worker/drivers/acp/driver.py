@@ -151,8 +151,8 @@ class AcpDriver(Driver):
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):
                 history = cls.history_type(bookmark.conversation, location, journal.history_copy)
             unread = UnreadTurns(journal, bookmark.conversation, cls.recorder_type, history)
-            unread.record(cursor, key)
-            if isinstance(history, CopiedHistory):
+            # With no new turn, the copy is whole, even if the agent's own history is gone.
+            if (unread.record(cursor, key) or key) and isinstance(history, CopiedHistory):
                 history.save()
 
     def _open(self, message: Row) -> Iterator[DriverEvent]:

@@ -9,7 +9,7 @@ from bridge.tail import Cursor, Tail, parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.history import OUTDATED, CopiedHistory, agent_home, has_content
-from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
+from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 MAX_NAME_BYTES = 255
@@ -33,21 +33,25 @@ class GrokHistory(CopiedHistory):
     def exists(self) -> bool:
         return all(has_content(os.path.join(self.location, name)) for name in (SUMMARY, MESSAGES))
 
-    def last_answer(self, *, prompted: bool) -> SavedAnswer:
-        """Grok marks the user rows that it writes itself. One with an index begins a turn."""
-        answer, is_prompted = SavedAnswer(), True
+    def last_answers(self, *, prompted: bool) -> SavedAnswers:
+        """A user row with a `synthetic_reason` is Grok's own, such as a hook's feedback.
+
+        If it also has a `prompt_index`, it begins an unprompted turn.
+        """
+        saved, is_prompted = SavedAnswers(), True
         if not has_content(path := os.path.join(self.location, MESSAGES)):
-            return answer
+            return saved
         for row in Tail(path, Cursor()).rows(final=True):
             match row:
                 case {"type": "user"} if "prompt_index" in row or not row.get("synthetic_reason"):
                     is_prompted = not row.get("synthetic_reason")
                     if is_prompted == prompted:
-                        answer = replace(answer, is_current=False)
+                        saved = replace(saved, is_current=False)
                 case {"type": "assistant", "content": str(text)} if not row.get("tool_calls"):
                     if is_prompted == prompted:
-                        answer = SavedAnswer(text, answer.number + 1, is_current=True)
-        return answer
+                        earlier = saved.texts if saved.is_current else ()
+                        saved = SavedAnswers((*earlier, text), saved.number + 1, is_current=True)
+        return saved
 
     def update_copy(self) -> None:
         files.mirror(self.location, self.copy)

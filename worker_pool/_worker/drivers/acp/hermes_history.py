@@ -13,7 +13,7 @@ from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.database import transaction
 from worker_pool._worker.drivers.acp.history import CopiedHistory, agent_home, has_content
-from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
+from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -32,7 +32,8 @@ SELECT id FROM chain ORDER BY depth DESC LIMIT 1
 """
 """With `compression.in_place` off, each compaction continues the conversation under a new id."""
 MESSAGES_IN_ORDER = """
-SELECT role, finish_reason, content FROM messages WHERE session_id = ? AND active ORDER BY id
+SELECT role, finish_reason, tool_calls, content FROM messages
+WHERE session_id = ? AND active ORDER BY id
 """
 CONTINUATION = "[System: "
 """Hermes begins its own prompt like this when it asks for the rest of an answer."""
@@ -60,24 +61,27 @@ class HermesHistory(CopiedHistory):
             query = "SELECT 1 FROM sessions WHERE id = ?"
             return bool(db.execute(query, (self.session_id,)).fetchone())
 
-    def last_answer(self, *, prompted: bool) -> SavedAnswer:
-        """Only the very last message is current, since a compaction's summary looks the same."""
-        answer, cut_off_parts = SavedAnswer(), list[str]()
+    def last_answers(self, *, prompted: bool) -> SavedAnswers:
+        """Only the very last message is current, since Hermes may put a summary in an old answer.
+
+        A message that calls a tool is narration, though some providers end it with "stop".
+        """
+        saved, cut_off_parts = SavedAnswers(), list[str]()
         with transaction(self.location) as db:
             for row in db.execute(MESSAGES_IN_ORDER, [self._latest_id(db)]):
-                answer = replace(answer, is_current=False)
+                saved = replace(saved, is_current=False)
                 match row:
-                    case ("assistant", "stop", str(text)):
+                    case ("assistant", "stop", None, str(text)):
                         whole = " ".join([*cut_off_parts, text])
-                        answer = SavedAnswer(whole, answer.number + 1, is_current=True)
+                        saved = SavedAnswers((whole,), saved.number + 1, is_current=True)
                         cut_off_parts = []
-                    case ("assistant", "length", str(text)):
+                    case ("assistant", "length", None, str(text)):
                         cut_off_parts.append(text)
-                    case ("user", _, str(text)) if text.startswith(CONTINUATION):
+                    case ("user", _, _, str(text)) if text.startswith(CONTINUATION):
                         pass
                     case _:
                         cut_off_parts = []
-        return answer
+        return saved
 
     def restore(self, job: RunCli, last_location: str | None) -> bool:
         # Hermes would load a conversation whose id has changed as it was before that compaction.

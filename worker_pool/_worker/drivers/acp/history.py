@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from worker_pool._ipc.protocol import Log, RunCli
 from worker_pool._system import files
-from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
+from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 from worker_pool._worker.drivers.programs import home_folder
 
 LOCATION = "history"
@@ -38,9 +38,12 @@ class AgentHistory(ABC):
     def update_settings(self, job: RunCli) -> None:  # noqa: B027 (most agents store none)
         """Clear or replace the settings that the agent has stored, so that today's apply."""
 
-    def last_answer(self, *, prompted: bool) -> SavedAnswer:
-        """Return the last finished answer to a prompt, or else the last of an unprompted turn."""
-        return SavedAnswer()
+    def last_answers(self, *, prompted: bool) -> SavedAnswers:
+        """Return the answers of the last prompted turn, or the last unprompted one, that has any.
+
+        An agent that never begins a turn by itself ignores `prompted`.
+        """
+        return SavedAnswers()
 
 
 class CopiedHistory(AgentHistory):

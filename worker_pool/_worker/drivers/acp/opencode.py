@@ -47,6 +47,7 @@ class OpenCodeRecorder(TurnRecorder):
                 if id != self._last_message[0] and isinstance(self.history, OpenCodeHistory):
                     self._last_message = id, self.history.is_summary(id)
                 if self._last_message == (id, True):
+                    yield from self.begin_message(id)
                     return
         yield from super().take_notification(method, params)
 

@@ -7,7 +7,7 @@ from bridge.tail import Row, parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._worker.drivers.acp.database import transaction
 from worker_pool._worker.drivers.acp.history import AgentHistory, agent_home, has_content
-from worker_pool._worker.drivers.acp.saved_answer import SavedAnswer
+from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 
 MESSAGES_NEWEST_FIRST = """
 SELECT id, time_created, data FROM message WHERE session_id = ? ORDER BY time_created DESC, id DESC
@@ -35,21 +35,24 @@ class OpenCodeHistory(AgentHistory):
             move = "UPDATE session SET directory = ?1 WHERE id = ?2 AND directory != ?1"
             db.execute(move, (os.path.realpath(job.cwd), self.session_id))
 
-    def last_answer(self, *, prompted: bool) -> SavedAnswer:
+    def last_answers(self, *, prompted: bool) -> SavedAnswers:
         """An answer's number is its time. OpenCode marks its own prompts as `synthetic`."""
-        is_current = True
+        answers, is_current = list[tuple[int, str]](), True
         with transaction(self.location) as db:
             for id, time_ms, data in db.execute(MESSAGES_NEWEST_FIRST, [self.session_id]):
                 parts = [parse_row(part.encode()) or {} for (part,) in db.execute(PARTS, [id])]
                 texts = [part for part in parts if part.get("type") == "text"]
                 match parse_row(data.encode()) or {}:
                     case {"role": "user"} if not all(part.get("synthetic") for part in texts):
+                        if answers:
+                            break
                         is_current = False
                     case {"finish": "stop" | "length"} as message if not message.get("summary"):
                         if not any(part.get("type") == "tool" for part in parts):
                             text = "".join(str(part.get("text", "")) for part in texts)
-                            return SavedAnswer(text, time_ms, is_current)
-        return SavedAnswer()
+                            answers.insert(0, (time_ms, text))
+        last_time_ms = answers[-1][0] if answers else 0
+        return SavedAnswers(tuple(text for _, text in answers), last_time_ms, is_current)
 
     def is_summary(self, message_id: object) -> bool:
         """Return whether this message is a compaction's summary of the conversation."""

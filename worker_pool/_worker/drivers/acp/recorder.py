@@ -11,7 +11,7 @@ from worker_pool._ipc.protocol import Log, Streamed
 from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import is_response
-from worker_pool._worker.drivers.acp.saved_answer import Fingerprint, SavedAnswer
+from worker_pool._worker.drivers.acp.saved_answers import Fingerprint, SavedAnswers, is_same_text
 from worker_pool._worker.drivers.base import DriverEvent, TurnCompleted, TurnStarted
 
 Events = Iterator[DriverEvent]
@@ -51,7 +51,7 @@ class TurnRecorder:
         row |= {"totals": vars(self.totals), "answer_before": self._fingerprint(prompted=True)}
         return row | ({"compaction": True} if compaction else {})
 
-    def begin(self, row: Row, *later_rows: Row) -> Events:
+    def begin(self, row: Row) -> Events:
         """Open a turn. A prompt that can't be journalled raises, and so is never sent."""
         self._append(row)
         self._format.feed(row)
@@ -59,8 +59,6 @@ class TurnRecorder:
         prompt_row = row if row["acp"] == "prompt" else None
         self.turn = RecordedTurn(self._format.open, prompt_row, row.get("answer_before"))
         yield TurnStarted()
-        for later in later_rows:
-            yield from self._record(later)
 
     def begin_unprompted(self, id: str) -> Events:
         before = self._fingerprint(prompted=False)
@@ -99,6 +97,7 @@ class TurnRecorder:
             case {"sessionUpdate": "agent_message_chunk", "content": {"type": str(kind)}}:
                 yield Log(f"a reply is text, so the agent's {kind[:20]!r} block was left out")
             case {"sessionUpdate": "tool_call"}:
+                yield from self.begin_message(self.message_id(params))
                 yield from self._tool_call(update)
             case {"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "USD"}}:
                 self._note_cost(float(amount))
@@ -121,7 +120,8 @@ class TurnRecorder:
         if turn.cancelled and (end.failure or not turn.parsed.pieces):
             end = replace(end, stop="cancelled", failure=None)
         # A cancel or a fault inside the agent may come just after the model has finished.
-        if (end.stop == "cancelled" or end.needs_restart) and (saved := self._saved_answer(turn)):
+        was_cut_off = end.stop == "cancelled" or (end.stop == "failed" and end.needs_restart)
+        if was_cut_off and (saved := self._saved_answers(turn)):
             yield from self._record_saved(saved, turn)
             end = replace(end, stop="finished", failure=None)
         usage = end.usage
@@ -141,29 +141,40 @@ class TurnRecorder:
             needs_restart=end.needs_restart,
         )
 
-    def _last_answer(self, *, prompted: bool) -> SavedAnswer | None:
+    def _last_answers(self, *, prompted: bool) -> SavedAnswers | None:
         try:
-            return self.history.last_answer(prompted=prompted) if self.history else None
+            return self.history.last_answers(prompted=prompted) if self.history else None
         except OSError:
             return None
 
     def _fingerprint(self, *, prompted: bool) -> Fingerprint | None:
-        answer = self._last_answer(prompted=prompted)
-        return answer.fingerprint if answer else None
+        saved = self._last_answers(prompted=prompted)
+        return saved.fingerprint if saved else None
 
-    def _saved_answer(self, turn: RecordedTurn) -> SavedAnswer | None:
-        """Return this turn's finished answer from the agent's own history, if it is there."""
+    def _saved_answers(self, turn: RecordedTurn) -> list[str]:
+        """Return this turn's finished answers from the agent's own history."""
         is_compaction, streamed = turn.parsed.tentative, "".join(turn.parsed.pieces)
-        answer = None if is_compaction else self._last_answer(prompted=bool(turn.prompt_row))
-        return answer if answer and answer.belongs_to_turn(turn.answer_before, streamed) else None
+        saved = None if is_compaction else self._last_answers(prompted=bool(turn.prompt_row))
+        return saved.given_since(turn.answer_before, streamed) if saved else []
 
-    def _record_saved(self, saved: SavedAnswer, turn: RecordedTurn) -> Events:
-        """Make the saved answer the turn's last one, in place of any text that is unfinished."""
-        if saved.has_text("".join(turn.parsed.pieces)):
-            return
+    def _record_saved(self, saved: list[str], turn: RecordedTurn) -> Events:
+        """Record the saved answers that the turn lacks, in place of any text that is unfinished."""
+        parsed = turn.parsed
+        for text in saved:
+            if any(is_same_text(text, earlier) for earlier in parsed.earlier_answers):
+                continue
+            if not is_same_text(text, "".join(parsed.pieces)):
+                yield from self.discard_text()
+                yield from self._text(text, None)
+            yield from self._record({"acp": "answer"})
         yield from self.discard_text()
-        if not any(map(saved.has_text, turn.parsed.earlier_answers)):
-            yield from self._text(saved.text, None)
+
+    def begin_message(self, message_id: object) -> Events:
+        """A message with text and no tool call was a finished answer, if another one follows."""
+        if (turn := self.turn) and message_id is not None:
+            if turn.parsed.pieces and turn.message_id not in (None, message_id):
+                yield from self._record({"acp": "answer"})
+            turn.message_id = message_id
 
     def _text(self, text: str, message_id: object) -> Events:
         if not (turn := self.turn):
@@ -171,10 +182,8 @@ class TurnRecorder:
                 self._logged_stray_text = True
                 yield Log("the agent sent text outside any turn, which ACP gives no way to deliver")
             return
-        if text and message_id is not None:
-            if turn.parsed.pieces and turn.message_id not in (None, message_id):
-                yield from self._record({"acp": "answer"})
-            turn.message_id = message_id
+        if text:
+            yield from self.begin_message(message_id)
         follows_a_message = turn.called_tool or turn.parsed.earlier_answers
         # Hermes puts blank lines between its messages, as part of the later one.
         if follows_a_message and not turn.parsed.pieces and (text := text.lstrip("\n")):

@@ -1,9 +1,11 @@
 """Adds the answers to the journal that the agent finished and that no worker read."""
 
 from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from bridge.formats.acp import AcpFormat
 from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
 from bridge.turns import TokenUsage
 from worker_pool._worker.drivers.acp.endings import TurnEnd
@@ -11,6 +13,9 @@ from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import is_response
+
+TurnRows = list[Row]
+"""The journal's rows for one turn, of which the first has the turn's id."""
 
 
 @dataclass(frozen=True)
@@ -20,52 +25,71 @@ class UnreadTurns:
     recorder_type: type[TurnRecorder]
     history: AgentHistory | None
 
-    def record(self, cursor: Cursor, key: str | None) -> None:
-        """Record the open turns again if they ended. `key` names the prompt that was running."""
-        with suppress(FileNotFoundError):
-            prompt, unprompted_rows = self._open_turns(cursor)
-            if unprompted_rows:
-                self._append_if_ended(self._replay_unprompted(unprompted_rows))
-            if prompt and prompt["id"] == key:
-                self._append_if_ended(self._replay_prompt(prompt))
+    def record(self, cursor: Cursor, key: str | None) -> bool:
+        """Return whether any turn was added. `key` names the prompt that was running, if any."""
+        prompted, unprompted = self._open_turns(cursor)
+        replays = list(self._replay_unprompted(unprompted))
+        if prompted and prompted[0]["id"] == key:
+            replays.append((prompted, self._replay_prompt(prompted[0])))
+        rows = [row for old, new in replays if _adds_an_outcome(old, new) for row in new]
+        if rows:
+            self.journal.append(*rows)
+        return bool(rows)
 
-    def _open_turns(self, cursor: Cursor) -> tuple[Row | None, list[Row]]:
-        """Return the prompt that has no end, and the rows of the unprompted turn that has none."""
-        prompt, unprompted_rows = None, list[Row]()
-        for row in Tail(self.journal.path, cursor).rows(final=True):
+    def _open_turns(self, cursor: Cursor) -> tuple[TurnRows, TurnRows]:
+        """Return the prompted and the unprompted turn that have no end. Either may be empty."""
+        prompted, unprompted = TurnRows(), TurnRows()
+        for row in _rows(self.journal.path, cursor):
             match row.get("acp"):
                 case "prompt":
-                    prompt, unprompted_rows = row, []
+                    prompted, unprompted = [row], []
                 case "unprompted":
-                    unprompted_rows = [row]
-                case "end" if unprompted_rows:
-                    unprompted_rows = []
+                    unprompted = [row]
                 case "end":
-                    prompt = None
-                case _ if unprompted_rows:
-                    unprompted_rows.append(row)
-        return prompt, unprompted_rows
+                    (unprompted or prompted).clear()
+                case _ if running := unprompted or prompted:
+                    running.append(row)
+        return prompted, unprompted
 
-    def _append_if_ended(self, rows: list[Row]) -> None:
-        """An agent that has lost its client may give up with an error, which is not the model's."""
-        end = rows[-1] if rows else {}
-        has_answer = end.get("stop") == "finished" or {"acp": "answer"} in rows
-        if has_answer or end.get("failure", {}).get("code", "api") != "api":
-            self.journal.append(*rows)
+    def _replay_unprompted(self, open_turn: TurnRows) -> Iterator[tuple[TurnRows, TurnRows]]:
+        """Yield each unread turn of the agent's own, as the journal has it and as it really was."""
+        ended = self._turns_in_output()
+        known = {row.get("id") for row in _rows(self.journal.path, Cursor())} if ended else set()
+        unseen = [rows for id, rows in ended.items() if id not in known]
+        if open_turn and open_turn[0]["id"] in ended:
+            yield open_turn, ended[open_turn[0]["id"]]
+        elif open_turn and not unseen:  # Otherwise, the history's last answer is a later turn's.
+            replayed: TurnRows = []
+            _cut_off(self._begin(open_turn[0], replayed.append))
+            yield open_turn, replayed
+        yield from (([], rows) for rows in unseen)
 
-    def _replay_unprompted(self, journalled: list[Row]) -> list[Row]:
+    def _turns_in_output(self) -> dict[str, TurnRows]:
+        """Return the ended turns that the output announces by id, which may include a prompt's."""
         rows: list[Row] = []
-        _cut_off(self._begin(journalled, rows))
-        return rows
+        recorder, turns = self.recorder_type(self.session_id, rows.append), {}
+        for message in _rows(self.journal.output_copy, Cursor()):
+            with suppress(*SHAPE_ERRORS):
+                deque(recorder.take(message), maxlen=0)
+            if rows and not recorder.turn:
+                turns[rows[0]["id"]] = rows.copy()
+                rows.clear()
+        return turns
 
-    def _replay_prompt(self, prompt: Row) -> list[Row]:
-        """Return the rows of the prompt's turn, from the copy of the agent's output."""
-        rows: list[Row] = []
-        recorder = self._begin([prompt], rows)
-        for message in Tail(self.journal.output_copy, Cursor()).rows(final=True):
+    def _replay_prompt(self, prompt: Row) -> TurnRows:
+        """Return the prompt's turn up to its end, or nothing if it was still waiting to run."""
+        rows: TurnRows = []
+
+        def keep(row: Row) -> None:
+            if row["acp"] == "prompt":  # An unprompted turn may have run ahead of this one.
+                rows.clear()
+            rows.append(row)
+
+        recorder = self._begin(prompt, keep)
+        for message in _rows(self.journal.output_copy, Cursor()):
             if is_response(message, prompt["request"] - 1):
                 # All of the output so far belongs to the request before.
-                recorder = self._begin([prompt], rows)
+                recorder = self._begin(prompt, keep)
                 continue
             with suppress(*SHAPE_ERRORS):
                 deque(recorder.take(message), maxlen=0)
@@ -73,26 +97,41 @@ class UnreadTurns:
                 ends = [index for index, row in enumerate(rows) if row["acp"] == "end"]
                 return rows[: ends[0] + 1] if ends else []
         if not (recorder.turn and recorder.turn.prompt_row):
-            recorder = self._begin([prompt], rows)  # The copy ends in a turn that ran ahead.
+            return []
         _cut_off(recorder)
         return rows
 
-    def _begin(self, first_rows: list[Row], rows: list[Row]) -> TurnRecorder:
-        """Return a recorder that has taken a turn's first rows, and that writes to `rows`."""
-
-        def keep(row: Row) -> None:
-            if row["acp"] == "prompt":  # An unprompted turn may have run ahead of this one.
-                rows.clear()
-            rows.append(row)
-
-        recorder = self.recorder_type(self.session_id, keep)
-        recorder.totals = TokenUsage(**first_rows[0].get("totals", {}))
-        recorder.history = self.history
-        deque(recorder.begin(*first_rows), maxlen=0)
+    def _begin(self, first_row: Row, append: Callable[[Row], None]) -> TurnRecorder:
+        recorder = self.recorder_type(self.session_id, append)
+        recorder.totals, recorder.history = TokenUsage(**first_row.get("totals", {})), self.history
+        deque(recorder.begin(first_row), maxlen=0)
         return recorder
+
+
+def _rows(path: str, cursor: Cursor) -> Iterator[Row]:
+    with suppress(FileNotFoundError):
+        yield from Tail(path, cursor).rows(final=True)
 
 
 def _cut_off(recorder: TurnRecorder) -> None:
     """End the turn as cancelled, which the recorder corrects if the agent has saved an answer."""
     assert recorder.turn
     deque(recorder.end(TurnEnd("cancelled"), recorder.turn), maxlen=0)
+
+
+def _adds_an_outcome(journalled: TurnRows, replayed: TurnRows) -> bool:
+    """Return whether the replay has more answers than the journal, or else ended with none."""
+    old, new = _count_answers(journalled), _count_answers(replayed)
+    if old or new:
+        return new > old
+    # An agent that has lost its client may give up with an error, which is no fault of the model.
+    end = replayed[-1] if replayed else {}
+    return end.get("stop") == "finished" or end.get("failure", {}).get("code", "api") != "api"
+
+
+def _count_answers(rows: TurnRows) -> int:
+    format = AcpFormat()
+    for row in rows:
+        with suppress(*SHAPE_ERRORS):
+            format.feed(row)
+    return sum(len(turn.answers) for turn in (*format.ended, format.open) if turn)
