@@ -11,7 +11,7 @@ class TranscriptReader:
     def __init__(self, path: str, format: str, cursor: Cursor) -> None:
         self.tail = Tail(path, cursor)
         self.format = FORMATS[format]()
-        self._before_row = cursor
+        self._before_row, self._skipped = cursor, 0
 
     @property
     def cursor(self) -> Cursor:
@@ -26,6 +26,8 @@ class TranscriptReader:
     def take(self, row: Row) -> Iterator[ParsedTurn]:
         """Feed the format the row that the tail has just given, and yield the turns it ends."""
         was_open = self.format.open
+        self.format.saw_damage |= self.tail.skipped > self._skipped
+        self._skipped = self.tail.skipped
         try:
             self.format.feed(row)
         except SHAPE_ERRORS:

@@ -22,6 +22,8 @@ class TranscriptFormat(ABC):
     def __init__(self) -> None:
         self.open: ParsedTurn | None = None
         self.ended: deque[ParsedTurn] = deque()
+        self.saw_damage = False
+        """The reader sets this when it skips a line, and the next turn's beginning clears it."""
 
     @staticmethod
     @abstractmethod
@@ -34,7 +36,7 @@ class TranscriptFormat(ABC):
 
     def begin(self, turn: ParsedTurn) -> None:
         self.end()
-        self.open = turn
+        self.open, self.saw_damage = turn, False
 
     def finish(self) -> None:
         """End the open turn, which is known to have run its course."""

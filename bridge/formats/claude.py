@@ -64,6 +64,11 @@ class ClaudeFormat(TranscriptFormat):
                 self._user(row)
             case {"type": "assistant"}, ParsedTurn() as turn:
                 self._assistant(row, turn)
+            case {"type": "assistant", "message": message}, None if self.saw_damage:
+                # The CLI goes on after a full disk has torn its prompt's row.
+                if message.get("model") != "<synthetic>":
+                    self._begin(begun := ParsedTurn(row["uuid"], follows_damage=True), row)
+                    self._assistant(row, begun)
             case {"type": "attachment"}, ParsedTurn() as turn:
                 self._attachment(row["attachment"], turn)
             case {"type": "system", "subtype": "turn_duration"}, _:

@@ -24,7 +24,9 @@ class PiFormat(TranscriptFormat):
             self.begin(ParsedTurn(row_id, text_of(message["content"]), began_at=timestamp))
         elif message["role"] == "assistant":
             # An extension can make the model answer with no user message.
-            self.open = turn = self.open or ParsedTurn(row_id, began_at=timestamp)
+            if not (turn := self.open):
+                turn = ParsedTurn(row_id, began_at=timestamp, follows_damage=self.saw_damage)
+                self.begin(turn)
             add_message(turn, message)
             if turn.outcome and not turn.failure:  # After a failure, a retry may follow.
                 self.end()

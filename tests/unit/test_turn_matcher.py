@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import Bookmark, Log
 from worker_pool._worker.drivers.base import TurnCompleted
@@ -32,6 +34,29 @@ def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
     earlier, path = pi_turn("11:59:59.999", "another's"), tmp_path / "pi.jsonl"
     assert recovered(path, earlier + pi_turn("12:00:00.000", "its own")) == ["its own"]
     assert recovered(path, earlier + pi_turn("12:00:00.000", None)) == []
+
+
+@pytest.mark.parametrize("format", ["claude", "pi"])
+@pytest.mark.parametrize(("time", "replies"), [("12:00:01", ["whole"]), ("11:59:59", [])])
+def test_an_answer_after_a_torn_row_is_the_reply_unless_it_is_older_than_the_prompt(
+    format, time, replies, tmp_path
+):
+    content = [{"type": "text", "text": "whole"}]
+    said = {"role": "assistant", "id": "m", "content": content}
+    row = {
+        "claude": {"type": "assistant", "uuid": "u", "message": said | {"stop_reason": "end_turn"}},
+        "pi": {"type": "message", "id": "u", "message": said | {"stopReason": "stop"}},
+    }[format]
+    path, reports = tmp_path / "transcript.jsonl", []
+    path.write_text('{"type": "us\n' + json.dumps(row | {"timestamp": f"2026-12-25T{time}Z"}))
+    matcher = TurnMatcher(format, Bookmark(format, "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher.collect_last()
+    ended = [report for report in reports if hasattr(report, "result")]
+    assert [(report.prompted, report.result.text) for report in ended] == [
+        (True, text) for text in replies
+    ]
+    assert matcher.bookmark.incomplete if replies else Log(UNKNOWN_PROMPT) in reports
 
 
 def test_an_answer_whose_prompt_is_of_unknown_origin_is_logged(tmp_path):

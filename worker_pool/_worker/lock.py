@@ -80,6 +80,13 @@ class SessionLock:
         if os.pwrite(self._fd, line, 0) < len(line):
             raise OSError(errno.ENOSPC, "there is no room for the lock file's notes")
 
+    def note_late_answer(self, text: str) -> None:
+        """Keep an answer whose row may never come. It is kept only if the disk has room."""
+        try:
+            self.note(late_answer=text)
+        except OSError:
+            self.note(late_answer=None)
+
     def note_result(
         self, result: TurnResult, joined: Sequence[str] = (), *, whole_text: bool = False
     ) -> None:
@@ -90,6 +97,7 @@ class SessionLock:
         if result.outcome == "interrupted" and (earlier := result_from_note(self.notes.ending)):
             # The worker noted why it would cut the turn off, and the CLI knows only that it did.
             result = replace(earlier, usage=result.usage)
+        self.notes.late_answer = None
         try:
             self.note(ending=result_to_note(result, whole_text=whole_text), joined=list(joined))
         except OSError:

@@ -42,6 +42,8 @@ class LockNotes:
     """How to find the last prompt that was pasted into an adopted terminal."""
     ending: dict[str, Any] | None = None
     """The result of that turn, since some results leave no row in the transcript."""
+    late_answer: str | None = None
+    """The answer in that turn's end event, while the worker waits for the transcript to have it."""
     settings: dict[str, str] | None = None
     """The driver's settings, if they have changed since the CLI started."""
     extra_files: list[str] = field(default_factory=list)

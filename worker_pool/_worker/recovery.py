@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bridge.turns import Outcome
 from worker_pool._ipc.protocol import (
     Bookmark,
     ExitReport,
@@ -12,6 +13,7 @@ from worker_pool._ipc.protocol import (
     TurnResult,
 )
 from worker_pool._worker.drivers import driver_class
+from worker_pool._worker.drivers.base import TurnCompleted
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import result_from_note
@@ -65,6 +67,8 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     if key:
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
+        if notes.late_answer:
+            matcher.conclude(TurnCompleted(key, Outcome.REPLIED, notes.late_answer), patient=False)
     matcher.collect_last(completed=replied)
     bookmark = for_host(matcher.bookmark)
     if key and noted and matcher.expected:

@@ -2,14 +2,15 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from tests.support.contract import said
-from tests.support.faults import kill, wrapped
+from tests.support.faults import kill, notes, wrapped
 from tests.support.puppet import Puppet
-from tests.support.waiting import in_state
+from tests.support.waiting import in_state, until
 from worker_pool import Demo
 
 
@@ -17,6 +18,15 @@ async def ask(chat, cli, answer):
     turn = await chat.submit("question")
     cli.answer(answer, await cli.begin())
     return await turn
+
+
+def ended_in(noted):
+    """Return the lock file's notes once they show that the worker has read the end event."""
+    return noted if noted.get("late_answer") or noted.get("ending") else None
+
+
+def now():
+    return datetime.now(UTC).isoformat()
 
 
 async def resume(chat, cli):
@@ -57,6 +67,42 @@ async def test_a_turn_that_the_cli_could_not_write_is_lost_context(
     assert ("could not write to it" in caplog.text) is not rows_are_only_late
     await resume(chat, cli)
     assert not (await ask(chat, cli, "fifth")).context_lost
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+async def test_an_answer_whose_prompt_a_full_disk_tore_is_the_reply(chat, cli, all_sent, is_killed):
+    await ask(chat, cli, "first")
+    turn, worker = await chat.submit("question"), (await chat.info()).worker_pid
+    prompt = await cli.read()
+    with cli.path.open("a") as file:
+        file.write(json.dumps(prompt)[:20] + "\n")
+    message = {"id": "m", "stop_reason": "end_turn", "content": [{"type": "text", "text": "whole"}]}
+    cli.write({"type": "assistant", "uuid": "u", "timestamp": now(), "message": message})
+    if is_killed:
+        await kill(worker)
+    else:
+        cli.end("whole", prompt["uuid"])
+    assert said(await turn) == ("replied", "whole")
+    await resume(chat, cli)
+    assert (await ask(chat, cli, "third")).context_lost
+    assert await all_sent() == ["first", "whole", "third"]
+
+
+async def test_an_answer_that_waits_for_its_row_survives_its_worker(chat, cli, state_dir):
+    await ask(chat, cli, "first")
+    answer, worker = "unsaved " * 1000 + "end", (await chat.info()).worker_pid
+    for _ in range(5):  # The worker waits for only 2 s, which a stalled machine could miss.
+        turn = await chat.submit("question")
+        cli.end(answer, await cli.begin())
+        seen = await until(lambda: ended_in(notes(state_dir)))
+        if seen["late_answer"]:
+            break
+        await turn
+    assert seen["late_answer"]
+    await kill(worker)
+    assert said(await turn) == ("replied", answer)
+    await resume(chat, cli)
+    assert (await ask(chat, cli, "third")).context_lost
 
 
 async def test_a_cli_that_keeps_no_transcript_loses_its_context_aloud(chat, cli, caplog):

@@ -46,6 +46,8 @@ from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
+LATE_ROW_NOTE_S = 0.05
+"""An answer whose row is this late is noted in the lock file, in case the worker is killed."""
 TASK_REPORT_PATIENCE_S = 1
 """A task that ends reports back in a turn of its own, which takes a moment to begin."""
 MAX_NOTED_FILES = 8
@@ -70,6 +72,7 @@ class Conversation:
         """The transcript ended the last turn, so the CLI's event for that may still come."""
         self._end_events: deque[tuple[TurnCompleted, float]] = deque()
         """The end events that wait for their transcript rows, each with the end of its wait."""
+        self._noted_end: TurnCompleted | None = None
         self._watchdog = TurnWatchdog(time.monotonic())
         self._approvals: set[str] = set()
         self._task_count = 0
@@ -175,8 +178,16 @@ class Conversation:
         while self._end_events and self.matcher:
             end, deadline = self._end_events[0]
             if not self.matcher.conclude(end, patient=patient and time.monotonic() < deadline):
+                self._note_late_answer(end, since=deadline - LATE_ROW_PATIENCE_S)
                 break
             self._end_events.popleft()
+
+    def _note_late_answer(self, end: TurnCompleted, since: float) -> None:
+        is_answer = end.key and end.outcome is Outcome.REPLIED
+        is_late = time.monotonic() >= since + LATE_ROW_NOTE_S
+        if is_answer and is_late and self._noted_end is not end:
+            self._noted_end = end
+            self._lock.note_late_answer(end.text)
 
     @property
     def _has_ended(self) -> bool:

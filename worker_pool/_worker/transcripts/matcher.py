@@ -54,11 +54,14 @@ class TurnMatcher:
         """The text of the last end event, if the transcript had that text."""
         self._unsaved: list[tuple[Cursor, str]] = []
         """For each answer that the transcript lacked: where it belongs, and how it ends."""
+        self._lacks_a_prompt = False
+        """True once a reply has been read from rows whose prompt the CLI failed to write."""
 
     @property
     def bookmark(self) -> Bookmark:
         bookmark = self._follower.bookmark
-        return replace(bookmark, incomplete=True) if self._unsaved else bookmark
+        is_incomplete = self._unsaved or self._lacks_a_prompt
+        return replace(bookmark, incomplete=True) if is_incomplete else bookmark
 
     @property
     def has_transcript(self) -> bool:
@@ -243,6 +246,7 @@ class TurnMatcher:
         assert self.expected
         expected, self.expected = self.expected, None
         self._forget(parts)
+        self._lacks_a_prompt |= any(part.follows_damage for part in parts)
         result = result_of(turn)
         if expected.is_compaction and result.outcome == Outcome.REPLIED:
             result = replace(result, outcome=str(Outcome.SILENT), text="")
@@ -264,6 +268,9 @@ class TurnMatcher:
                 return
             turn = replace(turn, prompt=None)
         if not is_reportable_unprompted(turn):
+            return
+        if turn.follows_damage and not has_event:  # An earlier prompt may have had this reply.
+            self._log_once(UNKNOWN_PROMPT)
             return
         if not has_event:
             self._reported_from_rows.append(turn)
@@ -311,6 +318,8 @@ class TurnMatcher:
         return [turn for turn in self._turns() if self._is_part(turn)]
 
     def _is_part(self, turn: ParsedTurn) -> bool:
+        if self.expected and turn.follows_damage and self.expected.is_earlier_than(turn):
+            return True
         if self.expected is None or turn.prompt is None:
             return self.expected is not None and self.expected.has_id_of(turn)
         if self._has_prompt_ids:
