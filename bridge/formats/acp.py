@@ -12,7 +12,7 @@ The `acp` field of each row gives its kind:
     end          The turn is over, and `stop` is "finished", "cancelled" or "failed".
 
 A turn's first row also has `answer_before`, which identifies the last answer in the agent's own
-history at that time. Only the pool's recovery reads it.
+history at that time. The pool uses it to find the answer of a turn that was cut off.
 """
 
 from bridge.formats.base import TranscriptFormat

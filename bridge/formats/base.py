@@ -23,7 +23,7 @@ class TranscriptFormat(ABC):
         self.open: ParsedTurn | None = None
         self.ended: deque[ParsedTurn] = deque()
         self.saw_damage = False
-        """The reader sets this when it skips a line, and the next turn's beginning clears it."""
+        """The reader sets this when it skips a line, and a turn's beginning or end clears it."""
 
     @staticmethod
     @abstractmethod
@@ -36,7 +36,7 @@ class TranscriptFormat(ABC):
 
     def begin(self, turn: ParsedTurn) -> None:
         self.end()
-        self.open, self.saw_damage = turn, False
+        self.open = turn
 
     def finish(self) -> None:
         """End the open turn, which is known to have run its course."""
@@ -46,7 +46,7 @@ class TranscriptFormat(ABC):
 
     def end(self) -> None:
         """End the open turn as its rows say, or as interrupted if they don't."""
-        turn, self.open = self.open, None
+        turn, self.open, self.saw_damage = self.open, None, False
         if turn is None or turn.tentative:
             return
         if turn.outcome is None:

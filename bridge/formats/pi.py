@@ -16,6 +16,8 @@ class PiFormat(TranscriptFormat):
         return row.get("type") in ("session", "message")
 
     def feed(self, row: Row) -> None:
+        if row.get("type") == "custom_message":  # An extension wrote this, and may get an answer.
+            self.saw_damage = False
         if row.get("type") != "message":
             return
         message, timestamp = row["message"], row.get("timestamp", "")

@@ -12,6 +12,7 @@ from worker_pool._ipc.protocol import Bookmark
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.acp.journal import Journal
 
+RESPONSE = {"id": 3, "result": {"stopReason": "end_turn"}}
 ENDINGS = {
     "killed": [],
     "cancelled": [{"id": 3, "result": {"stopReason": "cancelled"}}],
@@ -95,9 +96,9 @@ def began(id):
     return {"method": "queue", "params": {"sessionId": "s", "runningPromptId": id}}
 
 
-def whole_turn(id, text):
+def whole_turn(id, text, stop="end_turn"):
     """Return Grok's output for a turn, without the response that a prompt would get."""
-    end = {"sessionUpdate": "turn_completed", "prompt_id": id, "stop_reason": "end_turn"}
+    end = {"sessionUpdate": "turn_completed", "prompt_id": id, "stop_reason": stop}
     return [began(id), chunk(text), {"method": "end", "params": {"sessionId": "s", "update": end}}]
 
 
@@ -240,6 +241,38 @@ def test_a_report_that_ran_ahead_of_a_prompt_is_delivered_with_its_reply(tmp_pat
     assert turn.recover([TASK, REPORT, PROMPT, ANSWER], output) == [REPORT[1], ANSWER[1]]
 
 
+def test_a_report_that_ran_after_a_prompt_is_delivered_after_its_reply(tmp_path):
+    output = [*whole_turn("key", ANSWER[1]), RESPONSE, *whole_turn("report", REPORT[1])]
+    turn = CutOffTurn("grok", tmp_path, []).prompt()
+    assert turn.recover([PROMPT, ANSWER, TASK, REPORT], output) == [ANSWER[1], REPORT[1]]
+
+
+def test_an_unread_report_leaves_the_open_turn_its_answer(tmp_path):
+    read = [began("key"), chunk(ANSWER[1]), chunk("And al", 2)]
+    output = [*read, *whole_turn("key", "", "cancelled")[2:], *ENDINGS["cancelled"]]
+    output += whole_turn("report", REPORT[1])
+    turn = CutOffTurn("grok", tmp_path, []).prompt().read(read)
+    assert turn.recover([PROMPT, ANSWER, HOOK, TASK, REPORT], output) == [ANSWER[1], REPORT[1]]
+
+
+def test_a_saved_report_is_delivered_though_its_turn_was_cancelled(tmp_path):
+    output = whole_turn("report", "The", "cancelled")
+    turn = CutOffTurn("grok", tmp_path, []).read(output[:1])
+    assert turn.recover([TASK, REPORT], output, key=None) == [REPORT[1]]
+
+
+def test_a_report_that_was_saved_before_the_worker_read_its_start_is_delivered(tmp_path):
+    output = whole_turn("report", REPORT[1])[:2]
+    turn = CutOffTurn("grok", tmp_path, [TASK, REPORT]).read(output)
+    assert turn.recover([TASK, REPORT], output, key=None) == [REPORT[1]]
+
+
+@pytest.mark.parametrize("name", ["grok", "opencode"])
+def test_a_turn_that_ended_with_an_empty_message_is_not_repeated(name, tmp_path):
+    before = [PROMPT, OLD_ANSWER, HOOK, ("answer", "")]
+    assert CutOffTurn(name, tmp_path, before).prompt().recover(before) == []
+
+
 def test_a_prompt_that_still_waits_does_not_take_a_report_that_was_compacted(tmp_path):
     turn = CutOffTurn("grok", tmp_path, [PROMPT, ANSWER]).prompt().read([began("report")])
     assert turn.recover([PROMPT, SUMMARY, REPORT], [began("report")]) == []
@@ -270,7 +303,7 @@ def test_an_answer_is_not_narration_of_a_tool_call_in_a_later_message(name, tmp_
         *[chunk("They talked.", 2)] * (name == "opencode"),
         {"method": "session/update", "params": params},
         chunk("Done.", 4),
-        {"id": 3, "result": {"stopReason": "end_turn"}},
+        RESPONSE,
     ]
     turn = CutOffTurn(name, tmp_path, saved).prompt().read(output)
     assert turn.recover(saved, key=None) == ["Just because.\n\nDone."]

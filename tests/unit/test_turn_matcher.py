@@ -59,6 +59,16 @@ def test_an_answer_after_a_torn_row_is_the_reply_unless_it_is_older_than_the_pro
     assert matcher.bookmark.incomplete if replies else Log(UNKNOWN_PROMPT) in reports
 
 
+def test_an_extensions_turn_after_a_torn_row_is_not_a_part_of_the_reply(tmp_path):
+    torn, note = '{"type": "mess\n', '{"type": "custom_message"}\n'
+    extensions = pi_turn("12:00:01.000", "an extension's").splitlines(keepends=True)[1]
+    asked, answered = pi_turn("12:00:02.000", "its own").splitlines(keepends=True)
+    path = tmp_path / "pi.jsonl"
+    replies = recovered(path, torn + note + extensions + asked + answered)
+    assert replies == ["an extension's", "its own"]
+    assert recovered(path, asked + torn + answered + extensions) == ["its own", "an extension's"]
+
+
 def test_an_answer_whose_prompt_is_of_unknown_origin_is_logged(tmp_path):
     path, reports = tmp_path / "pi.jsonl", []
     path.write_text(pi_turn("11:00:00.000", "to an extension, or to a person"))
@@ -73,6 +83,17 @@ def test_late_rows_of_a_reported_turn_are_not_sent_as_an_extensions_turn(tmp_pat
     matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
     path.write_text(pi_turn("12:00:00.000", "late"))
     matcher.collect()
+    assert [report.result.text for report in reports if hasattr(report, "result")] == ["late"]
+
+
+def test_an_answers_row_that_comes_after_its_turn_was_reported_is_not_sent_again(tmp_path):
+    path, reports = tmp_path / "pi.jsonl", []
+    path.write_text(pi_turn("12:00:00.000", None))
+    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
+    path.write_text(pi_turn("12:00:00.000", "late"))
+    matcher.collect_last()
     assert [report.result.text for report in reports if hasattr(report, "result")] == ["late"]
 
 

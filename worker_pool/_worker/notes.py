@@ -43,7 +43,7 @@ class LockNotes:
     ending: dict[str, Any] | None = None
     """The result of that turn, since some results leave no row in the transcript."""
     late_answer: str | None = None
-    """The answer in that turn's end event, while the worker waits for the transcript to have it."""
+    """The answer to the `written` prompt, while the worker waits for the transcript to have it."""
     settings: dict[str, str] | None = None
     """The driver's settings, if they have changed since the CLI started."""
     extra_files: list[str] = field(default_factory=list)

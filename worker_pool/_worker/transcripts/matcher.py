@@ -269,7 +269,10 @@ class TurnMatcher:
             turn = replace(turn, prompt=None)
         if not is_reportable_unprompted(turn):
             return
-        if turn.follows_damage and not has_event:  # An earlier prompt may have had this reply.
+        if not has_event and any(ends_with(turn, text) for _, text in self._unsaved):
+            return  # This is the late row of an answer that an end event has given already.
+        if turn.follows_damage and not has_event:
+            # This may answer an earlier prompt, and may have been sent already.
             self._log_once(UNKNOWN_PROMPT)
             return
         if not has_event:

@@ -151,7 +151,7 @@ class AcpDriver(Driver):
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):
                 history = cls.history_type(bookmark.conversation, location, journal.history_copy)
             unread = UnreadTurns(journal, bookmark.conversation, cls.recorder_type, history)
-            # With no new turn, the copy is whole, even if the agent's own history is gone.
+            # Saving marks the copy as outdated if the history is gone, so only a turn may cause it.
             if (unread.record(cursor, key) or key) and isinstance(history, CopiedHistory):
                 history.save()
 

@@ -51,7 +51,7 @@ class TurnRecorder:
         row |= {"totals": vars(self.totals), "answer_before": self._fingerprint(prompted=True)}
         return row | ({"compaction": True} if compaction else {})
 
-    def begin(self, row: Row) -> Events:
+    def begin(self, row: Row, *later_rows: Row) -> Events:
         """Open a turn. A prompt that can't be journalled raises, and so is never sent."""
         self._append(row)
         self._format.feed(row)
@@ -59,6 +59,8 @@ class TurnRecorder:
         prompt_row = row if row["acp"] == "prompt" else None
         self.turn = RecordedTurn(self._format.open, prompt_row, row.get("answer_before"))
         yield TurnStarted()
+        for later in later_rows:
+            yield from self._record(later)
 
     def begin_unprompted(self, id: str) -> Events:
         before = self._fingerprint(prompted=False)

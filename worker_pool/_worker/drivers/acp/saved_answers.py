@@ -30,15 +30,16 @@ class SavedAnswers:
     def given_since(self, before: Fingerprint | None, streamed: str) -> list[str]:
         """Return the answers that are newer than `before`, which is None if it is not known.
 
-        An answer that the turn has `streamed` is its own too. The model replies only after the
+        An answer that the turn has `streamed` is its own too. Text is streamed only after the
         agent has saved the prompt, and by then no earlier turn's answer is current.
         """
         if not (self.is_current and self.texts):
             return []
         number, checksum = self.fingerprint
+        was_streamed = streamed.strip() and is_same_text(self.texts[-1], streamed)
         if before and number > before[0]:
             texts = self.texts[before[0] - number :]
-        elif (before and checksum != before[1]) or is_same_text(self.texts[-1], streamed):
+        elif (before and checksum != before[1]) or was_streamed:
             texts = self.texts
         else:
             return []

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 from bridge.formats.acp import AcpFormat
 from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
@@ -28,13 +29,21 @@ class UnreadTurns:
     def record(self, cursor: Cursor, key: str | None) -> bool:
         """Return whether any turn was added. `key` names the prompt that was running, if any."""
         prompted, unprompted = self._open_turns(cursor)
-        replays = list(self._replay_unprompted(unprompted))
+        ended = self._turns_in_output()
+        replays = list(self._replay_unprompted(unprompted, ended))
         if prompted and prompted[0]["id"] == key:
-            replays.append((prompted, self._replay_prompt(prompted[0])))
+            ran_before = set(takewhile(lambda id: id != key, ended))
+            position = sum(bool(old) or new[0]["id"] in ran_before for old, new in replays)
+            replays.insert(position, (prompted, self._replay_prompt(prompted[0])))
         rows = [row for old, new in replays if _adds_an_outcome(old, new) for row in new]
-        if rows:
-            self.journal.append(*rows)
-        return bool(rows)
+        if not rows:
+            return False
+        # Another turn's first row would make the journal's reader forget the open turn's answers.
+        last = unprompted or prompted
+        if _count_answers(last) and all(row.get("id") != last[0]["id"] for row in rows):
+            rows.insert(0, {"acp": "end", "stop": "cancelled"})
+        self.journal.append(*rows)
+        return True
 
     def _open_turns(self, cursor: Cursor) -> tuple[TurnRows, TurnRows]:
         """Return the prompted and the unprompted turn that have no end. Either may be empty."""
@@ -51,16 +60,18 @@ class UnreadTurns:
                     running.append(row)
         return prompted, unprompted
 
-    def _replay_unprompted(self, open_turn: TurnRows) -> Iterator[tuple[TurnRows, TurnRows]]:
+    def _replay_unprompted(
+        self, open_turn: TurnRows, ended: dict[str, TurnRows]
+    ) -> Iterator[tuple[TurnRows, TurnRows]]:
         """Yield each unread turn of the agent's own, as the journal has it and as it really was."""
-        ended = self._turns_in_output()
         known = {row.get("id") for row in _rows(self.journal.path, Cursor())} if ended else set()
         unseen = [rows for id, rows in ended.items() if id not in known]
-        if open_turn and open_turn[0]["id"] in ended:
-            yield open_turn, ended[open_turn[0]["id"]]
-        elif open_turn and not unseen:  # Otherwise, the history's last answer is a later turn's.
-            replayed: TurnRows = []
-            _cut_off(self._begin(open_turn[0], replayed.append))
+        if open_turn:
+            replayed = ended.get(open_turn[0]["id"], [])
+            # After an unseen turn, the last answer in the agent's history would be that turn's.
+            if not (unseen or _adds_an_outcome(open_turn, replayed)):
+                replayed = []
+                _cut_off(self._begin(open_turn, replayed.append))
             yield open_turn, replayed
         yield from (([], rows) for rows in unseen)
 
@@ -85,11 +96,11 @@ class UnreadTurns:
                 rows.clear()
             rows.append(row)
 
-        recorder = self._begin(prompt, keep)
+        recorder = self._begin([prompt], keep)
         for message in _rows(self.journal.output_copy, Cursor()):
             if is_response(message, prompt["request"] - 1):
                 # All of the output so far belongs to the request before.
-                recorder = self._begin(prompt, keep)
+                recorder = self._begin([prompt], keep)
                 continue
             with suppress(*SHAPE_ERRORS):
                 deque(recorder.take(message), maxlen=0)
@@ -101,10 +112,11 @@ class UnreadTurns:
         _cut_off(recorder)
         return rows
 
-    def _begin(self, first_row: Row, append: Callable[[Row], None]) -> TurnRecorder:
+    def _begin(self, rows: TurnRows, append: Callable[[Row], None]) -> TurnRecorder:
+        """Return a recorder that has taken these rows of a turn."""
         recorder = self.recorder_type(self.session_id, append)
-        recorder.totals, recorder.history = TokenUsage(**first_row.get("totals", {})), self.history
-        deque(recorder.begin(first_row), maxlen=0)
+        recorder.totals, recorder.history = TokenUsage(**rows[0].get("totals", {})), self.history
+        deque(recorder.begin(*rows), maxlen=0)
         return recorder
 
 
@@ -120,7 +132,7 @@ def _cut_off(recorder: TurnRecorder) -> None:
 
 
 def _adds_an_outcome(journalled: TurnRows, replayed: TurnRows) -> bool:
-    """Return whether the replay has more answers than the journal, or else ended with none."""
+    """Return whether the replay has more answers or, if neither has one, an end worth reporting."""
     old, new = _count_answers(journalled), _count_answers(replayed)
     if old or new:
         return new > old
