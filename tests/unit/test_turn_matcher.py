@@ -21,6 +21,10 @@ def pi_turn(time, answer):
     return "".join(json.dumps(row | {"message": message}) + "\n" for message in messages)
 
 
+def pi_answer(time, text):
+    return pi_turn(time, text).splitlines(keepends=True)[1]
+
+
 def recovered(path, transcript):
     path.write_text(transcript)
     reports = []
@@ -61,7 +65,7 @@ def test_an_answer_after_a_torn_row_is_the_reply_unless_it_is_older_than_the_pro
 
 def test_an_extensions_turn_after_a_torn_row_is_not_a_part_of_the_reply(tmp_path):
     torn, note = '{"type": "mess\n', '{"type": "custom_message"}\n'
-    extensions = pi_turn("12:00:01.000", "an extension's").splitlines(keepends=True)[1]
+    extensions = pi_answer("12:00:01.000", "an extension's")
     asked, answered = pi_turn("12:00:02.000", "its own").splitlines(keepends=True)
     path = tmp_path / "pi.jsonl"
     replies = recovered(path, torn + note + extensions + asked + answered)
@@ -95,6 +99,44 @@ def test_an_answers_row_that_comes_after_its_turn_was_reported_is_not_sent_again
     path.write_text(pi_turn("12:00:00.000", "late"))
     matcher.collect_last()
     assert [report.result.text for report in reports if hasattr(report, "result")] == ["late"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "reports"),
+    [
+        (["Done.", "Done."], ["Done."]),
+        (["The build is over. Done."], ["The build is over. Done."]),
+        (["Started.", "Done."], ["Started.", "Done."]),
+    ],
+)
+def test_only_the_next_row_with_the_same_text_is_taken_for_a_late_one(rows, reports, tmp_path):
+    path, sent = tmp_path / "pi.jsonl", []
+    path.write_text(asked := pi_turn("12:00:00.000", None))
+    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), sent.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "Done."), patient=False)
+    path.write_text(asked + "".join(pi_answer(f"12:00:0{n}.500", t) for n, t in enumerate(rows)))
+    matcher.collect_last()
+    assert [each.result.text for each in sent if hasattr(each, "result")] == ["Done.", *reports]
+
+
+@pytest.mark.parametrize("has_end_event", [True, False])
+def test_a_lost_row_is_not_expected_once_a_later_turn_is_saved(has_end_event, tmp_path):
+    path, reports = tmp_path / "pi.jsonl", []
+    path.write_text(rows := pi_turn("12:00:00.000", None))
+    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("first", dispatch_time=NOON)
+    matcher.conclude(TurnCompleted("first", Outcome.REPLIED, "Done."), patient=False)
+    path.write_text(rows := rows + pi_turn("12:00:01.000", "Started."))
+    matcher.expected = ExpectedTurn("second", dispatch_time=NOON + 1)
+    if has_end_event:
+        matcher.conclude(TurnCompleted("second", Outcome.REPLIED, "Started."), patient=False)
+    else:
+        matcher.collect()
+    path.write_text(rows + pi_answer("12:00:02.000", "Done."))
+    matcher.collect_last()
+    texts = [report.result.text for report in reports if hasattr(report, "result")]
+    assert texts == ["Done.", "Started.", "Done."]
 
 
 def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tmp_path):

@@ -22,6 +22,7 @@ from worker_pool._worker.transcripts.results import (
     apply_end,
     contains,
     ends_with,
+    has_last_answer,
     join,
     result_of,
 )
@@ -46,9 +47,9 @@ class TurnMatcher:
         self._searched_at = time.monotonic()
         self._gave_up_on_rows = False
         """True once an end event has been concluded without the rows that it promised."""
-        # An unprompted turn has no key. One that was reported from its event alone, or from its
-        # rows alone, is recognised by its text when the other half arrives.
-        self._reported_from_event: str | None = None
+        # A turn that was reported from its end event alone, or from its rows alone, is recognised
+        # by its text when the other half arrives, since that half may have no key.
+        self._reported_from_events: deque[str] = deque(maxlen=REMEMBERED_TURNS)
         self._reported_from_rows: deque[ParsedTurn] = deque(maxlen=REMEMBERED_TURNS)
         self._last_saved_text: str | None = None
         """The text of the last end event, if the transcript had that text."""
@@ -175,7 +176,24 @@ class TurnMatcher:
                 return True
         return False
 
+    def _is_late_row(self, turn: ParsedTurn) -> bool:
+        """Return whether an end event gave this turn's answer before the transcript had it.
+
+        Rows are written in order, so an answer that this turn has overtaken will never be written.
+        """
+        while self._reported_from_events:
+            if has_last_answer(turn, self._reported_from_events.popleft()):
+                return True
+        return False
+
     def _conclude(self, end: TurnCompleted, parts: list[ParsedTurn], *, ours: bool) -> None:
+        for earlier in list(self._follower.unreported):
+            if parts and earlier is parts[0]:
+                break
+            if not self._is_part(earlier):
+                self._report_unprompted(earlier, has_event=False)
+        if any(part.answers for part in parts):
+            self._reported_from_events.clear()
         turn = join(parts) if parts else ParsedTurn(os.urandom(16).hex())
         expected = self.expected if ours else None
         if expected:
@@ -187,24 +205,18 @@ class TurnMatcher:
             )
         if disagreement := apply_end(turn, end):
             self._report(Log(disagreement))
-        for earlier in list(self._follower.unreported):
-            if parts and earlier is parts[0]:
-                break
-            if not self._is_part(earlier):
-                self._report_unprompted(earlier, has_event=False)
         if ours:
             self._report_expected(parts, turn, needs_restart=end.needs_restart)
             return
         self._forget(parts)
         self._report_unprompted(replace(turn, prompt=None), needs_restart=end.needs_restart)
-        if not parts:
-            self._reported_from_event = end.text or None
 
     def _take_text_from_event(self, turn: ParsedTurn, text: str, *, may_differ: bool) -> None:
         if may_differ and turn.outcome is Outcome.REPLIED and turn.pieces:
             self._report(Log("the CLI's end event has another answer, so its transcript decided"))
             return
         add_answer(turn, text)
+        self._reported_from_events.append(text)
         self._unsaved.append((cursor_of(self._follower.bookmark), text[-REMEMBERED_CHARS:]))
         del self._unsaved[REMEMBERED_TURNS + 1 :]
         self._log_once("an answer is missing from the transcript, so the CLI's end event gave it")
@@ -235,6 +247,7 @@ class TurnMatcher:
         parts = self._parts()
         for turn in list(self._follower.unreported):
             if parts and turn is parts[-1]:
+                self._reported_from_events.clear()
                 self._reported_from_rows.append(turn)
                 self._report_expected(parts, join(parts))
             elif not any(turn is part for part in parts):
@@ -269,17 +282,15 @@ class TurnMatcher:
             turn = replace(turn, prompt=None)
         if not is_reportable_unprompted(turn):
             return
-        if not has_event and any(ends_with(turn, text) for _, text in self._unsaved):
-            return  # This is the late row of an answer that an end event has given already.
+        if not has_event and self._is_late_row(turn):
+            self._log_once("a late row has the answer that an end event gave, so it is not sent")
+            return
         if turn.follows_damage and not has_event:
             # This may answer an earlier prompt, and may have been sent already.
             self._log_once(UNKNOWN_PROMPT)
             return
         if not has_event:
             self._reported_from_rows.append(turn)
-            reported, self._reported_from_event = self._reported_from_event, None
-            if reported and ends_with(turn, reported):
-                return
         restart = self._check_failure(turn) or needs_restart
         self._report(
             TurnFinished(turn.id, False, result_of(turn), self.bookmark, needs_restart=restart)

@@ -43,6 +43,11 @@ def ends_with(turn: ParsedTurn, text: str) -> bool:
     return _has_suffix(turn.text if turn.outcome and not last.strip() else last, text)
 
 
+def has_last_answer(turn: ParsedTurn, text: str) -> bool:
+    """Return whether the model's last message ends with this text, in whole pieces."""
+    return ends_with(turn, text) and _has_suffix(text, "".join(turn.pieces[-1:]).lstrip())
+
+
 def contains(turn: ParsedTurn, text: str) -> bool:
     """Return whether any of the messages that the turn has kept ends with this text."""
     messages = ("".join(turn.pieces), *turn.earlier_answers, turn.narration)
