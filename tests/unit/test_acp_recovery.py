@@ -267,6 +267,23 @@ def test_a_report_that_was_saved_before_the_worker_read_its_start_is_delivered(t
     assert turn.recover([TASK, REPORT], output, key=None) == [REPORT[1]]
 
 
+@pytest.mark.parametrize("written", [1, 2])
+@pytest.mark.parametrize(("added", "replies"), [([], []), ([TASK, REPORT], [REPORT[1]])])
+def test_an_unfinished_report_that_no_worker_read_is_delivered_if_it_was_saved(
+    written, added, replies, tmp_path
+):
+    before, first = [TASK, ("answer", "One.")], whole_turn("first", "One.")
+    turn = CutOffTurn("grok", tmp_path, before).read(first)
+    output = first + whole_turn("second", REPORT[1])[:written]
+    assert turn.recover(before + added, output, key=None) == ["One.", *replies]
+
+
+def test_a_cancelled_report_does_not_take_the_answer_of_the_prompt_that_ran_next(tmp_path):
+    output = [*whole_turn("report", "The", "cancelled"), *whole_turn("key", ANSWER[1]), RESPONSE]
+    turn = CutOffTurn("grok", tmp_path, []).prompt().read(output[:1])
+    assert turn.recover([TASK, ANSWER], output) == [ANSWER[1]]
+
+
 @pytest.mark.parametrize("name", ["grok", "opencode"])
 def test_a_turn_that_ended_with_an_empty_message_is_not_repeated(name, tmp_path):
     before = [PROMPT, OLD_ANSWER, HOOK, ("answer", "")]

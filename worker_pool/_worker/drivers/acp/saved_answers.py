@@ -6,10 +6,14 @@ A file offset or a message id would not do, because agents rewrite their histori
 """
 
 import zlib
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 Fingerprint = list[int]
 """An answer's number and the checksum of its text, as the journal stores them."""
+UNKNOWN_NUMBER = 2**53
+"""No answer has a higher number, so only its text can show that an answer is later."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class SavedAnswers:
         else:
             return []
         return [text for text in texts if text.strip()]
+
+
+def fingerprint_of_last(answers: Iterable[str]) -> Fingerprint:
+    """Return a fingerprint for the last of these answers, whose number is not known."""
+    return SavedAnswers(tuple(deque(answers, maxlen=1)), UNKNOWN_NUMBER).fingerprint
 
 
 def is_same_text(saved: str, streamed: str) -> bool:

@@ -1,10 +1,10 @@
 """Adds the answers to the journal that the agent finished and that no worker read."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, dropwhile, takewhile
 
 from bridge.formats.acp import AcpFormat
 from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
@@ -14,6 +14,7 @@ from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import is_response
+from worker_pool._worker.drivers.acp.saved_answers import fingerprint_of_last
 
 TurnRows = list[Row]
 """The journal's rows for one turn, of which the first has the turn's id."""
@@ -29,8 +30,8 @@ class UnreadTurns:
     def record(self, cursor: Cursor, key: str | None) -> bool:
         """Return whether any turn was added. `key` names the prompt that was running, if any."""
         prompted, unprompted = self._open_turns(cursor)
-        ended = self._turns_in_output()
-        replays = list(self._replay_unprompted(unprompted, ended))
+        ended, unfinished = self._turns_in_output()
+        replays = self._replay_unprompted(unprompted, ended, unfinished)
         if prompted and prompted[0]["id"] == key:
             ran_before = set(takewhile(lambda id: id != key, ended))
             position = sum(bool(old) or new[0]["id"] in ran_before for old, new in replays)
@@ -61,22 +62,38 @@ class UnreadTurns:
         return prompted, unprompted
 
     def _replay_unprompted(
-        self, open_turn: TurnRows, ended: dict[str, TurnRows]
-    ) -> Iterator[tuple[TurnRows, TurnRows]]:
-        """Yield each unread turn of the agent's own, as the journal has it and as it really was."""
-        known = {row.get("id") for row in _rows(self.journal.path, Cursor())} if ended else set()
+        self, open_turn: TurnRows, ended: dict[str, TurnRows], unfinished: TurnRows
+    ) -> list[tuple[TurnRows, TurnRows]]:
+        """Return each unread turn of the agent's own, as journalled and as it really was."""
+        journal = _rows(self.journal.path, Cursor()) if ended or unfinished else ()
+        known = {row.get("id") for row in journal}
         unseen = [rows for id, rows in ended.items() if id not in known]
+        ends_unseen = bool(unfinished) and unfinished[0]["id"] not in known
+        replays = [(TurnRows(), rows) for rows in unseen]
         if open_turn:
-            replayed = ended.get(open_turn[0]["id"], [])
-            # After an unseen turn, the last answer in the agent's history would be that turn's.
-            if not (unseen or _adds_an_outcome(open_turn, replayed)):
-                replayed = []
-                _cut_off(self._begin(open_turn, replayed.append))
-            yield open_turn, replayed
-        yield from (([], rows) for rows in unseen)
+            replayed = ended.get(open_id := open_turn[0]["id"], [])
+            later = list(dropwhile(lambda id: id != open_id, ended))[1:]
+            # After a later turn, the last answer in the agent's history would be that turn's.
+            if not (later or unseen or ends_unseen or _adds_an_outcome(open_turn, replayed)):
+                replayed = self._with_saved_answers(open_turn)
+            replays.insert(0, (open_turn, replayed))
+        if ends_unseen:
+            # No worker took a fingerprint when this turn began, so the last known answer serves.
+            earlier = chain(_rows(self.journal.path, Cursor()), *(new for _, new in replays))
+            unfinished[0]["answer_before"] = fingerprint_of_last(_answers(earlier))
+            replays.append(([], self._with_saved_answers(unfinished)))
+        return replays
 
-    def _turns_in_output(self) -> dict[str, TurnRows]:
-        """Return the ended turns that the output announces by id, which may include a prompt's."""
+    def _with_saved_answers(self, unfinished: TurnRows) -> TurnRows:
+        rows: TurnRows = []
+        _cut_off(self._begin(unfinished, rows.append))
+        return rows
+
+    def _turns_in_output(self) -> tuple[dict[str, TurnRows], TurnRows]:
+        """Return the ended turns that the output announces by id, and the one that has no end.
+
+        A prompt's turn may be among them.
+        """
         rows: list[Row] = []
         recorder, turns = self.recorder_type(self.session_id, rows.append), {}
         for message in _rows(self.journal.output_copy, Cursor()):
@@ -85,7 +102,7 @@ class UnreadTurns:
             if rows and not recorder.turn:
                 turns[rows[0]["id"]] = rows.copy()
                 rows.clear()
-        return turns
+        return turns, rows
 
     def _replay_prompt(self, prompt: Row) -> TurnRows:
         """Return the prompt's turn up to its end, or nothing if it was still waiting to run."""
@@ -142,8 +159,15 @@ def _adds_an_outcome(journalled: TurnRows, replayed: TurnRows) -> bool:
 
 
 def _count_answers(rows: TurnRows) -> int:
+    return sum(1 for _ in _answers(rows))
+
+
+def _answers(rows: Iterable[Row]) -> Iterator[str]:
     format = AcpFormat()
     for row in rows:
         with suppress(*SHAPE_ERRORS):
             format.feed(row)
-    return sum(len(turn.answers) for turn in (*format.ended, format.open) if turn)
+        while format.ended:
+            yield from format.ended.popleft().answers
+    if format.open:
+        yield from format.open.answers
