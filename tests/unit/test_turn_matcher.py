@@ -11,6 +11,7 @@ from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import UNKNOWN_PROMPT, TurnMatcher
 
 NOON = 1_798_200_000
+TORN, EXTENSIONS_NOTE = '{"type": "mess\n', '{"type": "custom_message"}\n'
 
 
 def pi_turn(time, answer):
@@ -32,6 +33,18 @@ def recovered(path, transcript):
     matcher.expected = ExpectedTurn("key", dispatch_time=NOON + 0.0004)
     matcher.collect_last()
     return [report.result.text for report in reports if hasattr(report, "result")]
+
+
+def sent_after_an_end_event(format, path, text, rows, later_rows=""):
+    """Return whether each reported turn was prompted, and its text."""
+    path.write_text(rows)
+    reports = []
+    matcher = TurnMatcher(format, Bookmark(format, "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, text), patient=False)
+    path.write_text(rows + later_rows)
+    matcher.collect_last()
+    return [(each.prompted, each.result.text) for each in reports if hasattr(each, "result")]
 
 
 def test_an_earlier_turn_after_the_cursor_is_not_taken_for_it(tmp_path):
@@ -64,13 +77,12 @@ def test_an_answer_after_a_torn_row_is_the_reply_unless_it_is_older_than_the_pro
 
 
 def test_an_extensions_turn_after_a_torn_row_is_not_a_part_of_the_reply(tmp_path):
-    torn, note = '{"type": "mess\n', '{"type": "custom_message"}\n'
     extensions = pi_answer("12:00:01.000", "an extension's")
     asked, answered = pi_turn("12:00:02.000", "its own").splitlines(keepends=True)
     path = tmp_path / "pi.jsonl"
-    replies = recovered(path, torn + note + extensions + asked + answered)
+    replies = recovered(path, TORN + EXTENSIONS_NOTE + extensions + asked + answered)
     assert replies == ["an extension's", "its own"]
-    assert recovered(path, asked + torn + answered + extensions) == ["its own", "an extension's"]
+    assert recovered(path, asked + TORN + answered + extensions) == ["its own", "an extension's"]
 
 
 def test_an_answer_whose_prompt_is_of_unknown_origin_is_logged(tmp_path):
@@ -137,6 +149,37 @@ def test_a_lost_row_is_not_expected_once_a_later_turn_is_saved(has_end_event, tm
     matcher.collect_last()
     texts = [report.result.text for report in reports if hasattr(report, "result")]
     assert texts == ["Done.", "Started.", "Done."]
+
+
+@pytest.mark.parametrize("before", ["", TORN + EXTENSIONS_NOTE])
+def test_an_answer_whose_prompt_row_is_missing_is_sent_once(before, tmp_path):
+    rows = before + pi_answer("12:00:01.000", "Done.")
+    assert sent_after_an_end_event("pi", tmp_path / "pi.jsonl", "Done.", rows) == [(True, "Done.")]
+
+
+def test_answers_that_an_extension_asks_for_within_a_turn_join_its_reply(tmp_path):
+    answers = [pi_answer("12:00:02.000", "Two."), pi_answer("12:00:03.000", "Three.")]
+    rows = EXTENSIONS_NOTE.join([pi_turn("12:00:01.000", "One."), *answers])
+    sent = sent_after_an_end_event("pi", tmp_path / "pi.jsonl", "Three.", rows)
+    assert sent == [(True, "One.\n\nTwo.\n\nThree.")]
+
+
+def test_a_report_that_follows_a_whole_late_turn_is_sent_though_its_text_is_the_same(tmp_path):
+    late = pi_turn("12:00:01.000", "Done.") + EXTENSIONS_NOTE + pi_answer("12:00:02.000", "Done.")
+    sent = sent_after_an_end_event("pi", tmp_path / "pi.jsonl", "Done.", "", late)
+    assert sent == [(True, "Done."), (False, "Done.")]
+
+
+def test_a_tasks_report_is_never_taken_for_the_late_row_of_a_prompt_that_has_an_id(tmp_path):
+    asked = {"type": "user", "uuid": "key", "message": {"role": "user", "content": "a prompt"}}
+    notified = asked | {"uuid": "task", "origin": {"kind": "task-notification"}}
+    said = {"id": "m", "content": [{"type": "text", "text": "Done."}], "stop_reason": "end_turn"}
+    answered = {"type": "assistant", "uuid": "u", "message": said}
+    first, *later = (json.dumps(row) + "\n" for row in (asked, notified, answered))
+    sent = sent_after_an_end_event(
+        "claude", tmp_path / "rows.jsonl", "Done.", first, "".join(later)
+    )
+    assert sent == [(True, "Done."), (False, "Done.")]
 
 
 def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tmp_path):

@@ -160,7 +160,24 @@ class TurnMatcher:
                 return parts[:count], True
             if steers[count - 1]:
                 break
-        return parts, True
+        return parts + self._continuations(parts, end.text), True
+
+    def _continuations(self, parts: list[ParsedTurn], text: str) -> list[ParsedTurn]:
+        """Return the turns with no prompt that follow these parts, up to the one with this text.
+
+        With no prompt ids, each answer that an extension asks for looks like a turn of its own.
+        """
+        assert self.expected
+        if self._has_prompt_ids or not text.strip():
+            return []
+        later = []
+        for turn in self._turns():
+            is_after_parts = not parts or turn.start.offset > parts[-1].start.offset
+            if turn.prompt is None and is_after_parts and self.expected.is_earlier_than(turn):
+                later.append(turn)
+                if has_last_answer(turn, text):
+                    return later
+        return []
 
     def _has_rows_for(self, end: TurnCompleted, parts: list[ParsedTurn], ours: bool) -> bool:
         if ours and self.expected and self.expected.is_compaction:
@@ -200,9 +217,7 @@ class TurnMatcher:
             expected.joined.update(end.joined)
         self._last_saved_text = end.text if contains(turn, end.text) else None
         if self._last_saved_text is None and not (expected and expected.is_compaction):
-            self._take_text_from_event(
-                turn, end.text, may_differ=not (expected and expected.steers)
-            )
+            self._take_text_from_event(turn, end.text, expected)
         if disagreement := apply_end(turn, end):
             self._report(Log(disagreement))
         if ours:
@@ -211,12 +226,17 @@ class TurnMatcher:
         self._forget(parts)
         self._report_unprompted(replace(turn, prompt=None), needs_restart=end.needs_restart)
 
-    def _take_text_from_event(self, turn: ParsedTurn, text: str, *, may_differ: bool) -> None:
+    def _take_text_from_event(
+        self, turn: ParsedTurn, text: str, expected: ExpectedTurn | None
+    ) -> None:
+        may_differ = not (expected and expected.steers)
         if may_differ and turn.outcome is Outcome.REPLIED and turn.pieces:
             self._report(Log("the CLI's end event has another answer, so its transcript decided"))
             return
         add_answer(turn, text)
-        self._reported_from_events.append(text)
+        # With prompt ids, the late rows of a prompted turn can't be taken for an unprompted one.
+        if not (expected and self._has_prompt_ids):
+            self._reported_from_events.append(text)
         self._unsaved.append((cursor_of(self._follower.bookmark), text[-REMEMBERED_CHARS:]))
         del self._unsaved[REMEMBERED_TURNS + 1 :]
         self._log_once("an answer is missing from the transcript, so the CLI's end event gave it")
@@ -259,7 +279,8 @@ class TurnMatcher:
         assert self.expected
         expected, self.expected = self.expected, None
         self._forget(parts)
-        self._lacks_a_prompt |= any(part.follows_damage for part in parts)
+        begins_without_prompt = bool(parts) and parts[0].prompt is None and not self._has_prompt_ids
+        self._lacks_a_prompt |= begins_without_prompt or any(part.follows_damage for part in parts)
         result = result_of(turn)
         if expected.is_compaction and result.outcome == Outcome.REPLIED:
             result = replace(result, outcome=str(Outcome.SILENT), text="")
@@ -274,6 +295,9 @@ class TurnMatcher:
         self, turn: ParsedTurn, *, has_event: bool = True, needs_restart: bool = False
     ) -> None:
         self._forget([turn])
+        if turn.answers and not has_event and self._is_late_row(turn):
+            self._log_once("a late row has the answer that an end event gave, so it is not sent")
+            return
         if turn.prompt is not None and turn.answers and not self._has_prompt_ids:
             # An extension sent this prompt, unless the rows are those of a turn that was reported.
             if self._unsaved or self._follower.rewinds:
@@ -281,9 +305,6 @@ class TurnMatcher:
                 return
             turn = replace(turn, prompt=None)
         if not is_reportable_unprompted(turn):
-            return
-        if not has_event and self._is_late_row(turn):
-            self._log_once("a late row has the answer that an end event gave, so it is not sent")
             return
         if turn.follows_damage and not has_event:
             # This may answer an earlier prompt, and may have been sent already.
@@ -360,7 +381,9 @@ class TurnMatcher:
             for turn in reader.read(final=final):
                 follower.record(turn)
                 is_unclaimed = self._may_be_unprompted(turn) and not rewound
-                if turn.prompt is None or (is_unclaimed and not final) or self._is_part(turn):
+                # At the last read, such a turn matters only as the late rows of a reported answer.
+                is_wanted = is_unclaimed and (not final or bool(self._unsaved))
+                if turn.prompt is None or is_wanted or self._is_part(turn):
                     follower.unreported.append(turn)
                 elif is_unclaimed and turn.answers:
                     # With no CLI running, a person's prompt can't be told from an extension's.
