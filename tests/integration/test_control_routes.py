@@ -10,7 +10,7 @@ from tests.support.operating import AWKWARD_IDS, FOR_EVER, Curl, path_of
 from tests.support.processes import freeze
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state
-from worker_pool import Demo, SessionInfo, control
+from worker_pool import Demo, SessionInfo, StateChanged, control
 
 OK = (200, {"ok": True})
 
@@ -204,8 +204,12 @@ async def test_metrics_count_what_happened_and_name_no_session(make_pool, curl):
         await chat.ask("{{empty}}")
         freeze((await chat.info()).worker_pid)
         await chat.suspend()
+        events = pool.events()
         await chat.submit(FOR_EVER)
-        await in_state(chat, "working")
+        # The metrics count events, and `info` shows a state before its event is published.
+        async for event in events:
+            if isinstance(event, StateChanged) and event.state == "working":
+                break
         await chat.suspend()
         metrics = await scrape()
     expected = {
