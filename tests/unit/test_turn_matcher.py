@@ -26,21 +26,30 @@ def pi_answer(time, text):
     return pi_turn(time, text).splitlines(keepends=True)[1]
 
 
+def prompted_at_noon(format, path, reports):
+    matcher = TurnMatcher(format, Bookmark(format, "id", str(path)), reports.append)
+    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    return matcher
+
+
+def texts_of(reports):
+    return [report.result.text for report in reports if hasattr(report, "result")]
+
+
 def recovered(path, transcript):
     path.write_text(transcript)
     reports = []
     matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
     matcher.expected = ExpectedTurn("key", dispatch_time=NOON + 0.0004)
     matcher.collect_last()
-    return [report.result.text for report in reports if hasattr(report, "result")]
+    return texts_of(reports)
 
 
 def sent_after_an_end_event(format, path, text, rows, later_rows=""):
     """Return whether each reported turn was prompted, and its text."""
     path.write_text(rows)
     reports = []
-    matcher = TurnMatcher(format, Bookmark(format, "id", str(path)), reports.append)
-    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher = prompted_at_noon(format, path, reports)
     matcher.conclude(TurnCompleted("key", Outcome.REPLIED, text), patient=False)
     path.write_text(rows + later_rows)
     matcher.collect_last()
@@ -66,8 +75,7 @@ def test_an_answer_after_a_torn_row_is_the_reply_unless_it_is_older_than_the_pro
     }[format]
     path, reports = tmp_path / "transcript.jsonl", []
     path.write_text('{"type": "us\n' + json.dumps(row | {"timestamp": f"2026-12-25T{time}Z"}))
-    matcher = TurnMatcher(format, Bookmark(format, "id", str(path)), reports.append)
-    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher = prompted_at_noon(format, path, reports)
     matcher.collect_last()
     ended = [report for report in reports if hasattr(report, "result")]
     assert [(report.prompted, report.result.text) for report in ended] == [
@@ -94,23 +102,21 @@ def test_an_answer_whose_prompt_is_of_unknown_origin_is_logged(tmp_path):
 
 def test_late_rows_of_a_reported_turn_are_not_sent_as_an_extensions_turn(tmp_path):
     path, reports = tmp_path / "pi.jsonl", []
-    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
-    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher = prompted_at_noon("pi", path, reports)
     matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
     path.write_text(pi_turn("12:00:00.000", "late"))
     matcher.collect()
-    assert [report.result.text for report in reports if hasattr(report, "result")] == ["late"]
+    assert texts_of(reports) == ["late"]
 
 
 def test_an_answers_row_that_comes_after_its_turn_was_reported_is_not_sent_again(tmp_path):
     path, reports = tmp_path / "pi.jsonl", []
     path.write_text(pi_turn("12:00:00.000", None))
-    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
-    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher = prompted_at_noon("pi", path, reports)
     matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
     path.write_text(pi_turn("12:00:00.000", "late"))
     matcher.collect_last()
-    assert [report.result.text for report in reports if hasattr(report, "result")] == ["late"]
+    assert texts_of(reports) == ["late"]
 
 
 @pytest.mark.parametrize(
@@ -124,12 +130,11 @@ def test_an_answers_row_that_comes_after_its_turn_was_reported_is_not_sent_again
 def test_only_the_next_row_with_the_same_text_is_taken_for_a_late_one(rows, reports, tmp_path):
     path, sent = tmp_path / "pi.jsonl", []
     path.write_text(asked := pi_turn("12:00:00.000", None))
-    matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), sent.append)
-    matcher.expected = ExpectedTurn("key", dispatch_time=NOON)
+    matcher = prompted_at_noon("pi", path, sent)
     matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "Done."), patient=False)
     path.write_text(asked + "".join(pi_answer(f"12:00:0{n}.500", t) for n, t in enumerate(rows)))
     matcher.collect_last()
-    assert [each.result.text for each in sent if hasattr(each, "result")] == ["Done.", *reports]
+    assert texts_of(sent) == ["Done.", *reports]
 
 
 @pytest.mark.parametrize("has_end_event", [True, False])
@@ -147,8 +152,7 @@ def test_a_lost_row_is_not_expected_once_a_later_turn_is_saved(has_end_event, tm
         matcher.collect()
     path.write_text(rows + pi_answer("12:00:02.000", "Done."))
     matcher.collect_last()
-    texts = [report.result.text for report in reports if hasattr(report, "result")]
-    assert texts == ["Done.", "Started.", "Done."]
+    assert texts_of(reports) == ["Done.", "Started.", "Done."]
 
 
 @pytest.mark.parametrize("before", ["", TORN + EXTENSIONS_NOTE])
@@ -195,7 +199,7 @@ def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tm
     assert concludes("second")
     path.touch()
     assert not concludes("third")
-    assert [report.result.text for report in reports if hasattr(report, "result")] == [
+    assert texts_of(reports) == [
         "the first",
         "the second",
     ]

@@ -5,8 +5,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from bridge.tail import Cursor
 from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished
 from worker_pool._system.processes import OUT_OF_RESOURCES
@@ -26,11 +26,11 @@ from worker_pool._worker.transcripts.results import (
     join,
     result_of,
 )
+from worker_pool._worker.transcripts.unsaved import UnsavedAnswers
 
 SEARCH_EVERY_S = 0.1
 """How often the folders are searched for a moved transcript while a row is late."""
 REMEMBERED_TURNS = 8
-REMEMBERED_CHARS = 200
 UNKNOWN_PROMPT = "the transcript has an answer to a prompt of unknown origin, which is not sent"
 
 
@@ -47,14 +47,11 @@ class TurnMatcher:
         self._searched_at = time.monotonic()
         self._gave_up_on_rows = False
         """True once an end event has been concluded without the rows that it promised."""
-        # A turn that was reported from its end event alone, or from its rows alone, is recognised
-        # by its text when the other half arrives, since that half may have no key.
-        self._reported_from_events: deque[str] = deque(maxlen=REMEMBERED_TURNS)
         self._reported_from_rows: deque[ParsedTurn] = deque(maxlen=REMEMBERED_TURNS)
+        """The turns whose end events may still come, with no key, and are known by their text."""
         self._last_saved_text: str | None = None
         """The text of the last end event, if the transcript had that text."""
-        self._unsaved: list[tuple[Cursor, str]] = []
-        """For each answer that the transcript lacked: where it belongs, and how it ends."""
+        self._unsaved = UnsavedAnswers()
         self._lacks_a_prompt = False
         """True once a reply has been read from rows whose prompt the CLI failed to write."""
 
@@ -193,16 +190,6 @@ class TurnMatcher:
                 return True
         return False
 
-    def _is_late_row(self, turn: ParsedTurn) -> bool:
-        """Return whether an end event gave this turn's answer before the transcript had it.
-
-        Rows are written in order, so an answer that this turn has overtaken will never be written.
-        """
-        while self._reported_from_events:
-            if has_last_answer(turn, self._reported_from_events.popleft()):
-                return True
-        return False
-
     def _conclude(self, end: TurnCompleted, parts: list[ParsedTurn], *, ours: bool) -> None:
         for earlier in list(self._follower.unreported):
             if parts and earlier is parts[0]:
@@ -210,7 +197,7 @@ class TurnMatcher:
             if not self._is_part(earlier):
                 self._report_unprompted(earlier, has_event=False)
         if any(part.answers for part in parts):
-            self._reported_from_events.clear()
+            self._unsaved.stop_awaiting_rows()
         turn = join(parts) if parts else ParsedTurn(os.urandom(16).hex())
         expected = self.expected if ours else None
         if expected:
@@ -236,22 +223,15 @@ class TurnMatcher:
         add_answer(turn, text)
         # With prompt ids, the late rows of a prompted turn can't be taken for an unprompted one.
         if not (expected and self._has_prompt_ids):
-            self._reported_from_events.append(text)
-        self._unsaved.append((cursor_of(self._follower.bookmark), text[-REMEMBERED_CHARS:]))
-        del self._unsaved[REMEMBERED_TURNS + 1 :]
+            self._unsaved.await_row(text)
+        self._unsaved.add(cursor_of(self._follower.bookmark), text)
         self._log_once("an answer is missing from the transcript, so the CLI's end event gave it")
 
     def _check_unsaved(self) -> None:
         """An answer that was only late is in the transcript by now, and no context is lost."""
-        path = self._follower.bookmark.path
-        if not path or len(self._unsaved) > REMEMBERED_TURNS:
-            return
         try:
-            self._unsaved = [
-                (cursor, text)
-                for cursor, text in self._unsaved
-                if not any(contains(turn, text) for turn in self._follower.scan(path, cursor))
-            ]
+            if path := self._follower.bookmark.path:
+                self._unsaved.forget_saved(partial(self._follower.scan, path))
         except OSError as error:
             self._log_once(f"the transcript can't be read: {error.strerror}")
 
@@ -267,7 +247,7 @@ class TurnMatcher:
         parts = self._parts()
         for turn in list(self._follower.unreported):
             if parts and turn is parts[-1]:
-                self._reported_from_events.clear()
+                self._unsaved.stop_awaiting_rows()
                 self._reported_from_rows.append(turn)
                 self._report_expected(parts, join(parts))
             elif not any(turn is part for part in parts):
@@ -295,7 +275,7 @@ class TurnMatcher:
         self, turn: ParsedTurn, *, has_event: bool = True, needs_restart: bool = False
     ) -> None:
         self._forget([turn])
-        if turn.answers and not has_event and self._is_late_row(turn):
+        if turn.answers and not has_event and self._unsaved.take_late_row(turn):
             self._log_once("a late row has the answer that an end event gave, so it is not sent")
             return
         if turn.prompt is not None and turn.answers and not self._has_prompt_ids:
