@@ -154,7 +154,7 @@ class ModelWorker(ModelProcess):
                 self.held, self.held_keys, self.steers = key, text.split(), []
             case m.Interrupt():
                 if self.held:
-                    self.pipe.append(m.TurnFinished(self.held, True, ABORTED, None))
+                    self.pipe.append(m.ResultReport(self.held, True, ABORTED, None))
                     self.held = None
                 if self.turn and not self.ignores_interrupts:
                     self._end_turn(ABORTED)
@@ -187,7 +187,7 @@ class ModelWorker(ModelProcess):
     def _end_turn(self, result):
         transcript = self.files.transcript
         mark = bookmark(len(transcript) + 1)
-        transcript.append(m.TurnFinished(self.turn, self.prompted, result, mark, self.joined))
+        transcript.append(m.ResultReport(self.turn, self.prompted, result, mark, self.joined))
         self.joined = []
         self.pipe.extend([*map(m.ApprovalWithdrawn, self.approvals), transcript[-1]])
         self.approvals = []

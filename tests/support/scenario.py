@@ -73,7 +73,7 @@ class Scenario:
 
     def finish(self, key, result=REPLIED, slot_wanted_since=None):
         """End a turn, and return the effects that follow once its outcome is on disk."""
-        assert self.receive(m.TurnFinished(key, True, result, BOOKMARK)) == [
+        assert self.receive(m.ResultReport(key, True, result, BOOKMARK)) == [
             do.RecordOutcome(key, result, BOOKMARK)
         ]
         return self.send(inputs.OutcomeRecorded(slot_wanted_since))

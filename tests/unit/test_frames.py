@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from worker_pool._ipc.frames import Decoder, encode
-from worker_pool._ipc.protocol import Bookmark, Prompt, SuspendReady, TurnFinished, TurnResult
+from worker_pool._ipc.protocol import Bookmark, Prompt, ResultReport, SuspendReady, TurnResult
 
 BOOKMARK = Bookmark("claude", "id", "*.jsonl", "/not-utf-8-\udcff", 2**40, 7)
 messages = st.one_of(
     st.just(SuspendReady()),
     st.builds(Prompt, st.text(), st.text()),
-    st.text().map(lambda text: TurnFinished("key", True, TurnResult("replied", text), BOOKMARK)),
+    st.text().map(lambda text: ResultReport("key", True, TurnResult("replied", text), BOOKMARK)),
 )
 
 

@@ -50,7 +50,7 @@ def test_a_merged_turn_is_no_larger_than_one_prompt_may_be():
 
 def test_a_steer_ends_with_the_turn_that_it_joined_and_otherwise_runs_next():
     s = steered("joined", "unsure", "late")
-    effects = s.receive(m.TurnFinished("a", True, REPLIED, BOOKMARK, ["joined"], ["unsure"]))
+    effects = s.receive(m.ResultReport("a", True, REPLIED, BOOKMARK, ["joined"], ["unsure"]))
     assert carried(effects) == [("joined", "merged"), ("unsure", "interrupted")]
     assert s.send(inputs.OutcomeRecorded()) == [do.Dispatch("late")]
 
@@ -80,7 +80,7 @@ def test_cancelling_a_steer_leaves_its_turn_running():
     s = steered("steer")
     withdrawal, outcome = s.send(inputs.CancelAsked("steer"))
     assert (withdrawal, outcome.key) == (do.SendWithdrawSteer("steer"), "steer")
-    assert carried(s.receive(m.TurnFinished("a", True, REPLIED, BOOKMARK, ["steer"]))) == []
+    assert carried(s.receive(m.ResultReport("a", True, REPLIED, BOOKMARK, ["steer"]))) == []
 
 
 def test_a_prompt_that_was_marked_early_and_must_wait_after_all_is_unmarked():
@@ -115,7 +115,7 @@ def test_a_turn_ends_its_merged_prompts_and_its_steers_in_one_commit():
         s.send(event)
     s.receive(READY)
     s.send(submitted("d", "steer"))
-    effects = s.receive(m.TurnFinished("b", True, REPLIED, BOOKMARK, ["c"]))
+    effects = s.receive(m.ResultReport("b", True, REPLIED, BOOKMARK, ["c"]))
     assert (carried(effects), effects[0].unmarked) == ([("a", "merged"), ("c", "merged")], ("d",))
 
 
@@ -124,7 +124,7 @@ def test_a_steer_that_may_have_joined_says_why_its_turn_ended(cause):
     s = steered("steer")
     if cause == "stopped":
         s.send(inputs.CancelAsked("a"))
-    (outcome,) = s.receive(m.TurnFinished("a", True, ABORTED, BOOKMARK, [], ["steer"]))
+    (outcome,) = s.receive(m.ResultReport("a", True, ABORTED, BOOKMARK, [], ["steer"]))
     assert dict(outcome.carried)["steer"].error_code == cause
 
 
@@ -164,7 +164,7 @@ def test_a_cancel_ends_only_the_prompt_that_it_names():
     for key in ("queued", "merged"):
         assert error_of(s.send(inputs.CancelAsked(key))) == (key, "interrupted", "stopped")
     assert s.send(inputs.CancelAsked("a")) == [do.SendInterrupt()]
-    effects = s.receive(m.TurnFinished("a", True, ABORTED, BOOKMARK))
+    effects = s.receive(m.ResultReport("a", True, ABORTED, BOOKMARK))
     assert (error_of(effects), carried(effects)) == (("a", "interrupted", "stopped"), [])
 
 
@@ -182,5 +182,5 @@ def test_a_reopened_turn_has_its_merged_prompts_and_its_steers():
 )
 def test_a_cli_that_must_not_get_another_prompt_is_replaced(result, needs_restart, reason):
     s = Scenario.live("a", "b")
-    s.receive(m.TurnFinished("a", True, result, BOOKMARK, needs_restart=needs_restart))
+    s.receive(m.ResultReport("a", True, result, BOOKMARK, needs_restart=needs_restart))
     assert (request_of(s.send(inputs.OutcomeRecorded())).reason, s.queue) == (reason, ["b"])

@@ -96,14 +96,14 @@ def test_a_turn_is_timed_from_its_dispatch():
 
 
 def test_an_abort_that_nobody_asked_for_is_no_crash():
-    effects = Scenario.live("a").receive(m.TurnFinished("a", True, ABORTED, BOOKMARK))
+    effects = Scenario.live("a").receive(m.ResultReport("a", True, ABORTED, BOOKMARK))
     assert error_of(effects) == ("a", "interrupted", "stopped")
 
 
 def test_an_interrupt_holds_until_both_a_prompt_and_the_unprompted_turn_before_it_have_obeyed():
     for first in (
-        m.TurnFinished("a", True, ABORTED, None),
-        m.TurnFinished("row", False, ABORTED, BOOKMARK),
+        m.ResultReport("a", True, ABORTED, None),
+        m.ResultReport("row", False, ABORTED, BOOKMARK),
     ):
         s = Scenario.live("a")
         s.receive(UNPROMPTED)
@@ -184,7 +184,7 @@ def test_an_outcome_forgets_earlier_failures():
     fail_to_start(s)
     s.wait(1)
     s.send(inputs.SlotGranted())
-    s.receive(READY, m.TurnFinished("a", True, REPLIED, BOOKMARK))
+    s.receive(READY, m.ResultReport("a", True, REPLIED, BOOKMARK))
     assert s.status.start_failures == 0
 
 

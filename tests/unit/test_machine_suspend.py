@@ -127,7 +127,7 @@ def test_a_worker_that_is_busy_after_all_disarms_the_backstop_and_keeps_the_requ
     s.receive(inputs.SuspendSent())
     assert s.receive(m.CliActivity(unprompted_turn=True), m.Busy()) == [do.CancelRetirement()]
     assert s.wait(5000) == []
-    over = m.TurnFinished("row", False, REPLIED, BOOKMARK)
+    over = m.ResultReport("row", False, REPLIED, BOOKMARK)
     assert s.receive(over, m.CliActivity()) == [
         do.RecordOutcome("row", REPLIED, BOOKMARK, prompted=False)
     ]

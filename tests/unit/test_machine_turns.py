@@ -27,7 +27,7 @@ NO_START = m.ExitReport(unwritten=True, problem="exited with code 1")
 
 
 def aborted(key):
-    return m.TurnFinished(key, True, ABORTED, BOOKMARK)
+    return m.ResultReport(key, True, ABORTED, BOOKMARK)
 
 
 def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
@@ -36,7 +36,7 @@ def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
     assert s.send(inputs.SlotGranted()) == [do.StartWorker(1)]
     assert s.receive(READY) == [do.RecordReady(1, READY), do.Dispatch("a")]
     assert s.finish("a") == [do.Dispatch("b")]
-    assert s.receive(m.TurnFinished("a", True, REPLIED, BOOKMARK)) == s.finish("b") == []
+    assert s.receive(m.ResultReport("a", True, REPLIED, BOOKMARK)) == s.finish("b") == []
     assert s.states == ["starting", "working", "idle"]
 
 
@@ -59,7 +59,7 @@ def test_an_interrupt_that_one_unprompted_turn_obeyed_does_not_cut_the_next():
     s = Scenario.live()
     s.receive(m.CliActivity(unprompted_turn=True))
     s.send(inputs.InterruptAsked(queued=False))
-    s.receive(m.TurnFinished("row", False, ABORTED, BOOKMARK))
+    s.receive(m.ResultReport("row", False, ABORTED, BOOKMARK))
     assert s.wait(100) == []
 
 
@@ -68,7 +68,7 @@ def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
     assert s.wait(9) == []
     assert s.wait(1) == [do.SendInterrupt()]
     effects = s.receive(
-        m.TurnFinished("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), BOOKMARK)
+        m.ResultReport("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), BOOKMARK)
     )
     assert error_of(effects) == ("a", "interrupted", "timeout")
     assert effects[0].result.usage == {"cost_usd": 1}
@@ -252,6 +252,6 @@ def test_recovery_is_not_given_up_while_no_worker_can_be_forked():
     s.receive(inputs.WorkerGone())
     for _ in range(50):
         assert only(s.receive(inputs.WorkerGone(had_job=False)), do.StartRecovery).key == "a"
-    assert s.receive(m.TurnFinished("a", True, REPLIED, BOOKMARK)) == [
+    assert s.receive(m.ResultReport("a", True, REPLIED, BOOKMARK)) == [
         do.RecordOutcome("a", REPLIED, BOOKMARK)
     ]

@@ -6,7 +6,7 @@ import pytest
 
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import Bookmark, Log
-from worker_pool._worker.drivers.base import TurnCompleted
+from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import UNKNOWN_PROMPT, TurnMatcher
 
@@ -50,7 +50,7 @@ def sent_after_an_end_event(format, path, text, rows, later_rows=""):
     path.write_text(rows)
     reports = []
     matcher = prompted_at_noon(format, path, reports)
-    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, text), patient=False)
+    matcher.conclude(EndEvent("key", Outcome.REPLIED, text), patient=False)
     path.write_text(rows + later_rows)
     matcher.collect_last()
     return [(each.prompted, each.result.text) for each in reports if hasattr(each, "result")]
@@ -103,7 +103,7 @@ def test_an_answer_whose_prompt_is_of_unknown_origin_is_logged(tmp_path):
 def test_late_rows_of_a_reported_turn_are_not_sent_as_an_extensions_turn(tmp_path):
     path, reports = tmp_path / "pi.jsonl", []
     matcher = prompted_at_noon("pi", path, reports)
-    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
+    matcher.conclude(EndEvent("key", Outcome.REPLIED, "late"), patient=False)
     path.write_text(pi_turn("12:00:00.000", "late"))
     matcher.collect()
     assert texts_of(reports) == ["late"]
@@ -113,7 +113,7 @@ def test_an_answers_row_that_comes_after_its_turn_was_reported_is_not_sent_again
     path, reports = tmp_path / "pi.jsonl", []
     path.write_text(pi_turn("12:00:00.000", None))
     matcher = prompted_at_noon("pi", path, reports)
-    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "late"), patient=False)
+    matcher.conclude(EndEvent("key", Outcome.REPLIED, "late"), patient=False)
     path.write_text(pi_turn("12:00:00.000", "late"))
     matcher.collect_last()
     assert texts_of(reports) == ["late"]
@@ -131,7 +131,7 @@ def test_only_the_next_row_with_the_same_text_is_taken_for_a_late_one(rows, repo
     path, sent = tmp_path / "pi.jsonl", []
     path.write_text(asked := pi_turn("12:00:00.000", None))
     matcher = prompted_at_noon("pi", path, sent)
-    matcher.conclude(TurnCompleted("key", Outcome.REPLIED, "Done."), patient=False)
+    matcher.conclude(EndEvent("key", Outcome.REPLIED, "Done."), patient=False)
     path.write_text(asked + "".join(pi_answer(f"12:00:0{n}.500", t) for n, t in enumerate(rows)))
     matcher.collect_last()
     assert texts_of(sent) == ["Done.", *reports]
@@ -143,11 +143,11 @@ def test_a_lost_row_is_not_expected_once_a_later_turn_is_saved(has_end_event, tm
     path.write_text(rows := pi_turn("12:00:00.000", None))
     matcher = TurnMatcher("pi", Bookmark("pi", "id", str(path)), reports.append)
     matcher.expected = ExpectedTurn("first", dispatch_time=NOON)
-    matcher.conclude(TurnCompleted("first", Outcome.REPLIED, "Done."), patient=False)
+    matcher.conclude(EndEvent("first", Outcome.REPLIED, "Done."), patient=False)
     path.write_text(rows := rows + pi_turn("12:00:01.000", "Started."))
     matcher.expected = ExpectedTurn("second", dispatch_time=NOON + 1)
     if has_end_event:
-        matcher.conclude(TurnCompleted("second", Outcome.REPLIED, "Started."), patient=False)
+        matcher.conclude(EndEvent("second", Outcome.REPLIED, "Started."), patient=False)
     else:
         matcher.collect()
     path.write_text(rows + pi_answer("12:00:02.000", "Done."))
@@ -192,7 +192,7 @@ def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(tm
 
     def concludes(key, *, patient=True):
         matcher.expected = ExpectedTurn(key, dispatch_time=NOON)
-        return matcher.conclude(TurnCompleted(key, Outcome.REPLIED, f"the {key}"), patient=patient)
+        return matcher.conclude(EndEvent(key, Outcome.REPLIED, f"the {key}"), patient=patient)
 
     assert not concludes("first")
     assert concludes("first", patient=False)

@@ -84,7 +84,7 @@ def _apply(step: Step, input: inputs.Input) -> None:
 
 def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent) -> None:
     match event, worker.phase:
-        case protocol.TurnFinished() as turn, _:
+        case protocol.ResultReport() as turn, _:
             turns.on_finished(step, worker, turn)
         case protocol.Ready() as ready, _:
             transitions.on_ready(step, worker, ready)

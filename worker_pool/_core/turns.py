@@ -9,7 +9,7 @@ from worker_pool._core.phases import Live, Recovering, Retiring
 from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Interruption, RunningTurn, WorkerStatus
 from worker_pool._core.step import Step
-from worker_pool._ipc.protocol import ExitReport, TurnFinished, TurnResult
+from worker_pool._ipc.protocol import ExitReport, ResultReport, TurnResult
 from worker_pool._results import ErrorCode, Outcome
 
 STOPPED = outcomes.interrupted(ErrorCode.STOPPED)
@@ -76,7 +76,7 @@ def offer_steers(step: Step, worker: WorkerStatus) -> None:
 # A turn ends.
 
 
-def on_finished(step: Step, worker: WorkerStatus, turn: TurnFinished) -> None:
+def on_finished(step: Step, worker: WorkerStatus, turn: ResultReport) -> None:
     status, phase = step.status, worker.phase
     if turn.prompted and not (status.running and status.running.key == turn.key):
         return

@@ -137,7 +137,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Compact:
-    """Have the CLI compact its context. This is a turn, which ends with a `TurnFinished`."""
+    """Have the CLI compact its context. This is a turn, which ends with a `ResultReport`."""
 
     key: str
     focus: str | None = None
@@ -286,7 +286,7 @@ class ApprovalWithdrawn:
 
 
 @dataclass(frozen=True)
-class TurnFinished:
+class ResultReport:
     key: str
     """The prompt's key. For an unprompted turn, this is the id of its first transcript row."""
     prompted: bool
@@ -342,7 +342,7 @@ FromWorker = (
     | Streamed
     | ApprovalAsked
     | ApprovalWithdrawn
-    | TurnFinished
+    | ResultReport
     | Busy
     | SuspendReady
     | ExitReport

@@ -9,11 +9,11 @@ from worker_pool._ipc.protocol import (
     FromWorker,
     Log,
     Recover,
-    TurnFinished,
+    ResultReport,
     TurnResult,
 )
 from worker_pool._worker.drivers import driver_class
-from worker_pool._worker.drivers.base import TurnCompleted
+from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import result_from_note
@@ -48,7 +48,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
 
     def report(found: FromWorker) -> None:
         nonlocal unsaved
-        if isinstance(found, TurnFinished):
+        if isinstance(found, ResultReport):
             result = (
                 _merge_results(found.result, noted) if found.prompted and noted else found.result
             )
@@ -68,7 +68,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
         if notes.late_answer:
-            matcher.conclude(TurnCompleted(key, Outcome.REPLIED, notes.late_answer), patient=False)
+            matcher.conclude(EndEvent(key, Outcome.REPLIED, notes.late_answer), patient=False)
     matcher.collect_last(completed=replied)
     bookmark = for_host(matcher.bookmark)
     if key and noted and matcher.expected:
@@ -77,7 +77,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
             bookmark = replace(bookmark, incomplete=True)
         if noted.text or not replied:
             unsure = [one for one in steers if one not in notes.joined]
-            host.send(TurnFinished(key, True, noted, bookmark, notes.joined, unsure))
+            host.send(ResultReport(key, True, noted, bookmark, notes.joined, unsure))
     return replace(exit_report, bookmark=bookmark)
 
 

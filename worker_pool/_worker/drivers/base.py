@@ -65,7 +65,7 @@ class TurnStarted:
 
 
 @dataclass(frozen=True)
-class TurnCompleted:
+class EndEvent:
     """The CLI says that a turn is over, and will not retry it.
 
     A prompt gets exactly one. If the CLI runs a steer as a turn of its own, the driver holds this
@@ -107,7 +107,7 @@ DriverEvent = (
     ConversationOpened
     | StartRefused
     | TurnStarted
-    | TurnCompleted
+    | EndEvent
     | SteerDropped
     | BackgroundTasks
     | Streamed
@@ -169,9 +169,9 @@ class Driver(ABC):
         self.events.append(SteerDropped(prompt.key))
 
     def compact(self, key: str, focus: str | None) -> None:
-        """Queue a compaction. It ends with a `TurnCompleted` for this key, as a prompt does."""
+        """Queue a compaction. It ends with an `EndEvent` for this key, as a prompt does."""
         failure = TurnFailure("start_failed", "this agent has no way to compact its context")
-        self.events.append(TurnCompleted(key, Outcome.FAILED, failure=failure))
+        self.events.append(EndEvent(key, Outcome.FAILED, failure=failure))
 
     def answer(self, answer: ApprovalAnswer) -> None:  # noqa: B027 (some CLIs never ask)
         """Queue the answer to an `ApprovalAsked`."""

@@ -19,9 +19,9 @@ from worker_pool._ipc.protocol import (
     Log,
     Prompt,
     Ready,
+    ResultReport,
     Steer,
     Streamed,
-    TurnFinished,
     TurnResult,
 )
 from worker_pool._worker.drivers.base import (
@@ -29,9 +29,9 @@ from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
     DriverEvent,
+    EndEvent,
     StartRefused,
     SteerDropped,
-    TurnCompleted,
     TurnStarted,
 )
 from worker_pool._worker.headless.process import CliProcess, find_program
@@ -70,9 +70,9 @@ class Conversation:
         self._in_turn = self._interrupting = self._unknown_logged = False
         self._end_is_overdue = False
         """The transcript ended the last turn, so the CLI's event for that may still come."""
-        self._end_events: deque[tuple[TurnCompleted, float]] = deque()
+        self._end_events: deque[tuple[EndEvent, float]] = deque()
         """The end events that wait for their transcript rows, each with the end of its wait."""
-        self._noted_end: TurnCompleted | None = None
+        self._noted_end: EndEvent | None = None
         self._watchdog = TurnWatchdog(time.monotonic())
         self._approvals: set[str] = set()
         self._task_count = 0
@@ -119,7 +119,7 @@ class Conversation:
     def interrupt(self) -> None:
         if self._pending_request:
             self._host.send(
-                TurnFinished(self._pending_request.key, True, TurnResult("interrupted"), None)
+                ResultReport(self._pending_request.key, True, TurnResult("interrupted"), None)
             )
             self._pending_request = None
             self.steers.end_turn()
@@ -182,7 +182,7 @@ class Conversation:
                 break
             self._end_events.popleft()
 
-    def _note_late_answer(self, end: TurnCompleted, since: float) -> None:
+    def _note_late_answer(self, end: EndEvent, since: float) -> None:
         is_answer = end.key and end.outcome is Outcome.REPLIED
         is_late = time.monotonic() >= since + LATE_ROW_NOTE_S
         if is_answer and is_late and self._noted_end is not end:
@@ -239,7 +239,7 @@ class Conversation:
                 self._refuse(event)
             case TurnStarted():
                 self._start_turn()
-            case TurnCompleted():
+            case EndEvent():
                 self._complete_turn(event)
             case SteerDropped(key) if self.expected:
                 self.steers.dropped(self.expected, key)
@@ -280,7 +280,7 @@ class Conversation:
         self.refusal = refusal
         if self.matcher and self.expected:  # Some CLIs give their version only in their first turn.
             failure = TurnFailure("start_failed", refusal.message)
-            end = TurnCompleted(self.expected.key, Outcome.FAILED, failure=failure)
+            end = EndEvent(self.expected.key, Outcome.FAILED, failure=failure)
             self.matcher.conclude(end, patient=False)
 
     def _start_turn(self) -> None:
@@ -292,7 +292,7 @@ class Conversation:
         if not self.expected:
             self._report_due_by = 0
 
-    def _complete_turn(self, end: TurnCompleted) -> None:
+    def _complete_turn(self, end: EndEvent) -> None:
         if not isinstance(end.text, str):
             end = replace(end, outcome=None, text="")
         if self._end_is_overdue and end.text:
@@ -346,7 +346,7 @@ class Conversation:
             self._driver.prompt(request)
 
     def _report(self, message: FromWorker) -> None:
-        if isinstance(message, TurnFinished):
+        if isinstance(message, ResultReport):
             if message.prompted:
                 unsaved = bool(message.bookmark and message.bookmark.incomplete)
                 self._lock.note_result(message.result, message.joined, whole_text=unsaved)

@@ -12,7 +12,7 @@ from bridge.formats.claude import hook_refusal
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.transcript import TranscriptReader
 from bridge.turns import Outcome, ParsedTurn, TurnFailure
-from worker_pool._ipc.protocol import Bookmark, FromWorker, TurnFinished, TurnResult
+from worker_pool._ipc.protocol import Bookmark, FromWorker, ResultReport, TurnResult
 from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
 from worker_pool._worker.transcripts.results import result_of
@@ -113,11 +113,11 @@ class ChatTurnReader:
         if self.pasted and self.pasted.turn is turn:
             self.report_result(self.pasted.key, result_of(turn))
         elif is_reportable_unprompted(turn):
-            self._report(TurnFinished(turn.id, False, result_of(turn), self.bookmark))
+            self._report(ResultReport(turn.id, False, result_of(turn), self.bookmark))
 
     def report_result(self, key: str, result: TurnResult) -> None:
         self.pasted = None
-        self._report(TurnFinished(key, True, result, self.bookmark))
+        self._report(ResultReport(key, True, result, self.bookmark))
 
 
 def _confirms(row: Row, pasted: PastedPrompt) -> bool:

@@ -16,9 +16,9 @@ from worker_pool._ipc.protocol import (
     Prompt,
     Ready,
     RecoverTerminal,
+    ResultReport,
     Steer,
     Suspend,
-    TurnFinished,
     TurnResult,
 )
 from worker_pool._worker.host_link import HostLink
@@ -137,7 +137,7 @@ class TerminalRelay:
                     self._entry = PromptEntry(self._ui, self._lock, self._job.patience_s, message)
                 case Compact():
                     refusal = failure("start_failed", CANNOT_COMPACT)
-                    self._host.send(TurnFinished(message.key, True, refusal, None))
+                    self._host.send(ResultReport(message.key, True, refusal, None))
                 case Steer():  # A steer is never typed, so the host runs it after the turn.
                     self._steers.append(message.prompt.key)
                 case Interrupt() if self._entry:

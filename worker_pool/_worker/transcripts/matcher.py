@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 
 from bridge.turns import Outcome, ParsedTurn
-from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, TurnFinished
+from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, ResultReport
 from worker_pool._system.processes import OUT_OF_RESOURCES
-from worker_pool._worker.drivers.base import TurnCompleted
+from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.follower import (
     TranscriptFollower,
@@ -109,7 +109,7 @@ class TurnMatcher:
         self._report_from_rows(end_open_turn=not running)
         return running
 
-    def conclude(self, end: TurnCompleted, *, patient: bool) -> bool:
+    def conclude(self, end: EndEvent, *, patient: bool) -> bool:
         """Report the turn that this event ends.
 
         While `patient`, return False instead if the rows that the event promises are not on disk.
@@ -139,7 +139,7 @@ class TurnMatcher:
         self._conclude(end, parts, ours=ours)
         return True
 
-    def _ended_by(self, end: TurnCompleted) -> tuple[list[ParsedTurn], bool]:
+    def _ended_by(self, end: EndEvent) -> tuple[list[ParsedTurn], bool]:
         """Return the transcript's turns that the event ends, and whether they are the host's."""
         parts = self._parts()
         if end.key is None:
@@ -176,7 +176,7 @@ class TurnMatcher:
                     return later
         return []
 
-    def _has_rows_for(self, end: TurnCompleted, parts: list[ParsedTurn], ours: bool) -> bool:
+    def _has_rows_for(self, end: EndEvent, parts: list[ParsedTurn], ours: bool) -> bool:
         if ours and self.expected and self.expected.is_compaction:
             return True
         if end.outcome is None and not (parts and parts[-1].outcome):
@@ -190,7 +190,7 @@ class TurnMatcher:
                 return True
         return False
 
-    def _conclude(self, end: TurnCompleted, parts: list[ParsedTurn], *, ours: bool) -> None:
+    def _conclude(self, end: EndEvent, parts: list[ParsedTurn], *, ours: bool) -> None:
         for earlier in list(self._follower.unreported):
             if parts and earlier is parts[0]:
                 break
@@ -268,7 +268,7 @@ class TurnMatcher:
         # A CLI may keep a steer that it did not take, and put it behind the next prompt.
         needs_restart = self._check_failure(turn) or needs_restart or bool(unsure)
         self._report(
-            TurnFinished(expected.key, True, result, self.bookmark, joined, unsure, needs_restart)
+            ResultReport(expected.key, True, result, self.bookmark, joined, unsure, needs_restart)
         )
 
     def _report_unprompted(
@@ -294,7 +294,7 @@ class TurnMatcher:
             self._reported_from_rows.append(turn)
         restart = self._check_failure(turn) or needs_restart
         self._report(
-            TurnFinished(turn.id, False, result_of(turn), self.bookmark, needs_restart=restart)
+            ResultReport(turn.id, False, result_of(turn), self.bookmark, needs_restart=restart)
         )
 
     def _check_failure(self, turn: ParsedTurn) -> bool:

@@ -6,7 +6,7 @@ from functools import reduce
 
 from bridge.turns import COMPLETED, Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
 from worker_pool._ipc.protocol import TurnResult
-from worker_pool._worker.drivers.base import TurnCompleted
+from worker_pool._worker.drivers.base import EndEvent
 
 LAST_TIME = 253_402_300_799
 """The last second that a `datetime` can hold."""
@@ -61,7 +61,7 @@ def add_answer(turn: ParsedTurn, text: str) -> None:
     turn.answered()
 
 
-def apply_end(turn: ParsedTurn, end: TurnCompleted) -> str | None:
+def apply_end(turn: ParsedTurn, end: EndEvent) -> str | None:
     """Fill in what only the event knows. Return a line for the log if the two disagree."""
     turn.usage = end.usage or turn.usage
     if turn.outcome is None and (end.outcome in COMPLETED or end.text.strip()):

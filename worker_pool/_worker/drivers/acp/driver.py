@@ -30,7 +30,7 @@ from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
     DriverEvent,
-    TurnCompleted,
+    EndEvent,
     images,
 )
 from worker_pool._worker.transcripts.follower import cursor_of
@@ -186,7 +186,7 @@ class AcpDriver(Driver):
             case {"method": "session/update", "params": {"update": {"toolCallId": str()} as call}}:
                 self._permissions.note_call(call)
         for event in recorder.take(message):
-            if isinstance(event, TurnCompleted):
+            if isinstance(event, EndEvent):
                 yield from self._permissions.withdraw_all()
                 yield from self._history.save()
                 if event.key:

@@ -16,35 +16,35 @@ FAILURES_BY_STOP_REASON = {
 
 
 @dataclass(frozen=True)
-class TurnEnd:
+class AcpStop:
     stop: Literal["finished", "cancelled", "failed"]
     failure: TurnFailure | None = None
     usage: TokenUsage | None = None
     needs_restart: bool = False
 
 
-def read_result(result: Row, *, has_text: bool) -> TurnEnd:
+def read_result(result: Row, *, has_text: bool) -> AcpStop:
     """Read a stop reason. `has_text` says whether text came after the last tool call."""
     usage, reason = read_usage(result.get("usage")), str(result.get("stopReason"))
     if reason == "cancelled":
-        return TurnEnd("cancelled", usage=usage)
+        return AcpStop("cancelled", usage=usage)
     if reason in ("end_turn", "max_tokens") or (has_text and reason != "refusal"):
-        return TurnEnd("finished", usage=usage)
+        return AcpStop("finished", usage=usage)
     unknown = TurnFailure("api", f"the agent gave an unknown stop reason: {reason[:100]}")
-    return TurnEnd("failed", FAILURES_BY_STOP_REASON.get(reason, unknown), usage)
+    return AcpStop("failed", FAILURES_BY_STOP_REASON.get(reason, unknown), usage)
 
 
-def read_error(error: object) -> TurnEnd:
+def read_error(error: object) -> AcpStop:
     code = error.get("code") if isinstance(error, dict) else None
     if code == REQUEST_CANCELLED:
-        return TurnEnd("cancelled")
+        return AcpStop("cancelled")
     message = error_text(error)
     status = code if isinstance(code, int) and 400 <= code < 600 else None
     failure = classify(message, status, default="auth" if code == AUTH_REQUIRED else "api")
     # An error that is not the provider's may be a crash inside the agent. Hermes, for one, then
     # answers each later prompt with "Queued for the next turn" and never runs it.
     is_explained = failure.code != "api" or status or STATUS.search(message.lower())
-    return TurnEnd("failed", failure, needs_restart=not is_explained)
+    return AcpStop("failed", failure, needs_restart=not is_explained)
 
 
 def read_usage(usage: object) -> TokenUsage | None:

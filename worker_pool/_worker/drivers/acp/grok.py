@@ -10,7 +10,7 @@ from bridge.tail import Row
 from worker_pool._agents import Grok
 from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked, Streamed
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
-from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
+from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result
 from worker_pool._worker.drivers.acp.grok_history import GrokHistory, sessions_folder
 from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
@@ -69,7 +69,7 @@ class GrokRecorder(TurnRecorder):
             usage = (result.get("_meta") or {}).get("usage")
             end = read_result(result | {"usage": usage}, has_text=bool(turn.parsed.pieces))
         elif "no_visible_content" in error_text(error):
-            end = TurnEnd("finished")
+            end = AcpStop("finished")
         else:
             end = read_error(error)
         is_cut_off = "truncated by max_tokens" in error_text(error)

@@ -7,7 +7,7 @@ from bridge.tail import Row
 from bridge.turns import TokenUsage
 from worker_pool._agents import Hermes
 from worker_pool._worker.drivers.acp.driver import AcpDriver
-from worker_pool._worker.drivers.acp.endings import TurnEnd, read_result
+from worker_pool._worker.drivers.acp.endings import AcpStop, read_result
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
@@ -51,10 +51,10 @@ class HermesRecorder(TurnRecorder):
             yield from self.discard_text()
         elif end.stop == "finished" and _has_failed(end, turn, notice):
             failure = classify(notice or "Hermes gave up on the turn, and did not say why")
-            end = TurnEnd("failed", failure, end.usage, notice.startswith(STUCK))
+            end = AcpStop("failed", failure, end.usage, notice.startswith(STUCK))
         yield from self.end(replace(end, usage=end.usage and self._own_share(end.usage)), turn)
 
-    def end(self, end: TurnEnd, turn: RecordedTurn) -> Events:
+    def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
         """After a cancel, Hermes may stop its next turn too, or break that turn's stream."""
         return super().end(replace(end, needs_restart=end.needs_restart or turn.cancelled), turn)
 
@@ -70,7 +70,7 @@ class HermesRecorder(TurnRecorder):
         )
 
 
-def _has_failed(end: TurnEnd, turn: RecordedTurn, notice: str) -> bool:
+def _has_failed(end: AcpStop, turn: RecordedTurn, notice: str) -> bool:
     """A failed turn reports no usage, which tells it from an answer that quotes an error."""
     if turn.parsed.tentative:
         return notice.startswith(COMPACTION_FAILURES)

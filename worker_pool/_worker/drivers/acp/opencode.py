@@ -11,7 +11,7 @@ from bridge.tail import Row, parse_row
 from bridge.turns import TokenUsage
 from worker_pool._agents import OpenCode
 from worker_pool._worker.drivers.acp.driver import AcpDriver
-from worker_pool._worker.drivers.acp.endings import TurnEnd
+from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opencode_history import OpenCodeHistory
 from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
@@ -51,7 +51,7 @@ class OpenCodeRecorder(TurnRecorder):
                     return
         yield from super().take_notification(method, params)
 
-    def end(self, end: TurnEnd, turn: RecordedTurn) -> Events:
+    def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
         """The response has only the last message's tokens, and an error with no HTTP status."""
         began_ms = datetime.fromisoformat(turn.parsed.began_at).timestamp() * 1000
         history = self.history

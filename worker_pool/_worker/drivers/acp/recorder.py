@@ -8,11 +8,11 @@ from bridge.formats.acp import AcpFormat
 from bridge.tail import Row
 from bridge.turns import ParsedTurn, TokenUsage
 from worker_pool._ipc.protocol import Log, Streamed
-from worker_pool._worker.drivers.acp.endings import TurnEnd, read_error, read_result
+from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import is_response
 from worker_pool._worker.drivers.acp.saved_answers import Fingerprint, SavedAnswers, is_same_text
-from worker_pool._worker.drivers.base import DriverEvent, TurnCompleted, TurnStarted
+from worker_pool._worker.drivers.base import DriverEvent, EndEvent, TurnStarted
 
 Events = Iterator[DriverEvent]
 
@@ -117,7 +117,7 @@ class TurnRecorder:
         if self.turn and self.turn.parsed.pieces:
             yield from self._record({"acp": "discard"}, Streamed("reset"))
 
-    def end(self, end: TurnEnd, turn: RecordedTurn) -> Events:
+    def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
         # An agent may answer a cancel with an error, or with an `end_turn` that has no answer.
         if turn.cancelled and (end.failure or not turn.parsed.pieces):
             end = replace(end, stop="cancelled", failure=None)
@@ -134,7 +134,7 @@ class TurnRecorder:
         self.turn = None
         self._format.ended.clear()
         parsed = turn.parsed
-        yield TurnCompleted(
+        yield EndEvent(
             parsed.id if turn.prompt_row else None,
             parsed.outcome or parsed.final_outcome,
             "" if parsed.tentative else "".join(parsed.answers[-1:]),

@@ -9,7 +9,7 @@ from itertools import chain, dropwhile, takewhile
 from bridge.formats.acp import AcpFormat
 from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
 from bridge.turns import TokenUsage
-from worker_pool._worker.drivers.acp.endings import TurnEnd
+from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
@@ -145,7 +145,7 @@ def _rows(path: str, cursor: Cursor) -> Iterator[Row]:
 def _cut_off(recorder: TurnRecorder) -> None:
     """End the turn as cancelled, which the recorder corrects if the agent has saved an answer."""
     assert recorder.turn
-    deque(recorder.end(TurnEnd("cancelled"), recorder.turn), maxlen=0)
+    deque(recorder.end(AcpStop("cancelled"), recorder.turn), maxlen=0)
 
 
 def _adds_an_outcome(journalled: TurnRows, replayed: TurnRows) -> bool:

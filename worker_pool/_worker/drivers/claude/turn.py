@@ -9,7 +9,7 @@ from bridge.formats.claude import hook_refusal, read_usage, structured_text
 from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import Log
-from worker_pool._worker.drivers.base import DriverEvent, SteerDropped, TurnCompleted
+from worker_pool._worker.drivers.base import DriverEvent, EndEvent, SteerDropped
 
 
 class ClaudeTurn:
@@ -32,7 +32,7 @@ class ClaudeTurn:
         """The steers that have left the CLI's queue, and that no result has listed yet."""
         self._key = key
         self._needs_restart = False
-        self._held: TurnCompleted | None = None
+        self._held: EndEvent | None = None
 
     def take_result(self, result: Row, limit_resets_at: float | None) -> Iterator[DriverEvent]:
         keys = set(result.get("user_message_uuids") or ())
@@ -40,7 +40,7 @@ class ClaudeTurn:
         try:
             end = self._read(result, limit_resets_at, compacted=is_ours and self.compacts)
         except (AttributeError, TypeError):
-            end = TurnCompleted(None, None)
+            end = EndEvent(None, None)
         if result.get("terminal_reason") in ("hook_stopped", "tool_deferred"):
             yield Log("a hook ended the turn at a tool call, before the model could answer")
         if not is_ours:
@@ -73,42 +73,42 @@ class ClaudeTurn:
         self._needs_restart = True
         return SteerDropped(key)
 
-    def _release(self) -> Iterator[TurnCompleted]:
+    def _release(self) -> Iterator[EndEvent]:
         if self._held and not self.queued_steers:
             end, self._held, self._key, self.compacts = self._held, None, None, False
             yield replace(end, needs_restart=self._needs_restart)
 
-    def _read(self, result: Row, resets_at: float | None, *, compacted: bool) -> TurnCompleted:
+    def _read(self, result: Row, resets_at: float | None, *, compacted: bool) -> EndEvent:
         text, usage = result.get("result") or "", _usage(result)
         if (result.get("terminal_reason") or "").startswith("aborted"):
-            return TurnCompleted(None, Outcome.INTERRUPTED, usage=usage)
+            return EndEvent(None, Outcome.INTERRUPTED, usage=usage)
         if result.get("is_error"):
             failure = _failure(result, resets_at)
             # A budget or a refused tool can make an error of a turn whose answer is whole.
             answer = self.last_text if result.get("stop_reason") == "end_turn" else ""
-            return TurnCompleted(None, failure.outcome, answer, failure, usage)
+            return EndEvent(None, failure.outcome, answer, failure, usage)
         if compacted:
             return replace(self._read_compaction(result), usage=usage)
         if text and result.get("num_turns") == 0:  # The text is the CLI's, not the model's.
-            return TurnCompleted(None, Outcome.FAILED, failure=hook_refusal(self.hook_reason))
+            return EndEvent(None, Outcome.FAILED, failure=hook_refusal(self.hook_reason))
         if result.get("structured_output") is not None:
             text = structured_text(result["structured_output"])
-        return TurnCompleted(None, Outcome.REPLIED, text.strip() and text, usage=usage)
+        return EndEvent(None, Outcome.REPLIED, text.strip() and text, usage=usage)
 
-    def _read_compaction(self, result: Row) -> TurnCompleted:
+    def _read_compaction(self, result: Row) -> EndEvent:
         """The CLI calls a compaction a success, even if it failed or was refused."""
         error = self.compaction_error
         if result.get("local_command") != "compact":
             failure = TurnFailure("rejected", f"the CLI did not compact: {result.get('result')}")
         elif error is None:
-            return TurnCompleted(None, Outcome.SILENT)
+            return EndEvent(None, Outcome.SILENT)
         elif self.interrupted:
-            return TurnCompleted(None, Outcome.INTERRUPTED)
+            return EndEvent(None, Outcome.INTERRUPTED)
         elif "PreCompact hook" in error:
             failure = TurnFailure("rejected", "a PreCompact hook refused the compaction")
         else:
             failure = classify(error)
-        return TurnCompleted(None, failure.outcome, failure=failure)
+        return EndEvent(None, failure.outcome, failure=failure)
 
 
 def _failure(result: Row, resets_at: float | None) -> TurnFailure:
@@ -129,7 +129,7 @@ def _usage(result: Row) -> TokenUsage | None:
     return None
 
 
-def _combine(first: TurnCompleted | None, last: TurnCompleted) -> TurnCompleted:
+def _combine(first: EndEvent | None, last: EndEvent) -> EndEvent:
     """Make one end out of a turn's result and that of a late steer."""
     if first is None:
         return last

@@ -21,8 +21,8 @@ from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     Driver,
     DriverEvent,
+    EndEvent,
     SteerDropped,
-    TurnCompleted,
     TurnStarted,
     denial_text,
     one_line,
@@ -54,7 +54,7 @@ class CodexDriver(Driver):
         self._keyed_turn_id: str | None = None
         """The turn that `_key` belongs to. A goal makes Codex start turns by itself at any time."""
         self._compacting = False
-        self._last_unprompted: tuple[str, TurnCompleted] | None = None
+        self._last_unprompted: tuple[str, EndEvent] | None = None
         self._background: set[str] = set()
         """The ids of the subagents that are working, and of the commands that outlived a turn."""
         self._approvals: dict[str, tuple[Row, PendingDecision]] = {}
@@ -143,7 +143,7 @@ class CodexDriver(Driver):
         match label.partition("#"):
             case "turn/start" | "thread/compact/start", _, _:
                 failure = read_failure(message, None)
-                yield TurnCompleted(self._take_key(), failure.outcome, failure=failure)
+                yield EndEvent(self._take_key(), failure.outcome, failure=failure)
             case "steer", _, key if key in self._turn.steer_keys:
                 self._turn.steer_keys.remove(key)
                 yield SteerDropped(key)

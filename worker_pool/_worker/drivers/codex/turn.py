@@ -8,7 +8,7 @@ from bridge.formats.codex import http_status, is_cut_off, read_failure
 from bridge.tail import Row
 from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import Streamed
-from worker_pool._worker.drivers.base import TurnCompleted
+from worker_pool._worker.drivers.base import EndEvent
 
 TOOLS = (
     *("collabAgentToolCall", "commandExecution", "dynamicToolCall", "fileChange"),
@@ -58,21 +58,21 @@ class CodexTurn:
                 details = error.get("additionalDetails") or error["message"]
                 yield Streamed("retry", f"the provider answered {status}" if status else details)
 
-    def ending(self, summary: Row) -> TurnCompleted:
+    def ending(self, summary: Row) -> EndEvent:
         """Return the turn's end, with no key, from the summary in its `turn/completed` event."""
         match summary:
             case {"status": "interrupted"}:
-                return TurnCompleted(None, Outcome.INTERRUPTED, self.answer)
+                return EndEvent(None, Outcome.INTERRUPTED, self.answer)
             case {"error": {"message": str(message)} as error}:
                 failure = read_failure(message, error.get("codexErrorInfo"))
                 text = "" if is_cut_off(message) else self.answer
-                return TurnCompleted(None, failure.outcome, text, failure)
+                return EndEvent(None, failure.outcome, text, failure)
             case {"status": "completed"} if self.blocked_by_hook and not self.prompt_keys:
                 failure = TurnFailure("rejected", self.blocked_by_hook)
-                return TurnCompleted(None, failure.outcome, self.answer, failure)
+                return EndEvent(None, failure.outcome, self.answer, failure)
             case {"status": "completed"}:
-                return TurnCompleted(None, Outcome.REPLIED, self.answer or self.last_text)
-        return TurnCompleted(None, None)
+                return EndEvent(None, Outcome.REPLIED, self.answer or self.last_text)
+        return EndEvent(None, None)
 
     def _complete_item(self, item: Row) -> None:
         self.tools.discard(item["id"])

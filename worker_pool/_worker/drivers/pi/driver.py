@@ -25,9 +25,9 @@ from worker_pool._worker.drivers.base import (
     ConversationOpened,
     Driver,
     DriverEvent,
+    EndEvent,
     StartRefused,
     SteerDropped,
-    TurnCompleted,
     TurnStarted,
     denial_text,
     images,
@@ -302,14 +302,14 @@ def _session_file(job: RunCli, conversation: str) -> str:
     return os.path.join(job.data_dir, f"{conversation}.jsonl")
 
 
-def _outcome_of(turn: PiTurn) -> TurnCompleted:
+def _outcome_of(turn: PiTurn) -> EndEvent:
     messages = turn.messages
     if turn.aborted and messages.outcome not in COMPLETED:
         messages.interrupted()
     elif messages.outcome is None:  # An extension handled the prompt, or its tool ended the turn.
         messages.answered()
     text = messages.answers[-1] if messages.answers else ""
-    return TurnCompleted(turn.key, messages.outcome, text, messages.failure)
+    return EndEvent(turn.key, messages.outcome, text, messages.failure)
 
 
 def _retry_cause(error: str) -> str:
