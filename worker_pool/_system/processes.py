@@ -7,6 +7,8 @@ as the process having ended: a lookup then raises `OSError`, and a check says th
 import errno
 import os
 import signal
+import socket
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -18,6 +20,9 @@ LINUX = sys.platform == "linux"
 HAS_PIDFDS = hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
 """A Python that was built against an old C library has none, even on Linux."""
 PR_SET_CHILD_SUBREAPER = 36
+SO_PEERPIDFD = 77
+SOL_LOCAL, LOCAL_PEERPID = 0, 2
+"""This is how macOS asks for the pid at the other end of a socket."""
 OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 KILL_PATIENCE_S = 3
 """A process stuck in the kernel, or run as another user, is given up on after this long."""
@@ -85,6 +90,46 @@ class Process:
             found += children(process.pid)
         return found
 
+    def lineage(self) -> list["Process"]:
+        """Return the process, its parent and so on, as far as this user may see them.
+
+        The list is empty if the process has ended.
+        """
+        while self == Process.find(self.pid):
+            line = [self]
+            while parent := Process.find(_parent_pid(line[-1].pid)):
+                line.append(parent)
+            # An ancestor that ended meanwhile has cut the line short, and its child has moved.
+            parents = [_parent_pid(process.pid) for process in line]
+            if parents[:-1] == [one.pid for one in line[1:]] and not Process.find(parents[-1]):
+                return line if self.exists() else []
+        return []
+
+    def variable(self, name: str) -> str | None:
+        """Return a variable that the process was started with, if this user may read it."""
+        if LINUX:
+            entries = b"\0" + _read_proc(f"{self.pid}/environ")
+            _, found, rest = entries.partition(os.fsencode(f"\0{name}="))
+            return os.fsdecode(rest.partition(b"\0")[0]) if found else None
+        import psutil
+
+        with suppress(psutil.Error, OSError):  # The process has ended, or is another user's.
+            return psutil.Process(self.pid).environ().get(name)
+        return None
+
+    def error_log(self) -> str:
+        """Return the path of the process's standard error, or "" if this user can't learn it."""
+        if LINUX:
+            with suppress(FileNotFoundError, PermissionError, ProcessLookupError):
+                return os.readlink(f"/proc/{self.pid}/fd/2")
+            return ""
+        import psutil
+
+        with suppress(psutil.Error):
+            files = psutil.Process(self.pid).open_files()
+            return next((file.path for file in files if file.fd == 2), "")
+        return ""
+
     def memory_bytes(self) -> int:
         """Return the proportional set size on Linux, and the resident set size elsewhere."""
         if LINUX:
@@ -100,6 +145,23 @@ class Process:
 def myself() -> Process:
     process = Process.find(os.getpid())
     assert process
+    return process
+
+
+def peer(connection: socket.socket) -> Process | None:
+    """Return the process that made the other end of a Unix socket, by connecting or listening.
+
+    The result is None for one that is out of sight, as in another container. If the process has
+    ended, this raises `ProcessLookupError`, since whoever holds its end now is unknown.
+    """
+    if LINUX:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid: int = struct.unpack("3i", credentials)[0]
+    else:
+        pid = connection.getsockopt(SOL_LOCAL, LOCAL_PEERPID)
+    process = Process.find(pid)
+    if pid and (_peer_was_reaped(connection) or not (process or _pid_is_in_use(pid))):
+        raise ProcessLookupError("the process that made the connection has ended")
     return process
 
 
@@ -138,12 +200,7 @@ def marked(name: str, value: str) -> list[Process]:
         return _find_all(pid for pid in pids if entry in b"\0" + _read_proc(f"{pid}/environ"))
     import psutil
 
-    def has_mark(pid: int) -> bool:
-        with suppress(psutil.Error, OSError):  # The process has ended, or is another user's.
-            return psutil.Process(pid).environ().get(name) == value
-        return False
-
-    return _find_all(filter(has_mark, psutil.pids()))
+    return [process for process in _find_all(psutil.pids()) if process.variable(name) == value]
 
 
 def become_subreaper() -> bool:
@@ -178,8 +235,10 @@ def kill_all(find: Callable[[], Iterable[Process]]) -> bool:
 
 def _status(pid: int) -> tuple[float, bool] | None:
     """Return the start time and whether the process is a zombie, or None if there is none."""
+    if not pid:
+        return None
     if LINUX:
-        fields = _read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+        fields = _stat_fields(pid)
         # The first thread can be a zombie while others still run.
         return (int(fields[19]), fields[0] in b"ZX" and int(fields[17]) <= 1) if fields else None
     import psutil
@@ -188,6 +247,36 @@ def _status(pid: int) -> tuple[float, bool] | None:
         process = psutil.Process(pid)
         return process.create_time(), process.status() == psutil.STATUS_ZOMBIE
     return None
+
+
+def _parent_pid(pid: int) -> int:
+    """Return 0 if the process has no parent, or has ended."""
+    if LINUX:
+        return int(fields[1]) if (fields := _stat_fields(pid)) else 0
+    import psutil
+
+    with suppress(psutil.Error):
+        return psutil.Process(pid).ppid()
+    return 0
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    return _read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+
+
+def _peer_was_reaped(connection: socket.socket) -> bool:
+    """From Linux 6.5 on this can be told, even if the peer's pid has gone to another process."""
+    if not (LINUX and HAS_PIDFDS):
+        return False
+    try:
+        pidfd = connection.getsockopt(socket.SOL_SOCKET, SO_PEERPIDFD)
+        try:
+            signal.pidfd_send_signal(pidfd, 0)
+        finally:
+            os.close(pidfd)
+    except OSError as error:
+        return error.errno in (errno.ESRCH, errno.EINVAL)
+    return False
 
 
 def _pid_is_in_use(pid: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 from worker_pool._ipc.protocol import TurnResult
 from worker_pool._system import processes
+from worker_pool._system.callers import TREE_VARIABLE, tree_mark
 from worker_pool._system.processes import Process
 from worker_pool._worker.notes import (
     LockNotes,
@@ -21,17 +22,13 @@ from worker_pool._worker.notes import (
     result_to_note,
 )
 
-TREE_VARIABLE = "WORKER_POOL_TREE"
-"""This marks every process that a session's CLI starts, so that one with no parent is found too."""
-
 
 class SessionLock:
     def __init__(self, path: str) -> None:
         with suppress(FileExistsError):
             os.mkdir(os.path.dirname(path))
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        file = os.fstat(self._fd)
-        self.tree_mark = f"{file.st_dev}:{file.st_ino}"
+        self.tree_mark = tree_mark(os.fstat(self._fd))
         self.notes = LockNotes()
 
     def try_take(self) -> bool:

@@ -12,8 +12,9 @@ import time
 from bridge.tail import MAX_ROW_BYTES, Row, parse_row
 from worker_pool._ipc.channel import Backlog, read_available
 from worker_pool._system import processes
+from worker_pool._system.callers import TREE_VARIABLE
 from worker_pool._system.processes import Process
-from worker_pool._worker.lock import TREE_VARIABLE, SessionLock
+from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import process_to_note
 
 ERROR_OUTPUT_BYTES = 2000
