@@ -26,9 +26,6 @@ HEADER = struct.Struct("!32sI")
 """The session's code, and the length of the request that follows."""
 MAX_REQUEST_BYTES = 64_000_000
 
-NOT_YOURS = "not_yours"
-"""The error for a call that is not the gateway's to make. Nothing was done."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class GatewayRequest:

@@ -158,8 +158,8 @@ async def test_an_agent_sends_edits_and_recalls_with_its_environment_alone(pool,
 
 
 async def test_with_no_pool_each_command_says_so_in_one_line(state_dir):
-    env = {"WORKER_POOL_STATE_DIR": state_dir, "WORKER_POOL_SESSION_ID": "chat"}
-    for words in ("ask a b", "list", "top", "why a", "suspend all", "send a", "recall m1"):
+    env = {"WORKER_POOL_STATE_DIR": state_dir}
+    for words in ("ask a b", "list", "top", "why a", "suspend all"):
         ran = await run(*words.split(), env=env)
         [line] = (ran.out + ran.err).splitlines()
         assert f"no pool is running in {state_dir}" in line

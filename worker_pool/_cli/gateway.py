@@ -13,14 +13,10 @@ from pathlib import Path
 
 from worker_pool._cli.client import ErrorResponse, Json, Unreachable
 from worker_pool._cli.text import CommandError
-from worker_pool._gateway_protocol import CALLS, NOT_YOURS, GatewayRequest
+from worker_pool._gateway_protocol import CALLS, GatewayRequest
 
 POLL_S = 0.005
 CHUNK_BYTES = 1 << 16
-
-
-class NotTaken(CommandError):
-    """The gateway is closed, or the call is not its to make. Nothing was done."""
 
 
 def call(
@@ -32,7 +28,7 @@ def call(
         try:
             to_host, from_host = _connect(folder, stack, deadline)
         except OSError as error:
-            raise NotTaken(_why_closed(folder, error)) from None
+            raise CommandError(_why_closed(folder, error)) from None
         try:
             with suppress(BrokenPipeError):  # The host has refused early, and its answer says why.
                 _write(to_host, chain([request.encode(code)], contents), deadline)
@@ -41,8 +37,6 @@ def call(
             raise Unreachable(f"the pool did not answer within {timeout_s:g} s") from None
         except ValueError:
             raise Unreachable("the pool stopped before it answered") from None
-    if answer.get("error") == NOT_YOURS:
-        raise NotTaken(answer["message"])
     if "error" in answer:
         raise ErrorResponse(answer)
     return answer

@@ -1,6 +1,5 @@
 """A file that a command reads with its own rights, so that the pool never opens the path."""
 
-import base64
 import os
 import stat
 from collections.abc import Iterator
@@ -38,10 +37,6 @@ class LocalFile:
                     raise CommandError(f"the file {self.path!r} shrank while it was being read")
                 left -= len(chunk)
                 yield chunk
-
-    def as_upload(self) -> dict[str, str]:
-        """Return the file as the control API takes it."""
-        return {"name": self.name, "data": base64.b64encode(b"".join(self.chunks())).decode()}
 
 
 @contextmanager

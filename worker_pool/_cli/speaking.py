@@ -8,11 +8,10 @@ from urllib.parse import unquote
 import click
 
 from worker_pool._cli import gateway, options
-from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
+from worker_pool._cli.client import Json, PoolClient, Unreachable
 from worker_pool._cli.local_file import LocalFile
 from worker_pool._cli.text import CommandError, print_json, print_result
 from worker_pool._gateway_protocol import CODE_VARIABLE, FOLDER_VARIABLE, GatewayRequest
-from worker_pool.control._address import is_served
 
 SESSION_VARIABLE = "WORKER_POOL_SESSION_ID"
 TIMEOUT_S = 100
@@ -75,29 +74,20 @@ def recall_command(handle: str, client: PoolClient, as_json: bool) -> None:
 
 
 def _call(client: PoolClient, action: str, files: list[LocalFile], **fields: Any) -> Json:
-    """Use the session's gateway if it takes the call, and otherwise the control socket."""
-    id = unquote(os.environ.get(SESSION_VARIABLE, ""))
-    if not id:
+    if not (folder := os.environ.get(FOLDER_VARIABLE)):
         raise CommandError(
-            f"{SESSION_VARIABLE} is not set: `{action}` is for an agent inside a turn"
+            f"`{action}` is for an agent inside a turn: {FOLDER_VARIABLE} is not set"
         )
+    request = GatewayRequest(
+        action=action,
+        state_dir=str(client.state_dir),
+        session_id=unquote(os.environ.get(SESSION_VARIABLE, "")),
+        files=[(file.name, file.size) for file in files],
+        **fields,
+    )
+    code = os.environ.get(CODE_VARIABLE, "")
+    contents = (chunk for file in files for chunk in file.chunks())
     try:
-        if folder := os.environ.get(FOLDER_VARIABLE):
-            code, state_dir = os.environ.get(CODE_VARIABLE, ""), str(client.state_dir)
-            sizes = [(file.name, file.size) for file in files]
-            request = GatewayRequest(
-                action=action, state_dir=state_dir, session_id=id, files=sizes, **fields
-            )
-            contents = (chunk for file in files for chunk in file.chunks())
-            try:
-                return gateway.call(Path(folder), code, request, contents, TIMEOUT_S)
-            except gateway.NotTaken:
-                if not is_served(client.state_dir):
-                    raise
-        if action == "send":
-            fields["interim"] = True
-        if files:
-            fields["files"] = [file.as_upload() for file in files]
-        return client.post(session_path(id, action), TIMEOUT_S, **fields)
+        return gateway.call(Path(folder), code, request, contents, TIMEOUT_S)
     except Unreachable as error:
         raise CommandError(f"`{action}` is unconfirmed, as {error.message}") from None

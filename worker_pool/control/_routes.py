@@ -55,6 +55,7 @@ PATHS = {
 ERROR_STATUSES = {
     "invalid_request": 400,
     "unauthorized": 401,
+    "forbidden": 403,
     "not_found": 404,
     "session_not_active": 404,
     "turn_not_found": 404,

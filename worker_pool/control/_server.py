@@ -7,11 +7,13 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakSet
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from worker_pool import InvalidRequest, Pool, PoolError, PoolLocked
+from worker_pool._system.callers import is_from_an_agent
 from worker_pool.control import _address
 from worker_pool.control._approvals import ApprovalQueue
 from worker_pool.control._closing import GRACE_S, RequestTracker
@@ -49,6 +51,7 @@ async def serve(
 ) -> AsyncIterator[Listening]:
     """Serve an open pool on `control.sock` in its state folder, for the length of the block.
 
+    The socket needs no token, and refuses any process that one of the pool's agents started.
     With a `port` (0 for any free one) it also serves TCP on `host`, to those who send the bearer
     `token`. The block is given the `socket_path` and the `port`. If the pool's sink is an `Outbox`
     or its approver is an `ApprovalQueue`, pass them here too, so that clients can reach them.
@@ -75,7 +78,7 @@ async def serve(
         await stack.enter_async_context(metrics.following(pool.events()))
         try:
             listener = stack.enter_context(_address.listening(pool.state_dir))
-            await web.SockSite(await start(), listener).start()
+            await web.SockSite(await start(_refusing_agents(pool.state_dir)), listener).start()
             if token is not None:
                 runner = await start(_requiring(token))
                 await web.TCPSite(runner, host, port).start()
@@ -124,6 +127,24 @@ def _runner(routes: list[web.RouteDef], middlewares: list[Middleware]) -> web.Ap
         max_line_size=MAX_URL_BYTES,
         shutdown_timeout=2 * GRACE_S,
     )
+
+
+def _refusing_agents(state_dir: Path) -> Middleware:
+    admitted: WeakSet[asyncio.BaseTransport] = WeakSet()
+
+    @web.middleware
+    async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if (transport := request.transport) is None:
+            raise web.HTTPBadRequest(text="the connection has closed")
+        if transport not in admitted:
+            # The thread has a descriptor of its own, since the connection may close meanwhile.
+            with transport.get_extra_info("socket").dup() as connection:
+                if await asyncio.to_thread(is_from_an_agent, connection, state_dir):
+                    raise ApiError("forbidden", "an agent can't use its pool's control socket")
+            admitted.add(transport)
+        return await handler(request)
+
+    return admit
 
 
 def _requiring(token: str) -> Middleware:

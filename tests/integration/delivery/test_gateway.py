@@ -70,16 +70,17 @@ async def test_an_agent_changes_its_own_messages_and_no_others(pool, sink):
     assert sink.changes == [("m3", "better"), ("m3", None)]
 
 
-async def test_an_agent_reaches_another_session_only_where_it_has_the_control_socket(pool, sink):
+async def test_an_agent_reaches_no_other_session(pool, sink):
     env, others = await busy_agent(pool.session("chat")), await busy_agent(pool.session("other"))
     renamed = env | {"WORKER_POOL_SESSION_ID": "other"}
     assert "only in its own session" in (await run("send", "hi", env=renamed)).err
     borrowed = renamed | {"WORKER_POOL_GATEWAY": gateway(others)}
     assert "is not the code" in (await run("send", "hi", env=borrowed)).err
-    assert sink.offered == []
     async with control.serve(pool):
-        assert (await run("send", "hi", env=renamed)).out == "m1 sent\n"
-    assert sink.sent[0].session_id == "other"
+        assert "only in its own session" in (await run("send", "hi", env=renamed)).err
+        del renamed["WORKER_POOL_GATEWAY"]
+        assert "is for an agent inside a turn" in (await run("send", "hi", env=renamed)).err
+    assert sink.offered == []
 
 
 async def test_junk_and_a_killed_command_disturb_no_later_call(make_pool):

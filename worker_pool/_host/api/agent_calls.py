@@ -11,7 +11,6 @@ from worker_pool._gateway_protocol import GatewayRequest
 from worker_pool._host.api import checks
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
-from worker_pool._host.gateway.server import NotYours
 from worker_pool._host.registry import Registry
 from worker_pool._tasks import error_name
 
@@ -28,10 +27,12 @@ async def perform(
             sent = await session.send(request.text, files=files, interim=True, final=request.final)
             return {"ok": True, "deliveries": [asdict(delivery) for delivery in sent]}
         if request.action not in ("edit", "recall"):
-            raise NotYours("an agent can only send, edit and recall")
+            raise InvalidRequest("an agent can only send, edit and recall")
         handle, store = checks.handle(request.handle), registry().context.store
         if await store.run(storage.is_of_another_author, runner.row.number, handle):
-            raise NotYours(f"{request.handle} is not a message that you sent in this conversation")
+            raise InvalidRequest(
+                f"{request.handle} is not a message that you sent in this conversation"
+            )
         try:
             if request.action == "edit":
                 await session.edit(request.handle, request.text)

@@ -28,10 +28,6 @@ SILENCE_S = 20
 CALL_LINE_BYTES = 33
 
 
-class NotYours(PoolError):
-    """The call concerns something other than the agent's own messages."""
-
-
 class GatewayServer:
     def __init__(
         self,
@@ -95,8 +91,6 @@ class GatewayServer:
                 received.append(Path(folder, files.safe_name(name)))
                 await _read_file(pipe, received[-1], size)
             return await self._perform(request, received)
-        except NotYours as error:
-            return {"error": protocol.NOT_YOURS, "message": str(error)}
         except PoolError as error:
             return {"error": "refused", "message": str(error)}
         finally:
@@ -106,16 +100,16 @@ class GatewayServer:
     async def _read_request(self, pipe: NamedPipe) -> GatewayRequest:
         code, size = protocol.HEADER.unpack(await pipe.read(protocol.HEADER.size))
         if hashlib.sha256(code).hexdigest() != self._code_digest:
-            raise NotYours(f"{protocol.CODE_VARIABLE} is not the code of this gateway")
+            raise InvalidRequest(f"{protocol.CODE_VARIABLE} is not the code of this gateway")
         if size > protocol.MAX_REQUEST_BYTES:
             raise InvalidRequest("the text is too long")
         try:
             request = GatewayRequest.decode(await pipe.read(size))
             same_pool = os.path.realpath(request.state_dir) == os.path.realpath(self._state.path)
         except (ValueError, TypeError, RecursionError):
-            raise NotYours("the command and the pool are of different versions") from None
+            raise InvalidRequest("the command and the pool are of different versions") from None
         if not (same_pool and request.session_id == self._session_id):
-            raise NotYours("an agent can speak only in its own session")
+            raise InvalidRequest("an agent can speak only in its own session")
         files.check([(name, b"") for name, _ in request.files])
         for name, size in request.files:
             if size > self._max_file_bytes:
