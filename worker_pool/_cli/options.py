@@ -15,6 +15,8 @@ from worker_pool._cli.text import CommandError
 F = TypeVar("F", bound=Callable[..., Any])
 
 LONG_TIMEOUT_S = 3600
+MAX_STDIN_BYTES = 40_000_000
+"""The longest text that a pool sends fits in this, in any script."""
 STATE_DIR_VARIABLE = "WORKER_POOL_STATE_DIR"
 STATE_DIR_HELP = f"The pool's state folder. Default: ${STATE_DIR_VARIABLE}."
 NATS_VARIABLE = "WORKER_POOL_NATS"
@@ -38,8 +40,12 @@ def absolute(path: str) -> str:
 
 
 def text_or_stdin(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
+    if value != "-":
+        return value
+    if len(data := sys.stdin.buffer.read(MAX_STDIN_BYTES + 1)) > MAX_STDIN_BYTES:
+        raise CommandError(f"standard input has more than {MAX_STDIN_BYTES:,} bytes: use --file")
     try:
-        return sys.stdin.buffer.read().decode("utf-8-sig") if value == "-" else value
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise CommandError(f"standard input is not UTF-8: {error}") from None
 

@@ -46,6 +46,7 @@ AGENTS: dict[str, type[Agent]] = {
 }
 BUILT_IN = [name for name in AGENTS if name != "acp"]
 """These need no settings. An `acp` agent needs a `command`, which only the file can give."""
+MAX_FILE_BYTES = 1_000_000
 LIMITS = [limit.name for limit in dataclasses.fields(Limits)]
 TOML_WORDS = JSON_WORDS | {"object": "a table", "array": "a list of strings"}
 
@@ -85,7 +86,13 @@ class Settings:
 
 def read(path: Path) -> Settings:
     try:
-        return _settings(tomllib.loads(path.read_text("utf-8-sig")), path.absolute().parent)
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise CommandError(f"{path} has more than {MAX_FILE_BYTES:,} bytes")
+        return _settings(tomllib.loads(data.decode("utf-8-sig")), path.absolute().parent)
+    except RecursionError:
+        raise CommandError(f"{path} is nested too deep") from None
     except OSError as error:
         raise CommandError(f"{path} can't be read: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -101,7 +108,7 @@ def parse_limit(assignment: str) -> tuple[str, object]:
         raise _unknown_key("", name, LIMITS)
     try:
         return name, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (tomllib.TOMLDecodeError, RecursionError):
         raise InvalidRequest(f"the limit {name} needs a number, as in {name}=10") from None
 
 

@@ -11,6 +11,7 @@ import gzip
 import io
 import json
 import os
+import shutil
 import stat
 import tarfile
 import zlib
@@ -20,6 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from worker_pool import _json, _tar
 from worker_pool._errors import InvalidRequest
 from worker_pool._store.tables import Values
 from worker_pool._system import files
@@ -27,7 +29,6 @@ from worker_pool._system import files
 FORMAT = 1
 MANIFEST, ROWS = "manifest.json", "rows.jsonl"
 FILES, CONVERSATION, WORK = "files", "conversation", "work"
-MAX_MANIFEST_BYTES = 16 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,11 @@ def write(path: str, manifest: Manifest, rows: IO[bytes], sources: Mapping[str, 
 
 def read_manifest(path: str, store_format: int) -> Manifest:
     """Return the manifest. Raise `InvalidRequest` if this is no archive, or its format is newer."""
-    with _reading(path) as (tar, _):
+    with _reading(path) as tar:
         member = tar.next()
-        if not (member and member.name == MANIFEST and member.size <= MAX_MANIFEST_BYTES):
+        if not (member and member.name == MANIFEST and member.size <= _tar.MAX_MANIFEST_BYTES):
             raise ValueError("it does not begin with a manifest")
-        fields = json.load(_contents(tar, member))
+        fields = _json.loads(_contents(tar, member).read())
         is_newer = fields["format"] > FORMAT or fields["store_format"] > store_format
         manifest = None if is_newer else Manifest(**fields)
     if manifest is None:
@@ -78,7 +79,7 @@ def read_manifest(path: str, store_format: int) -> Manifest:
 def extract(path: str, targets: Mapping[str, Path]) -> None:
     """Write each top-level member to its target, and check the whole archive's checksum."""
     links: list[tuple[Path, str]] = []
-    with _reading(path) as (tar, compressed):
+    with _reading(path) as tar:
         tar.next()
         while member := tar.next():
             files.raise_if_cancelled()
@@ -89,8 +90,7 @@ def extract(path: str, targets: Mapping[str, Path]) -> None:
                 target.mkdir(0o700 | member.mode & 0o777, parents=True, exist_ok=True)
             else:
                 _extract_file(tar, member, target)
-            _forget_members(tar)
-        while compressed.read(files.CHUNK_BYTES):  # gzip checks its checksum at the very end.
+        while tar.read_on():
             files.raise_if_cancelled()
         # Links come last, and only in real folders, so that nothing is ever written through one.
         if not all(link.parent.is_dir() for link, _ in links):
@@ -112,12 +112,12 @@ def damaged(path: str, cause: object) -> InvalidRequest:
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[tuple[tarfile.TarFile, gzip.GzipFile]]:
+def _reading(path: str) -> Iterator[_tar.Reader]:
     if not os.path.isfile(path):
         raise InvalidRequest(f"the archive {path} does not exist, or is no file")
     try:
-        with gzip.GzipFile(path) as compressed, tarfile.TarFile(fileobj=compressed) as tar:
-            yield tar, compressed
+        with _tar.reading(path) as tar:
+            yield tar
     except (FileExistsError, NotADirectoryError):
         raise damaged(path, "two of its paths collide") from None
     except (LookupError, TypeError, RecursionError, OverflowError):
@@ -153,6 +153,8 @@ def _target_of(name: str, targets: Mapping[str, Path]) -> tuple[str, Path]:
 def _extract_file(tar: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
     contents = _contents(tar, member)
     target.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if member.size > shutil.disk_usage(target.parent).free:
+        raise OSError(f"the disk has no room for its member {member.name!r}")
     with files.DurableFile(target, mode=0o400 | member.mode & 0o777) as file:
         files.copy_bytes(contents, file)
     os.utime(target, (member.mtime, member.mtime))

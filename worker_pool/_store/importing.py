@@ -4,13 +4,14 @@ The session's row is added first, and is marked as being erased until the last s
 is killed in between, the next pool erases all that the import has written.
 """
 
-import json
 import os
 import uuid
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
+from worker_pool import _json
 from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.transcript_copy import PARTS, TRANSCRIPT
 from worker_pool._store import archive, bookmarks, sessions, tables
@@ -24,7 +25,8 @@ from worker_pool._system import files
 
 ROWS_PER_BATCH = 200
 BATCH_BYTES = 1024 * 1024
-MAX_ROW_BYTES = 1024 * 1024 * 1024
+MAX_ROW_BYTES = 128 * 1024 * 1024
+JSON_COLUMNS = ("metadata", "options", "file", "files", "error", "usage", "retirement")
 
 
 @dataclass(frozen=True)
@@ -77,8 +79,9 @@ def row_batches(
     """Yield the extracted rows, with their new turn numbers, and then remove their file."""
     path, batch, size = folder.session_files(pending.session) / archive.ROWS, [], 0
     with open(path, "rb") as file:
-        while line := file.readline(MAX_ROW_BYTES):
-            table, values = json.loads(line)
+        while line := _read_row(file):
+            table, values = _json.loads(line)
+            _check_json_sizes(values)
             _check_file_paths(values)
             batch.append((table, tables.renumbered(table, values, pending.turn_number)))
             size += len(line)
@@ -103,6 +106,7 @@ def move_into(source: str, target: str) -> None:
 def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
     """Give the session's row the archive's values, which ends its erasure."""
     values = tables.renumbered("sessions", pending.manifest.session, pending.turn_number)
+    _check_json_sizes(values)
     bookmark = bookmarks.from_column(values["bookmark"])
     if bookmark:  # The next worker finds no transcript, and so restores it from the copy.
         bookmark = replace(bookmark, conversation=pending.conversation, path=None, pattern="")
@@ -124,6 +128,22 @@ def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
     db.execute("UPDATE outbox SET offered = 1 WHERE session = ?", (pending.session,))
     changes = ", ".join(f"{column} = ?" for column in values)
     return sessions.update(db, pending.session, changes, *values.values())
+
+
+def _read_row(file: IO[bytes]) -> bytes:
+    """Measure the line before reading it, so that an endless one takes no memory."""
+    start = file.tell()
+    while (piece := file.readline(BATCH_BYTES)) and not piece.endswith(b"\n"):
+        if file.tell() - start > MAX_ROW_BYTES:
+            raise ValueError("a row is too long")
+    size = file.tell() - start
+    file.seek(start)
+    return file.read(size)
+
+
+def _check_json_sizes(values: Values) -> None:
+    if any(len(values.get(column) or "") > _json.MAX_CHARS for column in JSON_COLUMNS):
+        raise ValueError("a value is too long")
 
 
 def _check_file_paths(values: Values) -> None:

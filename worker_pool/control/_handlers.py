@@ -1,7 +1,6 @@
 """Turns an HTTP request into a call of an operation, and the result into a response."""
 
 import asyncio
-import json
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -11,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
-from worker_pool import Limits, PoolError
+from worker_pool import Limits, PoolError, _json
 from worker_pool.control._codec import to_json
 from worker_pool.control._errors import ApiError, as_api_error, invalid_field
 from worker_pool.control._operations import Operation
@@ -103,8 +102,8 @@ async def _read_body(http: web.Request) -> dict[str, Any]:
 
 def _json_object(data: bytes) -> dict[str, Any]:
     try:
-        fields = json.loads(data) if data.strip() else {}
-    except (ValueError, RecursionError) as error:
+        fields = _json.loads(data) if data.strip() else {}
+    except ValueError as error:
         raise invalid_field("body", f"is not JSON: {error}") from None
     if not isinstance(fields, dict):
         raise invalid_field("body", "must be a JSON object")

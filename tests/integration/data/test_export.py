@@ -3,8 +3,10 @@
 import asyncio
 import io
 import json
+import os
 import shutil
 import tarfile
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 
 from tests.support.delivery import failing, files_with, lines, statuses
 from tests.support.sinks import Recorder
-from tests.support.waiting import in_state, until
+from tests.support.waiting import PATIENCE_S, in_state, until
 from worker_pool import Allow, Demo, InvalidRequest, Pool, RetryLater
 
 
@@ -155,6 +157,34 @@ async def test_a_message_that_was_unsent_is_sent_after_the_import(pool_at, archi
         await pool.import_session(archive)
         await until(lambda: sink.ended)
     assert [(m.key, m.redelivered) for m in sink.sent] == [(stuck.offered[0].key, True)]
+
+
+@pytest.mark.parametrize("event", ["falls due", "is cancelled"])
+async def test_a_scheduled_prompt_that_ends_during_the_export_does_not_run_again(
+    event, pool_at, archive, monkeypatch
+):
+    writing, may_write, write = threading.Event(), threading.Event(), os.replace
+
+    def slow_disk(source, target):
+        if os.fspath(target) == str(archive):
+            writing.set()
+            may_write.wait(PATIENCE_S)
+        write(source, target)
+
+    monkeypatch.setattr(os, "replace", slow_disk)
+    async with pool_at("a") as pool, pool_at("b", sink=(sink := Recorder())) as other:
+        chat, soon = pool.session("chat"), timedelta(seconds=1 if event == "falls due" else 600)
+        turn = await chat.submit("walnut", not_before=datetime.now(UTC) + soon)
+        exporting = asyncio.create_task(chat.export(archive))
+        await until(writing.is_set)
+        if event == "is cancelled":
+            await turn.cancel()
+        reply = await turn
+        may_write.set()
+        await exporting
+        copy = await other.import_session(archive)
+        assert await copy.turns(open_only=True) == []
+        assert await copy.turn(turn.id) == reply and not sink.offered
 
 
 async def retry_later(_):

@@ -7,12 +7,12 @@ import time
 from datetime import datetime
 from typing import get_args
 
+from worker_pool import _json
 from worker_pool._core.prompts import WhenBusy
 from worker_pool._errors import HandleNotFound, InvalidRequest
 
 MAX_NAME_CHARS = 10_000
 MAX_MESSAGE_CHARS = 10_000_000
-MAX_JSON_CHARS = 1_000_000
 MAX_LIMIT = 2**63 - 1
 CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
 HANDLE = re.compile(r"m([1-9][0-9]{0,17})")
@@ -79,10 +79,11 @@ def path(what: str, value: object) -> str:
 
 def as_json(what: str, value: object) -> str:
     try:
+        _json.check(value)
         text = json.dumps(value, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidRequest(f"{what} must be JSON: {error}") from None
-    return name(f"{what}, as JSON,", text, MAX_JSON_CHARS)
+    return name(f"{what}, as JSON,", text, _json.MAX_CHARS)
 
 
 def limit(value: object) -> int | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from worker_pool._agents import ClaudeCode, Codex, Demo, Pi
 from worker_pool._core.phases import SuspendRequest
-from worker_pool._errors import InvalidRequest
+from worker_pool._errors import InvalidRequest, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.data import targets
 from worker_pool._host.registry import Registry
@@ -38,8 +38,25 @@ async def export(registry: Registry, id: str, path: str) -> None:
                 with suppress(TimeoutError):  # What is still unsent then goes into the archive.
                     async with asyncio.timeout(context.limits.send_timeout_s):
                         await runner.until(lambda: not runner.is_sending)
-            if await registry.change(id, partial(_export_if_quiet, context, path)):
+            if await registry.change(id, partial(_export_if_undisturbed, context, path)):
                 return
+
+
+async def _export_if_undisturbed(context: PoolContext, path: str, runner: Runner) -> bool:
+    """A scheduled prompt may begin or be cancelled meanwhile, and that archive would run it."""
+    waiting = runner.open_turns
+
+    def is_undisturbed() -> bool:
+        return _is_quiet(runner) and runner.open_turns == waiting
+
+    try:
+        is_written = await _export_if_quiet(context, path, runner)
+        await runner.catch_up()
+    except StoreError:
+        if is_undisturbed():  # Otherwise the agent may have changed a file while it was read.
+            raise
+        return False
+    return is_written and is_undisturbed()
 
 
 async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> bool:

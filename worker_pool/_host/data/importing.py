@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from worker_pool import _json
 from worker_pool._core.outcomes import interrupted
 from worker_pool._delivery import storage
 from worker_pool._errors import InvalidRequest, PoolError, StoreError
@@ -24,7 +25,15 @@ from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.sessions import NewSession, SessionRow
 from worker_pool._store.store import Db
 
-WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, sqlite3.Error)
+WRONG_SHAPE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    sqlite3.Error,
+)
 """What a row raises if it is not as `export` writes it."""
 MAY_HAVE_RUN = interrupted(ErrorCode.CRASHED, "the prompt may have run after the session's export")
 
@@ -51,8 +60,10 @@ def _read(path: str) -> tuple[Manifest, NewSession]:
     except OSError as error:
         raise InvalidRequest(f"the archive {path} can't be read: {error.strerror}") from None
     try:
-        columns = ("id", "agent", "cwd", "route", "options")
-        exported = NewSession(*(checks.name(name, manifest.session[name]) for name in columns))
+        columns = ("id", "agent", "cwd", "route")
+        id, agent, cwd, route = (checks.name(name, manifest.session[name]) for name in columns)
+        options = checks.name("options", manifest.session["options"], _json.MAX_CHARS)
+        exported = NewSession(id, agent, cwd, route, options)
         if not 0 <= manifest.turn_count < 2**32:
             raise ValueError
     except WRONG_SHAPE:
@@ -108,7 +119,7 @@ async def _fill(
     except OSError as error:
         raise StoreError(f"{pending.path} was not imported: {error}") from None
     except WRONG_SHAPE:
-        problem = "a row has an unknown shape, or a path that leaves its folder"
+        problem = "a row is too large, or has an unknown shape or a path that leaves its folder"
         raise archive.damaged(pending.path, problem) from None
 
 

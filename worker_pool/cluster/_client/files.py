@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import json
 import os
 import tarfile
 import uuid
@@ -12,7 +11,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from worker_pool import InvalidRequest, StoreError
+from worker_pool import InvalidRequest, StoreError, _json, _tar
 from worker_pool.cluster._client import arguments
 from worker_pool.cluster._router import Router
 
@@ -20,7 +19,6 @@ FileArgument = str | os.PathLike[str] | tuple[str, bytes]
 Source = tuple[str, Path | bytes]
 
 MAX_FILES = 20
-MAX_MANIFEST_BYTES = 16 * 1024 * 1024
 WRONG_FORM = "files must be a list of paths and (name, bytes) pairs"
 
 
@@ -90,10 +88,10 @@ def id_in_archive(path: Path) -> str:
     """A session's home is chosen before its import, so its id is read here."""
     _size(path)
     try:
-        with tarfile.open(path, "r|gz") as archive:
+        with _tar.reading(path) as archive:
             manifest = (first := archive.next()) and archive.extractfile(first)
-            text = manifest.read(MAX_MANIFEST_BYTES) if manifest else b""
-            return str(json.loads(text)["session"]["id"])
+            text = manifest.read(_tar.MAX_MANIFEST_BYTES) if manifest else b""
+            return str(_json.loads(text)["session"]["id"])
     except (OSError, EOFError, tarfile.TarError, zlib.error, ValueError, LookupError, TypeError):
         raise InvalidRequest(f"{path} is damaged, or is no archive from `export`") from None
 
