@@ -11,7 +11,6 @@ from bridge.tail import parse_row
 from worker_pool._ipc.frames import Decoder, encode
 from worker_pool._ipc.protocol import Prompt
 from worker_pool._system import processes
-from worker_pool._worker.loading import fill_holes
 from worker_pool._worker.notes import LockNotes, decode_notes, encode_notes
 
 CALLS_TO_SPECIALISE = 10
@@ -21,7 +20,7 @@ def prepare_to_fork() -> None:
     # A worker that evicted an entry of this cache would write to the page of the entry's name.
     sys._clear_type_cache()
     _preload()
-    fill_holes()
+    gc.collect()
     gc.freeze()  # Otherwise each worker's first collection would copy every shared page.
 
 

@@ -1,7 +1,6 @@
 """The small, preloaded process that forks a worker for each pipe end that the host hands it.
 
-Run as `python -m worker_pool._worker.template HOST_PID PROTOCOL_VERSION`, with the host's socket
-as standard input.
+Run as `python -m worker_pool._worker.template HOST_PID`, with the host's socket as standard input.
 """
 
 import os
@@ -11,9 +10,6 @@ from worker_pool._worker.loading import load_modules
 
 
 def main() -> None:
-    # The first release's host passes no protocol version, and would not notice that ours differs.
-    if len(sys.argv) < 3:
-        sys.exit("agent-worker-pool was upgraded under its running host: restart the host")
     load_modules()
     # At the top of the file, this import would load the modules in another order.
     from worker_pool._worker.fork_server import serve_host

@@ -12,7 +12,6 @@ from importlib.util import find_spec
 from multiprocessing import Pipe
 from pathlib import Path
 
-from worker_pool._ipc.frames import PROTOCOL_VERSION
 from worker_pool._tasks import Tasks, poll_until
 
 FORKS_AT_ONCE = 16
@@ -109,7 +108,7 @@ def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
         if log.tell() > MAX_LOG_BYTES:
             log.truncate(0)
         return subprocess.Popen(
-            [*module, str(os.getpid()), str(PROTOCOL_VERSION)],
+            [*module, str(os.getpid())],
             stdin=control_fd,  # The descriptor's own number could be too high for `select`.
             stdout=subprocess.DEVNULL,
             stderr=log,
