@@ -22,7 +22,10 @@ A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}
     empty            no content
     status:CODE      that HTTP error, every time
     flaky:CODE       that HTTP error once, then the echo
-    torn             a stream that breaks off after "false start, " once, then the echo (ACP agents)
+    torn             a stream that breaks off after "false start, " once, then the echo
+    endless:TEXT     TEXT stopped at max_tokens, however often the CLI asks for more
+    wait:SECONDS     a 429 with that Retry-After, every time
+    refuse:CODE TEXT that HTTP error with that message, every time
 """
 
 import json
@@ -65,6 +68,10 @@ class Request:
     """The whole HTTP body, which also has the model's name, its instructions and its tools."""
     model: str = field(default="", compare=False)
 
+    @property
+    def tools(self) -> dict[str, Json]:
+        return offered_tools(self.payload)
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -86,6 +93,23 @@ class Answer:
     seconds: float = 0
     status: int = 200
     error: str = "mock error"
+    retry_after: str = ""
+
+
+def offered_tools(payload: Json) -> dict[str, Json]:
+    """Return the tools of a request by name, with a dot after any namespace but the usual one.
+
+    For the models that it knows, Codex puts them in an item of the input.
+    """
+    in_items = [tool for item in payload.get("input", ()) for tool in item.get("tools", ())]
+    found = {}
+    for entry in [*payload.get("tools", ()), *in_items]:
+        space = entry["name"] if entry.get("type") == "namespace" else "functions"
+        prefix = "" if space == "functions" else f"{space}."
+        for tool in entry.get("tools") or entry.get("functionDeclarations") or [entry]:
+            tool = tool.get("function", tool)
+            found[prefix + (tool.get("name") or tool["type"])] = tool
+    return found
 
 
 def answer(request: Request, attempt: int) -> Answer:
@@ -95,6 +119,13 @@ def answer(request: Request, attempt: int) -> Answer:
     match verb:
         case "status":
             return Answer(status=int(argument))
+        case "wait":
+            return Answer(status=429, retry_after=argument)
+        case "refuse":
+            status, _, error = argument.partition(" ")
+            return Answer(status=int(status), error=error)
+        case "endless":
+            return Answer(argument, cut_off=True)
         case "flaky" if attempt == 1:
             return Answer(status=int(argument))
         case "overflow" if attempt == 1:
@@ -152,7 +183,7 @@ def read_request(items: list[Json], api_key: str, payload: Json) -> Request:
         if item.get("role") == "user" and typed:
             prompts += typed
             continues_turn = False
-        elif item.get("role") == "assistant" or item.get("type") == "function_call":
+        elif item.get("role") == "assistant" or item.get("type", "").endswith("_call"):
             continues_turn = True
     return Request(prompts, continues_turn, api_key, json.dumps(items), payload)
 

@@ -66,7 +66,7 @@ class Handler(BaseHTTPRequestHandler):
         in_path = self.path.rpartition("/")[2].partition(":")[0]  # Gemini's API has it there.
         request = replace(request, model=body.get("model", in_path))
         # A CLI asks for a title or a summary with no tools, except Grok, which forces one tool.
-        is_side_request = not body.get("tools") or isinstance(body.get("tool_choice"), dict)
+        is_side_request = not request.tools or isinstance(body.get("tool_choice"), dict)
         is_grok_summary = "".join(request.prompts[-1:]).startswith(GROK_COMPACTION)
         is_side_request |= is_grok_summary
         if stream == events.stream_chat and not is_side_request:
@@ -81,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
                 "message": reply.error,
             }
             error |= {"code": reply.status} if "contents" in body else {}
-            self.send_json(reply.status, {"type": "error", "error": error})
+            self.send_json(reply.status, {"type": "error", "error": error}, reply.retry_after)
             return
         if ":generateContent" in self.path:
             self.send_json(200, gemini_chunk({"text": reply.text}, reply, last=True))
@@ -99,12 +99,14 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):  # The CLI was interrupted or killed.
             stream(body, reply)
 
-    def send_json(self, status: int, body: Json) -> None:
+    def send_json(self, status: int, body: Json, retry_after: str = "") -> None:
         data = json.dumps(body).encode()
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
-        if "chat/completions" in self.path:
+        if retry_after:
+            self.send_header("retry-after", retry_after)
+        elif "chat/completions" in self.path:
             self.send_header("retry-after-ms", "10")  # Some agents would retry for over a minute.
         self.end_headers()
         self.wfile.write(data)

@@ -6,7 +6,7 @@ import uuid
 from io import BufferedIOBase
 from typing import Any
 
-from tests.support.mock_model.script import Answer, Json
+from tests.support.mock_model.script import Answer, Json, offered_tools
 
 SHELL_TOOLS = ("bash", "terminal", "run_shell_command", "run_terminal_command")
 SLOW_PIECES = 10
@@ -15,11 +15,11 @@ USAGE = {"input_tokens": 10, "output_tokens": 5}
 ESCALATION = {"sandbox_permissions": "require_escalated", "justification": "It writes a file."}
 
 
-def tool_call(functions: list[Json], reply: Answer) -> tuple[str, Json]:
+def tool_call(body: Json, reply: Answer) -> tuple[str, Json]:
     """Return the name and the arguments of the call. A shell call fits this agent's shell tool."""
     if reply.tool:
         return reply.tool, json.loads(reply.arguments)
-    tool = next(function for function in functions if function["name"] in SHELL_TOOLS)
+    tool = next(tool for name, tool in offered_tools(body).items() if name in SHELL_TOOLS)
     schema = tool.get("parameters") or tool["parametersJsonSchema"]
     fillers = {"string": "A check.", "boolean": False}
     needed = {key: fillers[schema["properties"][key]["type"]] for key in schema["required"]}
@@ -85,6 +85,9 @@ class EventStream:
                 delta = {"type": "signature_delta", "signature": "c2ln"}
                 self.event("content_block_delta", index=index, delta=delta)
             self.event("content_block_stop", index=index)
+        if reply.torn:
+            time.sleep(TORN_AFTER_S)
+            return
         if calls_tool := reply.command or reply.tool:
             name = reply.tool or "Bash"
             call = {"type": "tool_use", "id": new_id("toolu"), "name": name, "input": {}}
@@ -119,14 +122,22 @@ class EventStream:
             for piece in self.pieces(text, reply.seconds):
                 self.event("response.output_text.delta", delta=piece, **at)
             self.finish_item(response, {**item, "content": [{**part, "text": text}]})
-        if calls_tool:
-            is_pi = any(tool.get("name") == "bash" for tool in body["tools"])
-            shell, key = ("bash", "command") if is_pi else ("exec_command", "cmd")
+        if reply.torn:
+            time.sleep(TORN_AFTER_S)
+            return
+        tools = offered_tools(body)
+        shell, key = ("bash", "command") if "bash" in tools else ("exec_command", "cmd")
+        command = {key: reply.command} | (ESCALATION if reply.risky else {})
+        if reply.command and shell not in tools:
+            # Codex gives the models that it knows one tool, whose script calls the others.
+            script = f"text(await tools.{shell}({json.dumps(command)}))"
+            call = {"type": "custom_tool_call", "id": new_id("ctc"), "call_id": new_id("call")}
+            self.finish_item(response, call | {"name": "exec", "input": script})
+        elif calls_tool:
             namespace, _, name = (reply.tool or shell).rpartition(".")
             call = {"type": "function_call", "id": new_id("fc"), "call_id": new_id("call")}
             call |= {"name": name, "arguments": ""}
             call |= {"namespace": namespace} if namespace else {}
-            command = {key: reply.command} | (ESCALATION if reply.risky else {})
             arguments, index = reply.arguments or json.dumps(command), len(response["output"])
             self.event("response.output_item.added", output_index=index, item=call)
             delta = {"output_index": index, "delta": arguments}
@@ -152,7 +163,7 @@ class EventStream:
             time.sleep(TORN_AFTER_S)
             return
         if calls_tool := reply.command or reply.tool:
-            name, arguments = tool_call([t["function"] for t in body["tools"]], reply)
+            name, arguments = tool_call(body, reply)
             function = {"name": name, "arguments": json.dumps(arguments)}
             call = {"index": 0, "id": new_id("call"), "type": "function", "function": function}
             send({"tool_calls": [call]})
@@ -170,7 +181,7 @@ class EventStream:
             return
         part: Json = {"text": ""}
         if reply.command or reply.tool:
-            name, arguments = tool_call(body["tools"][0]["functionDeclarations"], reply)
+            name, arguments = tool_call(body, reply)
             part = {"functionCall": {"name": name, "args": arguments}}
         self.data(gemini_chunk(part, reply, last=True))
 
