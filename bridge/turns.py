@@ -76,6 +76,8 @@ class ParsedTurn:
     earlier_answers: list[str] = field(default_factory=list)
     narration: str = ""
     """The last text that came before a tool call."""
+    truncated: bool = False
+    """True if an answer stopped at a limit, such as the model's tokens or the agent's steps."""
     failure: TurnFailure | None = None
     usage: TokenUsage | None = None
     start: Cursor = field(default_factory=Cursor)
@@ -106,6 +108,11 @@ class ParsedTurn:
         said = self.earlier_answers or self.narration or "".join(self.pieces).strip()
         self.outcome, self.failure = Outcome.REPLIED if said else Outcome.SILENT, None
 
+    def cut_short(self) -> None:
+        """Record that the model has stopped at a limit, with `pieces` as all of its answer."""
+        self.answered()
+        self.truncated = True
+
     def called_tool(self) -> None:
         """Record that the current message calls a tool, which makes its text narration."""
         if (text := "".join(self.pieces)).strip():
@@ -116,6 +123,7 @@ class ParsedTurn:
         """Record that the model goes on. A finished answer is kept, and other text is dropped."""
         if self.outcome is Outcome.REPLIED and (text := "".join(self.pieces)).strip():
             self.earlier_answers.append(text)
+        self.truncated = self.truncated and bool(self.earlier_answers)
         self.outcome, self.failure, self.pieces = None, None, []
 
     def failed(self, failure: TurnFailure) -> None:

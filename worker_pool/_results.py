@@ -107,6 +107,8 @@ class Reply:
     context_lost: bool = False
     merged_into: str | None = None
     """If the outcome is `merged`, the id of the turn that carried this prompt."""
+    truncated: bool = False
+    """True if the answer stopped at a limit, such as the model's tokens or the agent's steps."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ The `acp` field of each row gives its kind:
     tool_call    The current message was narration before a tool call.
     answer       The current message was a finished answer, and another message follows.
     discard      The current message was a false start.
-    end          The turn is over, and `stop` is "finished", "cancelled" or "failed".
+    end          The turn is over, and `stop` is "finished", "truncated", "cancelled" or "failed".
 
 A turn's first row also has `answer_before`, which identifies the last answer in the agent's own
 history at that time. The pool uses it to find the answer of a turn that was cut off.
@@ -54,6 +54,8 @@ class AcpFormat(TranscriptFormat):
                 turn.usage = TokenUsage(**row["usage"]) if row.get("usage") else None
                 if stop == "finished":
                     turn.answered()
+                elif stop == "truncated":
+                    turn.cut_short()
                 elif stop == "failed":
                     turn.failed(TurnFailure(**row["failure"]))
                 self.end()

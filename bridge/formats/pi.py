@@ -47,6 +47,8 @@ def add_message(turn: ParsedTurn, message: Row) -> None:
         calls_tool = any(block.get("type") == "toolCall" for block in blocks)
         finished = message["stopReason"] in ("stop", "length") and not calls_tool
         _add_text(turn, blocks, finished=finished)
+        if finished and message["stopReason"] == "length":
+            turn.cut_short()
 
 
 def _add_text(turn: ParsedTurn, blocks: list[Row], *, finished: bool) -> None:

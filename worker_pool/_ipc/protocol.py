@@ -47,6 +47,7 @@ class TurnResult:
     error_message: str = ""
     retry_time: float | None = None
     usage: dict[str, float | None] | None = None
+    truncated: bool = False
 
 
 @dataclass(frozen=True)
@@ -255,11 +256,25 @@ class CliActivity:
 
 
 @dataclass(frozen=True)
+class SignOfLife:
+    """The running turn was last seen at work at this time."""
+
+    at: float
+
+    @staticmethod
+    def every_s(stall_timeout_s: float) -> float:
+        """Return how often a worker sends this during a turn, and so how late a sign may be."""
+        return min(stall_timeout_s / 10, 30)
+
+
+@dataclass(frozen=True)
 class Streamed:
     """A step of the running turn. `kind` is a value of `ProgressKind`."""
 
     kind: str
     text: str = ""
+    wait_s: float = 0
+    """For how long the CLI has said that it will now be quiet."""
 
 
 @dataclass(frozen=True)
@@ -339,6 +354,7 @@ FromWorker = (
     | Ready
     | OrphanFound
     | CliActivity
+    | SignOfLife
     | Streamed
     | ApprovalAsked
     | ApprovalWithdrawn

@@ -174,4 +174,7 @@ MIGRATIONS = [
         PRIMARY KEY (session, turn)
     ) WITHOUT ROWID;
     """,
+    """
+    ALTER TABLE turns ADD COLUMN truncated INTEGER NOT NULL DEFAULT 0;
+    """,
 ]

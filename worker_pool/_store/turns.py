@@ -106,12 +106,13 @@ def unmark(db: Db, turns: Iterable[int]) -> None:
 def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, bool]:
     """Store the outcome, unless the turn has one. Return its reply, and whether this stored it."""
     error = result.error_code and [result.error_code, result.error_message, result.retry_time]
+    usage = to_json(result.usage)
     is_first = db.execute(
-        """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?,
+        """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?, truncated = ?,
             context_lost = dispatched_at IS NOT NULL AND carrier_turn IS NULL
                 AND (SELECT context_lost FROM sessions WHERE number = session)
         WHERE number = ? AND outcome IS NULL""",
-        (result.outcome, result.text, to_json(error), to_json(result.usage), turn),
+        (result.outcome, result.text, to_json(error), usage, int(result.truncated), turn),
     ).rowcount
     stored = reply(db, turn)
     assert stored
@@ -122,7 +123,7 @@ def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, boo
 
 def reply(db: Db, turn: int) -> Reply | None:
     row = db.execute(
-        """SELECT sessions.id, turns.id, outcome, turns.context_lost,
+        """SELECT sessions.id, turns.id, outcome, turns.context_lost, truncated,
             error, usage, metadata, text,
             (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn)
         FROM turns JOIN sessions ON sessions.number = session
@@ -133,7 +134,7 @@ def reply(db: Db, turn: int) -> Reply | None:
 
 
 def _reply(row: Row) -> Reply:
-    session_id, id, outcome, context_lost, error, usage, metadata, text, carrier_id = row
+    session_id, id, outcome, context_lost, truncated, error, usage, metadata, text, carrier = row
     error, usage = from_json(error), from_json(usage)
     if error:
         code, message, retry_time = error
@@ -148,7 +149,8 @@ def _reply(row: Row) -> Reply:
         usage=usage and Usage(**usage),
         metadata=json.loads(metadata),
         context_lost=bool(context_lost),
-        merged_into=carrier_id if outcome == Outcome.MERGED else None,
+        merged_into=carrier if outcome == Outcome.MERGED else None,
+        truncated=bool(truncated),
     )
 
 

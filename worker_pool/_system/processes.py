@@ -130,6 +130,24 @@ class Process:
             return next((file.path for file in files if file.fd == 2), "")
         return ""
 
+    def age_and_cpu_s(self) -> tuple[float, float]:
+        """Return the seconds since its start, and the CPU seconds of it and its reaped children.
+
+        The age may be up to a hundredth too high. Both are 0 if the process has ended.
+        """
+        if LINUX:
+            if not (fields := _stat_fields(self.pid)):
+                return 0, 0
+            ticks_per_s = os.sysconf("SC_CLK_TCK")
+            age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / ticks_per_s
+            return age_s, sum(map(int, fields[11:15])) / ticks_per_s
+        import psutil
+
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            return time.time() - process.create_time(), sum(process.cpu_times()[:4])
+        return 0, 0
+
     def memory_bytes(self) -> int:
         """Return the proportional set size on Linux, and the resident set size elsewhere."""
         if LINUX:

@@ -83,6 +83,7 @@ def result_to_note(result: TurnResult, *, whole_text: bool = False) -> dict[str,
         "error_message": result.error_message[:NOTED_TEXT_CHARS],
         "retry_time": result.retry_time,
         "usage": result.usage,
+        "truncated": result.truncated,
     }
 
 
@@ -98,6 +99,7 @@ def result_from_note(noted: dict[str, Any] | None) -> TurnResult | None:
         error_message=noted.get("error_message", ""),
         retry_time=noted.get("retry_time"),
         usage=usage and {name: usage[name] for name in counts if name in usage},
+        truncated=noted.get("truncated", False),
     )
 
 

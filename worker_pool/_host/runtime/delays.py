@@ -41,4 +41,8 @@ def explain_delay(status: Status, stalled: StoreError | None, retry: str | None)
         return f"Its prompts wait for a pool that has the agent {status.missing_agent!r}."
     if status.draining and status.queue:
         return "The pool is draining, so the session's prompts wait for the next pool."
+    if status.wants_worker:
+        return "The session waits for a slot, because other sessions hold all of max_live."
+    if status.retry_at and status.has_work:
+        return "The session's CLI failed to start, and is about to be tried again."
     return None

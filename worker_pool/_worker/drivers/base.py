@@ -31,6 +31,7 @@ from worker_pool._worker.drivers.programs import parse_version
 CLIENT_INFO = {"name": "agent-worker-pool", "version": "1"}
 SUMMARY_CHARS = 200
 WARNING_CHARS = 600
+UNSTATED_RETRY_DELAY_S = 1800
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 MAX_INLINE_BYTES = 64 * 1024 * 1024
 """The images of one prompt pass through the worker's memory, so their total size is bounded."""
@@ -87,6 +88,8 @@ class EndEvent:
     """The keys of the steers that the CLI says it took. The transcript may show more."""
     needs_restart: bool = False
     """This process must not get another prompt."""
+    truncated: bool = False
+    """The turn stopped at a limit, so the text so far is all of its answer."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class Driver(ABC):
         self.extra_files: list[str] = []
         """Globs for the CLI's other copies of the conversation, which `delete` must erase."""
         self.running_tools: set[str] = set()
-        """The ids of the turn's tool calls that are running. A steer waits until there is one."""
+        """The ids of the turn's tool calls that are running."""
         self.finishing = False
         """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
         self.output_copy: str | None = None
@@ -164,8 +167,13 @@ class Driver(ABC):
     def parse(self, event: Row) -> Iterator[DriverEvent]:
         """Translate one line of the CLI. A line in an unknown shape may raise, and is logged."""
 
+    @property
+    def takes_steer(self) -> bool:
+        """While a tool runs is the only time when every CLI that can be steered takes a steer."""
+        return bool(self.running_tools)
+
     def steer(self, prompt: Prompt) -> None:
-        """Queue a prompt that joins the running turn. This is called only while a tool runs."""
+        """Queue a prompt that joins the running turn. This is called only if `takes_steer`."""
         self.events.append(SteerDropped(prompt.key))
 
     def compact(self, key: str, focus: str | None) -> None:
@@ -247,6 +255,12 @@ def approval(
     )
     same_call = str(subject) if subject else None
     return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
+
+
+def retrying(cause: str, delay_ms: object = None) -> Streamed:
+    """Return the step for a retry that the CLI has announced, with its delay if it gave one."""
+    wait_s = delay_ms / 1000 if isinstance(delay_ms, int | float) else UNSTATED_RETRY_DELAY_S
+    return Streamed("retry", cause, wait_s)
 
 
 def denial_text(reason: str) -> str:

@@ -36,6 +36,8 @@ class CliProcess:
         self, argv: list[str], env: dict[str, str], lock: SessionLock, output_copy: str | None
     ) -> None:
         self.exit_code: int | None = None
+        self.output_at = 0.0
+        """The monotonic time of the CLI's last output."""
         self._lock = lock
         self._reaps_orphans = processes.become_subreaper()
         self._line = bytearray()
@@ -97,6 +99,7 @@ class CliProcess:
             self._add_error_output(self._read(self._stderr))
         if self._stdout not in ready:
             return []
+        self.output_at = time.monotonic()
         *ended, rest = self._read_output().split(b"\n")
         if ended:
             ended[0] = bytes(self._line) + ended[0]

@@ -32,10 +32,8 @@ class SteerQueue:
         self._received.clear()
 
     def write(self, turn: ExpectedTurn) -> None:
-        """Write the waiting steers if a tool runs, the only time when every CLI takes them."""
-        while (
-            self.waiting and self._driver.running_tools and len(turn.steers) < MAX_STEERS_PER_TURN
-        ):
+        """Write the waiting steers, if the CLI takes them now."""
+        while self.waiting and self._driver.takes_steer and len(turn.steers) < MAX_STEERS_PER_TURN:
             prompt = self.waiting.pop(next(iter(self.waiting)))
             turn.steers[prompt.key] = checksum(prompt.text)
             self._lock.note(steers=turn.steers)

@@ -1,5 +1,7 @@
 """Sends a turn's steps to the host if it has a reader, and otherwise keeps only the text so far."""
 
+import time
+
 from bridge.turns import well_formed
 from worker_pool._ipc.protocol import Streamed
 from worker_pool._worker.host_link import HostLink
@@ -11,6 +13,8 @@ MAX_BACKLOG_BYTES = 1024 * 1024
 
 class TurnStream:
     def __init__(self, host: HostLink) -> None:
+        self.waits_until = 0.0
+        """The monotonic end of a wait that the last step has announced."""
         self._host = host
         self._key: str | None = None
         self._wanted_key: str | None = None
@@ -19,7 +23,7 @@ class TurnStream:
         self._tool: str | None = None
 
     def begin(self, key: str) -> None:
-        self._key = key
+        self._key, self.waits_until = key, 0
 
     def want(self, key: str) -> None:
         """Send this turn's steps from now on. The turn may be yet to begin."""
@@ -35,6 +39,7 @@ class TurnStream:
         self._clear()
 
     def add(self, step: Streamed) -> None:
+        self.waits_until = time.monotonic() + step.wait_s
         if step.kind == "retry":
             # The host logs a retry and shows it in `delayed_by`, so it always hears of one.
             self._send_held()

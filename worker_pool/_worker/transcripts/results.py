@@ -14,6 +14,7 @@ MAX_USAGE = 10**12
 NOT_UNDERSTOOD = TurnFailure(
     "api", "the CLI ended the turn in a way that is not understood, and wrote no answer"
 )
+CUT_BEFORE_ANSWER = TurnFailure("api", "the agent reached a limit before it wrote any answer")
 
 
 def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
@@ -30,6 +31,7 @@ def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
         pieces=list(last.pieces),
         earlier_answers=[text for part in earlier for text in part.answers] + last.earlier_answers,
         narration=next((part.narration for part in reversed(parts) if part.narration), ""),
+        truncated=any(part.truncated for part in parts),
         usage=reduce(TokenUsage.__add__, usages) if usages else None,
     )
     if turn.outcome is Outcome.SILENT:
@@ -66,6 +68,8 @@ def apply_end(turn: ParsedTurn, end: EndEvent) -> str | None:
     turn.usage = end.usage or turn.usage
     if turn.outcome is None and (end.outcome in COMPLETED or end.text.strip()):
         turn.answered()
+    if end.truncated:
+        turn.cut_short()
     if end.failure:
         # The rows' failure is kept only if it names a cause, and the event adds no time to retry.
         read = turn.failure if end.failure.retry_at is None else None
@@ -84,8 +88,10 @@ def apply_end(turn: ParsedTurn, end: EndEvent) -> str | None:
 
 def result_of(turn: ParsedTurn) -> TurnResult:
     outcome, failure = turn.final_outcome, turn.failure
+    if turn.truncated and outcome is Outcome.SILENT:
+        outcome, failure = Outcome.FAILED, CUT_BEFORE_ANSWER
     usage = _storable_usage(turn.usage) if turn.usage else None
-    result = TurnResult(str(outcome), turn.text, usage=usage)
+    result = TurnResult(str(outcome), turn.text, usage=usage, truncated=turn.truncated)
     if failure is None or outcome is Outcome.REPLIED:
         return result
     at = failure.retry_at

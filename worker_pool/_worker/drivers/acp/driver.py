@@ -108,6 +108,10 @@ class AcpDriver(Driver):
             self.events.append(Log("the model got only an image's path: the agent takes no images"))
         self._send_prompt(prompt.key, prompt.text, blocks, compaction=False)
 
+    @property
+    def takes_steer(self) -> bool:
+        return False
+
     def compact(self, key: str, focus: str | None) -> None:
         if not self.compact_command:
             super().compact(key, focus)
@@ -185,6 +189,7 @@ class AcpDriver(Driver):
         match message:
             case {"method": "session/update", "params": {"update": {"toolCallId": str()} as call}}:
                 self._permissions.note_call(call)
+                self.running_tools = set(self._permissions.open_calls)
         for event in recorder.take(message):
             if isinstance(event, EndEvent):
                 yield from self._permissions.withdraw_all()

@@ -9,15 +9,12 @@ from bridge.tail import Row
 from bridge.turns import TokenUsage, TurnFailure
 from worker_pool._worker.drivers.acp.rpc import AUTH_REQUIRED, REQUEST_CANCELLED, error_text
 
-FAILURES_BY_STOP_REASON = {
-    "refusal": TurnFailure("rejected", "the agent refused to go on with this prompt"),
-    "max_turn_requests": TurnFailure("api", "the turn passed the agent's limit of model requests"),
-}
+REFUSAL = TurnFailure("rejected", "the agent refused to go on with this prompt")
 
 
 @dataclass(frozen=True)
 class AcpStop:
-    stop: Literal["finished", "cancelled", "failed"]
+    stop: Literal["finished", "truncated", "cancelled", "failed"]
     failure: TurnFailure | None = None
     usage: TokenUsage | None = None
     needs_restart: bool = False
@@ -28,10 +25,12 @@ def read_result(result: Row, *, has_text: bool) -> AcpStop:
     usage, reason = read_usage(result.get("usage")), str(result.get("stopReason"))
     if reason == "cancelled":
         return AcpStop("cancelled", usage=usage)
-    if reason in ("end_turn", "max_tokens") or (has_text and reason != "refusal"):
+    if reason in ("max_tokens", "max_turn_requests"):
+        return AcpStop("truncated", usage=usage)
+    if reason == "end_turn" or (has_text and reason != "refusal"):
         return AcpStop("finished", usage=usage)
     unknown = TurnFailure("api", f"the agent gave an unknown stop reason: {reason[:100]}")
-    return AcpStop("failed", FAILURES_BY_STOP_REASON.get(reason, unknown), usage)
+    return AcpStop("failed", REFUSAL if reason == "refusal" else unknown, usage)
 
 
 def read_error(error: object) -> AcpStop:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from bridge.tail import Row
 from worker_pool._agents import Grok
-from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked, Streamed
+from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result
 from worker_pool._worker.drivers.acp.grok_history import GrokHistory, sessions_folder
@@ -16,7 +16,7 @@ from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import error_text
-from worker_pool._worker.drivers.base import BackgroundTasks, approval
+from worker_pool._worker.drivers.base import BackgroundTasks, approval, retrying
 
 FIRST_WORD = re.compile(r"\w+|\S")
 MENTION = re.compile(rf"(?<![A-Za-z0-9])@(?=({FIRST_WORD.pattern}))")
@@ -87,7 +87,7 @@ class GrokRecorder(TurnRecorder):
                 yield from self._start_running(id, (method, params))
             case {"update": {"sessionUpdate": "retry_state", "type": "retrying"} as retry}:
                 yield from self.discard_text()
-                yield Streamed("retry", str(retry.get("reason", "")))
+                yield retrying(str(retry.get("reason", "")))
             case {"update": {"sessionUpdate": "background_tasks", "tasks": tasks}}:
                 self._running_tasks = sum(task["status"] == "running" for task in tasks)
                 yield self._background_work

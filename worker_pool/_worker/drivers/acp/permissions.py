@@ -28,17 +28,17 @@ class PendingRequest:
 
 class PermissionRequests:
     def __init__(self, rpc: RpcClient) -> None:
+        self.open_calls: dict[str, Row] = {}
         self._rpc = rpc
         self._pending: dict[str, PendingRequest] = {}
-        self._open_calls: dict[str, Row] = {}
 
     def note_call(self, update: Row) -> Row:
         """Return all that is known of a tool call. A request may name it by its id alone."""
-        known = self._open_calls.pop(update["toolCallId"], {})
+        known = self.open_calls.pop(update["toolCallId"], {})
         call = known | {name: update[name] for name in CALL_FIELDS if update.get(name) is not None}
         is_over = update.get("status") in ("completed", "failed")
-        if not is_over and len(self._open_calls) < MAX_OPEN_CALLS:
-            self._open_calls[update["toolCallId"]] = call
+        if not is_over and len(self.open_calls) < MAX_OPEN_CALLS:
+            self.open_calls[update["toolCallId"]] = call
         return call
 
     def add(self, request: PendingRequest) -> None:
@@ -60,7 +60,7 @@ class PermissionRequests:
         return [ApprovalWithdrawn(request.asked.id)]
 
     def withdraw_all(self) -> list[ApprovalWithdrawn]:
-        self._open_calls.clear()
+        self.open_calls.clear()
         requests = list(self._pending.values())
         return [event for request in requests for event in self.withdraw(request.id)]
 

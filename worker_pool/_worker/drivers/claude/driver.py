@@ -24,6 +24,7 @@ from worker_pool._worker.drivers.base import (
     DriverEvent,
     StartRefused,
     TurnStarted,
+    retrying,
 )
 from worker_pool._worker.drivers.claude import setup
 from worker_pool._worker.drivers.claude.approvals import read_request
@@ -206,7 +207,7 @@ class ClaudeDriver(Driver):
                 status = event.get("error_status")
                 cause = f"HTTP {status} ({event.get('error')})" if status else "no response"
                 tries = f"retry {event.get('attempt')} of {event.get('max_retries')}"
-                yield Streamed("retry", f"{cause}, {tries}")
+                yield retrying(f"{cause}, {tries}", event.get("retry_delay_ms"))
             case {"prompt_submit_outcome": outcome}:
                 self._turn.hook_reason = outcome.get("reason") or ""
 

@@ -8,7 +8,7 @@ from bridge.formats.codex import http_status, is_cut_off, read_failure
 from bridge.tail import Row
 from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import Streamed
-from worker_pool._worker.drivers.base import EndEvent
+from worker_pool._worker.drivers.base import EndEvent, retrying
 
 TOOLS = (
     *("collabAgentToolCall", "commandExecution", "dynamicToolCall", "fileChange"),
@@ -46,7 +46,8 @@ class CodexTurn:
                     self.tools.add(id)
                 if item.get("processId"):
                     self.processes.add(id)
-                yield Streamed("tool", item.get("tool") or kind)
+                sleep_s = item["durationMs"] / 1000 if kind == "sleep" else 0
+                yield Streamed("tool", item.get("tool") or kind, sleep_s)
             case "item/completed", {"item": item}:
                 self._complete_item(item)
             case "hook/completed", {"run": {"status": "blocked" | "stopped"} as run}:
@@ -56,7 +57,7 @@ class CodexTurn:
                 # The provider's own words may quote a key or a prompt, and the host logs this text.
                 status = http_status(error.get("codexErrorInfo"))
                 details = error.get("additionalDetails") or error["message"]
-                yield Streamed("retry", f"the provider answered {status}" if status else details)
+                yield retrying(f"the provider answered {status}" if status else details)
 
     def ending(self, summary: Row) -> EndEvent:
         """Return the turn's end, with no key, from the summary in its `turn/completed` event."""

@@ -32,6 +32,7 @@ from worker_pool._worker.drivers.base import (
     denial_text,
     images,
     one_line,
+    retrying,
 )
 from worker_pool._worker.drivers.pi import settings
 from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
@@ -177,7 +178,7 @@ class PiDriver(Driver):
                 yield TurnStarted()
             case {"type": "auto_retry_start"}:
                 self._is_working = self.finishing = True
-                yield Streamed("retry", _retry_cause(event.get("errorMessage", "")))
+                yield retrying(_retry_cause(event.get("errorMessage", "")), event.get("delayMs"))
             case {"type": "compaction_start"}:
                 self._is_working = self.finishing = True
             case {"type": "compaction_end", "willRetry": True} if self._can_retry():
