@@ -1,34 +1,13 @@
-"""A disk that really fills, under the real Claude Code, loses nothing in silence.
-
-Only a process with a mount namespace of its own may mount the small tmpfs. So each test runs this
-file as a script in one, with the name of a scenario.
-"""
-
-import asyncio
-import os
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
-from pathlib import Path
+"""A disk that really fills, under the real Claude Code, loses nothing in silence."""
 
 import pytest
 
 from tests.support import real_clis
 from tests.support.contract import mocked_agent
 from tests.support.sinks import Recorder
+from tests.support.small_disk import filled, run_on_small_disk
 from tests.support.waiting import speaking, until
 from worker_pool import Limits, Pool, StoreError
-
-MOUNT = 'mount -t tmpfs -o size=16m tmpfs "$0" && exec "$@"'
-
-
-@contextmanager
-def filled(disk):
-    with open(disk / "filler", "wb", buffering=0) as file, suppress(OSError):
-        while True:
-            file.write(bytes(4096))
-    yield
-    (disk / "filler").unlink()
 
 
 async def the_state_folder_and_home_fill_during_a_turn(disk, elsewhere):
@@ -68,18 +47,7 @@ async def home_fills_for_some_turns(disk, elsewhere):
 SCENARIOS = [the_state_folder_and_home_fill_during_a_turn, home_fills_for_some_turns]
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a tmpfs")
 @pytest.mark.skipif(not real_clis.is_installed("claude"), reason="claude is not installed")
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_nothing_is_lost_in_silence_when(scenario, tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    on_tmpfs = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, disk]
-    if subprocess.run([*on_tmpfs, "true"]).returncode:
-        pytest.skip("this system allows no mount namespace")
-    script = [sys.executable, __file__, scenario.__name__, disk, tmp_path / "elsewhere"]
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    subprocess.run([*on_tmpfs, *script], env=env, check=True)
-
-
-if __name__ == "__main__":
-    asyncio.run(globals()[sys.argv[1]](*map(Path, sys.argv[2:])))
+    run_on_small_disk(scenario, tmp_path)

@@ -53,3 +53,13 @@ def test_no_copy_of_a_deleted_row_stays_or_comes_back(store, tmp_path):
 
 def mentions(path, owner):
     return f"<owner {owner}>".encode() in path.read_bytes()
+
+
+def test_the_maps_by_which_the_file_shrinks_are_left_alone(store):
+    db, checkpointer = store
+    for n in range(4):  # A map can look like a b-tree page if its pages' parents come early.
+        db.execute(f"CREATE TABLE t{n} (text)")
+    for n in range(1200):
+        db.execute(f"INSERT INTO t{n % 4} VALUES (?)", ("x" * 3000,))
+    checkpointer.erase_log()
+    assert db.execute("PRAGMA integrity_check").fetchone()[0] == "ok"

@@ -245,7 +245,7 @@ def test_a_closed_conversations_messages_keep_its_route_and_leave_the_next_no_no
 def test_a_deleted_session_takes_no_message_and_no_late_result(chat):
     chat.post("x")
     item = chat.take()
-    while tables.delete_some_rows(chat.db, chat.session):
+    while tables.delete_some_rows(chat.db, chat.session, most=200):
         pass
     assert storage.settle(chat.db, chat.session, item, FAILED, None) == []
     assert not outbox.put_back(chat.db, item.row)

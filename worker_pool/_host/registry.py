@@ -16,7 +16,7 @@ from worker_pool._host.data import erasing
 from worker_pool._host.memory_pressure import relieve_memory_pressure
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.runner import Runner
-from worker_pool._store import moving, outbox, sessions
+from worker_pool._store import moving, outbox, sessions, way_back
 from worker_pool._tasks import Changes, paced
 
 log = logging.getLogger("worker_pool")
@@ -66,6 +66,7 @@ class Registry:
             entry.runner.set_row(row)
             entry.runner.reopen(turns)
         self.context.tasks.spawn(relieve_memory_pressure(self.context, self._slots))
+        self.context.tasks.spawn(way_back.expire_copy(self.context.folder))
         self._is_open = True
         self._opening.notify()
 

@@ -12,7 +12,12 @@ fixed by https://www.sqlite.org/fileformat2.html.
 import os
 import sqlite3
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from worker_pool._store import shrinking
+from worker_pool._store.reserve import allocate
 
 LOG_BYTES = 4 * 1024 * 1024
 """A checkpoint is due when the log outgrows this."""
@@ -25,6 +30,7 @@ PAGE_HEADER_BYTES = {2: 12, 5: 12, 10: 8, 13: 8}
 MAX_PAGES = 1 << 25
 """A page that is not in a b-tree begins with a page number. In a store with more pages than this,
 that number's first byte could look like a b-tree page's type."""
+LOCK_BYTE = 1 << 30
 
 
 class Checkpointer:
@@ -40,6 +46,22 @@ class Checkpointer:
 
     def close(self) -> None:
         os.close(self._store_fd)
+
+    @contextmanager
+    def committing(self) -> Iterator[None]:
+        """Give the file room for a transaction's new pages before the commit in the block.
+
+        A checkpoint then needs no space. Otherwise a full disk would leave a log that can't be
+        emptied, and no room in it for the delete that would free the disk.
+        """
+        size, needed = os.fstat(self._store_fd).st_size, shrinking.file_bytes(self._db)
+        try:
+            allocate(self._store_fd, needed)
+            yield
+        except (OSError, sqlite3.Error):
+            if needed > size:
+                os.ftruncate(self._store_fd, size)
+            raise
 
     def is_due(self) -> bool:
         if self._db.total_changes == self._changes_seen:
@@ -71,7 +93,12 @@ class Checkpointer:
         if pages >= MAX_PAGES:
             return True
         stale = _stale_ranges(self._log, frames, page_bytes)
-        offsets = [(page, span) for page, span in stale.items() if span and page <= pages]
+        has_maps = shrinking.can_shrink(self._db)
+        offsets = [
+            (page, span)
+            for page, span in stale.items()
+            if span and page <= pages and not (has_maps and _is_pointer_map(page, page_bytes))
+        ]
         if not offsets:
             return True
         self._db.execute("BEGIN IMMEDIATE")  # No other program may change a page meanwhile.
@@ -88,6 +115,12 @@ class Checkpointer:
     def _pragma(self, text: str) -> tuple[int, ...]:
         (row,) = self._db.execute(f"PRAGMA {text}")
         return tuple(row)
+
+
+def _is_pointer_map(page: int, page_bytes: int) -> bool:
+    """A file that can shrink has these at fixed places, and they can begin like a b-tree page."""
+    place = page - (page - 2) % (page_bytes // 5 + 1)
+    return page == place + (place == LOCK_BYTE // page_bytes + 1)
 
 
 def _stale_ranges(log: str, frames: int, page_bytes: int) -> dict[int, range]:

@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 from worker_pool._errors import StoreError
+from worker_pool._store import way_back
 from worker_pool._store.checkpoints import LOG_BYTES
 from worker_pool._store.folder import Folder
 from worker_pool._store.schema import APPLICATION_ID, MIGRATIONS
@@ -23,18 +24,20 @@ def connect(folder: Folder) -> sqlite3.Connection:
     db = sqlite3.connect(folder.store, isolation_level=None, timeout=1)
     try:
         db.row_factory = sqlite3.Row
+        if not version:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        elif version < len(MIGRATIONS):
+            way_back.copy_store(db, folder)
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
             "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 0;"
             f"PRAGMA journal_size_limit = {LOG_BYTES};"
         )
-        if version == 1:
-            # Format 1 left old text in unused parts of the file, which `delete` would now miss.
-            db.execute("VACUUM")
-        for step, script in enumerate(MIGRATIONS[version:], start=version + 1):
-            stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {step};"
-            db.executescript(f"BEGIN; {script} {stamp} COMMIT;")
-        # This comes last, or `VACUUM` would hold the whole store in memory.
+        if steps := "".join(MIGRATIONS[version:]):
+            db.executescript(
+                f"BEGIN; {steps} PRAGMA application_id = {APPLICATION_ID};"
+                f"PRAGMA user_version = {len(MIGRATIONS)}; COMMIT;"
+            )
         db.execute("PRAGMA temp_store = MEMORY")
     except BaseException:
         db.close()

@@ -22,6 +22,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.store = path / "pool.db"
+        self.old_store = path / "before-upgrade.db"
         self.reserve = path / "reserve"
         self.transcripts = path / "transcripts"
         self.transcripts_glob = f"{glob.escape(str(self.transcripts))}/"

@@ -5,17 +5,18 @@ import logging
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from worker_pool._errors import PoolClosed, StoreError
+from worker_pool._store import shrinking
 from worker_pool._store.checkpoints import Checkpointer
 from worker_pool._store.connection import connect
 from worker_pool._store.folder import Folder
-from worker_pool._store.reserve import NO_ROOM, Reserve
+from worker_pool._store.reserve import NO_ROOM, Reserve, is_disk_full
 
 log = logging.getLogger("worker_pool")
 
@@ -25,12 +26,15 @@ Db = sqlite3.Connection
 
 MAX_BATCH = 64
 RETRY_S = 0.25
+ROWS_PER_DELETE = 200
+TIGHT_STEP = 8
+"""On a full disk one commit deletes this many rows, or moves this many pages."""
 
 
 @dataclass
 class QueuedQuery:
     query: Callable[[Db], Any]
-    future: "asyncio.Future[Any]"
+    future: "asyncio.Future[Any] | None" = None
     alone: bool = False
     """True if the query can't run inside a transaction."""
     result: Any = None
@@ -53,6 +57,7 @@ class Store:
         self._db: Db | None = None
         self._checkpointer: Checkpointer | None = None
         self._reserve: Reserve | None = None
+        self._being_deleted: list[int] = []
         self.snapshot_lock = asyncio.Lock()
         """Hold this while reading through a second connection, which would block `scrub`."""
 
@@ -85,17 +90,48 @@ class Store:
                 warned = True
                 await asyncio.sleep(RETRY_S)
 
+    @contextmanager
+    def deleting(self, session: int) -> Iterator[None]:
+        """In the block, writes may use the part of the reserve that is kept for a delete."""
+        self._being_deleted.append(session)
+        try:
+            yield
+        finally:
+            self._being_deleted.remove(session)
+
+    def is_deleting(self, session: int) -> bool:
+        return session in self._being_deleted
+
+    async def delete_rows(self, session: int, delete: Callable[[Db, int, int], bool]) -> None:
+        """Run `delete(db, session, most_rows)` while it says that rows are left, and shrink."""
+
+        def step(db: Db) -> bool:
+            has_more = delete(db, session, ROWS_PER_DELETE)
+            shrinking.shrink(db)
+            return has_more
+
+        def tight_step(db: Db) -> bool:
+            return self._delete_without_room(db, lambda _: delete(db, session, TIGHT_STEP))
+
+        with self.deleting(session):
+            has_more = True
+            while has_more:
+                try:
+                    has_more = await self.run(step)
+                except StoreError:
+                    has_more = await self._submit(tight_step, alone=True)
+
     async def scrub(self) -> None:
         """Erase the last traces of deleted rows, in a time that the store's size doesn't affect."""
         async with self.snapshot_lock:
-            await self._submit(self._erase_log, alone=True)
+            await self._submit(self._scrub, alone=True)
 
     def _submit(self, query: Callable[[Db], T], *, alone: bool = False) -> "asyncio.Future[T]":
         if self._closed:
             raise PoolClosed("the pool is closed")
-        call = QueuedQuery(query, self._loop.create_future(), alone)
-        self._calls.put(call)
-        return call.future
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._calls.put(QueuedQuery(query, future, alone))
+        return future
 
     # The methods below run on the store's thread.
 
@@ -105,9 +141,41 @@ class Store:
         self._db = connect(self.folder)
         self._reserve.guard(self._db)
         self._checkpointer = Checkpointer(self._db, self.folder.store)
-        with suppress(sqlite3.OperationalError):
-            self._erase_log(self._db)  # The last host may have been killed during a `delete`.
-        self._reserve.has_room()
+        with suppress(sqlite3.OperationalError, OSError, StoreError):
+            self._scrub(self._db)  # The last host may have been killed during a `delete`.
+        self._reserve.refill()
+
+    def _scrub(self, db: Db) -> None:
+        assert self._checkpointer and self._reserve
+        self._shrink_in_steps(db)
+        self._checkpointer.erase_log()
+        if shrinking.rewrite_if_due(db, self.folder, self._reserve):
+            self._checkpointer.erase_log()
+        self._reserve.refill()
+
+    def _delete_without_room(self, db: Db, delete: Callable[[Db], bool]) -> bool:
+        """Zeroing a row takes its size in the log, so this leaves the row's pages as they are.
+
+        Shrinking then overwrites or cuts off each of them, before another query can reuse one.
+        """
+        db.execute(f"PRAGMA secure_delete = {'FAST' if shrinking.can_shrink(db) else 'ON'}")
+        try:
+            has_more = self._commit(delete)
+        finally:
+            db.execute("PRAGMA secure_delete = ON")
+        self._shrink_in_steps(db)
+        return has_more
+
+    def _shrink_in_steps(self, db: Db) -> None:
+        while shrinking.free_pages(db) and shrinking.can_shrink(db):
+            self._commit(lambda _: shrinking.shrink(db, TIGHT_STEP))
+
+    def _commit(self, query: Callable[[Db], T]) -> T:
+        """Run one transaction of a query that runs alone."""
+        self._perform([call := QueuedQuery(query)])
+        if call.error:
+            raise call.error
+        return cast(T, call.result)
 
     def _serve(self) -> None:
         while True:
@@ -132,20 +200,33 @@ class Store:
             for call in batch:  # Run each by itself, so that one bad query fails no other.
                 self._perform([call])
             return
-        while error and self._reserve and self._reserve.release_for(error):
-            error = self._attempt(batch)
+        for _ in self._make_room() if error and is_disk_full(error) else ():
+            if not ((error := self._attempt(batch)) and is_disk_full(error)):
+                break
         if error:
             batch[0].error = self._explained(error)
 
+    def _make_room(self) -> Iterator[None]:
+        """Free some more space at each step: first the log's, and then the reserve's."""
+        if self._checkpointer and self._reserve:
+            with suppress(OSError, sqlite3.Error):
+                self._checkpointer.erase_log()
+            yield
+            while self._reserve.release(for_delete=bool(self._being_deleted)):
+                yield
+
     def _attempt(self, batch: list[QueuedQuery]) -> Exception | None:
         db: Any = self._db
+        changes = db and db.total_changes
         try:
             if not batch[0].alone:
                 db.execute("BEGIN")
             for call in batch:
                 call.result = call.query(db)
-            if db and db.in_transaction:
-                db.execute("COMMIT")
+            if self._checkpointer and not batch[0].alone:
+                has_written = db.total_changes != changes
+                with self._checkpointer.committing() if has_written else nullcontext():
+                    db.execute("COMMIT")
         except Exception as error:
             if db and db.in_transaction:
                 with suppress(sqlite3.Error):
@@ -165,16 +246,10 @@ class Store:
         with suppress(OSError, sqlite3.Error):
             self._checkpointer.run()
 
-    def _erase_log(self, _: Db) -> None:
-        assert self._checkpointer
-        try:
-            self._checkpointer.erase_log()
-        except OSError as error:
-            raise sqlite3.OperationalError(error.strerror) from error
-
     def _explained(self, error: Exception) -> Exception:
         if (
             type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
+            or isinstance(error, OSError)
             or str(error) == NO_ROOM
         ):
             explained = StoreError(f"the store {self.folder.store} can't be used: {error}")
@@ -184,11 +259,10 @@ class Store:
 
     def _disconnect(self) -> None:
         if self._reserve:
-            with suppress(OSError):
-                self._reserve.remove()
-        if self._db and self._checkpointer:
-            with suppress(sqlite3.Error):
-                self._erase_log(self._db)  # Closing would run a checkpoint that zeroes nothing.
+            self._reserve.shrink_to(self._reserve.floor_bytes)
+        if self._checkpointer:
+            with suppress(OSError, sqlite3.Error):
+                self._checkpointer.erase_log()  # Closing would run one that zeroes nothing.
         if self._db:
             with suppress(OSError, sqlite3.Error):
                 self._db.close()
@@ -202,7 +276,7 @@ class Store:
 
 def _resolve(batch: list[QueuedQuery]) -> None:
     for call in batch:
-        if call.future.done():
+        if call.future is None or call.future.done():
             continue
         if call.error:
             call.future.set_exception(call.error)

@@ -11,6 +11,7 @@ from contextlib import closing
 from functools import cache
 from typing import Any
 
+from worker_pool._store import shrinking
 from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.store import Db
 
@@ -19,7 +20,7 @@ Values = dict[str, Any]
 TURN_COLUMNS = ("turn", "follows", "read_by")
 LOCAL_TABLES = ("transcripts",)
 """The tables that hold paths on this machine, which another state folder must not erase."""
-DELETES_PER_STEP = 200
+PAGES_PER_STEP = 256
 
 
 @cache
@@ -86,20 +87,19 @@ def insert_rows(db: Db, session: int, rows: list[tuple[str, Values]]) -> None:
         db.execute(query, (session, *values.values()))
 
 
-def delete_some_rows(db: Db, session: int) -> bool:
-    """Delete a few of the session's rows, so that no other query waits long.
+def delete_some_rows(db: Db, session: int, most: int) -> bool:
+    """Delete a few of the session's rows, and fewer if they are large, so that no query waits long.
 
     Return whether any are left. The row in `sessions` goes last.
     """
-    room = DELETES_PER_STEP
+    enough_pages = shrinking.free_pages(db) + PAGES_PER_STEP
     for table, key in reversed(session_tables().items()):
-        room -= db.execute(
-            f"DELETE FROM {table} WHERE ({key}) IN "
-            f"(SELECT {key} FROM {table} WHERE session = ? LIMIT ?)",
-            (session, room),
-        ).rowcount
-        if not room:
-            return True
+        query = f"DELETE FROM {table} WHERE ({key}) IN "
+        query += f"(SELECT {key} FROM {table} WHERE session = ? LIMIT 1)"
+        while db.execute(query, (session,)).rowcount:
+            most -= 1
+            if not most or shrinking.free_pages(db) >= enough_pages:
+                return True
     db.execute("DELETE FROM sessions WHERE number = ?", (session,))
     return False
 

@@ -11,7 +11,7 @@ from worker_pool._host.data import work_folders
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
-from worker_pool._store import sessions
+from worker_pool._store import sessions, way_back
 from worker_pool._store.sessions import NewSession, SessionRow
 
 
@@ -90,13 +90,16 @@ async def delete(context: PoolContext, runner: Runner) -> None:
     """
     if runner.row_if_any is None:
         return
+    store, number = context.store, runner.row.number
     runner.deleting = True
     try:
-        await close(context, runner, erasing=True)
-        if not runner.row.erasing:  # The session was closed before.
-            runner.set_row(await context.store.run(sessions.close, runner.row.number, erasing=True))
-        await runner.finish_sending(retry=False)
-        await erase(context, await context.work_folders.follow(runner.row))
+        with store.deleting(number):
+            await way_back.remove_copy(context.folder)
+            await close(context, runner, erasing=True)
+            if not runner.row.erasing:  # The session was closed before.
+                runner.set_row(await store.run(sessions.close, number, erasing=True))
+            await runner.finish_sending(retry=False)
+            await erase(context, await context.work_folders.follow(runner.row))
         runner.set_row(None)
     finally:
         runner.deleting = False

@@ -21,8 +21,7 @@ async def erase(context: PoolContext, row: SessionRow) -> None:
     except OSError as error:
         way_out = "mend that, and delete it again"
         raise StoreError(f"session {row.id!r} can't be erased ({error}): {way_out}") from None
-    while await context.store.run(tables.delete_some_rows, row.number):
-        pass
+    await context.store.delete_rows(row.number, tables.delete_some_rows)
 
 
 async def finish_interrupted(context: PoolContext) -> None:

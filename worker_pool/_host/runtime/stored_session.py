@@ -1,5 +1,7 @@
 """One session's row and open turns: their copy in memory, and the writes that change them."""
 
+import asyncio
+import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,9 +17,11 @@ from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._ipc.protocol import Compact, Prompt, Steer
 from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
-from worker_pool._store.store import Db
+from worker_pool._store.store import RETRY_S, Db
 from worker_pool._store.turns import NewTurn
 from worker_pool._store.values import from_json
+
+log = logging.getLogger("worker_pool")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,8 +32,7 @@ class StoredSession:
         self.row_if_any: SessionRow | None = None
         self.turns: dict[str, LiveTurn] = {}
         """The open turns by their keys, oldest first."""
-        self.stalled: StoreError | None = None
-        """The error of a write that is being retried, as on a full disk. Otherwise it is None."""
+        self._refusal: StoreError | None = None
         self._context, self._store, self._on_stall = context, context.store, on_stall
         self._recorded_files: tuple[str | None, ...] = ()
         """The files that the last outcome named, which the next one need not record again."""
@@ -38,6 +41,11 @@ class StoredSession:
     def row(self) -> SessionRow:
         assert self.row_if_any
         return self.row_if_any
+
+    @property
+    def stalled(self) -> StoreError | None:
+        """The error of a write that is being retried, as on a full disk. Otherwise it is None."""
+        return None if self._refusal and self._store.is_deleting(self.row.number) else self._refusal
 
     def activity(self, key: str | None) -> Activity:
         return self.activity_of(self.turns.get(key or ""))
@@ -150,15 +158,22 @@ class StoredSession:
     async def _write_until_done(
         self, query: Callable[Concatenate[Db, int, P], T], *args: P.args, **kw: P.kwargs
     ) -> T:
+        """Try until the store accepts the write, or a delete, which must not wait for room."""
         number = self.row.number
         try:
-            return await self._store.run(query, number, *args, **kw)
-        except StoreError as error:
-            self.stalled = error
-            self._on_stall()
-            return await self._store.run_until_done(query, number, *args, **kw)
+            while True:
+                try:
+                    return await self._store.run(query, number, *args, **kw)
+                except StoreError as error:
+                    if self._store.is_deleting(number):
+                        raise
+                    if not self._refusal:
+                        log.warning("%s; waiting to try again", error)
+                        self._refusal = error
+                        self._on_stall()
+                await asyncio.sleep(RETRY_S)
         finally:
-            self.stalled = None
+            self._refusal = None
 
 
 def _prompts_ended_by(effect: RecordOutcome) -> list[str]:
