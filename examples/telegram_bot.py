@@ -15,11 +15,14 @@ import signal
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from textwrap import indent
 from typing import Any
 
+import httpx
 import telegram
 from telegram import Bot, InlineKeyboardButton, InlineKeyboardMarkup, ReplyParameters, Update
-from telegram.error import BadRequest, Conflict, NetworkError, RetryAfter, TelegramError
+from telegram.error import BadRequest, NetworkError, RetryAfter, TelegramError
+from telegram.request import HTTPXRequest
 
 import worker_pool as wp
 
@@ -31,6 +34,7 @@ AGENTS = {
     "pi": wp.Pi(args=["--append-system-prompt", INSTRUCTIONS]),
 }
 HELP = "Write to me. /stop interrupts me, /compact shortens my memory, and /new starts afresh."
+YES_OR_NO = {"yes": "Allow", "allow": "Allow", "always": "Always", "no": "Deny", "deny": "Deny"}
 log = logging.getLogger("bot")
 
 
@@ -44,12 +48,19 @@ def chat_of(route: str) -> str:
     return route.partition("/")[0]
 
 
-async def retryable(call: Awaitable[Any]) -> Any:
-    """Turn Telegram's flood control into the exception that makes the pool try again."""
+async def retryable(call: Awaitable[Any], harmless_twice: bool = False) -> Any:
+    """Make the pool try again, unless the call may have acted and a second would act again."""
     try:
         return await call
     except RetryAfter as flood:
         raise wp.RetryLater(flood.retry_after) from flood
+    except NetworkError as error:
+        unsent = httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.ProxyError
+        is_down = error.message.startswith(("Bad Gateway", "Service Unavailable"))
+        may_repeat = harmless_twice and not isinstance(error, BadRequest)
+        if isinstance(error.__cause__, unsent) or is_down or may_repeat:
+            raise wp.RetryLater from error
+        raise
 
 
 async def post(method: Callable[..., Awaitable[Any]], route: str, to: Any, **fields: Any) -> str:
@@ -83,7 +94,7 @@ class Chats(wp.Sink):
         if in_place_of:
             chat = chat_of(item.route)
             try:
-                await retryable(self.bot.edit_message_text(text, chat, int(in_place_of)))
+                await retryable(self.bot.edit_message_text(text, chat, int(in_place_of)), True)
                 return in_place_of
             except BadRequest as error:  # If somebody deleted the message, post a new one.
                 if "not modified" in error.message:
@@ -92,7 +103,8 @@ class Chats(wp.Sink):
 
     async def discard_preview(self, preview: wp.Preview) -> None:
         assert preview.platform_id
-        await retryable(self.bot.delete_message(chat_of(preview.route), int(preview.platform_id)))
+        chat = chat_of(preview.route)
+        await retryable(self.bot.delete_message(chat, int(preview.platform_id)), True)
 
     async def send_file(self, message: wp.Message) -> str:
         file = message.file
@@ -117,19 +129,19 @@ class Chats(wp.Sink):
 
 
 class Questions:
-    """Asks with buttons. People may also answer in words, by replying to the question."""
+    """Asks with buttons. People may also answer in words."""
 
-    def __init__(self, bot: Bot) -> None:
-        self.bot = bot
-        self.waiting: dict[str, asyncio.Queue[int | str]] = {}
+    def __init__(self, chats: Chats) -> None:
+        self.chats = chats
+        self.waiting: dict[str, tuple[wp.ApprovalRequest, asyncio.Queue[int | str]]] = {}
 
     async def approve(self, request: wp.ApprovalRequest) -> wp.Allow | wp.Deny:
         if request.questions:
             return wp.Allow({one.text: await self.ask(request, one) for one in request.questions})
-        question = wp.Question(f"May I? {request.summary}", ("Allow", "Always", "Deny"))
+        question = wp.Question(f"May I? {request.details}", ("Allow", "Always", "Deny"))
         answer = await self.ask(request, question)
-        if answer in ("Allow", "Always"):
-            return wp.Allow(remember=answer == "Always")
+        if (word := YES_OR_NO.get(str(answer).lower())) in ("Allow", "Always"):
+            return wp.Allow(remember=word == "Always")
         return wp.Deny(f"The user answered: {answer}")
 
     async def ask(self, request: wp.ApprovalRequest, question: wp.Question) -> str | Sequence[str]:
@@ -137,119 +149,161 @@ class Questions:
         buttons = [
             InlineKeyboardButton(w, callback_data=f"{key} {n}") for n, w in enumerate(labels)
         ]
-        # A reply is matched to its question by the buttons, so every question needs one.
-        buttons = buttons or [InlineKeyboardButton("Reply in words", callback_data=f"{key} -1")]
-        answers = self.waiting[key] = asyncio.Queue()
+        *earlier, last = self.chats.split(question.text, request.route) or ["?"]
+        for text in earlier:  # The buttons come only after all that they are about.
+            await self.post(request, text=text)
+        answers = asyncio.Queue[int | str]()
+        self.waiting[key] = request, answers
         try:
-            await self.post(request, question.text, InlineKeyboardMarkup.from_column(buttons))
+            markup = InlineKeyboardMarkup.from_column(buttons) if buttons else None
+            await self.post(request, text=last, reply_markup=markup)
             chosen: list[str] = []
             while isinstance(answer := await answers.get(), int):
-                if question.multiple and answer == len(question.options):
+                if not question.multiple:
+                    return labels[answer]
+                if answer == len(question.options):
                     return list(dict.fromkeys(chosen))
-                if answer in range(len(labels)):
-                    if not question.multiple:
-                        return labels[answer]
-                    chosen.append(labels[answer])
-            return answer
+                chosen.append(labels[answer])
+            return [*chosen, answer] if chosen else answer
         finally:
             del self.waiting[key]
 
-    async def post(self, request: wp.ApprovalRequest, text: str, buttons: object) -> None:
+    async def post(self, request: wp.ApprovalRequest, **fields: Any) -> None:
         while True:  # The pool ends this after its approval_timeout_s.
             try:
-                fields = {"text": text[:2000], "reply_markup": buttons}
-                await post(self.bot.send_message, request.route, request.metadata, **fields)
+                await post(self.chats.bot.send_message, request.route, request.metadata, **fields)
                 return
-            except wp.RetryLater as flood:
-                await asyncio.sleep(flood.after_s)
+            except wp.RetryLater as refusal:
+                await asyncio.sleep(refusal.after_s)
 
     async def on_button(self, press: telegram.CallbackQuery) -> None:
         key, _, number = (press.data or "").partition(" ")
         if key in self.waiting:
-            self.waiting[key].put_nowait(int(number))
+            self.waiting[key][1].put_nowait(int(number))
             await press.answer("Noted.")
         else:
             await press.answer("That request is over.")
             await press.edit_message_reply_markup(None)
 
-    def take_answer(self, message: telegram.Message) -> bool:
-        """Return True if the message is a reply to a question that is waiting."""
+    def take_answer(self, message: telegram.Message, text: str) -> bool:
+        """Any words answer a question. An approval takes a yes, a no, or a reply to its buttons."""
         markup = message.reply_to_message and message.reply_to_message.reply_markup
-        key = markup and str(markup.inline_keyboard[0][0].callback_data).partition(" ")[0]
-        if not (key and message.text and key in self.waiting):
-            return False
-        self.waiting[key].put_nowait(message.text)
-        return True
+        here = [key for key, (one, _) in self.waiting.items() if one.route == route_of(message)]
+        for key in here:
+            request, answers = self.waiting[key]
+            if markup:
+                is_meant = key in str(markup.inline_keyboard[0][0].callback_data)
+            else:
+                is_meant = len(here) == 1 and bool(request.questions or text.lower() in YES_OR_NO)
+            if is_meant:
+                answers.put_nowait(text)
+                return True
+        return False
 
 
-async def on_message(pool: wp.Pool, message: telegram.Message) -> None:
-    session, text = pool.session(route_of(message)), message.text or message.caption or ""
+async def on_messages(pool: wp.Pool, questions: Questions, album: list[telegram.Message]) -> None:
+    """Act on one message, or on all the messages of an album."""
+    message = album[-1]
+    session, text = pool.session(route_of(message)), message.text or ""
     # In a group, a command may end with the name of the bot that it is for.
     command, _, addressee = text.split()[0].partition("@") if text.startswith("/") else ("", "", "")
     if addressee and addressee.lower() != message.get_bot().username.lower():
         return
     match command:
         case "/start":
-            await message.reply_text(HELP)
+            await retryable(message.reply_text(HELP))
         case "/stop":
             await session.interrupt(queued=True)
         case "/compact":
+            await retryable(message.reply_text("I will shorten my memory of this conversation."))
             await session.compact()
-            await message.reply_text("I will shorten my memory of this conversation.")
         case "/new":
             # The other chats don't wait for this one's last sends, which go on regardless.
             with suppress(TimeoutError):
                 await asyncio.wait_for(session.close(), pool.limits.sigkill_after_s)
-            await message.reply_text("This is a new conversation.")
-        case _ if (files := await download(message)) or text:
-            id = message.id
-            await session.submit(text, files=files, when_busy="merge", turn_id=str(id), metadata=id)
+            await retryable(message.reply_text("This is a new conversation."))
+        case _ if not (text and questions.take_answer(message, text)):
+            prompt, files = await read(album)
+            if prompt or files:
+                how: Any = {"turn_id": str(message.id), "metadata": message.id}
+                await session.submit(prompt, files=files, when_busy="merge", **how)
 
 
-async def download(message: telegram.Message) -> list[tuple[str, bytes]]:
-    attachment = message.photo[-1] if message.photo else message.document
-    if attachment is None:
-        return []
-    name = (message.document.file_name or "file") if message.document else "photo.jpg"
+async def read(album: list[telegram.Message]) -> tuple[str, list[tuple[str, bytes]]]:
+    """Return the words and the files of these messages, after those of one that they quote."""
+    quoted, part, lines, files = album[0].reply_to_message, album[0].quote, [], []
+    for message in [quoted, *album] if quoted else album:
+        words = message.text or message.caption or ""
+        lines.append(indent(part.text if part else words, "> ") if message is quoted else words)
+        lines += [link.url for link in (*message.entities, *message.caption_entities) if link.url]
+        item: Any = message.photo[-1] if message.photo else message.effective_attachment
+        if hasattr(item, "get_file"):
+            files.append(await download(item))
+        elif item:  # A place, a contact or a poll.
+            lines.append(f"{type(item).__name__}: {item.to_json()}")
+    return "\n".join(filter(None, lines)), files
+
+
+async def download(item: Any, tries: int = 3) -> tuple[str, bytes]:
     try:
-        return [(name, bytes(await (await attachment.get_file()).download_as_bytearray()))]
+        file = await item.get_file()
+        name = getattr(item, "file_name", None) or file.file_path.rpartition("/")[2]
+        return name, bytes(await file.download_as_bytearray())
     except TelegramError as error:
-        raise wp.InvalidRequest(f"the download failed ({error.message})") from None
+        if tries == 1 or isinstance(error, BadRequest):
+            raise wp.InvalidRequest(f"the download failed ({error.message})") from None
+    await asyncio.sleep(1)
+    return await download(item, tries - 1)
 
 
-async def on_update(pool: wp.Pool, questions: Questions, update: Update) -> None:
-    if update.callback_query:
-        await questions.on_button(update.callback_query)
-    elif (message := update.message) and not questions.take_answer(message):
+async def on_updates(pool: wp.Pool, questions: Questions, updates: list[Update]) -> None:
+    if press := updates[0].callback_query:
+        await questions.on_button(press)
+    elif album := [update.message for update in updates if update.message]:
         try:
-            await on_message(pool, message)
-        except (wp.QueueFull, wp.InvalidRequest) as refusal:
-            await message.reply_text(f"I can't take that: {refusal}")
+            await on_messages(pool, questions, album)
+        except (wp.QueueFull, wp.InvalidRequest, wp.StoreError) as refusal:
+            await retryable(album[-1].reply_text(f"I can't take that: {refusal}"))
+
+
+async def next_updates(bot: Bot, offset: int, done: list[Update]) -> list[Update]:
+    """Return the next update. If it begins an album, wait for the rest, and return those too."""
+    album: list[Update] = []
+    while True:
+        kinds = [Update.MESSAGE, Update.CALLBACK_QUERY]
+        updates = await bot.get_updates(offset, timeout=30, allowed_updates=kinds)
+        groups = {one: one.message and one.message.media_group_id for one in updates}
+        if not updates or not groups[updates[0]] or updates[0] in done:
+            return list(updates[:1])
+        before, album = album, [one for one in updates if groups[one] == groups[updates[0]]]
+        if album == before:
+            return album
+        await asyncio.sleep(1)
 
 
 async def listen(pool: wp.Pool, questions: Questions, allowed: set[int]) -> None:
     """Telegram forgets an update once a later one is asked for, so each is on disk before that.
 
     The library's `Application` asks before its handlers have run. Here a restart repeats at most
-    the last update, and a prompt's `turn_id` makes that harmless.
+    the last update or album, and a prompt's `turn_id` makes that harmless.
     """
-    offset, kinds = 0, [Update.MESSAGE, Update.CALLBACK_QUERY]
+    offset, done = 0, list[Update]()
     while True:
+        updates = []
         try:
-            updates = await questions.bot.get_updates(offset, 1, 30, allowed_updates=kinds)
-        except (NetworkError, RetryAfter, Conflict) as error:  # A redeploy can cause a conflict.
-            log.warning("could not get updates: %s", error)
-            await asyncio.sleep(1)
-            continue
-        for update in updates:
-            offset, chat = update.update_id + 1, update.effective_chat
-            if not (chat and chat.id in allowed):
-                log.warning("ignored chat %s: it is not in TELEGRAM_CHATS", chat and chat.id)
-                continue
-            try:
-                await on_update(pool, questions, update)
-            except TelegramError as error:
-                log.warning("could not answer update %s: %s", update.update_id, error)
+            updates = await next_updates(questions.chats.bot, offset, done)
+            chat = updates[0].effective_chat if updates else None
+            if chat and chat.id not in allowed:
+                log.warning("ignored chat %s: it is not in TELEGRAM_CHATS", chat.id)
+            elif chat and updates[0] not in done:
+                await on_updates(pool, questions, updates)
+        except (wp.RetryLater, TelegramError) as error:
+            log.warning("Telegram is away, or refused a call: %r", error)
+            if isinstance(error, wp.RetryLater) or not updates:
+                await asyncio.sleep(1)
+                continue  # The update is not confirmed, so it comes again.
+        if updates:
+            offset, done = updates[0].update_id + 1, done[-100:] + updates
 
 
 async def main() -> None:
@@ -260,13 +314,14 @@ async def main() -> None:
     except (KeyError, ValueError) as error:
         raise SystemExit(f"A setting is missing or wrong: {error}\n\n{__doc__}") from None
     server = os.environ.get("TELEGRAM_SERVER", "https://api.telegram.org")
-    async with Bot(token, base_url=f"{server}/bot", base_file_url=f"{server}/file/bot") as bot:
-        questions = Questions(bot)
+    patient = HTTPXRequest(256, read_timeout=25)  # A post that times out can't be tried again.
+    async with Bot(token, f"{server}/bot", f"{server}/file/bot", patient) as bot:
+        questions = Questions(chats := Chats(bot))
         async with wp.Pool(
             agent,
             state_dir="state",
             work_dir="chats",
-            sink=Chats(bot),
+            sink=chats,
             approver=questions.approve,
             on_exit="detach",  # A busy agent finishes alone, and the next run sends its reply.
         ) as pool:

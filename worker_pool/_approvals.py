@@ -1,7 +1,8 @@
 """What an approver is asked, and what it may answer."""
 
+import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from worker_pool._errors import InvalidRequest
@@ -25,11 +26,17 @@ class ApprovalRequest:
     tool: str
     input: Any
     summary: str
+    """One short line, for a list or a log. It may lack the end of a command."""
+    details: str = field(init=False)
+    """The tool and all of its input, as text. Show this to the person who decides."""
     session_id: str
     turn_id: str | None
     route: str
     metadata: Any
     questions: tuple[Question, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "details", _describe(self.tool, self.input))
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,23 @@ class Deny:
 
 
 Approver = Callable[[ApprovalRequest], Awaitable[bool | Allow | Deny]]
+
+
+def _describe(tool: str, input: Any) -> str:
+    """Give each argument a line. Its later lines are indented, so none can pass for another."""
+    entries = [tool]
+    for name, value in input.items() if isinstance(input, dict) else [("input", input)]:
+        if value is not None:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            entries.append(f"{name}: {text}")
+    return "\n".join("\n  ".join(map(_visible, entry.split("\n"))) for entry in entries)
+
+
+def _visible(line: str) -> str:
+    """Spell out each character that could hide or reorder text, such as `\\x1b` or `\\u202e`."""
+    if line.replace("\t", " ").isprintable():
+        return line
+    return "".join(c if c.isprintable() or c == "\t" else repr(c)[1:-1] for c in line)
 
 
 def _is_answer(item: tuple[object, object]) -> bool:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from worker_pool import Allow, Deny, Question
+from worker_pool import Allow, ApprovalRequest, Deny, Question
 
 
 def answering(result, asked):
@@ -54,3 +54,15 @@ async def test_a_remembered_call_is_the_same_call_in_the_same_conversation(make_
         await chat.ask("{{tool:ls}}")
     calls = [(one.session_id, one.input["command"]) for one in asked]
     assert calls == [("chat", "ls"), ("chat", "rm"), ("other", "ls"), ("chat", "ls")]
+
+
+def test_a_requests_details_are_whole_and_hide_nothing():
+    place = {"id": "1", "session_id": "s", "turn_id": None, "route": "r", "metadata": None}
+    call = {"command": "a" * 300 + "\ncwd: /é\x1b[2K\u202e\r", "env": {"A": "猫"}, "cwd": None}
+    request = ApprovalRequest(tool="Bash", input=call, summary="", **place)
+    assert request.details.split("\n") == [
+        "Bash",
+        "command: " + "a" * 300,
+        "  cwd: /é\\x1b[2K\\u202e\\r",
+        'env: {"A": "猫"}',
+    ]

@@ -1,5 +1,6 @@
 """The examples, each run as a user runs it. The bot's Telegram is a mock on loopback."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -32,10 +33,12 @@ async def api():
 async def start_bot(api, state_dir, cwd):
     bots = []
 
-    def start():
+    def start(**how):
         chats = f"{CHAT}, {OTHER_CHAT}"
         env = environment(TELEGRAM_TOKEN="1:made-up", TELEGRAM_CHATS=chats, TELEGRAM_SERVER=api.url)
-        bots.append(subprocess.Popen([sys.executable, EXAMPLES / "telegram_bot.py"], env=env))
+        bots.append(
+            subprocess.Popen([sys.executable, EXAMPLES / "telegram_bot.py"], env=env, **how)
+        )
         return bots[-1]
 
     yield start
@@ -158,6 +161,76 @@ async def test_the_bot_takes_and_sends_photos_and_documents(api, start_bot, cwd)
     await operating.run("send", "--file", "a.png", "--file", "b.txt", env=env)
     (kind, _, data), sent_document = (one["file"] for one in api.posted[-2:])
     assert (kind, data, sent_document) == ("photo", PNG, ("document", "b.txt", b"hazel"))
+
+
+async def test_an_outage_of_telegram_loses_and_repeats_nothing(api, start_bot):
+    bot = start_bot(stderr=subprocess.PIPE, text=True)
+    id = api.write(CHAT, "through {{slow:1}}")
+    await until(lambda: api.replies_to(id))
+    async with api.outage():
+        for _ in range(3):  # The bot's polls fail a second apart, and the turn ends meanwhile.
+            assert "Telegram is away" in await asyncio.to_thread(bot.stderr.readline)
+    await until(lambda: api.replies_to(id) == ["echo: through"])
+
+    api.faults = {"getFile": [502], "sendMessage": [502, 503], "editMessageText": ["hang up"]}
+    document = api.upload(b"walnut", file_name="notes.txt")
+    assert "notes.txt" in await answer(api, None, document=document, caption="{{files}}")
+    api.faults = {"sendMessage": [502]}
+    api.write(CHAT, "/start")
+    await until(lambda: "Write to me" in api.posted[-1]["text"])
+
+    api.faults = {"sendMessage": ["hang up"]}  # The bot can't know that this one was posted.
+    failed = api.write(CHAT, "{{status:500}}")
+    await until(lambda: answers(api, failed))
+    assert await answer(api, "next") == "echo: next"
+    assert answers(api, failed) == ["No answer: failed (api)."]
+    bot.stderr.close()
+
+
+async def test_the_person_sees_all_that_they_allow_and_may_answer_by_typing(api, start_bot):
+    start_bot()
+    for length in (300, 9000):
+        command = "x" * length + "&&rm"
+        id, asked = await question(api, f"go {{{{tool:{command}}}}}")
+        shown = [one for one in api.posted if one["to"] == id and "…" not in one["text"]]
+        assert command in "".join(one["text"] for one in shown) and shown[-1] is asked
+        api.write(CHAT, "Yes")
+        await until(lambda id=id: "echo: go" in answers(api, id))
+
+    id, _ = await question(api, "{{question:Which?|Red|Green}}")
+    assert await answer(api, "Teal", OTHER_CHAT) == "echo: Teal"
+    api.write(CHAT, "Mauve")
+    assert await until(lambda: answers(api, id)) == ["answer: Mauve"]
+
+
+async def test_the_agent_gets_albums_quotes_and_every_kind_of_attachment(api, start_bot):
+    def add_photo(size, **fields):
+        photo = [api.upload(b"x" * size, width=9, height=9)]
+        return api.write(CHAT, None, photo=photo, media_group_id="album", **fields)
+
+    start_bot()
+    assert await answer(api, "hi") == "echo: hi"
+    album = [add_photo(1, caption="{{files}}"), add_photo(2)]
+    between = api.write(OTHER_CHAT, "between")
+    await until(lambda: len(api.handed_out) == 3)
+    album += [add_photo(3), add_photo(4)]
+    await until(lambda: answers(api, between) and not api.unconfirmed)
+    assert await answer(api, "done") == "echo: done"
+    (reply,) = (text for id in album for text in answers(api, id))
+    assert [line.split()[1] for line in reply.splitlines()] == ["1", "2", "3", "4"]
+
+    old = {"message_id": 1, "date": 1, "chat": {"id": CHAT, "type": "private"}}
+    quoted = old | {"text": "Ash.\nElm."}
+    assert await answer(api, "why?", reply_to_message=quoted) == "echo: > Ash.\n> Elm.\nwhy?"
+    part = {"text": "Elm.", "position": 5}
+    assert await answer(api, "why?", reply_to_message=quoted, quote=part) == "echo: > Elm.\nwhy?"
+    quoted = old | {"document": api.upload(b"oak", file_name="old.txt")}
+    assert await answer(api, "{{files}}", reply_to_message=quoted) == "old.txt: 3 bytes"
+
+    assert "[Attached file: " in await answer(api, None, voice=api.upload(b"OggS", duration=1))
+    assert "51.5" in await answer(api, None, location={"latitude": 51.5, "longitude": 0})
+    link = {"type": "text_link", "offset": 0, "length": 4, "url": "https://x.example/a"}
+    assert "https://x.example/a" in await answer(api, "this", entities=[link])
 
 
 async def test_restarting_the_bot_loses_and_repeats_nothing(api, start_bot):

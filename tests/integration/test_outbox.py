@@ -77,11 +77,40 @@ async def test_retry_later_offers_the_same_message_after_the_delay_and_before_th
     assert times[1] - times[0] >= 0.1
 
 
-async def test_five_tries_are_all_that_a_message_gets(make_pool):
-    sink = failing("a", error=RetryLater(0))
-    async with make_pool(sink=sink) as pool:
-        assert statuses(await pool.session("chat").send("a")) == ["failed"]
-    assert sink.offered == [sink.offered[0]] * 5
+async def test_a_message_gets_as_many_tries_as_it_needs(make_pool):
+    async def on_send(_):
+        if len(sink.offered) < 8:
+            raise RetryLater(0)
+
+    async with make_pool(sink=(sink := Recorder(on_send))) as pool:
+        assert statuses(await pool.session("chat").send("a")) == ["sent"]
+    assert sink.offered == [sink.offered[0]] * 8
+
+
+async def test_each_message_has_its_own_budget_of_time_and_a_last_try_at_its_end(make_pool):
+    sink = failing("a", error=RetryLater(600))
+    async with make_pool(sink=sink, retry_budget_s=0.1) as pool:
+        for _ in range(2):
+            assert statuses(await pool.session("chat").send("a")) == ["failed"]
+    assert [message.handle for message in sink.offered] == ["m1", "m1", "m2", "m2"]
+
+
+async def test_every_call_of_the_sink_obeys_its_own_timeout(make_pool):
+    class Slow(Recorder):
+        call_timeout_s = 60
+
+        async def edit(self, message):
+            await asyncio.sleep(0.05)
+
+        recall = edit
+
+    async with make_pool(sink=Slow(), send_timeout_s=0.001) as pool:
+        chat = pool.session("chat")
+        await chat.send("a")
+        await chat.edit("m1", "b")
+        assert [entry.text for entry in await chat.history()] == ["b"]
+        await chat.recall("m1")
+        assert await chat.history() == []
 
 
 @pytest.mark.parametrize(
@@ -246,12 +275,13 @@ async def test_turn_ended_may_ask_for_another_try(make_pool):
     class Throttled(Recorder):
         async def turn_ended(self, reply, route):
             await super().turn_ended(reply, route)
-            raise RetryLater(0)
+            if len(self.ended) < 7:
+                raise RetryLater(0)
 
     async with make_pool(sink=(sink := Throttled())) as pool:
         reply = await pool.session("chat").ask("{{status:500}}")
         await pool.session("chat").close()
-    assert sink.ended == [(reply, "chat")] * 5
+    assert sink.ended == [(reply, "chat")] * 7
 
 
 async def test_a_turn_ended_that_was_cut_short_comes_again_without_its_messages(make_pool):

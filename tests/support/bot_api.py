@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 
 from aiohttp import web
 
@@ -15,7 +16,7 @@ async def bot_api():
     api, app = BotApi(), web.Application()
     app.router.add_post("/bot{token}/{method}", api.serve)
     app.router.add_get("/file/bot{token}/{id}", api.download)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+    runner = api.runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -28,13 +29,26 @@ async def bot_api():
 class BotApi:
     def __init__(self):
         self.unconfirmed, self.calls, self.files = [], [], {}
+        self.handed_out = []
         self.posted = []
         """The bot's messages as the chats show them now, after its edits and deletions."""
         self.floods = self.conflicts = 0
         """How many of the next messages meet flood control, and of the next polls a 409."""
+        self.faults = {}
+        """By method, what its next calls meet: an HTTP status, or "hang up" once it has acted."""
         self.on_confirm = None
         """This is called with the updates that the bot has just told the server to forget."""
         self._ids, self._news = itertools.count(1), asyncio.Event()
+
+    @asynccontextmanager
+    async def outage(self):
+        """Close every connection, and refuse new ones during the block."""
+        (site,), (address,) = self.runner.sites, self.runner.addresses
+        await site.stop()
+        for connection in self.runner.server.connections:
+            connection.force_close()
+        yield
+        await web.TCPSite(self.runner, *address).start()
 
     def write(self, chat, text, **fields):
         """Add a person's message, and return its id."""
@@ -65,6 +79,15 @@ class BotApi:
     async def serve(self, request):
         method, form = request.match_info["method"], dict(await request.post())
         self.calls.append((method, form))
+        fault = self.faults[method].pop(0) if self.faults.get(method) else None
+        if isinstance(fault, int):
+            return refusal(fault, HTTPStatus(fault).phrase)
+        response = await self._perform(method, form)
+        if fault == "hang up":
+            request.transport.close()
+        return response
+
+    async def _perform(self, method, form):
         if self.floods and method in ("sendMessage", "editMessageText", "deleteMessage"):
             self.floods -= 1
             return refusal(429, "Too Many Requests", parameters={"retry_after": 1})
@@ -101,7 +124,8 @@ class BotApi:
         while not self.unconfirmed:
             self._news.clear()
             await self._news.wait()
-        return self.unconfirmed[:limit]
+        self.handed_out = self.unconfirmed[:limit]
+        return self.handed_out
 
     def _post(self, form):
         message = self._message(int(form["chat_id"]), form.get("text", ""))

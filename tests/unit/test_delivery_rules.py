@@ -11,19 +11,22 @@ from worker_pool._store.notices import Notice
 
 
 @pytest.mark.parametrize(
-    ("tries", "error", "delay_s"),
+    ("error", "tries", "left_s", "delay_s"),
     [
-        (1, RetryLater(0.5), 0.5),
-        (4, RetryLater(7), 7),
-        (5, RetryLater(7), None),
-        (1, RetryLater(-1), 0),
-        (1, RetryLater(float("nan")), 0),
-        (1, RetryLater(float("inf")), 3600),
-        (1, TimeoutError(), None),
+        (RetryLater(), 0, 60, 1),
+        (RetryLater(7), 100, 60, 7),
+        (RetryLater(0), 100, 60, 2),
+        (RetryLater(7), 0, 3, 3),
+        (RetryLater(7), 1, 0, None),
+        (RetryLater(-1), 0, 60, 0),
+        (RetryLater(float("nan")), 0, 60, 0),
+        (RetryLater(float("inf")), 0, 60, 60),
+        (TimeoutError(), 0, 60, None),
+        (ConnectionRefusedError(), 0, 60, None),
     ],
 )
-def test_only_retry_later_gets_another_try_and_within_bounds(tries, error, delay_s):
-    assert rules.retry_delay_s(tries, error) == delay_s
+def test_only_retry_later_gets_another_try_and_within_bounds(error, tries, left_s, delay_s):
+    assert rules.retry_delay_s(error, tries, left_s) == delay_s
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from worker_pool._delivery.sink import File, Message, MessageKind, Preview, Sink
 from worker_pool._delivery.storage import OutboxItem, Pieces
 from worker_pool._errors import InvalidRequest
 from worker_pool._events import Event
+from worker_pool._limits import Limits
 from worker_pool._store import messages
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.sessions import SessionRow
@@ -23,12 +24,18 @@ log = logging.getLogger("worker_pool")
 @dataclass(frozen=True)
 class SinkClient:
     sink: Sink | None
-    timeout_s: float
+    limits: Limits
     store: Store
     tasks: Tasks
     publish: Callable[[Event], None]
     left_by_earlier_pool: set[int] = field(default_factory=set)
     """If there is no sink, the numbers of the sessions whose messages may be waiting for one."""
+
+    @property
+    def timeout_s(self) -> float:
+        """The time that a call of the sink may take."""
+        own = None if self.sink is None else self.sink.call_timeout_s
+        return own or self.limits.send_timeout_s
 
     def pieces(self, text: str, route: str) -> Pieces:
         """Split a text now, or leave it whole if the sink that will take it is not there yet."""

@@ -102,7 +102,8 @@ class LivePreview:
                 self._warn(activity, error)
                 return  # The call may still take effect, so another could overlap it or post twice.
             except (RetryLater, NoListener) as error:
-                pause_s = max(pause_s, rules.retry_delay_s(0, error) or 0)
+                budget_s = self._client.limits.retry_budget_s
+                pause_s = max(pause_s, rules.retry_delay_s(error, 0, budget_s) or 0)
                 self._changed.set()
             except Exception as error:
                 self._warn(activity, error)

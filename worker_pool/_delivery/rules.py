@@ -9,16 +9,19 @@ from worker_pool._store.messages import InterimText
 from worker_pool._store.notices import Notice
 from worker_pool._store.values import handle_name
 
-MAX_TRIES = 5
-MAX_RETRY_DELAY_S = 3600
+PAUSE_PER_TRY_S = 0.02
+"""The shortest pause grows by this with each try, so that `RetryLater(0)` can't spin."""
 QUOTED_CHARS = 80
 
 
-def retry_delay_s(tries: int, error: Exception) -> float | None:
-    """Return the delay before the next try, or None to give up. The last try raised `error`."""
-    if tries >= MAX_TRIES or not isinstance(error, RetryLater):
+def retry_delay_s(error: Exception, tries: int, left_s: float) -> float | None:
+    """Return the delay before the next try, or None to give up.
+
+    `tries` were refused before the one that raised `error`, and `left_s` of the budget remain.
+    """
+    if left_s <= 0 or not isinstance(error, RetryLater):
         return None
-    return min(error.after_s, MAX_RETRY_DELAY_S) if error.after_s > 0 else 0
+    return min(max(tries * PAUSE_PER_TRY_S, error.after_s), left_s)
 
 
 def platform_id(returned: object) -> str | None:

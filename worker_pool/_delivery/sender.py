@@ -1,6 +1,7 @@
 """Delivers one session's outbox to the sink, in order, whatever becomes of its workers."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from weakref import WeakValueDictionary
@@ -54,6 +55,8 @@ class OutboxSender:
         """True if a query skipped the turn ends, because the sink was still handling one."""
         self._paused = self._pool_is_closing = False
         self._may_retry = True
+        self._first_refused_at: dict[int, float] = {}
+        """By outbox number. It is not stored, so the time between two pools uses no budget."""
         self._waiter_count = self._copies_under_way = 0
         self._settled_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         """One event for each handle, so that a message wakes only those who wait for it."""
@@ -359,7 +362,10 @@ class OutboxSender:
                 await self._store.run_until_done(outbox.put_back, item.row, count_try=False)
             return True
         self._listener.reset()
-        delay_s = rules.retry_delay_s(item.row.tries + 1, error)
+        now = time.monotonic()
+        used_s = now - self._first_refused_at.setdefault(item.row.number, now)
+        left_s = self._client.limits.retry_budget_s - used_s
+        delay_s = rules.retry_delay_s(error, item.row.tries, left_s)
         if delay_s is None or not self._may_retry:
             return False
         if await self._store.run_until_done(outbox.put_back, item.row):
@@ -372,6 +378,7 @@ class OutboxSender:
         self, item: OutboxItem, result: SendResult, *, then_take: Selection | None = None
     ) -> OutboxItem | None:
         """Record the result. Taking the next item in the same commit saves a sync."""
+        self._first_refused_at.pop(item.row.number, None)
         settled, following = await self._store.run_until_done(
             storage.settle_and_take, self._session, item, result, then_take
         )

@@ -76,9 +76,9 @@ class Preview:
 class RetryLater(Exception):
     """A sink raises this when the platform posted nothing, but may accept the same call later."""
 
-    after_s: float = 0
+    after_s: float = 1
 
-    def __init__(self, after_s: float | timedelta) -> None:
+    def __init__(self, after_s: float | timedelta = 1) -> None:
         super().__init__(after_s)
         self.after_s = after_s.total_seconds() if isinstance(after_s, timedelta) else float(after_s)
 
@@ -108,7 +108,7 @@ class Sink(ABC):
     preview_every_s: float = 1.0
     """The shortest pause between two calls of `preview` for one turn."""
     call_timeout_s: float | None = None
-    """The time that a call from the outbox may take. None stands for `Limits.send_timeout_s`."""
+    """The time that a call of this sink may take. None stands for `Limits.send_timeout_s`."""
 
     def length(self, text: str) -> int:
         """Count a text as the platform does."""

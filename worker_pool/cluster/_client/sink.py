@@ -27,7 +27,8 @@ log = logging.getLogger("worker_pool")
 
 MAX_HELD_PER_NODE = 200
 MAX_REMEMBERED = 10_000
-MAX_RETRY_DELAY_S = 3600
+MAX_RETRY_DELAY_S = 1e9
+"""JSON has no infinity. The node cuts a delay to its own `retry_budget_s`."""
 STOP_TIMEOUT_S = 30
 LENGTH_SAMPLES = ("plain <b>&</b>\n", "é", "猫", "😀")
 
