@@ -127,6 +127,7 @@ async def test_an_approval_is_listed_until_it_is_answered_or_withdrawn(pool, api
     turn = await pool.session("chat").submit("go {{tool:ls}}")
     [first] = (await api("list_approvals", wait_s=60))["approvals"]
     assert (first["tool"], first["turn_id"]) == ("Bash", turn.id)
+    assert first["details"].startswith("Bash\ncommand: ")
     assert await api("list_approvals", after=first["id"]) == {"approvals": []}
     await api("answer_approval", id=first["id"], allow=False, remember=True, status=400)
     await api("answer_approval", id=first["id"], allow=True)
