@@ -1,6 +1,6 @@
 """The types that the pool's calls return. A later release may add members to any enum."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
 from typing import Any
@@ -178,7 +178,7 @@ class Entry:
     turn_id: str | None
     handle: str | None
     at: datetime
-    cursor: str = field(default="", compare=False)
+    cursor: str
     """Pass this to `Session.history` as `before`, for the entries that come before this one."""
 
 

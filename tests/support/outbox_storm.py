@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import worker_pool.control._server  # noqa: F401 (each forked `serve` inherits it)
+import worker_pool.control  # noqa: F401 (each forked `serve` inherits it)
 from worker_pool._cli.client import PoolClient, session_path
 from worker_pool._cli.serve import serve_command
 from worker_pool._cli.text import CommandError

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from worker_pool._cli.text import CommandError
-from worker_pool.control._address import connect
+from worker_pool._system.control_socket import connect
 
 Json = dict[str, Any]
 

@@ -12,12 +12,12 @@ from urllib.parse import unquote
 from worker_pool import Limits, NodeDown, Pool, PoolError
 from worker_pool._cli.client import TIMEOUT_S, ErrorResponse, Json, PoolClient, Unreachable
 from worker_pool._cli.text import CommandError
+from worker_pool._operations import OPERATIONS, Backend
+from worker_pool._operations.codec import to_json
+from worker_pool._operations.errors import ApiError
+from worker_pool._operations.service import parse
+from worker_pool._operations.statuses import present
 from worker_pool.cluster import Cluster
-from worker_pool.control._codec import to_json
-from worker_pool.control._errors import ApiError
-from worker_pool.control._operations import Backend
-from worker_pool.control._routes import ROUTES, present
-from worker_pool.control._service import parse
 
 T = TypeVar("T")
 
@@ -97,10 +97,11 @@ class ClusterClient(PoolClient):
         return document
 
     async def _run(self, method: str, path: str, fields: Json) -> Any:
-        for route in ROUTES:
-            if route.method == method and (named := _match(route.path, path)) is not None:
-                request = parse(route.operation, fields | named)
-                return await route.operation.run(Backend(cast(Pool, self._cluster)), request)
+        for operation in OPERATIONS.values():
+            named = _match(operation.path, path)
+            if operation.http_method == method and named is not None:
+                request = parse(operation, fields | named)
+                return await operation.run(Backend(cast(Pool, self._cluster)), request)
         raise LookupError(f"the control API has no route {method} {path}")
 
 

@@ -4,47 +4,33 @@ import asyncio
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
 from worker_pool import (
     Event,
-    Outcome,
     Pool,
     PoolError,
-    Reply,
     Session,
     SuspendOutcome,
     TurnEnded,
     WorkerRetired,
 )
+from worker_pool._cli.demo_script import (
+    DEMO_PROMPTS,
+    MODEL_PROMPTS,
+    WORDS,
+    Prompts,
+    answer,
+    print_row,
+    print_step,
+)
 from worker_pool._cli.settings import AGENTS, BUILT_IN, make_limits
-from worker_pool._cli.text import CommandError, excerpt, size
+from worker_pool._cli.text import CommandError, size
 
-WORDS = ("walnut", "harbour", "violet", "lantern", "meadow")
 BUSY_SESSIONS = 2
 LIMITS = {"turn_timeout_s": 180}
-
-
-@dataclass(frozen=True)
-class Prompts:
-    remember: str
-    long: str
-    recall: str
-
-
-DEMO_PROMPTS = Prompts(
-    remember="Remember the word {}.",
-    long="A long answer, from first word to last. {{slow:2}}",
-    recall="What did I tell you? {{recall}}",
-)
-MODEL_PROMPTS = Prompts(
-    remember="The word for today is {}. Use no tools, and answer only: OK",
-    long="Without using any tools, explain in about 150 words how tides work.",
-    recall="What is the word for today? Use no tools, and answer with that word alone.",
-)
 
 
 @click.command("demo")
@@ -58,7 +44,7 @@ MODEL_PROMPTS = Prompts(
 def demo_command(agent: str, cluster: bool) -> None:
     """Show a suspend of busy sessions, and a resume."""
     if cluster:
-        from worker_pool._cli import demo_cluster
+        from worker_pool._cli import demo_cluster  # It needs NATS, which is optional.
     run = demo_cluster.run if cluster else _run
     prompts = DEMO_PROMPTS if agent == "demo" else MODEL_PROMPTS
     with tempfile.TemporaryDirectory(prefix="worker-pool-demo-") as folder:
@@ -130,18 +116,3 @@ async def _resume(chat: Session, prompts: Prompts) -> None:
     reply = await chat.ask(prompts.recall)
     print_row(chat.id, reply.outcome, "cyan", answer(reply))
     click.echo()
-
-
-def answer(reply: Reply) -> str:
-    if reply.outcome is not Outcome.REPLIED:
-        cause = reply.error.message if reply.error else "it gave no answer"
-        raise CommandError(f"the turn of {reply.session_id} ended as {reply.outcome}: {cause}")
-    return f'"{excerpt(reply.text, 46)}"'
-
-
-def print_step(title: str) -> None:
-    click.secho(f"\n{title}\n", bold=True)
-
-
-def print_row(id: str, word: str, colour: str | None, remark: str) -> None:
-    click.echo(f"   {id}  {click.style(f'{word:9}', fg=colour)}  {remark}")

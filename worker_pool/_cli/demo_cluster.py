@@ -15,7 +15,7 @@ from pathlib import Path
 import click
 
 from worker_pool._cli import options
-from worker_pool._cli.demo import WORDS, Prompts, answer, print_row, print_step
+from worker_pool._cli.demo_script import WORDS, Prompts, answer, print_row, print_step
 from worker_pool._cli.text import CommandError
 from worker_pool.cluster import Cluster, ClusterSession
 

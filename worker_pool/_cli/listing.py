@@ -32,8 +32,7 @@ def list_command(
     """List the sessions: state, memory and queue."""
     if after is not None and len(clients) > 1:
         raise click.UsageError("--after names a session of one pool, so give one --state-dir")
-    # A pool of the first release refuses these fields, so they are sent only if they are used.
-    query = {"live_only": live, "closed": closed or None, "limit": limit, "after": after}
+    query = {"live_only": live, "closed": closed, "limit": limit, "after": after}
     asked = {threads.start(one.sessions, timeout_s, **query): one for one in clients}
     everything: list[Json] = []
     unread: list[Json] = []

@@ -26,8 +26,8 @@ from worker_pool import (
     Pi,
 )
 from worker_pool._cli.text import CommandError
-from worker_pool.control._codec import JSON_WORDS, FieldError, convert
-from worker_pool.control._requests import ConfigureOutbox
+from worker_pool._operations.codec import JSON_WORDS, FieldError, convert
+from worker_pool._operations.requests import ConfigureOutbox
 
 T = TypeVar("T")
 Table = dict[str, Any]

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 
+from worker_pool._operations.codec import to_json
 from worker_pool.cluster._connection import JETSTREAM_TIMEOUT_S, Connection, jetstream
-from worker_pool.control._codec import to_json
 
 NODES = "nodes"
 

@@ -14,7 +14,7 @@ from worker_pool import InvalidRequest, NodeDown, PoolClosed
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._directory import Directory
 from worker_pool.cluster._peers import NoResponse, Peers
-from worker_pool.cluster._wire import CREATING, UNREPEATABLE, RequestHead, to_exception
+from worker_pool.cluster._wire import RequestHead, to_exception, traits_of
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ class Router:
             home, _ = await self.directory.home(id)
             if home is None or home.node is None:
                 return node or await self.peers.place(
-                    fields.get("agent"), creating=operation in CREATING
+                    fields.get("agent"), creating=traits_of(operation).creates
                 )
             if self.peers.is_evicted(home.node):  # The chosen node restores the session.
                 return await self.peers.place(home.settings.get("agent"))
@@ -153,18 +153,14 @@ class _Call:
     def __init__(self, router: Router, operation: str, body: bytes) -> None:
         self._router, self._peers, self._body = router, router.peers, body
         self._head = RequestHead(operation, uuid.uuid4().hex)
-        self._repeatable = operation not in UNREPEATABLE
+        self._retry = traits_of(operation).retry
+        self._repeatable = self._retry != "never"
         self.doubt: str | None = None
         """The node that may be running this call, or may have run it."""
 
     def bound_to(self) -> str | None:
         """Return the node that alone can tell what became of the call, if it needs that one."""
-        is_prompt = self._head.operation == "submit"
-        if (
-            self.doubt
-            and self._peers.is_evicted(self.doubt)
-            and (is_prompt or not self._repeatable)
-        ):
+        if self.doubt and self._peers.is_evicted(self.doubt) and self._retry != "safe":
             raise self._unknown("was evicted")
         return None if self._repeatable else self.doubt
 

@@ -11,8 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from worker_pool import InvalidRequest, NodeDown, PoolError
-from worker_pool.control._errors import ERROR_CODES, ErrorBody
-from worker_pool.control._requests import LengthUnit
+from worker_pool._operations import OPERATIONS, Traits
+from worker_pool._operations.errors import ERROR_CODES, ErrorBody
+from worker_pool._operations.requests import LengthUnit
 
 T = TypeVar("T", bound=Struct)
 V = TypeVar("V")
@@ -23,10 +24,22 @@ POLL_S = 1.5
 LEASE_S = 6
 """A bot holds an outbox item, an approval or a transfer for this long after its last poll."""
 
-CREATING = {"submit", "compact", "wake", "configure", "send", "adopt", "import_session"}
-"""These give a session that has no home one."""
-UNREPEATABLE = {"send", "resend", "compact", "interrupt", "import_session", "backup", "purge"}
-"""A node that has restarted can't tell whether it ran one of these, so it is not asked again."""
+_FINISH = Traits(effect="finish", creates=False, retires=False, retry="safe")
+_POLL = Traits(effect="poll", creates=False, retires=False, retry="safe")
+_CHANGE = Traits(effect="change", creates=False, retires=False, retry="safe")
+CLUSTER_OPERATIONS = {
+    "status": _FINISH,
+    "take_items": _POLL,
+    "end_poll": _FINISH,
+    "ack_item": _FINISH,
+    "take_approvals": _POLL,
+    "poll_stream": _POLL,
+    "drain_node": _CHANGE,
+    "arrive": _CHANGE,
+    "begin_transfer": _CHANGE,
+    "step_transfer": _CHANGE,
+}
+"""The operations that a node has beside those of the table."""
 ERROR_TYPES: dict[str, type[Exception]] = {code: kind for kind, code in ERROR_CODES.items()} | {
     "too_large": InvalidRequest,
     "turn_not_found": InvalidRequest,
@@ -82,6 +95,14 @@ class RemoteError(PoolError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+def traits_of(operation: str) -> Traits:
+    if operation in CLUSTER_OPERATIONS:
+        return CLUSTER_OPERATIONS[operation]
+    if operation not in OPERATIONS:
+        raise InvalidRequest(f"this node has no operation {operation!r}: upgrade it")
+    return OPERATIONS[operation].traits
 
 
 def to_exception(error: ErrorBody) -> Exception:

@@ -11,20 +11,14 @@ from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
 from worker_pool import Limits, PoolError, _json
-from worker_pool.control._codec import to_json
-from worker_pool.control._errors import ApiError, as_api_error, invalid_field
-from worker_pool.control._operations import Operation
-from worker_pool.control._requests import MAX_WAIT_S, ApiRequest, ReadFile
-from worker_pool.control._routes import (
-    ERROR_STATUSES,
-    KEY_HEADER,
-    RECEIPT_HEADER,
-    WAIT_HEADER,
-    Route,
-    present,
-)
-from worker_pool.control._service import Service, parse
+from worker_pool._operations import Operation
+from worker_pool._operations.codec import to_json
+from worker_pool._operations.errors import ApiError, as_api_error, invalid_field
+from worker_pool._operations.requests import MAX_WAIT_S, ApiRequest, ReadFile
+from worker_pool._operations.service import Service, parse
+from worker_pool._operations.statuses import ERROR_STATUSES, present
 
+KEY_HEADER, WAIT_HEADER, RECEIPT_HEADER = "Idempotency-Key", "Prefer", "Outbox-Receipt"
 BYTES_PER_ESCAPED_CHAR = 12
 BYTES_BESIDE_PROMPT = 1024 * 1024
 KEEP_ALIVE_S = 15
@@ -33,8 +27,7 @@ PREFERRED_WAIT = re.compile(r"\bwait\s*=\s*([0-9]{1,9}(?:\.[0-9]+)?)", re.IGNORE
 HTTP_ERRORS = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}
 
 
-def route_def(service: Service, route: Route, limits: Limits) -> web.RouteDef:
-    operation = route.operation
+def route_def(service: Service, operation: Operation, limits: Limits) -> web.RouteDef:
     most_bytes = limits.max_prompt_chars * BYTES_PER_ESCAPED_CHAR + BYTES_BESIDE_PROMPT
     if "files" in operation.request.__struct_fields__:
         most_bytes += limits.max_file_bytes * 4 // 3  # Base64 makes four bytes of three.
@@ -56,8 +49,8 @@ def route_def(service: Service, route: Route, limits: Limits) -> web.RouteDef:
         status, body = present(result)
         return web.json_response(body, status=status, dumps=to_json)
 
-    path = route.path.replace("}", ":[^/]+}")  # The default pattern refuses an id with braces.
-    if route.method == "GET":
+    path = operation.path.replace("}", ":[^/]+}")  # The default refuses an id with braces.
+    if operation.http_method == "GET":
         has_head = not operation.is_stream and operation.request is not ReadFile
         return web.get(path, handle, allow_head=has_head)
     return web.post(path, handle)

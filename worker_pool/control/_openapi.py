@@ -1,6 +1,5 @@
-"""Generates the OpenAPI document from the routes and the types of their operations."""
+"""Generates the OpenAPI document from the table of operations."""
 
-import inspect
 import re
 from functools import cache
 from importlib.metadata import version
@@ -10,17 +9,11 @@ from typing import Any, get_args
 import msgspec
 
 from worker_pool import SuspendResult
-from worker_pool.control._errors import ErrorBody
-from worker_pool.control._responses import FileChunk, Pending
-from worker_pool.control._routes import (
-    KEY_HEADER,
-    RECEIPT_HEADER,
-    ROUTES,
-    UNFINISHED,
-    WAIT_HEADER,
-    Route,
-    SuspendAccepted,
-)
+from worker_pool._operations import OPERATIONS, Operation
+from worker_pool._operations.errors import ErrorBody
+from worker_pool._operations.responses import FileChunk, Pending
+from worker_pool._operations.statuses import UNFINISHED, SuspendAccepted
+from worker_pool.control._handlers import KEY_HEADER, RECEIPT_HEADER, WAIT_HEADER
 
 Json = dict[str, Any]
 
@@ -38,17 +31,17 @@ OTHER_PAGES = {
 
 @cache
 def document() -> Json:
-    results = [kind for route in ROUTES for kind in _result_types(route)]
+    results = [kind for operation in OPERATIONS.values() for kind in _result_types(operation)]
     types = list(dict.fromkeys([ErrorBody, Pending, *results]))
     refs, components = _schemas(types)
     ref_of = dict(zip(types, refs, strict=True))
     paths: Json = {}
-    for route in ROUTES:
-        paths.setdefault(route.path, {})[route.method.lower()] = {
-            "operationId": route.operation.name,
-            "summary": inspect.getdoc(route.operation.run),
-            **_inputs(route, components),
-            "responses": _responses(route, ref_of),
+    for operation in OPERATIONS.values():
+        paths.setdefault(operation.path, {})[operation.http_method.lower()] = {
+            "operationId": operation.name,
+            "summary": operation.summary,
+            **_inputs(operation, components),
+            "responses": _responses(operation, ref_of),
         }
     for path, (name, summary, media_type, kind) in OTHER_PAGES.items():
         responses = {
@@ -87,30 +80,30 @@ def _path_schema(_path_type: type) -> Json:
     return {"type": "string"}
 
 
-def _result_types(route: Route) -> list[Any]:
-    result = route.operation.result
+def _result_types(operation: Operation) -> list[Any]:
+    result = operation.result
     if result is FileChunk:
         return []
     kinds = get_args(result) if isinstance(result, UnionType) else [result]
     return [SuspendAccepted if kind is SuspendResult else kind for kind in kinds]
 
 
-def _inputs(route: Route, components: Json) -> Json:
+def _inputs(operation: Operation, components: Json) -> Json:
     """Share the request's fields out between the path, the query and the body."""
-    _, nested = _schemas([route.operation.request])
-    schema = nested.pop(route.operation.request.__name__)
+    _, nested = _schemas([operation.request])
+    schema = nested.pop(operation.request.__name__)
     components.update(nested)
-    in_path = re.findall(r"\{(\w+)\}", route.path)
+    in_path = re.findall(r"\{(\w+)\}", operation.path)
     fields = schema["properties"]
     required = [name for name in schema["required"] if name not in in_path]
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": fields.pop(name)}
         for name in in_path
     ]
-    if _is_plain_call(route):
-        names = [WAIT_HEADER] if route.operation.read_only else list(HEADERS)
+    if _is_plain_call(operation):
+        names = [WAIT_HEADER] if operation.traits.read_only else list(HEADERS)
         parameters += [{"$ref": f"#/components/parameters/{name}"} for name in names]
-    if route.method == "GET":
+    if operation.http_method == "GET":
         query = [{"name": name, "in": "query", "schema": one} for name, one in fields.items()]
         return {"parameters": parameters + query}
     body = {"type": "object", "properties": fields, "required": required}
@@ -121,16 +114,16 @@ def _inputs(route: Route, components: Json) -> Json:
     }
 
 
-def _responses(route: Route, ref_of: dict[Any, Json]) -> Json:
-    kinds = _result_types(route)
+def _responses(operation: Operation, ref_of: dict[Any, Json]) -> Json:
+    kinds = _result_types(operation)
     finished = _any_of([ref_of[kind] for kind in kinds if kind not in UNFINISHED])
-    if _is_plain_call(route):
+    if _is_plain_call(operation):
         unfinished = _any_of([ref_of[kind] for kind in [*kinds, Pending] if kind in UNFINISHED])
         responses = {
             "200": _response("The result.", JSON, finished),
             "202": _response("The work goes on.", JSON, unfinished),
         }
-    elif route.operation.is_stream:
+    elif operation.is_stream:
         meaning = "Server-sent events. Each is named after the schema of its data."
         responses = {"200": _response(meaning, "text/event-stream", finished)}
     else:
@@ -138,8 +131,8 @@ def _responses(route: Route, ref_of: dict[Any, Json]) -> Json:
     return responses | {"default": _response("An error.", JSON, ref_of[ErrorBody])}
 
 
-def _is_plain_call(route: Route) -> bool:
-    return not route.operation.is_stream and route.operation.result is not FileChunk
+def _is_plain_call(operation: Operation) -> bool:
+    return not operation.is_stream and operation.result is not FileChunk
 
 
 def _any_of(schemas: list[Json]) -> Json:

@@ -13,18 +13,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from worker_pool import InvalidRequest, Pool, PoolError, PoolLocked
+from worker_pool._operations import OPERATIONS, Backend
+from worker_pool._operations.approvals import ApprovalQueue
+from worker_pool._operations.errors import ApiError, log
+from worker_pool._operations.outbox import Outbox
+from worker_pool._operations.service import Service
+from worker_pool._system import control_socket
 from worker_pool._system.callers import is_from_an_agent
-from worker_pool.control import _address
-from worker_pool.control._approvals import ApprovalQueue
 from worker_pool.control._closing import GRACE_S, RequestTracker
-from worker_pool.control._errors import ApiError, log
 from worker_pool.control._handlers import error_response, explain_errors, route_def
 from worker_pool.control._metrics import CONTENT_TYPE, Metrics
 from worker_pool.control._openapi import document
-from worker_pool.control._operations import Backend
-from worker_pool.control._outbox import Outbox
-from worker_pool.control._routes import ROUTES
-from worker_pool.control._service import Service
 
 LOOPBACK = "127.0.0.1"
 TOKEN = re.compile(r"[!-~]+")
@@ -59,14 +58,14 @@ async def serve(
     """
     _check_tcp(port, host, token)
     await pool.sessions(live_only=True, memory=False)  # Only an open pool owns its folder.
-    if _address.is_served(pool.state_dir):
+    if control_socket.is_served(pool.state_dir):
         raise PoolLocked(f"{pool.state_dir} is being served already")
     metrics, requests = Metrics(), RequestTracker()
     async with AsyncExitStack() as stack:
         service = await stack.enter_async_context(
             Service(Backend(pool, outbox, approvals), is_node=is_node)
         )
-        routes = [route_def(service, route, pool.limits) for route in ROUTES]
+        routes = [route_def(service, one, pool.limits) for one in OPERATIONS.values()]
         routes += _pages(pool, metrics)
 
         async def start(*guards: Middleware) -> web.AppRunner:
@@ -77,7 +76,7 @@ async def serve(
 
         await stack.enter_async_context(metrics.following(pool.events()))
         try:
-            listener = stack.enter_context(_address.listening(pool.state_dir))
+            listener = stack.enter_context(control_socket.listening(pool.state_dir))
             await web.SockSite(await start(_refusing_agents(pool.state_dir)), listener).start()
             if token is not None:
                 runner = await start(_requiring(token))
@@ -87,7 +86,7 @@ async def serve(
             where = pool.state_dir if port is None else f"{pool.state_dir} and {host} port {port}"
             raise PoolError(f"can't listen on {where}: {error.strerror or error}") from error
         stack.callback(requests.close)
-        yield Listening(socket_path=pool.state_dir / _address.SOCKET_NAME, port=port)
+        yield Listening(socket_path=pool.state_dir / control_socket.SOCKET_NAME, port=port)
 
 
 def _check_tcp(port: object, host: object, token: object) -> None:

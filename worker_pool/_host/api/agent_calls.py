@@ -5,10 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from worker_pool import _checks as checks
 from worker_pool._delivery import storage
 from worker_pool._errors import InvalidRequest, PoolError
 from worker_pool._gateway_protocol import GatewayRequest
-from worker_pool._host.api import checks
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
 from worker_pool._host.registry import Registry

@@ -3,9 +3,9 @@
 import os
 from dataclasses import dataclass
 
+from worker_pool import _checks as checks
 from worker_pool._core import inputs
 from worker_pool._errors import InvalidRequest, StartFailed
-from worker_pool._host.api import checks
 from worker_pool._host.context import PoolContext
 from worker_pool._host.data import work_folders
 from worker_pool._host.data.erasing import erase

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self, TypeGuard
 
+from worker_pool import _checks as checks
 from worker_pool._agents import Agent
 from worker_pool._approvals import Approver
 from worker_pool._broadcast import Broadcast
@@ -18,7 +19,7 @@ from worker_pool._core.suspend import decide
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import InvalidRequest, PoolClosed, PoolLocked
 from worker_pool._events import Event
-from worker_pool._host.api import agent_calls, checks, lifetime
+from worker_pool._host.api import agent_calls, lifetime
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.listing import SessionLister, stored_rows
 from worker_pool._host.api.session import Session
@@ -56,7 +57,10 @@ class Pool:
         on_exit: OnExit = "interrupt",
         work_dir: str | os.PathLike[str] | None = None,
     ) -> None:
-        _check_settings(sink, approver, limits)
+        checks.sink(sink)
+        checks.approver(approver)
+        if not isinstance(limits, Limits):
+            raise InvalidRequest(f"limits must be a Limits, not {type(limits).__name__}")
         self._agents = _by_name(agents)
         self._state_dir = Path(checks.path("state_dir", state_dir))
         self._work_dir = None if work_dir is None else checks.path("work_dir", work_dir)
@@ -293,14 +297,3 @@ def _by_name(agents: object) -> dict[str, Agent]:
 def _is_agent(value: object) -> TypeGuard[Agent]:
     """True for an instance of a subclass of `Agent`. `Agent` itself has no driver."""
     return isinstance(value, Agent) and hasattr(value, "_name")
-
-
-def _check_settings(sink: object, approver: object, limits: object) -> None:
-    if not (sink is None or isinstance(sink, Sink)):
-        raise InvalidRequest("sink must be an instance of a subclass of Sink")
-    if sink is not None and not (isinstance(sink.max_chars, int) and sink.max_chars > 0):
-        raise InvalidRequest(f"the sink's max_chars must be 1 or more, not {sink.max_chars!r}")
-    if not (approver is None or callable(approver)):
-        raise InvalidRequest("approver must be an async function of an ApprovalRequest")
-    if not isinstance(limits, Limits):
-        raise InvalidRequest(f"limits must be a Limits, not {type(limits).__name__}")

@@ -9,6 +9,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from worker_pool import _checks as checks
 from worker_pool._core import inputs
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.prompts import WhenBusy
@@ -17,7 +18,7 @@ from worker_pool._delivery.files import FileArgument, NewFile
 from worker_pool._delivery.files import check as check_files
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, InvalidRequest
-from worker_pool._host.api import checks, info, lifetime, submitting
+from worker_pool._host.api import info, lifetime, submitting
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.turn import Turn
 from worker_pool._host.context import PoolContext

@@ -8,11 +8,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from worker_pool import _checks as checks
 from worker_pool import _json
 from worker_pool._core.outcomes import interrupted
 from worker_pool._delivery import storage
 from worker_pool._errors import InvalidRequest, PoolError, StoreError
-from worker_pool._host.api import checks
 from worker_pool._host.context import PoolContext
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.registry import Registry

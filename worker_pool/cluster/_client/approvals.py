@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from worker_pool import Allow, ApprovalRequest, Deny, PoolError
+from worker_pool._tasks import bounded
 from worker_pool.cluster._client.link import RETRY_S, Link
-from worker_pool.cluster._client.sink import call_host
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._tasks import TaskOwner
 from worker_pool.cluster._wire import RemoteError, typed
@@ -40,8 +40,7 @@ class ApprovalTaker:
                         asking[id] = tasks.spawn(self._answer(node, request))
 
     async def _answer(self, node: str, request: ApprovalRequest) -> None:
-        # `gather` tells a cancellation that the approver raises from one of this task.
-        call = call_host(lambda: self._approver(request))
+        call = bounded(lambda: self._approver(request), None)
         [answer] = await asyncio.gather(call, return_exceptions=True)
         if isinstance(answer, BaseException):
             cause, answer = type(answer).__name__, False

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from worker_pool import (
@@ -21,7 +22,8 @@ from worker_pool import (
     State,
     SuspendResult,
 )
-from worker_pool.cluster._client import arguments, files
+from worker_pool import _checks as checks
+from worker_pool.cluster._client import files
 from worker_pool.cluster._client.approvals import ApprovalTaker
 from worker_pool.cluster._client.events import EventFeed
 from worker_pool.cluster._client.link import Link
@@ -65,8 +67,7 @@ class Cluster:
     ) -> None:
         if sink is not None:
             settings_of(sink)
-        if not (approver is None or callable(approver)):
-            raise InvalidRequest("approver must be an async function of an ApprovalRequest")
+        checks.approver(approver)
         if not (isinstance(node_timeout_s, int | float) and node_timeout_s > 0):
             raise InvalidRequest(f"node_timeout_s must be above 0, not {node_timeout_s!r}")
         self._connect = partial(Connection, servers, name, nats_options)
@@ -104,8 +105,8 @@ class Cluster:
         options: Any = None,
     ) -> ClusterSession:
         """Return a handle, with no I/O. `cwd` is a folder on the session's node."""
-        settings = {"agent": agent, "cwd": arguments.path(cwd), "route": route, "options": options}
-        return ClusterSession(self._link, arguments.name("the session id", id), settings)
+        settings = {"agent": agent, "cwd": _folder(cwd), "route": route, "options": options}
+        return ClusterSession(self._link, checks.name("the session id", id), settings)
 
     async def sessions(
         self,
@@ -121,7 +122,7 @@ class Cluster:
         link, nodes, first = self._link(), await self._holders(), None
         fields = {"live_only": live_only, "memory": memory, "closed": closed, "limit": limit}
         if after is not None:
-            first = await link.page_ends.find(arguments.name("after", after))
+            first = await link.page_ends.find(checks.name("after", after))
             nodes = [node for node in nodes if node >= first]
 
         async def on(node: str) -> list[SessionInfo]:
@@ -198,19 +199,17 @@ class Cluster:
         stale: bool = False,
     ) -> ClusterSession:
         """Make a session from an archive on this machine, on the node with the most room."""
-        link, archive = self._link(), arguments.required_path("the archive's path", path)
+        link, archive = self._link(), Path(checks.path("the archive's path", path))
         exported_id = await asyncio.to_thread(files.id_in_archive, archive)
         session = self.session(exported_id if id is None else id)
         async with files.uploaded(link, [("archive", archive)]) as [(_, name)]:
-            fields = {"archive": name, "cwd": arguments.path(cwd), "stale": bool(stale)}
+            fields = {"archive": name, "cwd": _folder(cwd), "stale": bool(stale)}
             await link.call_session(session.id, "import_session", fields)
         return session
 
     async def backup(self, folder: str | os.PathLike[str]) -> None:
         """Have each node write its backup to `folder/NODE`, on its own machine."""
-        await self._on_all(
-            "backup", "ok", folder=str(arguments.required_path("the folder", folder))
-        )
+        await self._on_all("backup", "ok", folder=checks.path("the folder", folder))
 
     async def purge(self, *, inactive_for: timedelta, dry_run: bool = False) -> list[str]:
         """Delete each session that is at rest and has been inactive that long. Return their ids."""
@@ -292,3 +291,7 @@ class Cluster:
             await self._holders(), lambda node: link.call_node(node, operation, **fields)
         )
         return [result[result_field] for result in results]
+
+
+def _folder(cwd: object) -> str | None:
+    return None if cwd is None else checks.path("cwd", cwd)

@@ -6,31 +6,22 @@ import os
 import tarfile
 import uuid
 import zlib
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 from worker_pool import InvalidRequest, StoreError, _json, _tar
-from worker_pool.cluster._client import arguments
+from worker_pool._delivery.files import check
+from worker_pool._system.files import replacing
 from worker_pool.cluster._router import Router
 
-FileArgument = str | os.PathLike[str] | tuple[str, bytes]
 Source = tuple[str, Path | bytes]
 
-MAX_FILES = 20
-WRONG_FORM = "files must be a list of paths and (name, bytes) pairs"
 
-
-async def checked(router: Router, files: Iterable[FileArgument] | None) -> list[Source]:
+async def checked(router: Router, files: object) -> list[Source]:
     """Refuse before the upload what every node would refuse after it."""
-    if files is None:
-        return []
-    if isinstance(files, str | bytes | dict) or not isinstance(files, Iterable):
-        raise InvalidRequest(WRONG_FORM)
-    sources = [_source(one) for one in files]
-    if len(sources) > MAX_FILES:
-        raise InvalidRequest(f"there are {len(sources)} files, and one call takes {MAX_FILES}")
+    sources = [(file.name, file.source) for file in check(files)]
     for name, source in sources:
         size = len(source) if isinstance(source, bytes) else await asyncio.to_thread(_size, source)
         limits = [
@@ -67,20 +58,18 @@ async def uploaded(router: Router, sources: list[Source]) -> AsyncIterator[list[
 
 async def download(router: Router, name: str, path: Path) -> None:
     """Write the object to the path, whole or not at all, and remove it from the object store."""
-    objects, draft = router.connection.transfers, path.with_name(f".{name}.partial")
+    objects = router.connection.transfers
 
     async def get() -> None:
-        with open(draft, "wb", opener=lambda one, flags: os.open(one, flags, 0o600)) as file:
-            await objects.get(name, file)
-            await asyncio.to_thread(os.fsync, file.fileno())
+        with ExitStack() as stack:
+            await objects.get(name, stack.enter_context(replacing(path)))
+            await asyncio.to_thread(stack.close)  # This syncs the file, and gives it its name.
 
     try:
         await router.keep_trying(get)
-        draft.replace(path)
     except OSError as error:
         raise StoreError(f"{path} was not written: {error}") from None
     finally:
-        draft.unlink(missing_ok=True)
         await objects.discard(name)
 
 
@@ -94,16 +83,6 @@ def id_in_archive(path: Path) -> str:
             return str(_json.loads(text)["session"]["id"])
     except (OSError, EOFError, tarfile.TarError, zlib.error, ValueError, LookupError, TypeError):
         raise InvalidRequest(f"{path} is damaged, or is no archive from `export`") from None
-
-
-def _source(item: object) -> Source:
-    match item:
-        case (str(name), bytes() | bytearray() | memoryview() as data):
-            return name, bytes(data)
-        case str() | os.PathLike():
-            path = arguments.required_path("a file's path", item)
-            return path.name, path
-    raise InvalidRequest(WRONG_FORM)
 
 
 def _size(path: Path) -> int:

@@ -1,7 +1,6 @@
 """Takes items from each node's outbox, and gives them to the bot's sink."""
 
 import asyncio
-import inspect
 import logging
 import tempfile
 from collections.abc import Awaitable, Callable
@@ -9,19 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
-from uuid import UUID
 
 from worker_pool import InvalidRequest, Message, NoListener, PoolError, RetryLater, Sink
+from worker_pool import _checks as checks
+from worker_pool._delivery.rules import platform_id
+from worker_pool._delivery.sink import implements
+from worker_pool._operations import responses as items
+from worker_pool._operations.errors import ERROR_CODES
+from worker_pool._operations.outbox import LENGTHS
+from worker_pool._operations.requests import LengthUnit
+from worker_pool._operations.responses import FileChunk, Item
+from worker_pool._tasks import NoAnswer, bounded
 from worker_pool.cluster._client.link import RETRY_S, Link
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._router import HeldReceipt, held_receipt
 from worker_pool.cluster._tasks import TaskOwner, for_each
 from worker_pool.cluster._wire import POLL_S, SinkSettings, typed
-from worker_pool.control import _responses as items
-from worker_pool.control._errors import ERROR_CODES
-from worker_pool.control._outbox import LENGTHS
-from worker_pool.control._requests import LengthUnit
-from worker_pool.control._responses import FileChunk, Item
 
 log = logging.getLogger("worker_pool")
 
@@ -37,11 +39,8 @@ Ack = dict[str, Any]
 
 def settings_of(sink: Sink) -> SinkSettings:
     """Describe the sink to a node, which splits the replies. Raise if a node can't do that."""
-    if not isinstance(sink, Sink):
-        raise InvalidRequest("sink must be an instance of a subclass of Sink")
-    if not (isinstance(sink.max_chars, int) and sink.max_chars > 0):
-        raise InvalidRequest(f"the sink's max_chars must be 1 or more, not {sink.max_chars!r}")
-    if _implements(sink, "split"):
+    checks.sink(sink)
+    if implements(sink, "split"):
         raise InvalidRequest(
             "a node can't call the sink's split(): use max_chars, markdown and length()"
         )
@@ -52,8 +51,8 @@ def settings_of(sink: Sink) -> SinkSettings:
                 markdown=bool(sink.markdown),
                 length=cast(LengthUnit, unit),
                 preview_every_s=sink.preview_every_s,
-                previews=_implements(sink, "preview"),
-                typing=_implements(sink, "typing"),
+                previews=implements(sink, "preview"),
+                typing=implements(sink, "typing"),
             )
     raise InvalidRequest("the sink's length() must count characters, UTF-16 units or UTF-8 bytes")
 
@@ -119,7 +118,7 @@ class ItemTaker:
 
     async def _wait_for_listener(self) -> None:
         try:
-            await call_host(self._sink.wait_for_listener)
+            await bounded(self._sink.wait_for_listener, None)
         except Exception as error:  # As in a pool, the items are offered all the same.
             log.warning("the sink's wait_for_listener failed with %s", type(error).__name__)
 
@@ -214,42 +213,22 @@ class ItemTaker:
                 return sink.typing(item.activity)
 
 
-async def call_host(call: Callable[[], Any]) -> Any:
-    """Call the bot's own code, which may be a plain function."""
-    result = call()
-    return await result if inspect.isawaitable(result) else result
-
-
 async def _outcome(call: Callable[[], Awaitable[object]], timeout_s: float) -> Ack | None:
-    task = asyncio.create_task(call_host(call))
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())
     try:
-        await asyncio.wait([task], timeout=timeout_s)
-    finally:
-        unfinished = task.cancel()
-    if unfinished or task.cancelled():
+        return {"status": "sent", "platform_id": platform_id(await bounded(call, timeout_s))}
+    except NoAnswer:
         return {"status": "unconfirmed"}
-    match task.exception():
-        case None:
-            id = task.result()
-            is_id = isinstance(id, str | int | UUID) and not isinstance(id, bool)
-            return {"status": "sent", "platform_id": str(id) if is_id else None}
-        case RetryLater(after_s=after_s):
-            return {
-                "status": "retry",
-                "after_s": min(after_s, MAX_RETRY_DELAY_S) if after_s > 0 else 0,
-            }
-        case NoListener():
-            return None
-        case error:
-            # Any other exception's text stays here, since it may hold the platform's secrets.
-            log.warning("the sink failed with %s", type(error).__name__)
-            code = next((code for kind, code in ERROR_CODES.items() if isinstance(error, kind)), "")
-            message = str(error) if code else f"the sink failed with {type(error).__name__}"
-            return {
-                "status": "failed",
-                "error": {"error": code or "sink_failed", "message": message},
-            }
+    except RetryLater as error:
+        after_s = min(error.after_s, MAX_RETRY_DELAY_S) if error.after_s > 0 else 0
+        return {"status": "retry", "after_s": after_s}
+    except NoListener:
+        return None
+    except Exception as error:
+        # Any other exception's text stays here, since it may hold the platform's secrets.
+        log.warning("the sink failed with %s", type(error).__name__)
+        code = next((code for kind, code in ERROR_CODES.items() if isinstance(error, kind)), "")
+        message = str(error) if code else f"the sink failed with {type(error).__name__}"
+        return {"status": "failed", "error": {"error": code or "sink_failed", "message": message}}
 
 
 def _identity(item: Item) -> tuple[str, ...]:
@@ -259,7 +238,3 @@ def _identity(item: Item) -> tuple[str, ...]:
     if isinstance(item, items.TurnEndedItem):
         return "turn", item.reply.session_id, item.reply.turn_id
     return ()
-
-
-def _implements(sink: Sink, method: str) -> bool:
-    return getattr(getattr(sink, method), "__func__", None) is not getattr(Sink, method)

@@ -1,22 +1,22 @@
-"""The handle of a turn in a cluster. `Turn` describes each call."""
+"""The handle of a turn in a cluster. Only the calls that differ from `Turn`'s are here."""
 
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from worker_pool import Delivery, Progress, ProgressKind, Reply
+from worker_pool import Progress, ProgressKind, Reply, Turn
+from worker_pool._operations import Operation
+from worker_pool.cluster._client.forwarding import forwarding
 from worker_pool.cluster._client.link import Link
 from worker_pool.cluster._wire import RemoteError, typed
 
 
-class ClusterTurn:
+@forwarding
+class ClusterTurn(Turn):
     def __init__(self, link: Callable[[], Link], session_id: str, id: str) -> None:
         self.id, self._link, self._session_id = id, link, session_id
 
     def __repr__(self) -> str:
         return f"<ClusterTurn {self.id!r} of session {self._session_id!r}>"
-
-    def __await__(self) -> Generator[Any, None, Reply]:
-        return self._reply().__await__()
 
     async def stream(self) -> AsyncIterator[Progress]:
         """If the node restarts or the session moves, a `reset` comes and the text begins again."""
@@ -35,16 +35,13 @@ class ClusterTurn:
             except RemoteError:
                 continue
 
-    async def deliveries(self) -> list[Delivery]:
-        return typed((await self._call("get_deliveries"))[1]["deliveries"], list[Delivery])
-
-    async def cancel(self) -> None:
-        await self._call("cancel")
-
     async def _reply(self) -> Reply:
         return typed((await self._call("get_reply", wait=True))[1], Reply)
 
-    async def _call(self, operation: str, **fields: Any) -> tuple[str, Any]:
+    async def _forward(self, operation: Operation, fields: dict[str, Any]) -> Any:
+        return (await self._call(operation.name, **fields))[1]
+
+    async def _call(self, operation: str, /, **fields: Any) -> tuple[str, Any]:
         return await self._link().call_session(
             self._session_id, operation, fields | {"turn_id": self.id}
         )

@@ -7,11 +7,10 @@ tmp/         archives on their way to or from the object store
 
 import asyncio
 import fcntl
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -19,6 +18,7 @@ import msgspec
 from msgspec import Struct
 
 from worker_pool import PoolLocked, StoreError
+from worker_pool._system import files
 from worker_pool.cluster._directory import NodeTable, key_of
 
 T = TypeVar("T")
@@ -103,20 +103,11 @@ def _read(path: Path, kind: type[T]) -> T:
 
 def _write(path: Path, value: Struct | None) -> None:
     """Replace or remove the file, whole and durably."""
-    draft = path.with_suffix(".new")
     with _store_errors():
         if value is None:
-            for one in draft, path:
-                with suppress(FileNotFoundError):
-                    one.unlink()
+            files.remove(files.partial_path(path))
+            files.remove(path)
+            files.sync_folder(path.parent)
         else:
-            with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with files.replacing(path) as file:
                 file.write(msgspec.json.encode(value))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

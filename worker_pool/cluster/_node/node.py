@@ -22,6 +22,8 @@ from worker_pool import (
     State,
     StateChanged,
 )
+from worker_pool._operations import Backend
+from worker_pool._operations.polling import PolledStreams
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
@@ -35,8 +37,6 @@ from worker_pool.cluster._node.session_calls import SessionCalls
 from worker_pool.cluster._node.snapshots import Snapshots
 from worker_pool.cluster._router import Router
 from worker_pool.cluster._tasks import TaskOwner, for_each
-from worker_pool.control._operations import Backend
-from worker_pool.control._polling import PolledStreams
 
 log = logging.getLogger("worker_pool")
 

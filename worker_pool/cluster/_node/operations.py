@@ -1,4 +1,4 @@
-"""The operations on a whole node: the control API's, and those that only a cluster needs."""
+"""The operations on a whole node: the table's, and those that only a cluster needs."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -6,7 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from worker_pool import InvalidRequest, PoolError, RetryLater, SuspendOutcome
+from worker_pool import PoolError, RetryLater, SuspendOutcome
+from worker_pool._operations import OPERATIONS, Backend
+from worker_pool._operations.errors import ErrorBody
+from worker_pool._operations.polling import Batch, PolledStreams
+from worker_pool._operations.service import parse
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._directory import Home
 from worker_pool.cluster._node.homes import Homes
@@ -15,15 +19,9 @@ from worker_pool.cluster._node.moves import Moves
 from worker_pool.cluster._node.outbox import NodeApprovals, NodeOutbox
 from worker_pool.cluster._node.snapshots import Snapshots
 from worker_pool.cluster._wire import POLL_S, NodeStatus, SinkSettings, to_exception, typed
-from worker_pool.control._errors import ErrorBody
-from worker_pool.control._operations import OPERATIONS, Backend
-from worker_pool.control._polling import Batch, PolledStreams
-from worker_pool.control._service import parse
 
 
-async def run_control_operation(backend: Backend, name: str, fields: dict[str, Any]) -> Any:
-    if name not in OPERATIONS:
-        raise InvalidRequest(f"this node has no operation {name!r}: upgrade it")
+async def run_operation(backend: Backend, name: str, fields: dict[str, Any]) -> Any:
     return await OPERATIONS[name].run(backend, parse(OPERATIONS[name], fields))
 
 
@@ -65,7 +63,7 @@ class NodeOperations:
             fields = {
                 "folder": os.path.join(fields["folder"], self._membership.name.replace("/", "_"))
             }
-        result = await run_control_operation(self._backend, name, fields)
+        result = await run_operation(self._backend, name, fields)
         if name == "events":
             self._streams.open(key, tagged(result, self._is_of_home))
             return key

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from worker_pool import ApprovalRequest, Message, NoListener, Reply
+from worker_pool._operations.approvals import ApprovalQueue
+from worker_pool._operations.outbox import Outbox
+from worker_pool._operations.responses import Item
 from worker_pool.cluster._node.resident import Resident
 from worker_pool.cluster._wire import LEASE_S, POLL_S, SinkSettings
-from worker_pool.control import ApprovalQueue, Outbox
-from worker_pool.control._responses import Item
 
 APPROVAL_POLL_S = 0.25
 

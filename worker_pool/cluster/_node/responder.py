@@ -8,6 +8,11 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from worker_pool import InvalidRequest, NodeDown
+from worker_pool._operations import OPERATIONS, Backend
+from worker_pool._operations.codec import to_json
+from worker_pool._operations.errors import ApiError, as_api_error
+from worker_pool._operations.responses import Pending
+from worker_pool._operations.service import Service
 from worker_pool.cluster._connection import Connection, Unavailable, jetstream
 from worker_pool.cluster._node.membership import TRUSTED_S, Membership
 from worker_pool.cluster._node.operations import NodeOperations
@@ -19,30 +24,12 @@ from worker_pool.cluster._wire import (
     RequestHead,
     ResponseHead,
     frame,
+    traits_of,
     typed,
     unframe,
 )
-from worker_pool.control._codec import to_json
-from worker_pool.control._errors import ApiError
-from worker_pool.control._operations import OPERATIONS, Backend, Operation
-from worker_pool.control._requests import ApiRequest
-from worker_pool.control._responses import Pending
-from worker_pool.control._service import Service
 
-ALWAYS_ANSWERED = {"status", "ack_item", "end_poll", "read_file"}
-"""These finish work that was begun, so they are answered while the node closes or is in doubt."""
-POLLS = {"take_items", "take_approvals", "poll_stream", "get_reply", "get_deliveries"}
-KEYLESS = ALWAYS_ANSWERED | POLLS
-"""These begin anew at each request, and nothing is remembered of them."""
-READS = {name for name, one in OPERATIONS.items() if one.read_only and not one.is_stream}
-"""A slow read goes on between requests. Its result may be large, so it is kept only until sent."""
 REFUSED = "refused"
-
-
-class PackedRequest(ApiRequest):
-    """The body is unpacked once for each key, however often its caller asks for the result."""
-
-    body: bytes
 
 
 class Responder:
@@ -93,29 +80,35 @@ class Responder:
         name, instance = head.operation, self._service.instance_id
         if head.instance not in (None, instance):
             return frame(ResponseHead("restarted", instance))
-        operation = Operation(
-            name, partial(self._run, head), PackedRequest, Any, name in KEYLESS, False
-        )
         try:
-            result = await self._service.call(
-                operation, PackedRequest(body), key=head.key, wait_s=WAIT_S, receipt=head.receipt
+            traits = traits_of(name)
+            result = await self._service.perform(
+                partial(self._run, head, body),
+                [name, body],
+                # A slow read goes on between requests, as a change does.
+                anew=traits.effect in ("poll", "finish"),
+                key=head.key,
+                wait_s=WAIT_S,
+                receipt=head.receipt,
             )
-        except ApiError as error:
-            if error.body.error == REFUSED:
-                return frame(ResponseHead("refused", instance, error.body))
-            return frame(ResponseHead("failed", instance, error.body))
+        except (ApiError, InvalidRequest) as failure:
+            error = as_api_error(failure).body
+            is_refused = error.error == REFUSED
+            return frame(ResponseHead("refused" if is_refused else "failed", instance, error))
         if isinstance(result, Pending):
             return frame(ResponseHead("pending", instance))
-        if name in READS:
+        if traits.effect == "read" and not OPERATIONS[name].is_stream:
+            # Its result may be large, so it is kept only until it is sent.
             self._service.forget(head.key)
         packed = await self._connection.pack(to_json(result).encode())
         return frame(ResponseHead("done", instance), packed)
 
-    async def _run(self, head: RequestHead, _: Backend, request: PackedRequest) -> Any:
+    async def _run(self, head: RequestHead, packed: bytes) -> Any:
+        """The body is unpacked once for each key, however often its caller asks for the result."""
         try:
-            if head.operation not in ALWAYS_ANSWERED:
+            if traits_of(head.operation).effect != "finish":
                 await self._require_service(head)
-            body = typed(json.loads(await self._connection.unpack(request.body)), RequestBody)
+            body = typed(json.loads(await self._connection.unpack(packed)), RequestBody)
             if body.session is None:
                 return await self._operations.run(head.operation, body.fields, head.key)
             return await self._sessions.run(head, body.session, body)

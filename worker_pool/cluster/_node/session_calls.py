@@ -10,24 +10,21 @@ from typing import Any
 from msgspec.structs import replace
 
 from worker_pool import InvalidRequest, PoolError
+from worker_pool._operations import OPERATIONS, Backend
+from worker_pool._operations.polling import PolledStreams
+from worker_pool._operations.requests import SESSION_SETTINGS
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
 from worker_pool.cluster._node.membership import Membership
 from worker_pool.cluster._node.moves import Moves
-from worker_pool.cluster._node.operations import run_control_operation, tagged
+from worker_pool.cluster._node.operations import run_operation, tagged
 from worker_pool.cluster._node.resident import Resident
 from worker_pool.cluster._node.snapshots import Snapshots
 from worker_pool.cluster._router import Router
 from worker_pool.cluster._tasks import TaskOwner
-from worker_pool.cluster._wire import CREATING, LEASE_S, RequestBody, RequestHead
-from worker_pool.control._operations import OPERATIONS, Backend
-from worker_pool.control._polling import PolledStreams
+from worker_pool.cluster._wire import LEASE_S, RequestBody, RequestHead, traits_of
 
-PROMPTS = {"submit", "compact"}
-RETIRING = {"suspend", "wait_dormant", "close"}
-"""These return once the snapshot is stored, so an operator knows when the session is safe."""
-SETTINGS = ("agent", "cwd", "route", "options")
 MAX_SETTING_CHARS = 50_000
 
 
@@ -54,14 +51,15 @@ class SessionCalls:
     _transfers: dict[str, _Transfer] = field(default_factory=dict)
 
     async def run(self, head: RequestHead, id: str, body: RequestBody) -> Any:
-        name = head.operation
+        name, traits = head.operation, traits_of(head.operation)
         self._backend.pool.session(id)  # This refuses a bad id before it gets a record.
         with self._homes.use(id) as resident:
-            if name in OPERATIONS and OPERATIONS[name].read_only:
+            if traits.read_only:
                 result = await self._read(resident, head, body)
             else:
                 result = await self._change(resident, head, body)
-            if name in RETIRING and not head.receipt:
+            if traits.retires and not head.receipt:
+                # The call returns after this, so an operator knows when the session is safe.
                 await self._snapshots.flush([resident])
             elif name == "delete" and resident.record:
                 await self._snapshots.release_if_gone(resident)
@@ -91,16 +89,16 @@ class SessionCalls:
         return result
 
     async def _change(self, resident: Resident, head: RequestHead, body: RequestBody) -> Any:
-        name = head.operation
+        name, traits = head.operation, traits_of(head.operation)
         # A move waits for the sink, so the sink's own prompts must not wait for the move.
-        is_held_by_move = name in PROMPTS and not head.receipt
+        is_held_by_move = traits.effect == "prompt" and not head.receipt
         async with resident.prompts if is_held_by_move else nullcontext(), resident.deciding:
             await self._admit(resident, name, body.fields)
-            if name in PROMPTS and resident.record and not resident.stale:
+            if traits.effect == "prompt" and resident.record and not resident.stale:
                 await self._homes.update(resident, stale=True)
         # Nothing is awaited between the lock's release and here, so no move can come between.
         with resident.changing():
-            if resident.exporting and name not in RETIRING:
+            if resident.exporting and not traits.retires:
                 resident.exporting.cancel()
             if name == "delete" and resident.record:
                 await self._snapshots.remove(resident)
@@ -127,9 +125,9 @@ class SessionCalls:
             home = replace(home, snapshot=None) if name == "delete" else home
             await self._moves.take_over(resident, home, revision, is_lost=True)
             return await self._homes.confirm(resident)
-        if name not in CREATING:
+        if not traits_of(name).creates:
             return None if home else await self._membership.require_whole_directory()
-        settings = {key: fields[key] for key in SETTINGS if fields.get(key) is not None}
+        settings = {key: fields[key] for key in SESSION_SETTINGS if fields.get(key) is not None}
         small = {k: one for k, one in settings.items() if len(json.dumps(one)) <= MAX_SETTING_CHARS}
         return await self._homes.claim(resident, small)
 
@@ -150,14 +148,12 @@ class SessionCalls:
                 with self._folder.scratch_file() as path:
                     with path.open("wb") as file:
                         await transfers.get(fields.pop("archive"), file)
-                    return await run_control_operation(
-                        self._backend, name, fields | {"path": str(path)}
-                    )
+                    return await run_operation(self._backend, name, fields | {"path": str(path)})
         if body.files:
             fields["files"] = [
                 {"name": n, "data": await transfers.read(one)} for n, one in body.files
             ]
-        return await run_control_operation(self._backend, name, fields)
+        return await run_operation(self._backend, name, fields)
 
     async def _begin_transfer(self, resident: Resident, route: str, token: str) -> None:
         transfer = _Transfer(asyncio.get_running_loop().create_future())

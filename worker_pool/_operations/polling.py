@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from worker_pool.control._errors import ApiError, as_api_error
+from worker_pool._operations.errors import ApiError, as_api_error
 
 MAX_STREAMS = 10_000
 MAX_BUFFERED = 100

@@ -4,38 +4,41 @@ import asyncio
 from pathlib import Path
 
 from worker_pool import Allow, Deny, InvalidRequest
-from worker_pool.control import _requests as requests
-from worker_pool.control import _responses as responses
-from worker_pool.control._approvals import ApprovalQueue
-from worker_pool.control._errors import ApiError, invalid_field
-from worker_pool.control._operations.table import Backend, fields_of, operation
-from worker_pool.control._outbox import Outbox
-from worker_pool.control._responses import Done
+from worker_pool._operations import requests, responses
+from worker_pool._operations.approvals import ApprovalQueue
+from worker_pool._operations.errors import ApiError, invalid_field
+from worker_pool._operations.outbox import Outbox
+from worker_pool._operations.responses import Done
+from worker_pool._operations.table import Backend, fields_of, operation
 
 FILE_CHUNK_BYTES = 512 * 1024
 
 
-@operation()
+@operation("POST /api/outbox/take", effect="change", creates=False, retires=False, retry="safe")
 async def take(backend: Backend, request: requests.Take) -> responses.ItemList:
     """Lease up to `limit` items from the outbox, waiting up to `wait_s` for the first."""
     return responses.ItemList(await _outbox(backend).take(**fields_of(request)))
 
 
-@operation()
+@operation("POST /api/outbox/ack", effect="change", creates=False, retires=False, retry="safe")
 async def ack(backend: Backend, request: requests.Ack) -> Done:
     """Report what became of an item. A receipt that is used up or unknown is ignored."""
     _outbox(backend).ack(**fields_of(request))
     return Done()
 
 
-@operation()
+@operation(
+    "POST /api/outbox/configure", effect="change", creates=False, retires=False, retry="safe"
+)
 async def configure_outbox(backend: Backend, request: requests.ConfigureOutbox) -> Done:
     """Set how texts are split for the chat platform, until the pool's process ends."""
     _outbox(backend).configure(**fields_of(request))
     return Done()
 
 
-@operation(read_only=True)
+@operation(
+    "GET /api/outbox/files/{receipt}", effect="finish", creates=False, retires=False, retry="safe"
+)
 async def read_file(backend: Backend, request: requests.ReadFile) -> responses.FileChunk:
     """Download the file of a `send_file` item, while its lease lasts."""
     if file := _outbox(backend).file(request.receipt):
@@ -44,7 +47,7 @@ async def read_file(backend: Backend, request: requests.ReadFile) -> responses.F
     raise ApiError("not_found", "no file is leased under this receipt")
 
 
-@operation(read_only=True)
+@operation("GET /api/approvals", effect="read", creates=False, retires=False, retry="safe")
 async def list_approvals(
     backend: Backend, request: requests.ListApprovals
 ) -> responses.ApprovalList:
@@ -52,7 +55,7 @@ async def list_approvals(
     return responses.ApprovalList(await _approvals(backend).waiting(**fields_of(request)))
 
 
-@operation()
+@operation("POST /api/approvals/{id}", effect="change", creates=False, retires=False, retry="safe")
 async def answer_approval(backend: Backend, request: requests.AnswerApproval) -> Done:
     """Allow or deny a request, or answer its questions."""
     answer: bool | Allow | Deny

@@ -24,9 +24,9 @@ from worker_pool import (
     RetryLater,
     Sink,
 )
-from worker_pool.control import _responses as items
-from worker_pool.control._requests import MAX_LEASE_S, LengthUnit
-from worker_pool.control._responses import Item
+from worker_pool._operations import responses as items
+from worker_pool._operations.requests import MAX_LEASE_S, LengthUnit
+from worker_pool._operations.responses import Item
 
 PICKUP_S = 2
 """An item that no client takes in this time goes back to the store, or is dropped as stale."""

@@ -1,4 +1,4 @@
-"""The result types of the control API, beside the pool's own public types."""
+"""The result types of the operations, beside the pool's own public types."""
 
 from typing import Literal
 
@@ -7,8 +7,6 @@ from msgspec import Struct
 from worker_pool import (
     Activity,
     ApprovalRequest,
-    Delivery,
-    Entry,
     Message,
     Preview,
     Reply,
@@ -65,14 +63,6 @@ class SuspendResults(Struct):
 
 class LastRetirement(Struct):
     retirement: Retirement | None
-
-
-class History(Struct):
-    history: list[Entry]
-
-
-class Deliveries(Struct):
-    deliveries: list[Delivery]
 
 
 class ApprovalList(Struct):

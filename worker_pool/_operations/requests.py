@@ -1,4 +1,4 @@
-"""The request types of the control API. They validate requests and generate the OpenAPI schemas."""
+"""The request types that no method's signature gives. They validate requests and make schemas."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -23,6 +23,13 @@ class Upload(Struct, forbid_unknown_fields=True):
 
 Files = list[Upload | str]
 """A string is the path of a file on the pool's machine."""
+FIELD_TYPES: dict[str, Any] = {
+    "files": Files | None,
+    "limit": Count | None,
+    "not_before": Annotated[datetime, Meta(tz=True)] | None,
+    "path": str,
+}
+"""In a request, a method's parameter of this name has this type instead of its own."""
 
 
 class ApiRequest(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -79,20 +86,7 @@ class CreatingRequest(SessionRequest, kw_only=True):
     options: Any = None
 
 
-class Submit(CreatingRequest, kw_only=True):
-    prompt: str | None = None
-    files: Files = []
-    when_busy: Literal["queue", "merge", "steer"] = "queue"
-    not_before: Annotated[datetime, Meta(tz=True)] | None = None
-    turn_id: str | None = None
-    wait: bool = False
-    metadata: Any = None
-    proactive: bool = False
-
-
-class CompactSession(CreatingRequest, kw_only=True):
-    focus: str | None = None
-    wait: bool = False
+SESSION_SETTINGS = [name for name in CreatingRequest.__struct_fields__ if name != "id"]
 
 
 class ListTurns(SessionRequest, kw_only=True):
@@ -109,45 +103,9 @@ class GetReply(TurnRequest, kw_only=True):
     wait: bool = False
 
 
-class InterruptSession(SessionRequest, kw_only=True):
-    queued: bool = False
-
-
-class SuspendSession(SuspendAll, kw_only=True):
-    id: str
-
-
-class Configure(CreatingRequest, kw_only=True):
-    options: Any
-
-
 class Adopt(SessionRequest, kw_only=True):
     tmux_pane: str
     route: str | None = None
-
-
-class Export(SessionRequest, kw_only=True):
-    path: str
-
-
-class ListHistory(SessionRequest, kw_only=True):
-    before: str | None = None
-    limit: Count | None = None
-
-
-class Send(CreatingRequest, kw_only=True):
-    text: str | None = None
-    files: Files = []
-    interim: bool = False
-    final: bool = False
-
-
-class MessageRequest(SessionRequest, kw_only=True):
-    handle: str
-
-
-class Edit(MessageRequest, kw_only=True):
-    text: str
 
 
 class Transfer(SessionRequest, kw_only=True):

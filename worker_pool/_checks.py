@@ -1,4 +1,4 @@
-"""Checks a caller's arguments, before anything is stored."""
+"""Checks a caller's arguments, before a pool stores them or a cluster sends them."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from typing import get_args
 
 from worker_pool import _json
 from worker_pool._core.prompts import WhenBusy
+from worker_pool._delivery.sink import Sink
 from worker_pool._errors import HandleNotFound, InvalidRequest
 
 MAX_NAME_CHARS = 10_000
@@ -107,3 +108,17 @@ def handle(value: object) -> int:
     if match := HANDLE.fullmatch(name("the handle", value)):
         return int(match[1])
     raise HandleNotFound(f"{value!r} is no handle: they go m1, m2 and so on")
+
+
+def sink(value: object) -> None:
+    if value is None:
+        return
+    if not isinstance(value, Sink):
+        raise InvalidRequest("sink must be an instance of a subclass of Sink")
+    if not (isinstance(value.max_chars, int) and value.max_chars > 0):
+        raise InvalidRequest(f"the sink's max_chars must be 1 or more, not {value.max_chars!r}")
+
+
+def approver(value: object) -> None:
+    if not (value is None or callable(value)):
+        raise InvalidRequest("approver must be an async function of an ApprovalRequest")

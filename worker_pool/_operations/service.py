@@ -5,24 +5,24 @@ import contextvars
 import hashlib
 import uuid
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
-from worker_pool.control._codec import FieldError, convert, to_json
-from worker_pool.control._errors import ApiError, as_api_error, invalid_field
-from worker_pool.control._operations import Backend, Operation
-from worker_pool.control._requests import ApiRequest
-from worker_pool.control._responses import Pending
+from worker_pool._operations.codec import FieldError, convert, to_json
+from worker_pool._operations.errors import ApiError, as_api_error, invalid_field
+from worker_pool._operations.requests import ApiRequest
+from worker_pool._operations.responses import Pending
+from worker_pool._operations.table import Backend, Operation
+
+Work = Callable[[], Awaitable[Any]]
 
 MAX_RUNNING = 10_000
 MAX_REMEMBERED = 10_000
 MAX_KEY_CHARS = 256
-CHANGES_ON_A_NODE = {"suspend", "suspend_all", "sweep", "backup"}
-"""Any other change would bypass the cluster, and could be lost in a move of its session."""
 
 
 def parse(operation: Operation, fields: Mapping[str, Any], *, strict: bool = True) -> ApiRequest:
@@ -80,19 +80,39 @@ class Service:
         holds an outbox item gives that item's `receipt`. The call then counts as made by the sink,
         so it does not wait behind that item.
         """
+        work = partial(self._run, operation, request)
         if key is None and wait_s is None and receipt is None:
-            return await self._run(operation, request)
-        if key is None or operation.read_only:
-            task = self._start(operation, request, receipt)
+            return await _with_api_errors(work)
+        anew, identity = operation.traits.read_only, [operation.name, request]
+        return await self.perform(
+            work, identity, anew=anew, key=key, wait_s=wait_s, receipt=receipt
+        )
+
+    async def perform(
+        self,
+        work: Work,
+        identity: object,
+        *,
+        anew: bool,
+        key: str | None,
+        wait_s: float | None,
+        receipt: str | None,
+    ) -> Any:
+        """Do any work as `call` does an operation. A repeat of a key must have the same `identity`.
+
+        With `anew`, the key is ignored and the work ends with this wait.
+        """
+        if key is None or anew:
+            task = self._start(work, receipt)
         else:
-            task = await self._start_once(key, operation, request, receipt)
+            task = await self._start_once(key, work, identity, receipt)
         try:
             await asyncio.wait([task], timeout=wait_s)
             if task.cancelled():
                 raise ApiError("pool_closed", "the pool is closing: ask the next one")
             return task.result() if task.done() else Pending()
         finally:
-            if operation.read_only:
+            if anew:
                 task.cancel()
 
     def forget(self, key: str) -> None:
@@ -101,26 +121,22 @@ class Service:
 
     async def open_stream(self, operation: Operation, request: ApiRequest) -> AsyncIterator[Any]:
         """Subscribe to a streaming operation, and return its items."""
-        items: AsyncIterator[Any] = await self._run(operation, request)
+        items: AsyncIterator[Any] = await self.call(operation, request)
         return items
 
     async def _run(self, operation: Operation, request: ApiRequest) -> Any:
-        if self._is_node and not (operation.read_only or operation.name in CHANGES_ON_A_NODE):
+        if self._is_node and operation.traits.effect in ("change", "prompt"):
+            # Such a call would bypass the cluster, and could be lost in a move of its session.
             problem = f"this pool is a node, and takes `{operation.name}` only from its cluster"
             raise ApiError("invalid_request", problem)
-        try:
-            return await operation.run(self._backend, request)
-        except Exception as error:
-            raise as_api_error(error) from None
+        return await operation.run(self._backend, request)
 
-    def _start(
-        self, operation: Operation, request: ApiRequest, receipt: str | None
-    ) -> "asyncio.Task[Any]":
+    def _start(self, work: Work, receipt: str | None) -> "asyncio.Task[Any]":
         if len(self._running) >= MAX_RUNNING:
             raise ApiError("queue_full", f"{MAX_RUNNING:,} requests are running already")
         outbox = self._backend.outbox
         context = outbox.context(receipt) if outbox and receipt else contextvars.copy_context()
-        task = asyncio.create_task(self._run(operation, request), context=context)
+        task = asyncio.create_task(_with_api_errors(work), context=context)
         self._running.add(task)
         task.add_done_callback(self._finished)
         return task
@@ -131,13 +147,13 @@ class Service:
             task.exception()  # Asyncio would log an error whose caller has stopped waiting.
 
     async def _start_once(
-        self, key: str, operation: Operation, request: ApiRequest, receipt: str | None
+        self, key: str, work: Work, identity: object, receipt: str | None
     ) -> "asyncio.Task[Any]":
         if not 0 < len(key) <= MAX_KEY_CHARS:
             raise ApiError("invalid_request", f"a key must have 1 to {MAX_KEY_CHARS} characters")
-        digest = await asyncio.to_thread(_digest, operation, request)
+        digest = await asyncio.to_thread(_digest, identity)
         if key not in self._by_key:
-            self._by_key[key] = _KeyedCall(digest, self._start(operation, request, receipt))
+            self._by_key[key] = _KeyedCall(digest, self._start(work, receipt))
         call = self._by_key[key]
         if call.digest != digest:
             raise ApiError("invalid_request", "this key was used for a different request")
@@ -152,5 +168,12 @@ def _typed_fields(request: type[ApiRequest]) -> set[str]:
     return {field.name for field in msgspec.structs.fields(request) if field.type is not Any}
 
 
-def _digest(operation: Operation, request: ApiRequest) -> bytes:
-    return hashlib.sha256(to_json([operation.name, request]).encode()).digest()
+async def _with_api_errors(work: Work) -> Any:
+    try:
+        return await work()
+    except Exception as error:
+        raise as_api_error(error) from None
+
+
+def _digest(identity: object) -> bytes:
+    return hashlib.sha256(to_json(identity).encode()).digest()
