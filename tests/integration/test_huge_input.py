@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import tarfile
+from contextlib import closing
 from functools import reduce
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from tests.support.api_client import served
 from tests.support.capped import call_capped, run_capped
 from tests.support.operating import COMMAND
+from tests.support.puppet import Puppet
 from worker_pool import Demo, InvalidRequest, Pool, control
 
 MB = 1024 * 1024
@@ -79,6 +81,22 @@ async def test_a_session_with_the_largest_options_can_be_imported(pool, tmp_path
     await pool.session("chat").export(tmp_path / "archive")
     copy = await pool.import_session(tmp_path / "archive", id="copy")
     assert (await copy.info()).options == "x" * 999_998
+
+
+async def test_a_deep_input_of_a_tool_hides_no_request_for_approval(make_pool, home):
+    cli, approvals = Puppet(home), control.ApprovalQueue()
+    pool = make_pool(cli.agent, approver=approvals)
+    with closing(cli):
+        async with pool, served(pool, approvals=approvals) as api:
+            await cli.start(pool.session("chat"))
+            await pool.session("chat").submit("hi")
+            await cli.begin()
+            request = {"subtype": "can_use_tool", "tool_name": "T", "input": {"x": nested(800)}}
+            cli.emit("control_request", request_id="r", request=request)
+            async with api.http.get("/api/approvals?wait_s=30") as response:
+                [asked] = (await response.json())["approvals"]
+            assert json.loads(asked["input"]) == request["input"]
+            cli.end("")
 
 
 def header(name, size, kind=tarfile.REGTYPE, **pax):

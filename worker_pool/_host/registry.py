@@ -16,7 +16,7 @@ from worker_pool._host.data import erasing
 from worker_pool._host.memory_pressure import relieve_memory_pressure
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.runner import Runner
-from worker_pool._store import moving, outbox, sessions, way_back
+from worker_pool._store import damage, moving, outbox, sessions, way_back
 from worker_pool._tasks import Changes, paced
 
 log = logging.getLogger("worker_pool")
@@ -64,7 +64,11 @@ class Registry:
             entry = self._entry(row.id)
             entry.loaded = True
             entry.runner.set_row(row)
-            entry.runner.reopen(turns)
+            if row.damaged:
+                log.error("%s", damage.error(row.id))
+                entry.calls += 1  # It stays in memory, as its own row may not show the damage.
+            else:
+                entry.runner.reopen(turns)
         self.context.tasks.spawn(relieve_memory_pressure(self.context, self._slots))
         self.context.tasks.spawn(way_back.expire_copy(self.context.folder))
         self._is_open = True

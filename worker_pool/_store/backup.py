@@ -13,6 +13,7 @@ from pathlib import Path
 from worker_pool._ipc.transcript_copy import BESIDE, originals
 from worker_pool._store import sessions, transcript_files
 from worker_pool._store.connection import connect_reader
+from worker_pool._store.damage import decode_text
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
@@ -68,7 +69,7 @@ def finish(draft: Folder, target: str) -> None:
 
 def _connect(draft: Folder) -> Db:
     db = sqlite3.connect(draft.store.as_uri(), uri=True, isolation_level=None)
-    db.row_factory = sqlite3.Row
+    db.row_factory, db.text_factory = sqlite3.Row, decode_text
     db.executescript("PRAGMA foreign_keys = ON; PRAGMA synchronous = OFF;")
     return db
 

@@ -6,6 +6,7 @@ from contextlib import closing
 from worker_pool._errors import StoreError
 from worker_pool._store import way_back
 from worker_pool._store.checkpoints import LOG_BYTES
+from worker_pool._store.damage import decode_text
 from worker_pool._store.folder import Folder
 from worker_pool._store.schema import APPLICATION_ID, MIGRATIONS
 
@@ -23,7 +24,7 @@ def connect(folder: Folder) -> sqlite3.Connection:
     version = _inspect(folder) if folder.store.exists() else 0
     db = sqlite3.connect(folder.store, isolation_level=None, timeout=1)
     try:
-        db.row_factory = sqlite3.Row
+        db.row_factory, db.text_factory = sqlite3.Row, decode_text
         if not version:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         elif version < len(MIGRATIONS):
@@ -48,7 +49,7 @@ def connect(folder: Folder) -> sqlite3.Connection:
 def connect_reader(folder: Folder) -> sqlite3.Connection:
     """Open the store of this process's pool for long reads on another thread."""
     db = sqlite3.connect(f"{folder.store.as_uri()}?mode=ro", uri=True, isolation_level=None)
-    db.row_factory = sqlite3.Row
+    db.row_factory, db.text_factory = sqlite3.Row, decode_text
     return db
 
 

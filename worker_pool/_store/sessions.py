@@ -4,14 +4,16 @@ import glob
 import json
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from sqlite3 import Row
+from typing import Any
 
 from worker_pool._ipc.protocol import Bookmark, Ready
 from worker_pool._results import Exit, Retirement, Usage
-from worker_pool._store import bookmarks
+from worker_pool._store import bookmarks, damage
 from worker_pool._store.store import Db
-from worker_pool._store.values import from_json, to_json
+from worker_pool._store.values import parse, to_datetime, to_json
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class SessionRow(NewSession):
     allowed_calls: str
     erasing: bool = False
     """A `delete` or an import has begun and not finished, so the next open erases the session."""
+    damaged: bool = False
+    """Its rows can't be read, so it runs nothing. It can still be listed and deleted."""
 
     @property
     def works_in_own_folder(self) -> bool:
@@ -257,7 +261,17 @@ def record_files(db: Db, session: int, bookmark: Bookmark | None) -> None:
 
 
 def _session(row: Row) -> SessionRow:
-    last = from_json(row["retirement"])
+    with suppress(*damage.WRONG_SHAPE):
+        if not damage.has_wrong_type(row):
+            parse(row["options"])
+            to_datetime(row["last_active"])
+            return _decoded(row)
+    keep = ("number", "id", "agent", "cwd", "route", "pane", "own_folder", "closed", "erasing")
+    return replace(_decoded(damage.salvaged(row, keep) | {"options": "null"}), damaged=True)
+
+
+def _decoded(row: Row | dict[str, Any]) -> SessionRow:
+    last = row["retirement"] and parse(row["retirement"])
     return SessionRow(
         *(
             row[column]

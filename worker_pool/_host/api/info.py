@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from worker_pool._host.registry import Registry
 from worker_pool._results import SessionInfo, State
-from worker_pool._store import outbox
+from worker_pool._store import damage, outbox
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json, to_datetime
 from worker_pool._system.processes import Process
@@ -14,6 +14,8 @@ from worker_pool._system.processes import Process
 async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> SessionInfo:
     unsent = await _count_unsent(registry, row)
     runner = registry.find(row.id)
+    if row.damaged or (runner and runner.row_if_any and runner.row.damaged):
+        return replace(_dormant(row, unsent), delayed_by=f"The {damage.error(row.id)}.")
     if not (runner and runner.status.active):
         return _dormant(row, unsent)
     info, bookmark = runner.describe(_dormant(runner.row, unsent)), runner.row.bookmark

@@ -11,7 +11,7 @@ from worker_pool._host.data import work_folders
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
-from worker_pool._store import sessions, way_back
+from worker_pool._store import damage, sessions, way_back
 from worker_pool._store.sessions import NewSession, SessionRow
 
 
@@ -27,7 +27,7 @@ class SessionSpec:
 
 
 async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> None:
-    if runner.status.active:
+    if runner.status.active or (runner.row_if_any and runner.row.damaged):
         check_spec(runner.row, spec)
         return
     earlier = runner.row_if_any.own_folder if runner.row_if_any else None
@@ -43,6 +43,8 @@ async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> Non
 
 
 def check_spec(row: SessionRow, spec: SessionSpec) -> None:
+    if row.damaged:
+        raise damage.error(row.id)
     way_out = "close it first, or use another id"
     if spec.agent not in (None, row.agent):
         raise InvalidRequest(f"session {row.id!r} has the agent {row.agent!r}: {way_out}")
@@ -73,6 +75,8 @@ async def close(context: PoolContext, runner: Runner, *, erasing: bool = False) 
     status = runner.status
     if not status.active:
         return
+    if runner.row.damaged and not erasing:
+        raise damage.error(runner.id)
     if status.transferring:
         raise InvalidRequest(f"session {runner.id!r} is being transferred: close it after that")
     runner.handle(inputs.Closing(ErrorCode.STOPPED, force=True))

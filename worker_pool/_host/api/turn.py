@@ -8,7 +8,7 @@ from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import Delivery, Progress, ProgressKind, Reply
-from worker_pool._store import messages, turns
+from worker_pool._store import damage, messages, turns
 
 
 class Turn:
@@ -68,6 +68,8 @@ class Turn:
                 number = await self._number(runner)
                 if reply := await registry.context.store.run(turns.reply, number):
                     return reply
+                if runner.row.damaged:
+                    raise damage.error(self._session_id)
             return live
 
     async def _number(self, runner: Runner) -> int:

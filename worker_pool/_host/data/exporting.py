@@ -15,7 +15,7 @@ from worker_pool._host.data import targets
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import State
-from worker_pool._store import exporting
+from worker_pool._store import damage, exporting
 
 log = logging.getLogger("worker_pool")
 
@@ -105,6 +105,8 @@ def _check(runner: Runner, path: str) -> None:
     row = runner.row_if_any
     if row is None or row.erasing:
         raise InvalidRequest(f"there is no session {runner.id!r} to export")
+    if row.damaged:
+        raise damage.error(row.id)
     if row.pane is not None:
         raise InvalidRequest(f"session {row.id!r} is an adopted terminal, which can't be exported")
     if runner.status.transferring:

@@ -1,7 +1,6 @@
 """Makes a session from an archive, all or nothing."""
 
 import os
-import sqlite3
 import time
 import uuid
 from contextlib import closing, suppress
@@ -20,21 +19,12 @@ from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
 from worker_pool._store import archive, importing, sessions, tables, turns
 from worker_pool._store.archive import Manifest
+from worker_pool._store.damage import WRONG_SHAPE
 from worker_pool._store.importing import PendingImport
 from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.sessions import NewSession, SessionRow
 from worker_pool._store.store import Db
 
-WRONG_SHAPE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-    sqlite3.Error,
-)
-"""What a row raises if it is not as `export` writes it."""
 MAY_HAVE_RUN = interrupted(ErrorCode.CRASHED, "the prompt may have run after the session's export")
 
 
@@ -127,6 +117,8 @@ def _finish(
     db: Db, pending: PendingImport, new: NewSession, *, stale: bool, has_sink: bool
 ) -> SessionRow:
     row = importing.finish(db, pending, new)
+    if row.damaged:
+        raise ValueError("its session has an unknown shape")
     if not stale:
         return row
     for turn in turns.still_open(db, row.number):

@@ -5,7 +5,9 @@ import json
 import logging
 import uuid
 from collections.abc import Callable
+from typing import Any
 
+from worker_pool import _json
 from worker_pool._approvals import Allow, ApprovalRequest, Deny, Question
 from worker_pool._core.inputs import ApproverAnswered
 from worker_pool._delivery.sink import Activity
@@ -30,7 +32,7 @@ class ApproverCalls:
         request = ApprovalRequest(
             id=uuid.uuid4().hex,
             tool=asked.tool,
-            input=json.loads(asked.input_json),
+            input=_input(asked.input_json),
             summary=asked.summary,
             questions=tuple(
                 Question(q.text, tuple(q.options), q.multiple) for q in asked.questions
@@ -63,6 +65,16 @@ class ApproverCalls:
             log.warning("session %r: denied, as %s", request.session_id, cause)
             return Deny("The user's answer could not be matched to the question.")
         return result
+
+
+def _input(text: str) -> Any:
+    """Return an input that is too deep to pass on as its text, so that a person still sees it."""
+    try:
+        value = json.loads(text)
+        _json.check(value, max_chars=len(text))
+    except (ValueError, RecursionError):
+        return text
+    return value
 
 
 def _misses_the_questions(allow: Allow, request: ApprovalRequest) -> bool:
