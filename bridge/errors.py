@@ -10,6 +10,7 @@ CODES_BY_STATUS = {
     401: "auth",
     402: "budget",
     403: "auth",
+    404: "start_failed",
     413: "rejected",
     422: "rejected",
     429: "rate_limit",
@@ -24,7 +25,7 @@ CODES_BY_PHRASE = {
         *("specified api usage limits", "exceeded your current quota"),
     ),
     "usage_limit": ("usage limit",),
-    "rate_limit": ("rate limit", "too many requests"),
+    "rate_limit": ("rate limit", "too many requests", "temporarily limiting requests"),
     "auth": (
         *("invalid api key", "incorrect api key", "api key not valid", "no api key"),
         *("not logged in", "authentication", "unauthorized", "api key expired"),
@@ -33,9 +34,18 @@ CODES_BY_PHRASE = {
     "rejected": (
         *("prompt is too long", "context length", "context window", "input is too long"),
         *("content filter", "content policy", "usage policy", "moderation", "invalid image"),
-        "context is too large",
+        *("context is too large", "image input", "support image", "item with id"),
     ),
 }
+WRONG_SETTING = re.compile(
+    r"\b(?:unsupported|unknown|invalid|no such|not a valid|access to(?: the)?|selected) model\b"
+    r"|\bmodels?\b.{0,80}\b(?:not (?:supported|found|available|exist)|deprecated|decommissioned)\b"
+    r"|\bunsupported (?:parameter|value)\b"
+)
+"""A new conversation would get the same error, so only a change of the settings can help."""
+STATED_DELAY = re.compile(r"\b(?:try again|retry) (?:in|after) ~?((?:[\d.]+ ?[a-z]+ ?){1,3})")
+AMOUNT = re.compile(r"(\d+(?:\.\d+)?) ?(ms|milli|[smhd])")
+SECONDS_BY_UNIT = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def classify(
@@ -46,11 +56,12 @@ def classify(
     Without a status, one is looked for in the message. `default` is the code that the CLI itself
     suggests, which applies if neither the message nor the status says more.
     """
-    text = message[:2000].lower().replace("_", " ")
+    text = message[:2000].lower().replace("_", " ").replace("not your usage limit", "")
     if not isinstance(status, int):
         status = int(found[1]) if (found := STATUS.search(text)) else 0
     by_phrase = (code for code, phrases in CODES_BY_PHRASE.items() if _has_any(text, phrases))
-    code = next(by_phrase, CODES_BY_STATUS.get(status, default))
+    by_status = CODES_BY_STATUS.get(status, default)
+    code = next(by_phrase, "start_failed" if WRONG_SETTING.search(text) else by_status)
     if status >= 500:
         code = "api"  # A server's fault is temporary, whatever its message quotes.
     elif status == 401:
@@ -60,6 +71,13 @@ def classify(
     elif status == 429 and (code not in LIMIT_CODES or "retry in" in text):
         code = "rate_limit"
     return TurnFailure(code, message, retry_at if code in LIMIT_CODES else None)
+
+
+def stated_delay_s(message: str) -> float | None:
+    """Return how long an error's message says to wait, as in "Please try again in 1m30s"."""
+    found = STATED_DELAY.search(message[:2000].lower())
+    amounts = AMOUNT.findall(found[1]) if found else []
+    return sum(float(number) * SECONDS_BY_UNIT[unit] for number, unit in amounts) or None
 
 
 def _has_any(text: str, phrases: tuple[str, ...]) -> bool:

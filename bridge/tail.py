@@ -11,6 +11,7 @@ Row = dict[str, Any]
 
 MAX_ROW_BYTES = 256 * 1024 * 1024
 CHECKED_BYTES = 512
+BLOCK_BYTES = 64 * 1024
 BLANKS_AND_BOM = " \t\r\n\ufeff"
 DECODER = json.JSONDecoder()
 SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -57,6 +58,18 @@ def parse_row(line: bytes | bytearray) -> Row | None:
     except (ValueError, RecursionError):
         return None
     return row if end == len(text) and isinstance(row, dict) else None
+
+
+def rows_backwards(path: str) -> Iterator[Row]:
+    """Yield the file's rows from the last to the first, reading no more of it than is needed."""
+    with open(path, "rb") as file:
+        end, partial_line = file.seek(0, os.SEEK_END), b""
+        while end and len(partial_line) < MAX_ROW_BYTES:
+            size = min(end, max(BLOCK_BYTES, len(partial_line)))
+            end -= size
+            lines = (os.pread(file.fileno(), size, end) + partial_line).split(b"\n")
+            partial_line = lines.pop(0) if end else b""
+            yield from filter(None, map(parse_row, reversed(lines)))
 
 
 class Tail:

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support import real_clis
+from tests.support.abilities import call
 from tests.support.contract import said
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
@@ -97,6 +98,35 @@ async def test_hermes_resumes_with_the_turns_after_a_compaction_that_changed_its
         await chat.suspend()
         reply = await chat.ask("{{recall}}")
         assert (reply.text.splitlines()[-1], reply.context_lost) == ("walnut", False)
+
+
+@only("hermes")
+async def test_hermes_stays_compacted_after_a_suspend(name, make_agent, make_pool, model, home):
+    agent = make_agent(name)
+    with open(home / FILES[name][0], "a") as config:
+        config.write("compression: {protect_first_n: 0, protect_last_n: 1}\n")
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat")
+        for _ in range(4):
+            await chat.ask("filler {{big:100}}")
+        full = len(model.requests[-1].body)
+        assert said(await (await chat.compact())) == ("silent", "")
+        await chat.ask("walnut")
+        compacted = len(model.requests[-1].body)
+        await chat.suspend()
+        reply = await chat.ask("{{say:fine}}")
+        assert (reply.text, reply.context_lost) == ("fine", False)
+        assert model.requests[-1].prompts.count("walnut") == 1
+        assert compacted < len(model.requests[-1].body) < compacted + 1000 < full
+
+
+@only("opencode")
+async def test_opencode_drops_a_false_start_and_counts_a_subagent(name, make_agent, make_pool):
+    async with make_pool(make_agent(name)) as pool:
+        chat = pool.session("chat")
+        assert said(await chat.ask("whole {{torn}}")) == ("replied", "echo: whole")
+        reply = await chat.ask(call("task", description="A", prompt="B", subagent_type="general"))
+        assert (reply.usage.input_tokens, reply.usage.output_tokens) == (30, 15)
 
 
 @only("opencode")

@@ -82,6 +82,14 @@ async def test_an_answer_that_stops_at_max_tokens_is_joined_to_its_continuation(
     if is_old_codex(live.name):
         expected.append(("replied", "first half, \n\necho: the rest"))
     assert said(reply) in expected
+    assert reply.truncated == (reply.text == "first half, " and live.can.marks_truncation)
+
+
+async def test_a_model_that_the_provider_lacks_is_a_fault_of_the_settings(live):
+    live.needs("has_model")
+    reply = await live.chat.ask("{{refuse:400 The 'big' model is not supported here.}}")
+    assert said(reply) == ("failed", "start_failed")
+    assert "model is not supported" in reply.error.message
 
 
 @pytest.mark.parametrize(

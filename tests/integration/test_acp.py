@@ -159,6 +159,27 @@ async def test_an_error_inside_the_agent_retires_it(make_pool, store):
     assert "session/resume" in methods(store) and "session/load" not in methods(store)
 
 
+async def test_an_error_that_names_no_request_fails_the_turn(make_pool, store):
+    async with make_pool(agent(store, "resume"), turn_timeout_s=20) as pool:
+        chat = pool.session("chat")
+        reply = await chat.ask("garble")
+        assert (said(reply), reply.error.message) == (("failed", "api"), "Parse error")
+        assert said(await chat.ask("next")) == ("replied", "echo: next")
+
+
+async def test_an_answer_that_stopped_at_a_limit_is_marked_and_stays_so(make_pool, store, tmp_path):
+    async with make_pool(agent(store, "resume")) as pool:
+        chat = pool.session("chat")
+        for reason in ("max_tokens", "max_turn_requests"):
+            half, nothing = await chat.ask(f"half {reason}"), await chat.ask(f"stop {reason}")
+            assert (said(half), half.truncated) == (("replied", "half"), True)
+            assert (said(nothing), nothing.truncated) == (("failed", "api"), True)
+        assert not (await chat.ask("whole")).truncated
+        await chat.export(tmp_path / "chat.tar.gz")
+        copy = await pool.import_session(tmp_path / "chat.tar.gz", id="copy")
+        assert (await copy.turn(half.turn_id)).truncated
+
+
 async def test_only_a_whole_list_shows_that_a_conversation_is_gone(make_pool, store):
     async with make_pool(agent(store, "resume", "list", "vague")) as pool:
         chat = pool.session("chat")

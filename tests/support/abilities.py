@@ -37,6 +37,8 @@ class Abilities:
     has_model: bool = True
     """It calls the mock model, and really runs its tools."""
     reports_usage: bool = True
+    marks_truncation: bool = True
+    """The pool can tell that its answer stopped at the token limit."""
     reports_cost: bool = False
     survives_a_full_context: bool = True
     """It goes on after the mock model has counted far more tokens than the conversation has."""
@@ -112,6 +114,7 @@ ABILITIES = {
         args=["-e", str(Path(__file__).with_name("pi_dialogs.ts"))],
         question="{{tool:ask}}",
         takes_free_text=False,
+        marks_truncation=False,
         compaction_mark='"type":"compaction"',
         exceptions={"max tokens": ("replied", "first half, ")},
     ),
@@ -122,7 +125,7 @@ ABILITIES = {
         passes_reason=True,
         restarts_after=["lone surrogate"],
         history=".grok/sessions/*/*/*",
-        exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("failed", "api")},
+        exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("replied", "first half, ")},
     ),
     "hermes": replace(
         ACP, keeps_images=False, restarts_after=["interrupt"], history=".hermes/state.db*"
@@ -138,6 +141,7 @@ ABILITIES = {
         ACP,
         compaction_mark=None,
         read_tool="read_file",
+        marks_truncation=False,
         history=".gemini/tmp/*/chats/*",
         exceptions={"max tokens": ("replied", "first half, ")},
     ),

@@ -105,6 +105,13 @@ class AcpEchoAgent:
                 answer = " ".join(block.type for block in prompt)
             case ["stop", reason]:
                 return schema.PromptResponse(stop_reason=reason)
+            case ["half", reason]:
+                await self.say(session_id, "half")
+                return schema.PromptResponse(stop_reason=reason)
+            case ["garble"]:
+                error = {"code": -32700, "message": "Parse error"}
+                os.write(1, json.dumps({"id": None, "error": error}).encode() + b"\n")
+                await self.cancelled.wait()
             case ["crash"]:
                 raise RuntimeError("a bug in the agent")
             case ["exit"]:

@@ -1,5 +1,6 @@
 """An agent saves an answer before it sends it, and a kill or a fault may come between the two."""
 
+import itertools
 import json
 import sqlite3
 from contextlib import closing
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import bridge
+from bridge.tail import parse_row
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.acp.journal import Journal
@@ -28,11 +30,14 @@ def write_grok(folder, messages):
         "prompt": {"type": "user"},
         "summary": {"type": "user", "synthetic_reason": "compaction_meta"},
         "hook": {"type": "user", "synthetic_reason": "system_reminder"},
-        "task": {"type": "user", "synthetic_reason": "task_completed", "prompt_index": 1},
+        "task": {"type": "user", "synthetic_reason": "task_completed"},
         "narration": {"type": "assistant", "tool_calls": [{}]},
         "answer": {"type": "assistant"},
     }
-    rows = [json.dumps(kinds[kind] | {"content": text}) + "\n" for kind, text in messages]
+    rows, indexes = [], itertools.count()
+    for kind, text in messages:
+        index = {"prompt_index": next(indexes)} if kind in ("prompt", "task") else {}
+        rows.append(json.dumps(kinds[kind] | index | {"content": text}) + "\n")
     (folder / "chat_history.jsonl").write_text("".join(rows))
     return folder
 
@@ -341,3 +346,17 @@ def test_the_recovery_of_an_idle_session_leaves_its_copy_whole_though_the_histor
     bookmark = Bookmark("grok", "s", "", journal.path, settings={"history": str(tmp_path / "gone")})
     driver_class("grok").complete_transcript(bookmark, None)
     assert [file.name for file in copy.iterdir()] == ["chat_history.jsonl"]
+
+
+@pytest.mark.parametrize("prompted", [True, False])
+def test_the_cost_of_groks_last_answers_does_not_grow_with_its_history(
+    prompted, tmp_path, monkeypatch
+):
+    parsed = []
+    monkeypatch.setattr(bridge.tail, "parse_row", lambda line: parsed.append(1) or parse_row(line))
+    counts = []
+    for turns in (200, 2000):
+        write_grok(tmp_path, [PROMPT, ANSWER] * turns)
+        driver_class("grok").history_type("s", str(tmp_path), "").last_answers(prompted=prompted)
+        counts.append(len(parsed) - sum(counts))
+    assert counts[0] == counts[1] > 0

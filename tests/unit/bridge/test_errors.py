@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.errors import classify
+from bridge.errors import classify, stated_delay_s
 
 CASES = {
     "rejected": [
@@ -13,6 +13,17 @@ CASES = {
         (None, "Input is too long for requested model."),
         (429, "Request too large for this model on tokens per min: rate_limit_exceeded"),
         (413, "Request too large for this model: rate_limit_exceeded"),
+        (400, "With this model, image input is not supported"),
+        (404, "Item with id 'rs_1' not found."),
+    ],
+    "start_failed": [
+        (400, "The 'big-5.1' model is not supported with this kind of account."),
+        (400, "model_not_supported"),
+        (None, "The model `big` does not exist or you do not have access to it."),
+        (403, "This project does not have access to model `big`"),
+        (400, "big is not a valid model ID"),
+        (400, "Unsupported value: 'effort' can't be 'none'"),
+        (404, "model: big"),
     ],
     "auth": [
         (401, "Rate limit of the login server"),
@@ -26,11 +37,13 @@ CASES = {
     "rate_limit": [
         (429, "Slow down"),
         (None, "429 Slow down"),
+        (429, "The server is busy (not your usage limit)"),
         (429, "You exceeded your current quota. Please retry in 20s."),
     ],
     "usage_limit": [(429, "You have hit your usage limit")],
     "api": [
         (529, "Overloaded"),
+        (503, "The model is not available right now"),
         (502, "The authentication server is down"),
         (None, "The stream ended after 401 bytes"),
     ],
@@ -46,3 +59,18 @@ def test_the_status_and_the_message_give_the_code(code, status, message):
 
 def test_only_a_limit_has_a_time_to_retry_at():
     assert [classify("", status, retry_at=5).retry_at for status in (429, 401)] == [5, None]
+
+
+@pytest.mark.parametrize(
+    ("message", "seconds"),
+    [
+        ("Please try again in 1m30.5s. Visit us", 90.5),
+        ("Please retry in 250ms", 0.25),
+        ("Please retry after 20 seconds.", 20),
+        ("Try again in ~45 min.", 2700),
+        ("Try again in 2 days 3 hours", 183_600),
+        ("Try again in a while", None),
+    ],
+)
+def test_a_delay_is_read_from_the_message(message, seconds):
+    assert stated_delay_s(message) == seconds

@@ -78,6 +78,9 @@ class AcpDriver(Driver):
         """A leading slash runs a command, and most agents skip ordinary spaces to find one."""
         return ZERO_WIDTH_SPACE + text if text.lstrip().startswith("/") else text
 
+    def session_opened(self, recorder: TurnRecorder) -> None:
+        pass
+
     def prompt_extras(self, key: str) -> Row:
         return {}
 
@@ -134,8 +137,11 @@ class AcpDriver(Driver):
                 yield from self._take_request(id, event)
             case {"method": "$/cancel_request", "params": {"requestId": id}}:
                 yield from self._permissions.withdraw(id)
+            case {"error": _} if event.get("id") is None:
+                # The agent could not read a request's id. Only the last one can still be open.
+                yield from self.parse(event | {"id": self._rpc.last_id})
             case _ if self._recorder:
-                yield from self._record(event, self._recorder)
+                yield from self.record(event, self._recorder)
             case _:
                 yield from self._open(event)
 
@@ -169,6 +175,7 @@ class AcpDriver(Driver):
             self._recorder = self.recorder_type(session_id, self._journal.append)
             self._recorder.history = self._history.followed
             self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
+            self.session_opened(self._recorder)
             self.extra_files = self.history_files(session_id)
             resumable = self._opener.resume_method is not None
             pattern = glob.escape(self._journal.path)
@@ -185,7 +192,7 @@ class AcpDriver(Driver):
         row = self._recorder.prompt_row(key, text, request_id, compaction=compaction)
         self.events += self._recorder.begin(row)
 
-    def _record(self, message: Row, recorder: TurnRecorder) -> Iterator[DriverEvent]:
+    def record(self, message: Row, recorder: TurnRecorder) -> Iterator[DriverEvent]:
         match message:
             case {"method": "session/update", "params": {"update": {"toolCallId": str()} as call}}:
                 self._permissions.note_call(call)

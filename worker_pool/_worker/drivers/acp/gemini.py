@@ -4,13 +4,18 @@ import glob
 import os
 
 from bridge.tail import Row
+from bridge.turns import TurnFailure
 from worker_pool._agents import Gemini
 from worker_pool._worker.drivers.acp.driver import AcpDriver
+from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.gemini_history import GeminiHistory, chat_pattern, gemini_home
 from worker_pool._worker.drivers.acp.opening import SessionOpener
+from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import error_text
+from worker_pool._worker.drivers.base import retrying
 
 NO_SUCH_SESSION = ("Invalid session identifier", "No previous sessions found")
+CONTEXT_FULL = TurnFailure("rejected", "the conversation is too long for the model")
 
 
 class GeminiOpener(SessionOpener):
@@ -18,9 +23,29 @@ class GeminiOpener(SessionOpener):
         return any(phrase in error_text(error) for phrase in NO_SUCH_SESSION)
 
 
+class GeminiRecorder(TurnRecorder):
+    def take_notification(self, method: str, params: Row) -> Events:
+        match params:
+            case {"update": {"sessionUpdate": "agent_thought_chunk", "_meta": {"retry": True}}}:
+                yield from self.discard_text()
+                yield retrying("the model's answer broke off", delay_ms=0)
+            case _:
+                yield from super().take_notification(method, params)
+
+    def take_response(self, response: Row, turn: RecordedTurn) -> Events:
+        """The output's count leaves out thinking, and `max_tokens` means that the input is full."""
+        match response:
+            case {"result": {"stopReason": "max_tokens"}} if not turn.parsed.pieces:
+                return self.end(AcpStop("failed", CONTEXT_FULL), turn)
+            case {"result": {"usage": {"thoughtTokens": int(thinking)} as usage}}:
+                usage["outputTokens"] += thinking
+        return super().take_response(response, turn)
+
+
 class GeminiDriver(AcpDriver):
     oldest_version = Gemini.oldest_version
     opener_type = GeminiOpener
+    recorder_type = GeminiRecorder
     history_type = GeminiHistory
 
     def command_line(self, command: list[str]) -> list[str]:

@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from bridge.tail import Row
 from worker_pool._agents import Grok
@@ -70,10 +69,11 @@ class GrokRecorder(TurnRecorder):
             end = read_result(result | {"usage": usage}, has_text=bool(turn.parsed.pieces))
         elif "no_visible_content" in error_text(error):
             end = AcpStop("finished")
+        elif _is_truncation(error.get("data")):
+            end = AcpStop("truncated")
         else:
             end = read_error(error)
-        is_cut_off = "truncated by max_tokens" in error_text(error)
-        yield from self.end(replace(end, needs_restart=False) if is_cut_off else end, turn)
+        yield from self.end(end, turn)
         deferred, self._deferred = self._deferred, []
         for method, params in deferred:
             yield from self.take_notification(method, params)
@@ -121,7 +121,8 @@ class GrokRecorder(TurnRecorder):
         turn = self.turn
         if not turn or turn.prompt_row or turn.parsed.id != update.get("prompt_id"):
             return
-        result = {"stopReason": update.get("stop_reason"), "usage": update.get("usage")}
+        reason = "max_tokens" if _is_truncation(update) else update.get("stop_reason")
+        result = {"stopReason": reason, "usage": update.get("usage")}
         yield from self.end(read_result(result, has_text=False), turn)
         if row := self._queued_prompt:
             self._queued_prompt = None
@@ -175,6 +176,11 @@ class GrokDriver(AcpDriver):
         tool, arguments = "ask_user_question", {"questions": items}
         asked = approval(approval_id(id), tool, arguments, subject=None, questions=questions)
         return PendingRequest(id, asked, _answer_questions, DECLINED)
+
+
+def _is_truncation(details: object) -> bool:
+    """Grok reports an answer that stopped at the token limit as an error."""
+    return isinstance(details, dict) and details.get("error_kind") == "max_tokens_truncation"
 
 
 def _answer_questions(answer: ApprovalAnswer) -> Row:

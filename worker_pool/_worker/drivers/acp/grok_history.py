@@ -2,10 +2,11 @@
 
 import json
 import os
-from dataclasses import replace
+from collections.abc import Iterator
+from itertools import islice
 from urllib.parse import quote
 
-from bridge.tail import Cursor, Tail, parse_row
+from bridge.tail import Row, parse_row, rows_backwards
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.history import OUTDATED, CopiedHistory, agent_home, has_content
@@ -13,6 +14,8 @@ from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 from worker_pool._worker.transcripts.restored_paths import note_for_delete
 
 MAX_NAME_BYTES = 255
+MAX_TURNS_BACK = 50
+MAX_TURN_ANSWERS = 1000
 SUMMARY, MESSAGES = "summary.json", "chat_history.jsonl"
 
 
@@ -36,22 +39,19 @@ class GrokHistory(CopiedHistory):
     def last_answers(self, *, prompted: bool) -> SavedAnswers:
         """A user row with a `synthetic_reason` is Grok's own, such as a hook's feedback.
 
-        If it also has a `prompt_index`, it begins an unprompted turn.
+        If it also has a `prompt_index`, it begins an unprompted turn. The file is read from its
+        end, so an answer's number comes from that index, and not from a count.
         """
-        saved, is_prompted = SavedAnswers(), True
         if not has_content(path := os.path.join(self.location, MESSAGES)):
-            return saved
-        for row in Tail(path, Cursor()).rows(final=True):
-            match row:
-                case {"type": "user"} if "prompt_index" in row or not row.get("synthetic_reason"):
-                    is_prompted = not row.get("synthetic_reason")
-                    if is_prompted == prompted:
-                        saved = replace(saved, is_current=False)
-                case {"type": "assistant", "content": str(text)} if not row.get("tool_calls"):
-                    if is_prompted == prompted:
-                        earlier = saved.texts if saved.is_current else ()
-                        saved = SavedAnswers((*earlier, text), saved.number + 1, is_current=True)
-        return saved
+            return SavedAnswers()
+        is_current = True
+        for first_row, texts in islice(_turns_backwards(path), MAX_TURNS_BACK):
+            if prompted == (not first_row.get("synthetic_reason")):
+                if texts:
+                    number = first_row.get("prompt_index", 0) * MAX_TURN_ANSWERS + len(texts)
+                    return SavedAnswers(texts, number, is_current)
+                is_current = False
+        return SavedAnswers()
 
     def update_copy(self) -> None:
         files.mirror(self.location, self.copy)
@@ -70,3 +70,16 @@ class GrokHistory(CopiedHistory):
             writer.write(json.dumps(summary).encode())
         files.remove(self.location)
         os.rename(draft, self.location)
+
+
+def _turns_backwards(path: str) -> Iterator[tuple[Row, tuple[str, ...]]]:
+    """Yield each turn's first row and its answers. A compaction may have taken that row away."""
+    texts: tuple[str, ...] = ()
+    for row in rows_backwards(path):
+        match row:
+            case {"type": "user"} if "prompt_index" in row or not row.get("synthetic_reason"):
+                yield row, texts
+                texts = ()
+            case {"type": "assistant", "content": str(text)} if not row.get("tool_calls"):
+                texts = (text, *texts)
+    yield {}, texts

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from bridge.errors import classify
-from bridge.tail import Row
+from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
 from worker_pool._agents import Hermes
 from worker_pool._worker.drivers.acp.driver import AcpDriver
@@ -11,7 +11,7 @@ from worker_pool._worker.drivers.acp.endings import AcpStop, read_result
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
-from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS
+from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS, is_response
 from worker_pool._worker.drivers.programs import first_flag
 
 NO_REPLY = "⚠️ No reply: "
@@ -49,17 +49,28 @@ class HermesRecorder(TurnRecorder):
         notice = turn.parsed.pieces[0][:ERROR_CHARS] if is_notice else ""
         if end.stop == "finished" and notice.startswith(EMPTY_ANSWER):
             yield from self.discard_text()
+        elif end.stop == "finished" and not end.usage and self._gave_up_continuing(turn):
+            end = AcpStop("truncated")
         elif end.stop == "finished" and _has_failed(end, turn, notice):
             failure = classify(notice or "Hermes gave up on the turn, and did not say why")
             end = AcpStop("failed", failure, end.usage, notice.startswith(STUCK))
-        yield from self.end(replace(end, usage=end.usage and self._own_share(end.usage)), turn)
+        usage = end.usage and self._own_share(end.usage + self.subagents_usage())
+        yield from self.end(replace(end, usage=usage), turn)
 
     def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
         """After a cancel, Hermes may stop its next turn too, or break that turn's stream."""
         return super().end(replace(end, needs_restart=end.needs_restart or turn.cancelled), turn)
 
+    def subagents_usage(self) -> TokenUsage:
+        history = self.history
+        return history.subagents_usage() if isinstance(history, HermesHistory) else TokenUsage()
+
+    def _gave_up_continuing(self, turn: RecordedTurn) -> bool:
+        history = None if turn.parsed.tentative else self.history
+        return isinstance(history, HermesHistory) and history.ends_at_token_limit()
+
     def _own_share(self, totals: TokenUsage) -> TokenUsage:
-        """Hermes reports the tokens that its process has used so far."""
+        """Hermes reports the tokens that its process has used so far, and stores its subagents'."""
         before, self.totals = self.totals, replace(totals, cost_usd=self.totals.cost_usd)
         if totals.output_tokens < before.output_tokens:
             return totals
@@ -83,8 +94,33 @@ class HermesDriver(AcpDriver):
     recorder_type = HermesRecorder
     history_type = HermesHistory
     compact_command = "/compact"
+    _compacted: Row | None = None
+    """The response to a compaction, which is held back until the result is saved."""
 
     def command_line(self, command: list[str]) -> list[str]:
         if flag := first_flag(self.job.args, IGNORED_FLAGS):
             raise ValueError(f"`hermes acp` ignores {flag}: use its config.yaml, or a --profile")
         return [*command, *self.job.args, "acp"]
+
+    def session_opened(self, recorder: TurnRecorder) -> None:
+        assert isinstance(recorder, HermesRecorder)
+        recorder.totals += recorder.subagents_usage()
+
+    def record(self, message: Row, recorder: TurnRecorder) -> Events:
+        """Hermes compacts only in its memory, but saves a fork, whose messages the pool takes."""
+        turn, history = recorder.turn, recorder.history
+        is_compacting = turn and turn.parsed.tentative and isinstance(history, HermesHistory)
+        if not (is_compacting and is_response(message, self._rpc.last_id)):
+            return super().record(message, recorder)
+        if self._compacted is None and "result" in message:
+            self._compacted = message
+            self._rpc.call("session/fork", sessionId=self._session_id, **self._opener.setup)
+            return iter(())
+        response, self._compacted = self._compacted or message, None
+        assert isinstance(history, HermesHistory)
+        try:
+            if "result" in response:
+                history.take_messages_of(message["result"]["sessionId"])
+        except (OSError, *SHAPE_ERRORS):
+            response = {"id": response["id"], "error": "the compaction could not be saved"}
+        return super().record(response, recorder)

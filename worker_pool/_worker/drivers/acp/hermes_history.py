@@ -4,11 +4,11 @@ import json
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from bridge.tail import Cursor, Tail
+from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._system import files
 from worker_pool._worker.drivers.acp.database import transaction
@@ -31,9 +31,20 @@ WITH RECURSIVE chain(id, depth) AS (
 SELECT id FROM chain ORDER BY depth DESC LIMIT 1
 """
 """With `compression.in_place` off, each compaction continues the conversation under a new id."""
-MESSAGES_IN_ORDER = """
+MESSAGES_NEWEST_FIRST = """
 SELECT role, finish_reason, tool_calls, content FROM messages
-WHERE session_id = ? AND active ORDER BY id
+WHERE session_id = ? AND active ORDER BY id DESC
+"""
+COUNT_ANSWERS = """
+SELECT count(*) FROM messages
+WHERE session_id = ? AND active AND finish_reason = 'stop' AND tool_calls IS NULL
+"""
+SUBAGENTS_TOKENS = """
+WITH RECURSIVE family(id) AS (
+    SELECT ? UNION SELECT sessions.id FROM sessions JOIN family ON parent_session_id = family.id
+)
+SELECT total(input_tokens + cache_write_tokens), total(output_tokens), total(cache_read_tokens)
+FROM sessions WHERE id IN family AND source != 'acp'
 """
 CONTINUATION = "[System: "
 """Hermes begins its own prompt like this when it asks for the rest of an answer."""
@@ -66,22 +77,46 @@ class HermesHistory(CopiedHistory):
 
         A message that calls a tool is narration, though some providers end it with "stop".
         """
-        saved, cut_off_parts = SavedAnswers(), list[str]()
+        parts, is_current = list[str](), True
         with transaction(self.location) as db:
-            for row in db.execute(MESSAGES_IN_ORDER, [self._latest_id(db)]):
-                saved = replace(saved, is_current=False)
+            latest = [self._latest_id(db)]
+            for row in db.execute(MESSAGES_NEWEST_FIRST, latest):
                 match row:
-                    case ("assistant", "stop", None, str(text)):
-                        whole = " ".join([*cut_off_parts, text])
-                        saved = SavedAnswers((whole,), saved.number + 1, is_current=True)
-                        cut_off_parts = []
+                    case ("assistant", "stop", None, str(text)) if not parts:
+                        parts.append(text)
+                    case _ if not parts:
+                        is_current = False
                     case ("assistant", "length", None, str(text)):
-                        cut_off_parts.append(text)
+                        parts.insert(0, text)
                     case ("user", _, _, str(text)) if text.startswith(CONTINUATION):
                         pass
                     case _:
-                        cut_off_parts = []
-        return saved
+                        break
+            (count,) = db.execute(COUNT_ANSWERS, latest).fetchone()
+        return SavedAnswers((" ".join(parts),), count, is_current) if parts else SavedAnswers()
+
+    def ends_at_token_limit(self) -> bool:
+        with suppress(OSError), transaction(self.location) as db:
+            last = db.execute(MESSAGES_NEWEST_FIRST, [self._latest_id(db)]).fetchone()
+            return bool(last) and last[:2] == ("assistant", "length")
+        return False
+
+    def subagents_usage(self) -> TokenUsage:
+        """Return the tokens that all the subagents of the conversation have used so far."""
+        with suppress(OSError), transaction(self.location) as db:
+            return TokenUsage(*map(int, db.execute(SUBAGENTS_TOKENS, [self.session_id]).fetchone()))
+        return TokenUsage()
+
+    def take_messages_of(self, fork_id: str) -> None:
+        """Replace the conversation's context with that of a fork, and remove the fork."""
+        with transaction(self.location, writes=True) as db:
+            ids = self._latest_id(db), fork_id
+            db.execute("UPDATE messages SET active = 0 WHERE session_id = ?", ids[:1])
+            if not db.execute(
+                "UPDATE messages SET session_id = ? WHERE session_id = ?", ids
+            ).rowcount:
+                raise OSError("the compacted conversation is empty")
+            db.execute("DELETE FROM sessions WHERE id = ?", ids[1:])
 
     def restore(self, job: RunCli, last_location: str | None) -> bool:
         # Hermes would load a conversation whose id has changed as it was before that compaction.

@@ -51,18 +51,35 @@ class OpenCodeRecorder(TurnRecorder):
                     return
         yield from super().take_notification(method, params)
 
+    def begin_message(self, message_id: object) -> Events:
+        if self.turn and message_id not in (None, self.turn.message_id):
+            yield from self._drop_false_start(self.turn)
+        yield from super().begin_message(message_id)
+
     def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
-        """The response has only the last message's tokens, and an error with no HTTP status."""
+        """The response has only the last message's tokens, no HTTP status and no token limit."""
+        yield from self._drop_false_start(turn)
         began_ms = datetime.fromisoformat(turn.parsed.began_at).timestamp() * 1000
         history = self.history
         messages = history.messages_since(began_ms) if isinstance(history, OpenCodeHistory) else []
         if messages:
             end = replace(end, usage=_total_usage(messages))
         match messages[-1:]:
+            case [{"finish": "length"}] if end.stop == "finished":
+                end = replace(end, stop="truncated")
             case [{"error": {"data": {"statusCode": int(status)}}}] if end.failure:
                 failure = classify(end.failure.message, status)
                 end = replace(end, failure=failure, needs_restart=False)
         yield from super().end(end, turn)
+
+    def _drop_false_start(self, turn: RecordedTurn) -> Events:
+        """OpenCode streams each attempt at a message under one id, and saves only the last."""
+        streamed = "".join(turn.parsed.pieces)
+        if streamed and isinstance(self.history, OpenCodeHistory):
+            saved = self.history.text_after_retry(turn.message_id)
+            if saved is not None and streamed != saved and streamed.endswith(saved):
+                yield from self.discard_text()
+                yield from self._text(saved, None)
 
 
 class OpenCodeDriver(AcpDriver):

@@ -13,6 +13,12 @@ MESSAGES_NEWEST_FIRST = """
 SELECT id, time_created, data FROM message WHERE session_id = ? ORDER BY time_created DESC, id DESC
 """
 PARTS = "SELECT data FROM part WHERE message_id = ? ORDER BY id"
+WITH_SUBAGENTS = """
+WITH RECURSIVE family(id) AS (
+    SELECT ? UNION SELECT session.id FROM session JOIN family ON parent_id = family.id
+)
+SELECT data FROM message WHERE session_id IN family AND time_created >= ? ORDER BY id
+"""
 
 
 class OpenCodeHistory(AgentHistory):
@@ -56,13 +62,22 @@ class OpenCodeHistory(AgentHistory):
 
     def is_summary(self, message_id: object) -> bool:
         """Return whether this message is a compaction's summary of the conversation."""
-        found = self._messages("id = ?", str(message_id))
+        found = self._rows("SELECT data FROM message WHERE id = ?", str(message_id))
         return any(message.get("summary") is True for message in found)
 
     def messages_since(self, time_ms: float) -> list[Row]:
-        """Return the model's messages from this time on, each with its tokens and any error."""
-        found = self._messages("time_created >= ?", time_ms)
+        """Return the messages of the model and its subagents from this time on, with tokens."""
+        found = self._rows(WITH_SUBAGENTS, self.session_id, time_ms)
         return [message for message in found if message.get("role") == "assistant"]
+
+    def text_after_retry(self, message_id: object) -> str | None:
+        """Return the text of a message's last attempt, or None unless a retry has finished it."""
+        parts = self._rows(PARTS, str(message_id))
+        kinds = [part.get("type") for part in parts]
+        if kinds.count("step-start") < 2 or "step-finish" not in kinds:
+            return None
+        last_attempt = parts[-kinds[::-1].index("step-start") :]
+        return "".join(str(part["text"]) for part in last_attempt if part.get("type") == "text")
 
     def remove_if_empty(self) -> None:
         with suppress(OSError), transaction(self.location, writes=True) as db:
@@ -72,10 +87,9 @@ class OpenCodeHistory(AgentHistory):
                 db.execute("DELETE FROM event WHERE aggregate_id = ?", id)
                 db.execute("DELETE FROM event_sequence WHERE aggregate_id = ?", id)
 
-    def _messages(self, condition: str, value: object) -> list[Row]:
+    def _rows(self, query: str, *values: object) -> list[Row]:
         """A database that can't be read leaves a turn as ACP reports it."""
-        query = f"SELECT data FROM message WHERE session_id = ? AND {condition} ORDER BY id"
         with suppress(OSError), transaction(self.location) as db:
-            rows = db.execute(query, (self.session_id, value))
+            rows = db.execute(query, values)
             return [parse_row(data.encode()) or {} for (data,) in rows]
         return []

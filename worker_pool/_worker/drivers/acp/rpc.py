@@ -13,13 +13,13 @@ ERROR_CHARS = 2000
 class RpcClient:
     def __init__(self, outgoing: list[Row]) -> None:
         self._outgoing = outgoing
-        self._last_id = 0
+        self.last_id = 0
 
     def call(self, method: str, **params: object) -> int:
         """Queue a request, and return the id that its response will have."""
-        self._last_id += 1
-        self._send(id=self._last_id, method=method, params=params)
-        return self._last_id
+        self.last_id += 1
+        self._send(id=self.last_id, method=method, params=params)
+        return self.last_id
 
     def notify(self, method: str, **params: object) -> None:
         self._send(method=method, params=params)

@@ -155,7 +155,8 @@ def _adds_an_outcome(journalled: TurnRows, replayed: TurnRows) -> bool:
         return new > old
     # An agent that has lost its client may give up with an error, which is no fault of the model.
     end = replayed[-1] if replayed else {}
-    return end.get("stop") == "finished" or end.get("failure", {}).get("code", "api") != "api"
+    has_cause = end.get("failure", {}).get("code", "api") != "api"
+    return end.get("stop") in ("finished", "truncated") or has_cause
 
 
 def _count_answers(rows: TurnRows) -> int:
