@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum, auto
-from typing import Any
+from typing import Any, Literal
 
 
 class State(StrEnum):
@@ -167,6 +167,9 @@ class SessionInfo:
     """In a cluster, the node that the session lives on."""
     unsent: int = 0
     """How many messages wait in the outbox. In a pool with no sink, they wait for one."""
+    snapshot: Literal["whole", "conversation", "outdated"] | None = None
+    """In a cluster, what the last snapshot holds. `conversation` lacks a work folder that is too
+    large, and `outdated` means that a newer one could not be stored. None means there is none."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,6 +47,7 @@ def write_archive(
     *,
     resumable: bool,
     transcript_suffices: bool,
+    work_folder: bool,
 ) -> bool:
     """Return whether the session has context that the archive lacks."""
     conversation = transcript_files.current_parts(folder, row) if resumable else {}
@@ -65,7 +66,7 @@ def write_archive(
         if part != folder.transcript_copies(row.number):
             sources[f"{archive.FILES}/{part.name}"] = str(part)
     has_work_folder = row.works_in_own_folder
-    if has_work_folder:
+    if has_work_folder and work_folder:
         sources[archive.WORK] = os.path.realpath(row.cwd)
     manifest = Manifest(archive.FORMAT, len(MIGRATIONS), session, dump.turn_count, has_work_folder)
     archive.write(path, manifest, dump.other_rows, sources)

@@ -200,6 +200,17 @@ async def test_an_agent_whose_history_cannot_be_carried_says_so(pool_at, archive
         assert [(await copy.ask("hello")).context_lost for _ in range(2)] == [True, False]
 
 
+async def test_an_archive_can_leave_the_work_folder_out(pool_at, archive):
+    async with pool_at("a") as pool:
+        chat = pool.session("chat")
+        await chat.ask("walnut")
+        Path((await chat.info()).cwd, "notes").write_text("mine")
+        await chat.export(archive, work_folder=False)
+        copy = await pool.import_session(archive, id="copy")
+        assert (await copy.ask("{{recall}}")).text == "walnut"
+        assert os.listdir((await copy.info()).cwd) == []
+
+
 async def test_a_closed_session_stays_closed(pool_at, archive):
     async with pool_at("a") as pool:
         await pool.session("chat").ask("walnut")

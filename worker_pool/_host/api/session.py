@@ -248,9 +248,13 @@ class Session:
 
     # Exporting, closing and deleting.
 
-    async def export(self, path: str | os.PathLike[str]) -> None:
-        """Wait until the session is at rest, suspend it, and write all of it to one archive."""
-        await exporting.export(self._registry(), self.id, checks.path("the archive's path", path))
+    async def export(self, path: str | os.PathLike[str], *, work_folder: bool = True) -> None:
+        """Wait until the session is at rest, suspend it, and write all of it to one archive.
+
+        Without its `work_folder`, an import gives the session an empty one.
+        """
+        path = checks.path("the archive's path", path)
+        await exporting.export(self._registry(), self.id, path, bool(work_folder))
 
     async def close(self) -> None:
         """End the conversation: interrupt its turns, end its worker, and finish its sends."""

@@ -23,7 +23,7 @@ PORTABLE_DRIVERS = {agent._name for agent in (ClaudeCode, Codex, Demo, Pi)}
 """The drivers whose CLIs resume from a transcript alone. Others keep their history elsewhere."""
 
 
-async def export(registry: Registry, id: str, path: str) -> None:
+async def export(registry: Registry, id: str, path: str, work_folder: bool) -> None:
     """Export the session once it is at rest. A prompt that comes meanwhile runs first."""
     context = registry.context
     async with registry.hold(id) as runner:
@@ -38,11 +38,15 @@ async def export(registry: Registry, id: str, path: str) -> None:
                 with suppress(TimeoutError):  # What is still unsent then goes into the archive.
                     async with asyncio.timeout(context.limits.send_timeout_s):
                         await runner.until(lambda: not runner.is_sending)
-            if await registry.change(id, partial(_export_if_undisturbed, context, path)):
+            if await registry.change(
+                id, partial(_export_if_undisturbed, context, path, work_folder)
+            ):
                 return
 
 
-async def _export_if_undisturbed(context: PoolContext, path: str, runner: Runner) -> bool:
+async def _export_if_undisturbed(
+    context: PoolContext, path: str, work_folder: bool, runner: Runner
+) -> bool:
     """A scheduled prompt may begin or be cancelled meanwhile, and that archive would run it."""
     waiting = runner.open_turns
 
@@ -50,7 +54,7 @@ async def _export_if_undisturbed(context: PoolContext, path: str, runner: Runner
         return _is_quiet(runner) and runner.open_turns == waiting
 
     try:
-        is_written = await _export_if_quiet(context, path, runner)
+        is_written = await _export_if_quiet(context, path, work_folder, runner)
         await runner.catch_up()
     except StoreError:
         if is_undisturbed():  # Otherwise the agent may have changed a file while it was read.
@@ -59,7 +63,9 @@ async def _export_if_undisturbed(context: PoolContext, path: str, runner: Runner
     return is_written and is_undisturbed()
 
 
-async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> bool:
+async def _export_if_quiet(
+    context: PoolContext, path: str, work_folder: bool, runner: Runner
+) -> bool:
     _check(runner, path)
     status = runner.status
     if status.worker and status.can_resume and _is_quiet(runner):
@@ -82,6 +88,7 @@ async def _export_if_quiet(context: PoolContext, path: str, runner: Runner) -> b
                 target,
                 resumable=status.can_resume,
                 transcript_suffices=portable,
+                work_folder=work_folder,
             )
     if lacks_context:
         log.warning(

@@ -77,12 +77,13 @@ class ClusterSession(Session):
         finally:
             keeping.cancel()
 
-    async def export(self, path: str | os.PathLike[str]) -> None:
+    async def export(self, path: str | os.PathLike[str], *, work_folder: bool = True) -> None:
         """Write the session's archive to a file on this machine."""
         target = Path(checks.path("the archive's path", path))
         if target.is_dir() or not target.parent.is_dir():
             raise InvalidRequest(f"{target} must name a file in a folder that exists")
-        await download(self._link(), await self._call("export"), target)
+        archive = await self._call("export", work_folder=bool(work_folder))
+        await download(self._link(), archive, target)
 
     async def _call(self, operation: str, /, **fields: Any) -> Any:
         return (await self._link().call_session(self.id, operation, fields))[1]

@@ -140,7 +140,7 @@ class SessionCalls:
                 return await self._step_transfer(fields["token"], fields["command"])
             case "export":
                 with self._folder.scratch_file() as path:
-                    await self._backend.pool.session(resident.id).export(path)
+                    await run_operation(self._backend, name, fields | {"path": str(path)})
                     with path.open("rb") as file:
                         await transfers.put(archive := uuid.uuid4().hex, file)
                     return archive
