@@ -1,11 +1,13 @@
 """The history, the sent log, and what the host or the agent sends by itself."""
 
 import asyncio
+import threading
 
 import pytest
 
 from tests.support.delivery import delivered, failing, lines, statuses
 from tests.support.sinks import Recorder
+from tests.support.waiting import until
 from worker_pool import HandleNotFound, InvalidRequest
 
 
@@ -153,3 +155,26 @@ async def test_a_final_message_outside_any_turn_hides_no_later_reply(make_pool):
     async with make_pool(sink=Recorder()) as pool:
         await pool.session("chat").send("stray", final=True)
         assert await delivered(pool.session("chat"), "hi") == ["sent"]
+
+
+async def test_the_loop_runs_while_a_text_is_split_and_a_later_text_waits_its_turn(make_pool):
+    class Slow(Recorder):
+        max_chars, markdown = 10, True
+
+        def length(self, text):
+            if "long" in text:
+                is_splitting.set()
+                assert may_go_on.wait(30)
+            return len(text)
+
+    is_splitting, may_go_on = threading.Event(), threading.Event()
+    async with make_pool(sink=(sink := Slow())) as pool:
+        chat = pool.session("chat")
+        sends = asyncio.gather(chat.send("**a very long**"), chat.send("short"))
+        await until(is_splitting.is_set)
+        await pool.session("other").send("meanwhile")
+        may_go_on.set()
+        await sends
+        history = [entry.text for entry in await chat.history()]
+    assert sink.texts == ["meanwhile", *history]
+    assert history == ["**a very**", "**long**", "short"]

@@ -1,12 +1,16 @@
 """The pool's use of its sink: splitting texts, and turning stored rows into its calls."""
 
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from worker_pool._delivery import storage
 from worker_pool._delivery.files import SavedFile
 from worker_pool._delivery.sink import File, Message, MessageKind, Preview, Sink, implements
+from worker_pool._delivery.split import split_in_steps
+from worker_pool._delivery.split.boundaries import Room
 from worker_pool._delivery.storage import OutboxItem, Pieces
 from worker_pool._errors import InvalidRequest
 from worker_pool._events import Event
@@ -20,6 +24,8 @@ from worker_pool._tasks import Tasks, bounded
 
 log = logging.getLogger("worker_pool")
 
+STINT_S = 0.02
+
 
 @dataclass(frozen=True)
 class SinkClient:
@@ -28,6 +34,7 @@ class SinkClient:
     store: Store
     tasks: Tasks
     publish: Callable[[Event], None]
+    off_loop: Callable[[Callable[[], bool]], Awaitable[bool]]
     left_by_earlier_pool: set[int] = field(default_factory=set)
     """If there is no sink, the numbers of the sessions whose messages may be waiting for one."""
 
@@ -37,24 +44,41 @@ class SinkClient:
         own = None if self.sink is None else self.sink.call_timeout_s
         return own or self.limits.send_timeout_s
 
-    def pieces(self, text: str, route: str) -> Pieces:
+    async def pieces(self, text: str, route: str) -> Pieces:
         """Split a text now, or leave it whole if the sink that will take it is not there yet."""
-        if text.strip() and (self.sink is None or implements(self.sink, "wait_for_listener")):
-            return text
-        return self.split(text, route)
-
-    def split(self, text: str, route: str) -> list[str]:
-        """Split a text as the sink wishes. This never raises, and never loses the text."""
         if not text or text.isspace():
             return []
-        if (sink := self.sink) is None:
-            return [text]
-        for split in (sink.split, lambda *args: Sink.split(sink, *args)):
-            try:
-                return _checked(split(text, route))
-            except Exception as error:
-                log.warning("the sink's split failed with %s", type(error).__name__)
+        if self.sink is None or implements(self.sink, "wait_for_listener"):
+            return text
+        return await self.split(self.sink, text, route)
+
+    async def split(self, sink: Sink, text: str, route: str) -> list[str]:
+        """Split a text as the sink wishes. This never raises, and never loses the text."""
+        if implements(sink, "split"):
+            with _logging_failure():
+                return _checked(sink.split(text, route))
+        with _logging_failure():
+            return await self.default_split(sink, text)
         return [text]
+
+    async def default_split(self, sink: Sink, text: str) -> list[str]:
+        """Do what `Sink.split` does, on a thread, in short stints between which others may work."""
+        room = Room(sink.max_chars, sink.length)
+        if len(text) <= room.max_chars and room.fits(text):
+            return [text]
+        steps, pieces = split_in_steps(text, room, markdown=sink.markdown), []
+
+        def has_more_after_a_stint() -> bool:
+            until = time.monotonic() + STINT_S
+            for piece in steps:
+                pieces.append(piece)
+                if time.monotonic() > until:
+                    return True
+            return False
+
+        while await self.off_loop(has_more_after_a_stint):
+            pass
+        return list(filter(None, pieces))
 
     async def edit(self, session: SessionRow, handle: int, text: str) -> None:
         message = replace(await self._find_sent(session, handle), text=text)
@@ -111,6 +135,14 @@ class SinkClient:
     async def _find_sent(self, session: SessionRow, handle: int) -> Message:
         row = await self.store.run(storage.find_sent, session.number, handle)
         return self._to_message(session.id, session.number, row, row.route or session.route)
+
+
+@contextmanager
+def _logging_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("the sink's split failed with %s", type(error).__name__)
 
 
 def _checked(pieces: list[str]) -> list[str]:

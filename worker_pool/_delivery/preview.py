@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from worker_pool._delivery import rules
 from worker_pool._delivery.client import SinkClient
-from worker_pool._delivery.sink import Activity, NoListener, Preview, RetryLater, Sink, implements
+from worker_pool._delivery.sink import Activity, NoListener, Preview, RetryLater, implements
 from worker_pool._errors import PoolError
 from worker_pool._results import Progress, ProgressKind
 from worker_pool._store import previews
@@ -115,8 +115,7 @@ class LivePreview:
 
     async def _call(self, activity: Activity) -> None:
         text = self._text if self._text.strip() else ""
-        if self._sink.length(text) > self._sink.max_chars:
-            text = Sink.split(self._sink, text, activity.route)[0]
+        text = (await self._client.default_split(self._sink, text))[0]
         known_id = self._stored.platform_id if self._stored else None
         preview = Preview(**vars(activity), text=text, tool=self._tool, platform_id=known_id)
         returned = await bounded(lambda: self._sink.preview(preview), self._client.timeout_s)

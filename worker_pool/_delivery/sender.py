@@ -14,7 +14,7 @@ from worker_pool._delivery.listener import ListenerWait
 from worker_pool._delivery.outgoing import OutgoingFiles
 from worker_pool._delivery.preview import LivePreviews
 from worker_pool._delivery.sink import MessageKind, NoListener, Sink, implements
-from worker_pool._delivery.storage import OutboxItem, Pieces, Selection, SendResult, SettledMessage
+from worker_pool._delivery.storage import OutboxItem, Selection, SendResult, SettledMessage
 from worker_pool._errors import PoolClosed, PoolError
 from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
@@ -45,6 +45,7 @@ class OutboxSender:
         self._changes = Changes()
         self._calls = OutboxCalls(sink_client, session_id)
         self._listener = ListenerWait(self._changes, self._notify)
+        self._split_in_order = asyncio.Lock()
         self._files = OutgoingFiles(self._store)
         self.previews = LivePreviews(sink_client, self._may_preview)
         self._send_task: asyncio.Task[None] | None = None
@@ -57,16 +58,14 @@ class OutboxSender:
         self._may_retry = True
         self._first_refused_at: dict[int, float] = {}
         """By outbox number. It is not stored, so the time between two pools uses no budget."""
-        self._waiter_count = self._copies_under_way = 0
+        self._waiter_count = self._being_queued = 0
         self._settled_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
         """One event for each handle, so that a message wakes only those who wait for it."""
         self._failure: PoolError | None = None
 
     @property
     def idle(self) -> bool:
-        return not (
-            self._send_task or self._turn_end_task or self._has_work or self._copies_under_way
-        )
+        return not (self._send_task or self._turn_end_task or self._has_work or self._being_queued)
 
     @property
     def blocked(self) -> bool:
@@ -97,30 +96,30 @@ class OutboxSender:
         session: int,
         turn: int | None,
         kind: MessageKind,
-        pieces: Pieces,
+        text: str,
+        route: str,
         *,
         final: bool,
         files: Sequence[NewFile],
         max_file_bytes: int,
     ) -> list[Delivery]:
         """Queue a text and then the files, and wait until they have settled."""
-        message = (session, turn, kind, pieces, final)
 
-        async def copy_and_queue() -> list[int]:
+        async def queue() -> list[int]:
             try:
+                async with self._split_in_order:
+                    message = (session, turn, kind, await self._client.pieces(text, route), final)
+                if not files:
+                    self.wake(session)  # The commit that queues the text can then take it too.
+                    return await self._store.run(storage.queue_messages, *message)
                 async with self._files.saving(session, files, max_file_bytes) as saved:
                     return await self._store.run(storage.queue_messages, *message, saved)
             finally:
-                self._copies_under_way -= 1
+                self._being_queued -= 1
                 self.wake(session)
 
-        if files:
-            self._copies_under_way += 1  # A close or a delete waits for the copies.
-            handles = await self._client.tasks.finish(copy_and_queue())
-        else:
-            self.wake(session)  # This comes first, so that the text goes even if we are cancelled.
-            handles = await self._store.run(storage.queue_messages, *message)
-        return await self.settled(session, handles)
+        self._being_queued += 1  # A close or a delete waits for the split and the copies.
+        return await self.settled(session, await self._client.tasks.finish(queue()))
 
     async def resend(self, session: int, handle: int) -> list[Delivery]:
         self.wake(session)
@@ -298,7 +297,7 @@ class OutboxSender:
 
     async def _deliver(self, sink: Sink, taken: OutboxItem) -> OutboxItem | None:
         """Give an item to the sink. Return the next item, if settling this one took it too."""
-        if (item := await self._prepare(taken)) is None:
+        if (item := await self._prepare(sink, taken)) is None:
             return None
         if isinstance(item.content, Reply):
             self._turn_end_task = self._client.tasks.spawn(self._deliver_turn_end(sink, item))
@@ -319,13 +318,14 @@ class OutboxSender:
     def _stops_waiting_for_listener(self) -> bool:
         return self._paused or (self._listener.absent and not self._may_retry)
 
-    async def _prepare(self, item: OutboxItem) -> OutboxItem | None:
+    async def _prepare(self, sink: Sink, item: OutboxItem) -> OutboxItem | None:
         """End the preview of the item's turn, and split its text if that is still to be done."""
         row, content, pieces = item.row, item.content, None
         turn = row.turn
         if isinstance(content, MessageRow):
             turn = content.turn if content.kind == "reply" else None
-            if row.unsplit and (split := self._client.split(content.text, row.route)):
+            if row.unsplit:
+                split = await self._client.split(sink, content.text, row.route)
                 pieces = split if split != [content.text] else None
         if preview := self.previews.of_turn(turn):
             await preview.finish()

@@ -104,7 +104,7 @@ class Sink(ABC):
     max_chars: int = 4000
     """The most that one message may hold, as `length` counts it."""
     markdown: bool = False
-    """If True, a code block that must be cut is closed in one piece and reopened in the next."""
+    """If True, each piece of a long text renders as that part of the whole would have."""
     preview_every_s: float = 1.0
     """The shortest pause between two calls of `preview` for one turn."""
     call_timeout_s: float | None = None

@@ -47,7 +47,7 @@ class PoolContext:
         self.closed = False
         self.tasks = Tasks()
         self.store = Store(folder)
-        self.sink_client = SinkClient(sink, limits, self.store, self.tasks, publish)
+        self.sink_client = SinkClient(sink, limits, self.store, self.tasks, publish, self.off_loop)
         self.template = Template(folder.template_log, self.tasks)
         self.gateways = Gateways(folder, self.tasks, limits.max_file_bytes, perform_for_agent)
         self.retirement_permits = asyncio.Semaphore(RETIREMENTS_AT_ONCE)

@@ -120,7 +120,7 @@ class StoredSession:
             self.turns[key].number if effect.prompted else unprompted,
             effect.result,
             bookmark,
-            sink_client.pieces(effect.result.text, route),
+            await sink_client.pieces(effect.result.text, route),
             has_sink=sink_client.sink is not None,
             has_new_files=files != self._recorded_files,
             carried=[(self.turns[key].number, result) for key, result in effect.carried],
