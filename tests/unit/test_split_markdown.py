@@ -190,6 +190,10 @@ def test_each_piece_of_a_table_has_its_header():
     assert len(pieces) == 4 and all(piece.startswith(head) for piece in pieces)
 
 
+def test_a_padded_header_leaves_room_for_rows():
+    check(f"| a{' ' * 120}| b |\n|{'-' * 122}|---|\n" + f"| c{' ' * 120}| d |\n" * 9, 280)
+
+
 def test_prose_is_cut_between_paragraphs_and_a_heading_stays_with_its_text():
     pieces = ["One two.\n\nThree.\n\n", "# Four\n\nFive six seven. ", "Eight nine ten eleven."]
     assert check("".join(pieces), 30) == pieces

@@ -18,6 +18,7 @@ ROWS = {
     "stall": "data:stalling",
     "export": "data:exporting",
     "scaling": "growth:tenfold",
+    "split": "splitting:split",
     "endurance": "growth:endurance",
     "cluster": "cluster:warm",
     "home": "cluster:lookup",

@@ -17,6 +17,9 @@ NUMBER = re.compile(r"\d+")
 HASHES = re.compile(r"#{1,6}\s")
 FENCE = re.compile(r"`+|~+")
 FIRST_TAG = re.compile(r"<!--|<[^<>\n]*>")
+PADDING = re.compile(r"(?<=[^\s>])([ -])\1{3,}")
+MAX_PADDED_CHARS = 200
+"""A table's header that is longer than this is repeated without the padding that aligns it."""
 LIKE_A_BLOCK = re.compile(r"\d*(?=[-+*#>=~`|<\[_.)])")
 
 
@@ -149,6 +152,8 @@ def _head(source: str, block: Node, margin: _Margin) -> str:
     first = margin.strip(_line(source, block.start))
     if block.tag == "Table":
         second = _line(source, source.find("\n", block.start) + 1)
+        if len(first + second) > MAX_PADDED_CHARS:
+            first, second = PADDING.sub(r"\1", first), PADDING.sub(r"\1", second)
         return margin.open(f"{first}\n{second}\n")
     if block.tag == "HtmlBlock":
         return margin.open(first[: _match_end(FIRST_TAG, first, first.find("<"))] + "\n")
