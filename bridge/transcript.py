@@ -11,12 +11,17 @@ class TranscriptReader:
     def __init__(self, path: str, format: str, cursor: Cursor) -> None:
         self.tail = Tail(path, cursor)
         self.format = FORMATS[format]()
+        self.row_id: str | None = None
+        """The id of the row that was taken last, if it has one."""
         self._before_row, self._skipped = cursor, 0
 
     @property
     def cursor(self) -> Cursor:
-        """The position after every turn yielded so far, and before the open one."""
-        return self.format.open.start if self.format.open else self.tail.cursor
+        """The position after every turn yielded so far, and before the open one.
+
+        It stays before a damaged last line, which may have been the beginning of the next turn.
+        """
+        return self.format.open.start if self.format.open else self._before_row
 
     def read(self, *, final: bool = False) -> Iterator[ParsedTurn]:
         """Yield the turns that the new rows end. The last turn may stay open: see `end`."""
@@ -25,16 +30,20 @@ class TranscriptReader:
 
     def take(self, row: Row) -> Iterator[ParsedTurn]:
         """Feed the format the row that the tail has just given, and yield the turns it ends."""
-        was_open = self.format.open
+        was_open, self.row_id = self.format.open, None
         self.format.saw_damage |= self.tail.skipped > self._skipped
         self._skipped = self.tail.skipped
         try:
+            self.row_id = self.format.row_id(row)
             self.format.feed(row)
         except SHAPE_ERRORS:
             self.tail.skipped += 1  # The row is of a known kind, but in an unknown shape.
-        for turn in (*self.format.ended, self.format.open):
-            if turn and turn is not was_open:
+        turns = [*self.format.ended, *filter(None, [self.format.open])]
+        for turn in turns:
+            if turn is not was_open:
                 turn.start = self._before_row
+        if turns and self.row_id is not None:
+            turns[-1].row_ids.append(self.row_id)
         self._before_row = self.tail.cursor
         return self._drain()
 

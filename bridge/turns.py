@@ -82,6 +82,8 @@ class ParsedTurn:
     usage: TokenUsage | None = None
     start: Cursor = field(default_factory=Cursor)
     """The position before its first row, which the reader fills in."""
+    row_ids: list[str] = field(default_factory=list)
+    """The `TranscriptFormat.row_id` of each of its rows that has one, which the reader fills in."""
     follows_damage: bool = False
     """True if it has no prompt and comes after a damaged line, which may have been its prompt."""
 

@@ -27,6 +27,10 @@ class AcpFormat(TranscriptFormat):
     def recognises(row: Row) -> bool:
         return "acp" in row
 
+    @staticmethod
+    def row_id(row: Row) -> str | None:
+        return row.get("id")
+
     def feed(self, row: Row) -> None:
         match row:
             case {"acp": "prompt", "id": str(id), "text": str(text)}:

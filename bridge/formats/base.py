@@ -30,6 +30,14 @@ class TranscriptFormat(ABC):
     def recognises(row: Row) -> bool:
         """Whether this format, and no other, writes such a row."""
 
+    @staticmethod
+    @abstractmethod
+    def row_id(row: Row) -> str | None:
+        """Return the id by which the CLI's events name this row, if it is a prompt or a message.
+
+        Return an empty id for an answer that has none.
+        """
+
     @abstractmethod
     def feed(self, row: Row) -> None:
         """Take in the next row, passing over one of an unknown kind."""

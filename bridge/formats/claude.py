@@ -56,19 +56,22 @@ class ClaudeFormat(TranscriptFormat):
     def recognises(row: Row) -> bool:
         return "sessionId" in row or row.get("type") in ("user", "assistant", "summary")
 
+    @staticmethod
+    def row_id(row: Row) -> str | None:
+        is_message = row.get("type") in ("user", "assistant") and not row.get("isSidechain")
+        return row.get("uuid") if is_message else None
+
     def feed(self, row: Row) -> None:
         if row.get("isSidechain"):
             return
         match row, self.open:
             case {"type": "user"}, _:
                 self._user(row)
-            case {"type": "assistant"}, ParsedTurn() as turn:
-                self._assistant(row, turn)
-            case {"type": "assistant", "message": message}, None if self.saw_damage:
-                # The CLI goes on after a full disk has torn its prompt's row.
-                if message.get("model") != "<synthetic>":
-                    self._begin(begun := ParsedTurn(row["uuid"], follows_damage=True), row)
-                    self._assistant(row, begun)
+            case {"type": "assistant", "message": message}, turn:
+                if self._has_lost_its_prompt(message):
+                    self._begin(turn := ParsedTurn(row["uuid"], follows_damage=True), row)
+                if turn:
+                    self._assistant(row, turn)
             case {"type": "attachment"}, ParsedTurn() as turn:
                 self._attachment(row["attachment"], turn)
             case {"type": "system", "subtype": "turn_duration"}, _:
@@ -76,13 +79,19 @@ class ClaudeFormat(TranscriptFormat):
             case {"promptSubmitEnding": {"promptKept": True, "ending": end}}, ParsedTurn() as turn:
                 turn.failed(hook_refusal(end.get("reason")))
 
+    def _has_lost_its_prompt(self, message: Row) -> bool:
+        """The CLI goes on after a full disk has torn the row that began a turn."""
+        if not self.saw_damage or message.get("model") == "<synthetic>":
+            return False
+        return not self.open or (bool(self.open.outcome) and message.get("id") != self._message_id)
+
     def _user(self, row: Row) -> None:
         content = row["message"]["content"]
         text = text_of(content)
         # A real prompt may look like one of the CLI's own marks, and must not be taken for one.
         mark = "" if "promptSource" in row else text
         if (row.get("origin") or {}).get("kind") == "task-notification":
-            if not (self.open and self._only_prompted):
+            if self.saw_damage or not (self.open and self._only_prompted):
                 self._begin(ParsedTurn(row["uuid"]), row)
         elif row.get("isCompactSummary") or mark.startswith(LOCAL_OUTPUT):
             self._only_prompted = False

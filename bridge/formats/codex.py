@@ -63,6 +63,19 @@ class CodexFormat(TranscriptFormat):
     def recognises(row: Row) -> bool:
         return row.get("type") in ("session_meta", "event_msg", "response_item", "turn_context")
 
+    @staticmethod
+    def row_id(row: Row) -> str | None:
+        match row.get("payload") if row.get("type") == "event_msg" else None:
+            case (
+                {"item": {"type": "UserMessage", "client_id": str(id)}}
+                | {"item": {"type": "AgentMessage", "id": str(id)}}
+                | {"type": "task_complete", "turn_id": str(id)}
+            ):
+                return id
+            case {"type": "agent_message"}:
+                return ""
+        return None
+
     def feed(self, row: Row) -> None:
         turn, timestamp = self.open, row.get("timestamp", "")
         match row.get("type"), row.get("payload", {}):
@@ -73,6 +86,10 @@ class CodexFormat(TranscriptFormat):
                 # The oldest versions record no tasks, so each prompt begins a turn with no id.
                 self.begin(ParsedTurn("", text, began_at=timestamp))
             case "event_msg", event if turn and event.get("turn_id", turn.id) == turn.id:
+                self._read_event(event, turn)
+            case "event_msg", {"type": "item_completed", "turn_id": id} as event if self.saw_damage:
+                # A full disk has torn the row that began this task.
+                self.begin(turn := ParsedTurn(id, began_at=timestamp, tentative=True))
                 self._read_event(event, turn)
             case "response_item", item if turn and item["type"].endswith("_call"):
                 _call_tool(turn)
@@ -88,6 +105,7 @@ class CodexFormat(TranscriptFormat):
             case "user_message":
                 _add_prompt(turn, item["message"], item.get("client_id"))
             case "AgentMessage":
+                turn.follows_damage |= self.saw_damage and turn.tentative
                 text = "".join(block.get("text", "") for block in item["content"])
                 _add_message(turn, text, item.get("phase"))
             case "agent_message":

@@ -15,9 +15,11 @@ class PiFormat(TranscriptFormat):
     def recognises(row: Row) -> bool:
         return row.get("type") in ("session", "message")
 
+    @staticmethod
+    def row_id(row: Row) -> str | None:
+        return message_id(row["message"]) if row.get("type") == "message" else None
+
     def feed(self, row: Row) -> None:
-        if row.get("type") == "custom_message":  # An extension wrote this, and may get an answer.
-            self.saw_damage = False
         if row.get("type") != "message":
             return
         message, timestamp = row["message"], row.get("timestamp", "")
@@ -32,6 +34,13 @@ class PiFormat(TranscriptFormat):
             add_message(turn, message)
             if turn.outcome and not turn.failure:  # After a failure, a retry may follow.
                 self.end()
+
+
+def message_id(message: Row) -> str | None:
+    """pi's events lack a row's own id, but they hold the same message as the row."""
+    if message["role"] not in ("user", "assistant"):
+        return None
+    return f"{message['role']}-{message.get('timestamp')}-{message.get('responseId', '')}"
 
 
 def add_message(turn: ParsedTurn, message: Row) -> None:

@@ -1,16 +1,17 @@
 """On the real Claude Code, a resume has today's settings and never loses context in silence."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 
 from tests.support import claude_code
 from tests.support.abilities import call
-from tests.support.contract import said
+from tests.support.contract import mocked_agent, said
 from tests.support.delivery import files_with
 from tests.support.waiting import in_state
-from worker_pool import Deny
+from worker_pool import Deny, Pool
 
 open_claude = claude_code.open_claude
 
@@ -168,3 +169,21 @@ async def test_a_flag_that_picks_another_conversation_is_refused(open_claude, fl
         reply = await claude.chat.ask("hello")
         assert said(reply) == ("failed", "start_failed")
         assert f"remove {flag.partition('=')[0]} from args" in reply.error.message
+
+
+async def test_a_prompt_that_ran_after_the_store_was_copied_gets_that_answer(tmp_path):
+    store = tmp_path / "state/pool.db"
+    with mocked_agent("claude", tmp_path) as (agent, model):
+        async with (pool := Pool(agent, state_dir=store.parent)):
+            await (chat := pool.session("chat", cwd=tmp_path / "work")).ask("one")
+            await pool.drain()
+            await chat.submit("two", turn_id="t")
+        shutil.copy(store, tmp_path / "copy")
+        async with pool:
+            await pool.session("chat").turn("t")
+        shutil.copy(tmp_path / "copy", store)
+        requests = len(model.requests)
+        async with pool:
+            assert said(await pool.session("chat").turn("t")) == ("replied", "echo: two")
+            assert len(model.requests) == requests
+            assert (await pool.session("chat").ask("{{recall}}")).text == "one\ntwo"

@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from tests.support.contract import ManualApprover, live_session, said
+from tests.support.contract import ManualApprover, live_session, mocked_agent, said
+from tests.support.faults import gone
 from tests.support.sinks import Recorder
-from tests.support.waiting import until
+from tests.support.waiting import in_state, speaking, until
+from worker_pool import Pool
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -87,3 +89,24 @@ async def test_an_interrupt_ends_a_turn_whose_dialog_is_open_before_it_began(cha
     assert said(await turn) == ("interrupted", "stopped")
     await until(verdict.cancelled)
     assert (await chat.info()).cli_pid == before.cli_pid
+
+
+async def test_each_answer_that_an_extension_asks_for_is_sent_once_after_a_detach(tmp_path):
+    sink = Recorder()
+    with mocked_agent("pi", tmp_path, args=["-e", EXTENSION]) as (agent, _):
+        pool = Pool(agent, state_dir=tmp_path / "state", sink=sink, on_exit="detach")
+        async with pool:
+            chat = pool.session("chat", cwd=tmp_path / "work")
+            await speaking(await chat.submit("second {{slow:1}}"))
+            orphan = (await chat.info()).worker_pid
+        await gone(orphan)
+        async with pool:
+            await (chat := pool.session("chat")).ask("own")
+            await in_state(chat, "idle")
+            orphan = (await in_state(chat, "working")).worker_pid
+        await gone(orphan)
+        async with pool:
+            await (await pool.session("chat").submit("last")).deliveries()
+            await pool.session("chat").suspend()
+    replies = ["echo: second\n\necho: and more", "echo: own", "echo: its own", "echo: last"]
+    assert sink.texts == replies

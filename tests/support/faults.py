@@ -120,6 +120,14 @@ def notes(state_dir):
     return {}
 
 
+def logged_results(state_dir):
+    """Return the entries of the first session's result log."""
+    with suppress(OSError, ValueError):
+        lines = (state_dir / "locks/1.results").read_text().partition("\0")[0].splitlines()
+        return [json.loads(line) for line in lines]
+    return []
+
+
 async def submit_unread(session, state_dir, prompt):
     """Leave the turn `t` in the input of a frozen CLI, and return the session's info."""
     await session.wake()

@@ -79,7 +79,7 @@ class PausedSession:
         await self.written()
         freeze(self.host.pid)
         thaw(self.pids["cli"])
-        await until(lambda: faults.notes(self.state_dir).get("ending"))
+        await until(lambda: faults.logged_results(self.state_dir))
 
     async def asked_to_retire(self):
         """Force a suspend while the worker has not read the answer."""

@@ -17,6 +17,11 @@ export default function (pi: any) {
   pi.on("message_end", async (event: any) => {
     const text = event.message.role === "assistant" && event.message.content[0]?.text;
     if (text === "echo: follow") pi.sendUserMessage("followed", { deliverAs: "followUp" });
+    if (text === "echo: second") {
+      const message = { customType: "note", content: "and more", display: true };
+      pi.sendMessage(message, { deliverAs: "followUp", triggerTurn: true });
+    }
+    if (text === "echo: own") setTimeout(() => pi.sendUserMessage("its own {{slow:1}}"), 300);
     if (text === "echo: later") setTimeout(() => pi.sendUserMessage("reminder"), 1000);
     if (text === "echo: reminder") pi.sendUserMessage("again", { deliverAs: "followUp" });
   });

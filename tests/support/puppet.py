@@ -8,6 +8,7 @@ import json
 import socket
 import sys
 import uuid
+from contextlib import suppress
 
 from tests.support.waiting import speaking
 from worker_pool import ClaudeCode
@@ -95,9 +96,17 @@ class Puppet:
         return row["uuid"]
 
     def say(self, text, stop_reason="end_turn", *blocks):
-        message = {"id": str(uuid.uuid4()), "stop_reason": stop_reason}
-        content = [{"type": "text", "text": text}, *blocks]
-        self.write({"type": "assistant", "message": message | {"content": content}})
+        self.write(self.announce(text, stop_reason, *blocks))
+
+    def announce(self, text, stop_reason="end_turn", *blocks):
+        """Give the events of a message, and return its row, which is not written yet."""
+        content, stop = [{"type": "text", "text": text}, *blocks], {"stop_reason": stop_reason}
+        id = str(uuid.uuid4())
+        event = {"uuid": id, "message": {"id": id, "content": content}}
+        with suppress(BrokenPipeError):  # A CLI may write rows when its worker is dead.
+            self.emit("assistant", **event)
+            self.emit("stream_event", event={"type": "message_delta", "delta": stop})
+        return event | {"type": "assistant", "message": event["message"] | stop}
 
     def stream(self, text):
         self.emit("stream_event", event={"delta": {"type": "text_delta", "text": text}})

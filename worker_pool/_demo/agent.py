@@ -260,9 +260,13 @@ class EchoAgent:
     def _say(self, text: str, stop_reason: str, seconds: float = 0) -> None:
         self._stream(text, seconds)
         self._model_calls += 1
+        self._add_block({"type": "text", "text": text}, stop_reason=stop_reason, usage=USAGE)
         emit("stream_event", event={"type": "message_delta", "delta": {"stop_reason": stop_reason}})
-        message = {"id": new_id(), "stop_reason": stop_reason, "usage": USAGE}
-        self._transcript.write("assistant", [{"type": "text", "text": text}], message=message)
+
+    def _add_block(self, block: "Row", **message: object) -> None:
+        uuid = new_id()
+        self._transcript.write("assistant", [block], uuid=uuid, message={"id": new_id(), **message})
+        emit("assistant", uuid=uuid, message={"content": [block]})
 
     def _ask(self, question: str, *labels: str, multiple: bool) -> str:
         options = [{"label": label} for label in labels]
@@ -277,8 +281,7 @@ class EchoAgent:
         self._say("Let me check.", "tool_use")
         emit("stream_event", event={"content_block": {"type": "tool_use", "name": name}})
         call = {"type": "tool_use", "id": new_id(), "name": name, "input": arguments}
-        self._transcript.write("assistant", [call], message={"id": new_id()})
-        emit("assistant", message={"content": [call]})
+        self._add_block(call)
         self._stdin.sleep(seconds or 0)
         verdict = self._approval(name, arguments) if seconds is None else {"behavior": "allow"}
         said = verdict.get("message", "allow")

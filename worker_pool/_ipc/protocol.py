@@ -35,6 +35,13 @@ class Bookmark:
     """How many turns were read, from the first of `turn_ids` to the last."""
     counted_to: int = 0
     """A turn that begins before this offset is in `turn_count` already."""
+    results: int = 0
+    """How many results the conversation has given. This numbers the entries of the result log."""
+    late_rows: dict[str, bool] = field(default_factory=dict)
+    """The ids of rows that have not come yet, although their turn has its result.
+
+    The value is true if the row holds an answer, so that the conversation is incomplete without it.
+    """
 
 
 @dataclass(frozen=True)
@@ -170,6 +177,13 @@ class StartStream:
 
 
 @dataclass(frozen=True)
+class Committed:
+    """The host has stored a bookmark with this number of `results`, and each of those results."""
+
+    results: int
+
+
+@dataclass(frozen=True)
 class Interrupt:
     """Stop the running turn, and keep the CLI."""
 
@@ -205,6 +219,7 @@ ToWorker = (
     | Steer
     | WithdrawSteer
     | StartStream
+    | Committed
     | Interrupt
     | StopBackgroundTasks
     | ApprovalAnswer
@@ -303,7 +318,7 @@ class ApprovalWithdrawn:
 @dataclass(frozen=True)
 class ResultReport:
     key: str
-    """The prompt's key. For an unprompted turn, this is the id of its first transcript row."""
+    """The prompt's key. For an unprompted turn, this is the id of one of its transcript rows."""
     prompted: bool
     result: TurnResult
     bookmark: Bookmark | None

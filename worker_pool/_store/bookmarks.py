@@ -26,6 +26,8 @@ def to_column(bookmark: Bookmark | None) -> str | None:
             "incomplete": bookmark.incomplete,
             "turn_count": bookmark.turn_count,
             "counted_to": bookmark.counted_to,
+            "results": bookmark.results,
+            "late_rows": bookmark.late_rows,
         }
     )
 
@@ -47,4 +49,6 @@ def from_column(column: str | None) -> Bookmark | None:
         incomplete=stored.get("incomplete", False),
         turn_count=stored.get("turn_count", 0),
         counted_to=stored.get("counted_to", 0),
+        results=stored.get("results", 0),
+        late_rows=stored.get("late_rows", {}),
     )

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from worker_pool._ipc.protocol import TurnResult
 from worker_pool._system import processes
 from worker_pool._system.callers import TREE_VARIABLE, tree_mark
 from worker_pool._system.processes import Process
@@ -18,8 +17,6 @@ from worker_pool._worker.notes import (
     encode_notes,
     process_from_note,
     process_to_note,
-    result_from_note,
-    result_to_note,
 )
 
 
@@ -76,26 +73,3 @@ class SessionLock:
         line = encode_notes(self.notes)
         if os.pwrite(self._fd, line, 0) < len(line):
             raise OSError(errno.ENOSPC, "there is no room for the lock file's notes")
-
-    def note_late_answer(self, text: str) -> None:
-        """Keep an answer whose row may never come. It is kept only if the disk has room."""
-        try:
-            self.note(late_answer=text)
-        except OSError:
-            self.note(late_answer=None)
-
-    def note_result(
-        self, result: TurnResult, joined: Sequence[str] = (), *, whole_text: bool = False
-    ) -> None:
-        """Keep a turn's result, in case the host dies before it has stored it.
-
-        Pass `whole_text` if the transcript may lack the text. It is kept if the disk has room.
-        """
-        if result.outcome == "interrupted" and (earlier := result_from_note(self.notes.ending)):
-            # The worker noted why it would cut the turn off, and the CLI knows only that it did.
-            result = replace(earlier, usage=result.usage)
-        self.notes.late_answer = None
-        try:
-            self.note(ending=result_to_note(result, whole_text=whole_text), joined=list(joined))
-        except OSError:
-            self.note(ending=result_to_note(result))

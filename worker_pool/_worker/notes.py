@@ -12,8 +12,6 @@ from worker_pool._ipc.protocol import Bookmark, TurnResult
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
 
-NOTED_TEXT_CHARS = 300
-"""This keeps the notes within one disk block. A longer text is left to the transcript."""
 ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
@@ -36,18 +34,22 @@ class LockNotes:
     """True if that prompt is a `Compact`."""
     steers: dict[str, int | None] = field(default_factory=dict)
     """The checksum of each steer that may have reached the CLI during that turn, by its key."""
-    joined: list[str] = field(default_factory=list)
-    """The keys of the steers that the turn took. They are noted with `ending`."""
     pasted: dict[str, Any] | None = None
     """How to find the last prompt that was pasted into an adopted terminal."""
-    ending: dict[str, Any] | None = None
-    """The result of that turn, since some results leave no row in the transcript."""
-    late_answer: str | None = None
-    """The answer to the `written` prompt, while the worker waits for the transcript to have it."""
+    answered_row: str | None = None
+    """The driver's `answered_row`."""
     settings: dict[str, str] | None = None
     """The driver's settings, if they have changed since the CLI started."""
     extra_files: list[str] = field(default_factory=list)
     """The latest additions to the driver's `extra_files`."""
+
+    # Only workers of the first two releases, which had no result log, fill in these keys.
+    ending: dict[str, Any] | None = None
+    """The result of the `written` prompt. A long text was left to the transcript."""
+    joined: list[str] = field(default_factory=list)
+    """The keys of the steers that the turn took. They were noted with `ending`."""
+    late_answer: str | None = None
+    """The turn's last answer, while the worker waited for the transcript to have it."""
 
 
 def encode_notes(notes: LockNotes) -> bytes:
@@ -75,32 +77,19 @@ def process_from_note(noted: list[Any] | None) -> Process | None:
     return Process(noted[0], noted[1]) if noted else None
 
 
-def result_to_note(result: TurnResult, *, whole_text: bool = False) -> dict[str, Any]:
-    return {
-        "outcome": result.outcome,
-        "text": result.text if whole_text or len(result.text) <= NOTED_TEXT_CHARS else "",
-        "error_code": result.error_code,
-        "error_message": result.error_message[:NOTED_TEXT_CHARS],
-        "retry_time": result.retry_time,
-        "usage": result.usage,
-        "truncated": result.truncated,
-    }
+def noted_result(notes: LockNotes) -> TurnResult | None:
+    if notes.late_answer:
+        return TurnResult("replied", notes.late_answer)
+    return result_from_note(notes.ending) if "outcome" in (notes.ending or {}) else None
 
 
-def result_from_note(noted: dict[str, Any] | None) -> TurnResult | None:
-    if not (noted and "outcome" in noted):
-        return None
-    usage = noted.get("usage")
-    counts = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
-    return TurnResult(
-        outcome=noted["outcome"],
-        text=noted.get("text", ""),
-        error_code=noted.get("error_code"),
-        error_message=noted.get("error_message", ""),
-        retry_time=noted.get("retry_time"),
-        usage=usage and {name: usage[name] for name in counts if name in usage},
-        truncated=noted.get("truncated", False),
-    )
+def result_from_note(noted: Any) -> TurnResult:
+    """The name of each field of a `TurnResult` is its stored key."""
+    known = {key.name: noted[key.name] for key in fields(TurnResult) if key.name in noted}
+    if usage := known.get("usage"):
+        counts = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
+        known["usage"] = {name: usage[name] for name in counts if name in usage}
+    return TurnResult(**known)
 
 
 def bookmark_to_note(bookmark: Bookmark) -> dict[str, Any]:

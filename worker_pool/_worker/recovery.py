@@ -1,8 +1,7 @@
-"""The job of a worker with no CLI, which finds out what became of the last generation's turn."""
+"""The job of a worker with no CLI: it replays the last worker's results, and reads on."""
 
 from dataclasses import replace
 
-from bridge.turns import Outcome
 from worker_pool._ipc.protocol import (
     Bookmark,
     ExitReport,
@@ -13,10 +12,10 @@ from worker_pool._ipc.protocol import (
     TurnResult,
 )
 from worker_pool._worker.drivers import driver_class
-from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
-from worker_pool._worker.notes import result_from_note
+from worker_pool._worker.notes import noted_result
+from worker_pool._worker.result_log import replay
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.follower import locate
 from worker_pool._worker.transcripts.matcher import TurnMatcher
@@ -34,7 +33,11 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
         return exit_report
     settings = bookmark.settings if notes.settings is None else notes.settings
     bookmark = replace(bookmark, settings=settings, extra_files=notes.extra_files)
-    noted = result_from_note(notes.ending) if key else None
+    for logged in replay(job.lock_path, bookmark):
+        host.send(logged)
+        bookmark = logged.bookmark or bookmark
+        key = None if logged.key == key else key
+    noted = noted_result(notes) if key else None
     replied = noted is not None and noted.outcome == "replied"
 
     original, unsaved = bookmark.path, False
@@ -67,9 +70,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     if key:
         joined = set(notes.joined)
         matcher.expected = ExpectedTurn(key, job.dispatch_time, notes.compaction, steers, joined)
-        if notes.late_answer:
-            matcher.conclude(EndEvent(key, Outcome.REPLIED, notes.late_answer), patient=False)
-    matcher.collect_last(completed=replied)
+    matcher.collect_last(answered_row=notes.answered_row, completed=replied)
     bookmark = for_host(matcher.bookmark)
     if key and noted and matcher.expected:
         if replied:
@@ -82,8 +83,8 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
 
 
 def _merge_results(read: TurnResult, noted: TurnResult) -> TurnResult:
-    """The noted result comes from the CLI's end event too, but it lacks a text that was long."""
-    if noted.text:
+    """The noted result comes from the CLI's end event too, but it may lack all or some text."""
+    if not read.text.endswith(noted.text):
         return noted
     if read.outcome == "replied":
         return replace(read, usage=noted.usage or read.usage)

@@ -31,7 +31,7 @@ async def answer_on_a_full_disk(host, state_dir):
     info = await submit_unread(host.session("chat"), state_dir, "hello")
     await fill_disk(host)
     thaw(info.cli_pid)
-    await until(lambda: faults.notes(state_dir).get("ending"))
+    await until(lambda: faults.logged_results(state_dir))
     return info
 
 
@@ -69,7 +69,7 @@ async def test_a_prompt_is_not_run_until_its_dispatch_can_be_stored(state_dir, c
         await chat.submit("second", turn_id="queued")
         async with full_disk(host):
             thaw(info.cli_pid)
-            await until(lambda: faults.notes(state_dir).get("ending"))
+            await until(lambda: faults.logged_results(state_dir))
             with pytest.raises(StoreError):
                 await chat.submit("third")
             assert faults.runs(state_dir, "second") == 0

@@ -102,7 +102,7 @@ async def test_five_megabytes_that_are_unread_at_a_suspend_arrive_whole(make_poo
         chat = pool.session("chat")
         info = await submit_unread(chat, state_dir, FIVE_MB + "large")
         thaw(info.cli_pid)
-        block_until(lambda: faults.notes(state_dir).get("ending"))
+        block_until(lambda: faults.logged_results(state_dir))
         await chat.suspend(force=True)
         assert (await chat.turn("t")).text == FIVE_MB_ANSWER
 
@@ -111,7 +111,7 @@ async def test_a_frame_that_is_never_finished_stalls_no_session_and_loses_nothin
     chat = pool.session("chat")
     info = await submit_unread(chat, state_dir, FIVE_MB + "large")
     thaw(info.cli_pid)
-    block_until(lambda: faults.notes(state_dir).get("ending"))
+    block_until(lambda: faults.logged_results(state_dir))
     freeze(info.worker_pid)  # No pipe holds 5 MB, so the worker is in the middle of a frame.
     assert (await pool.session("other").ask("hello")).text == "echo: hello"
     assert await chat.turns(open_only=True)

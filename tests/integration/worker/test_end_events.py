@@ -16,9 +16,10 @@ async def test_an_end_event_waits_for_the_row_that_it_promises(chat, cli, all_se
     turn = await chat.submit("question")
     key = await cli.begin()
     cli.say("first half, ", "max_tokens")
+    row = cli.announce("second half")
     cli.end("second half", key)
     await heard(cli, turn)
-    cli.say("second half")
+    cli.write(row)
     cli.write({"type": "system", "subtype": "stop_hook_summary"}, {"type": "system"})
     assert said(await turn) == ("replied", "first half, second half")
     assert await all_sent() == ["first half, second half"]

@@ -1,12 +1,13 @@
-"""A recovery worker learns from the lock file what the transcript can't say."""
+"""A recovery worker learns from the lock file and the result log what the transcript can't say."""
 
 import json
 
 import pytest
 
 from tests.support.contract import said
-from tests.support.faults import gone, kill, notes
+from tests.support.faults import gone, kill, logged_results, notes
 from tests.support.puppet import heard
+from tests.support.waiting import until
 from worker_pool import Usage
 
 
@@ -34,6 +35,30 @@ async def test_the_notes_of_another_release_are_read(make_pool, cli, state_dir, 
         reply = await pool.session("chat").turn("t")
     assert (said(reply), reply.error.retry_at.year) == (("limited", "usage_limit"), 2033)
     assert reply.usage == Usage(input_tokens=3, output_tokens=2, cached_tokens=1)
+
+
+@pytest.mark.parametrize(
+    "noted", [{"late_answer": "noted"}, {"ending": {"outcome": "replied", "text": "noted"}}]
+)
+async def test_an_answer_in_the_notes_of_the_second_release_is_read(
+    make_pool, cli, state_dir, noted
+):
+    _, info = await leave_a_turn(make_pool, cli)
+    now = notes(state_dir)
+    await kill(info.worker_pid, info.cli_pid)
+    (state_dir / "locks/1.lock").write_text(json.dumps(now | noted) + "\n")
+    async with make_pool(cli.agent) as pool:
+        assert said(await pool.session("chat").turn("t")) == ("replied", "noted")
+
+
+async def test_the_log_is_cut_back_after_a_commit_and_goes_with_its_worker(chat, cli, state_dir):
+    turn = await chat.submit("question")
+    cli.answer("private", await cli.begin())
+    await turn
+    await until(lambda: not logged_results(state_dir))
+    assert not (state_dir / "locks/1.results").read_bytes().strip(b"\0")
+    await chat.suspend()
+    assert not (state_dir / "locks/1.results").exists()
 
 
 @pytest.mark.parametrize("damaged", ["", "{}", "[1]", '{"boot": "cut sh', "\0\0\0"])

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.contract import said
-from tests.support.faults import kill, notes, wrapped
+from tests.support.faults import kill, logged_results, wrapped
+from tests.support.processes import freeze
 from tests.support.puppet import Puppet
 from tests.support.waiting import in_state, until
 from worker_pool import Demo
@@ -18,11 +19,6 @@ async def ask(chat, cli, answer):
     turn = await chat.submit("question")
     cli.answer(answer, await cli.begin())
     return await turn
-
-
-def ended_in(noted):
-    """Return the lock file's notes once they show that the worker has read the end event."""
-    return noted if noted.get("late_answer") or noted.get("ending") else None
 
 
 def now():
@@ -56,11 +52,11 @@ async def test_a_turn_that_the_cli_could_not_write_is_lost_context(
     await ask(chat, cli, "first")
     turn = await chat.submit("question")
     prompt = await cli.read()
+    row = cli.announce("unsaved")
     cli.end("unsaved", prompt["uuid"])
     assert said(await turn) == ("replied", "unsaved")
     if rows_are_only_late:
-        cli.write(prompt)
-        cli.say("unsaved")
+        cli.write(prompt, row)
     assert not (await ask(chat, cli, "third")).context_lost
     await resume(chat, cli)
     assert (await ask(chat, cli, "fourth")).context_lost is not rows_are_only_late
@@ -76,8 +72,7 @@ async def test_an_answer_whose_prompt_a_full_disk_tore_is_the_reply(chat, cli, a
     prompt = await cli.read()
     with cli.path.open("a") as file:
         file.write(json.dumps(prompt)[:20] + "\n")
-    message = {"id": "m", "stop_reason": "end_turn", "content": [{"type": "text", "text": "whole"}]}
-    cli.write({"type": "assistant", "uuid": "u", "timestamp": now(), "message": message})
+    cli.write(cli.announce("whole") | {"timestamp": now()})
     if is_killed:
         await kill(worker)
     else:
@@ -88,21 +83,22 @@ async def test_an_answer_whose_prompt_a_full_disk_tore_is_the_reply(chat, cli, a
     assert await all_sent() == ["first", "whole", "third"]
 
 
-async def test_an_answer_that_waits_for_its_row_survives_its_worker(chat, cli, state_dir):
-    await ask(chat, cli, "first")
-    answer, worker = "unsaved " * 1000 + "end", (await chat.info()).worker_pid
-    for _ in range(5):  # The worker waits for only 2 s, which a stalled machine could miss.
-        turn = await chat.submit("question")
-        cli.end(answer, await cli.begin())
-        seen = await until(lambda: ended_in(notes(state_dir)))
-        if seen["late_answer"]:
-            break
-        await turn
-    assert seen["late_answer"]
+@pytest.mark.parametrize("row_comes", [False, True])
+async def test_an_answer_that_waits_for_its_row_survives_its_worker(
+    chat, cli, state_dir, row_comes
+):
+    answer, worker = "unsaved " * 2000 + "end", (await chat.info()).worker_pid
+    turn = await chat.submit("question")
+    key, row = await cli.begin(), cli.announce(answer)
+    cli.end(answer, key)
+    await until(lambda: logged_results(state_dir))
+    freeze(worker)
+    cli.write(*[row] * row_comes)
     await kill(worker)
     assert said(await turn) == ("replied", answer)
     await resume(chat, cli)
-    assert (await ask(chat, cli, "third")).context_lost
+    assert (await ask(chat, cli, "next")).context_lost is not row_comes
+    assert len(await chat.turns()) == 2
 
 
 async def test_a_cli_that_keeps_no_transcript_loses_its_context_aloud(chat, cli, caplog):

@@ -58,6 +58,17 @@ async def test_an_answer_survives_a_kill_while_the_model_goes_on(chat, cli):
     assert said(await turn) == ("replied", "first")
 
 
+@pytest.mark.parametrize("killed", [["cli_pid"], ["worker_pid", "cli_pid"]])
+async def test_an_answer_whose_row_has_no_stop_reason_survives_a_kill(chat, cli, killed):
+    turn, info = await chat.submit("question"), await chat.info()
+    await cli.begin()
+    row = cli.announce("finished")
+    cli.write(row | {"message": row["message"] | {"stop_reason": None}})
+    await heard(cli, turn)
+    await kill(*(getattr(info, pid) for pid in killed))
+    assert said(await turn) == ("replied", "finished")
+
+
 async def test_an_answer_survives_a_timeout_while_a_hook_keeps_the_turn_open(make_pool, cli):
     async with make_pool(cli.agent, turn_timeout_s=1, **HASTY) as pool:
         await cli.start(chat := pool.session("chat"))

@@ -22,8 +22,10 @@ from worker_pool._host.runtime.approvals import ApproverCalls
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._host.runtime.transactions import Recorded
 from worker_pool._ipc import protocol
+from worker_pool._ipc.beside_lock import result_log_path
 from worker_pool._results import Exit
 from worker_pool._store import sessions
+from worker_pool._system import files
 
 log = logging.getLogger("worker_pool")
 
@@ -181,6 +183,8 @@ class EffectRunner:
         stored, row = self._stored, self._stored.row
         try:
             recorded = await self._commit_outcome(effect)
+            if effect.bookmark:
+                self._send(protocol.Committed(effect.bookmark.results))
             if self._context.sink_client.sink is not None:
                 self._sender.wake(row.number)
             for reply in recorded.replies:
@@ -208,6 +212,8 @@ class EffectRunner:
         retirement, id = effect.retirement, self._stored.row.id
         self.link = None
         await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
+        lock = self._context.folder.session_lock(self._stored.row.number)
+        await self._context.file_threads.run(files.remove, result_log_path(lock))
         await self._context.copier.after_exit(self._stored.row)
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)

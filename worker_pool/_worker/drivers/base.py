@@ -78,9 +78,9 @@ class EndEvent:
     outcome: Outcome | None
     """None if the event can't be understood, which leaves the outcome to the transcript."""
     text: str = ""
-    """The last answer that the model finished, or its last piece, whatever the outcome.
+    """All the answers that the model finished, whatever the outcome, and no error's message.
 
-    The worker waits for the transcript to hold this text. It is never an error's message.
+    This is the reply if the transcript turns out to lack one of `answer_ids`.
     """
     failure: TurnFailure | None = None
     usage: TokenUsage | None = None
@@ -90,6 +90,12 @@ class EndEvent:
     """This process must not get another prompt."""
     truncated: bool = False
     """The turn stopped at a limit, so the text so far is all of its answer."""
+    row_ids: Sequence[str] = ()
+    """The `TranscriptFormat.row_id` of each of the turn's rows that the CLI's events named."""
+    answer_ids: Sequence[str] = ()
+    """Those of `row_ids` that the worker must wait for. With none, it waits for the turn's end."""
+    ran_before: bool = False
+    """The CLI did not run the prompt, because an earlier turn of the transcript has its key."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +152,8 @@ class Driver(ABC):
         """The ids of the turn's tool calls that are running."""
         self.finishing = False
         """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
+        self.answered_row: str | None = None
+        """The id of the last answer's row, if that row may not say that the answer is finished."""
         self.output_copy: str | None = None
         """A file for a copy of the CLI's output, which goes on growing if the worker is killed."""
 

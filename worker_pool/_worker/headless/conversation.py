@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections import deque
 from dataclasses import replace
 
 from bridge.tail import SHAPE_ERRORS, Row
@@ -41,13 +40,14 @@ from worker_pool._worker.headless.streaming import TurnStream
 from worker_pool._worker.headless.watchdog import SILENCE_S, TurnWatchdog
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.result_log import ResultLog
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
-LATE_ROW_NOTE_S = 0.05
-"""An answer whose row is this late is noted in the lock file, in case the worker is killed."""
+LATE_ROW_LOG_S = 0.05
+"""If a row is this late, the result without it is logged, in case the worker is killed."""
 TASK_REPORT_PATIENCE_S = 1
 """A task that ends reports back in a turn of its own, which takes a moment to begin."""
 MAX_NOTED_FILES = 8
@@ -57,22 +57,27 @@ MAX_NOTED_FILES = 8
 class Conversation:
     """The supervisor calls `step` after each wait, and waits no longer than until `wake_at`."""
 
-    def __init__(self, host: HostLink, lock: SessionLock, driver: Driver, plan: ResumePlan) -> None:
+    def __init__(
+        self, host: HostLink, lock: SessionLock, log: ResultLog, driver: Driver, plan: ResumePlan
+    ) -> None:
         self.matcher: TurnMatcher | None = None
         """This is set once the CLI is ready."""
         self.refusal: StartRefused | None = None
+        self.cut_off: TurnResult | None = None
+        """The result that the running turn gets if it ends as interrupted, which says why."""
         self.activity = CliActivity()
         self.steers = SteerQueue(driver, lock)
         self.stream = TurnStream(host)
         self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
+        self._log = log
         self._pending_request: Prompt | Compact | None = None
         """The host's request, until the CLI is between turns and can be given it."""
         self._in_turn = self._interrupting = self._unknown_logged = False
         self._end_is_overdue = False
         """The transcript ended the last turn, so the CLI's event for that may still come."""
-        self._end_events: deque[tuple[EndEvent, float]] = deque()
-        """The end events that wait for their transcript rows, each with the end of its wait."""
-        self._noted_end: EndEvent | None = None
+        self._end: EndEvent | None = None
+        """The end event that waits for its transcript rows."""
+        self._ended_at, self._end_is_logged = 0.0, False
         self._watchdog = TurnWatchdog(time.monotonic())
         self._approvals: set[str] = set()
         self._task_count = 0
@@ -94,7 +99,7 @@ class Conversation:
 
     @property
     def busy(self) -> bool:
-        return bool(self._pending_request or self.expected or self._in_turn or self._end_events)
+        return bool(self._pending_request or self.expected or self._in_turn or self._end)
 
     @property
     def bookmark(self) -> Bookmark | None:
@@ -102,7 +107,7 @@ class Conversation:
 
     @property
     def wake_at(self) -> float:
-        if self._end_events:
+        if self._end:
             return time.monotonic() + LATE_ROW_POLL_S
         check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
         awaits_report = self.activity.background and not self._task_count
@@ -154,12 +159,12 @@ class Conversation:
                 self.answer(ApprovalAnswer(approval_id, allow=False))
         if self.cli.exit_code is None and not self.refusal:
             # Every CLI would merge a prompt into a turn that is running.
-            if self._pending_request and not (self._in_turn or self._end_events):
+            if self._pending_request and not (self._in_turn or self._end):
                 self._write_request(self._pending_request)
             elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
         self._flush_driver()
-        unprompted = bool(self._in_turn or self._end_events) and not self.expected
+        unprompted = bool(self._in_turn or self._end) and not self.expected
         background = bool(self._task_count) or now < self._report_due_by
         if unprompted != self.activity.unprompted_turn or background != self.activity.background:
             self.activity = CliActivity(unprompted, background)
@@ -175,23 +180,22 @@ class Conversation:
             else:
                 self._parse(line)
             self._flush_driver()
-        while self._end_events and self.matcher:
-            end, deadline = self._end_events[0]
-            if not self.matcher.conclude(end, patient=patient and time.monotonic() < deadline):
-                self._note_late_answer(end, since=deadline - LATE_ROW_PATIENCE_S)
-                break
-            self._end_events.popleft()
+        self._conclude(patient=patient)
 
-    def _note_late_answer(self, end: EndEvent, since: float) -> None:
-        is_answer = end.key and end.outcome is Outcome.REPLIED
-        is_late = time.monotonic() >= since + LATE_ROW_NOTE_S
-        if is_answer and is_late and self._noted_end is not end:
-            self._noted_end = end
-            self._lock.note_late_answer(end.text)
+    def _conclude(self, *, patient: bool) -> None:
+        if not (self._end and self.matcher):
+            return
+        waited_s = time.monotonic() - self._ended_at
+        if self.matcher.conclude(self._end, patient=patient and waited_s < LATE_ROW_PATIENCE_S):
+            self._end = None
+        elif waited_s >= LATE_ROW_LOG_S and not self._end_is_logged:
+            self._end_is_logged = True
+            for report in self.matcher.foresee(self._end):
+                self._log.append(report)
 
     @property
     def _has_ended(self) -> bool:
-        return any(end.key for end, _ in self._end_events)
+        return bool(self._end and self._end.key)
 
     @property
     def _is_ending(self) -> bool:
@@ -224,6 +228,8 @@ class Conversation:
         if added := driver.extra_files[self._known_files :]:
             self._known_files = len(driver.extra_files)
             self._lock.note(extra_files=added + self._lock.notes.extra_files[:MAX_NOTED_FILES])
+        if driver.answered_row != self._lock.notes.answered_row:
+            self._lock.note(answered_row=driver.answered_row)
         while driver.events:
             self._handle(driver.events.pop(0))
         while driver.outgoing:
@@ -298,7 +304,8 @@ class Conversation:
         if self._end_is_overdue and end.text:
             # A driver that takes its keys from the order of events would name the next prompt.
             end = replace(end, key=None)
-        self._end_events.append((end, time.monotonic() + LATE_ROW_PATIENCE_S))
+        self._conclude(patient=False)  # The turn before has had a whole turn's time for its rows.
+        self._end, self._ended_at, self._end_is_logged = end, time.monotonic(), False
         self._leave_turn(prompted=bool(end.key))
 
     def _leave_turn(self, *, prompted: bool) -> None:
@@ -313,7 +320,7 @@ class Conversation:
         prompted = bool(self.expected)
         if not (self.matcher and (prompted or self._in_turn)):
             return
-        rows = None if self._end_events or self._approvals else self.matcher.finished_rows()
+        rows = None if self._end or self._approvals else self.matcher.finished_rows()
         if self._watchdog.is_over(now, rows, finishing=self._driver.finishing):
             self._host.send(Log("the CLI gave no end event, so its transcript decided the turn"))
             if not self.matcher.conclude_from_rows():
@@ -332,9 +339,7 @@ class Conversation:
     def _write_request(self, request: Prompt | Compact) -> None:
         assert self.matcher
         compaction = isinstance(request, Compact)
-        self._lock.note(
-            written=request.key, compaction=compaction, steers={}, joined=[], ending=None
-        )
+        self._lock.note(written=request.key, compaction=compaction, steers={})
         self._pending_request, self._report_due_by = None, 0
         self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
         self._watchdog = TurnWatchdog(time.monotonic())
@@ -348,13 +353,15 @@ class Conversation:
     def _report(self, message: FromWorker) -> None:
         if isinstance(message, ResultReport):
             if message.prompted:
-                unsaved = bool(message.bookmark and message.bookmark.incomplete)
-                self._lock.note_result(message.result, message.joined, whole_text=unsaved)
+                if self.cut_off and message.result.outcome == Outcome.INTERRUPTED:
+                    result = replace(self.cut_off, usage=message.result.usage)
+                    message = replace(message, result=result)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
                 self._interrupting = False  # An end event that named no prompt has left this set.
             if message.bookmark and not self._has_driver_state(message.bookmark):
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
+            self._log.append(message)
         self._host.send(message)
 
     def _has_driver_state(self, bookmark: Bookmark) -> bool:

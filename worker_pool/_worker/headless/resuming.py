@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from worker_pool._ipc.protocol import Bookmark, FromWorker, RunCli
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import ConversationOpened, Driver
-from worker_pool._worker.transcripts.follower import has_context
+from worker_pool._worker.transcripts.follower import has_context, lacks_turns
 from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 Report = Callable[[FromWorker], None]
@@ -51,17 +51,17 @@ def open_bookmark(
         bookmark = _catch_up(bookmark, report)
     if not driver.resumes_from_transcript:
         start = bookmark if bookmark.path else replace(bookmark, offset=0, check=0)
-        return replace(start, incomplete=False), opened.missing
+        return replace(start, incomplete=False, late_rows={}), opened.missing
     if bookmark.path is None:
         return fresh, start_afresh(old, "its transcript is gone").loss
     loss = opened.missing
-    if bookmark.incomplete:
+    if lacks_turns(bookmark):
         loss = loss or "its transcript was cut short, or the CLI could not write to it"
-    return replace(bookmark, incomplete=False), loss
+    return replace(bookmark, incomplete=False, late_rows={}), loss
 
 
 def _catch_up(bookmark: Bookmark, report: Report) -> Bookmark:
     """Return the bookmark at the end of its transcript, with no path if there is no transcript."""
     matcher = TurnMatcher(driver_class(bookmark.driver).format, bookmark, report)
-    matcher.collect_last()
+    matcher.catch_up()
     return matcher.bookmark if matcher.has_transcript else replace(matcher.bookmark, path=None)

@@ -4,9 +4,11 @@ import math
 import os
 import time
 
+from bridge.turns import Outcome
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     Busy,
+    Committed,
     Compact,
     ExitReport,
     Interrupt,
@@ -21,10 +23,12 @@ from worker_pool._ipc.protocol import (
     WithdrawSteer,
 )
 from worker_pool._worker.drivers import driver_class
+from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.headless.resuming import plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
+from worker_pool._worker.result_log import ResultLog
 from worker_pool._worker.transcripts.restoring import relocate_transcript, restore_transcript
 
 SWEEP_MARGIN_S = 0.25
@@ -35,6 +39,7 @@ class CliSupervisor:
     def __init__(self, host: HostLink, lock: SessionLock, job: RunCli) -> None:
         self._host, self._lock, self._job = host, lock, job
         self._name = os.path.basename(job.command[0]) if job.driver != "demo" else "the demo agent"
+        self._log = ResultLog(job.lock_path)
         self._suspend: Suspend | None = None
         self._orphaned_at: float | None = None
         self._orphan_until = math.inf
@@ -50,7 +55,7 @@ class CliSupervisor:
         while True:
             try:
                 driver = driver_class(self._job.driver)(self._job, plan.bookmark)
-                conversation = Conversation(self._host, self._lock, driver, plan)
+                conversation = Conversation(self._host, self._lock, self._log, driver, plan)
             except (OSError, ValueError) as error:
                 return self._failed_start(error)
             try:
@@ -103,6 +108,8 @@ class CliSupervisor:
                 conversation.steers.withdraw(message.key)
             case StartStream():
                 conversation.stream.want(message.key)
+            case Committed():
+                self._log.committed(message.results)
             case Interrupt():
                 conversation.interrupt()
             case StopBackgroundTasks():
@@ -133,8 +140,7 @@ class CliSupervisor:
         self._suspend = Suspend(now, force=True)
         if conversation.expected:
             reason = f"with its host gone, the turn passed orphan_grace_s ({grace_s} s)"
-            result = TurnResult("interrupted", error_code="timeout", error_message=reason)
-            self._lock.note_result(result)
+            conversation.cut_off = TurnResult("interrupted", "", "timeout", reason)
 
     def _stop(self, conversation: Conversation) -> None:
         limits, cli, matcher = self._job.limits, conversation.cli, conversation.matcher
@@ -170,10 +176,14 @@ class CliSupervisor:
         if conversation.busy and (bookmark := conversation.bookmark):
             key = conversation.expected.key if conversation.expected else None
             driver_class(self._job.driver).complete_transcript(bookmark, key)
-        conversation.matcher.collect_last()
+        conversation.matcher.collect_last(answered_row=self._lock.notes.answered_row)
         unwritten = conversation.expected is None or conversation.cli.prompt_is_unread()
         if conversation.expected and unwritten:
             self._lock.note(written=None)
+        elif conversation.expected and conversation.cut_off:
+            end = EndEvent(conversation.expected.key, Outcome.INTERRUPTED)
+            conversation.matcher.conclude(end, patient=False)
+        self._log.flush()
         while message := self._host.next_message():
             if isinstance(message, Steer):
                 conversation.steer(message)

@@ -20,8 +20,12 @@ class ExpectedTurn:
     joined: set[str] = field(default_factory=set)
     """The keys of the steers that the CLI's events confirmed."""
 
+    @property
+    def keys(self) -> set[str]:
+        return {self.key, *self.steers}
+
     def has_id_of(self, turn: ParsedTurn) -> bool:
-        return any(id == self.key or id in self.steers for id in turn.prompt_ids)
+        return not self.keys.isdisjoint(turn.prompt_ids)
 
     def is_earlier_than(self, turn: ParsedTurn) -> bool | None:
         """Return whether the dispatch came before the turn, or None if the turn has no time."""

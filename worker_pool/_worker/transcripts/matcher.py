@@ -1,65 +1,58 @@
-"""Matches a transcript's turns to the host's prompt and to the CLI's end events."""
+"""Decides each turn's result once, from the transcript's rows and the CLI's end event.
 
+The rule: a row belongs to one result, and is known by its id, never by its text.
+
+- An end event names its rows, and they are its turn. The rows give the text. If one that holds an
+  answer does not come in time, the event gives the text.
+- The bookmark moves past the rows of each result, and names those that have not come yet, so that
+  whoever reads them later passes over them.
+- Rows that no event ends, as after a kill, belong to the prompt whose key they have. In a format
+  with no such keys they all belong to the open prompt, which is written only between turns. Any
+  others are an unprompted turn.
+
+A live worker writes each result in the `ResultLog`, so no recovery decides it a second time.
+"""
+
+import copy
 import os
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
+from bridge.formats import FORMATS
+from bridge.tail import Cursor
 from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, ResultReport
 from worker_pool._system.processes import OUT_OF_RESOURCES
 from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.transcripts.expected import ExpectedTurn
-from worker_pool._worker.transcripts.follower import (
-    TranscriptFollower,
-    cursor_of,
-    is_reportable_unprompted,
-)
-from worker_pool._worker.transcripts.results import (
-    add_answer,
-    apply_end,
-    contains,
-    ends_with,
-    has_last_answer,
-    join,
-    result_of,
-)
-from worker_pool._worker.transcripts.unsaved import UnsavedAnswers
+from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
+from worker_pool._worker.transcripts.results import apply_end, join, result_of
 
 SEARCH_EVERY_S = 0.1
 """How often the folders are searched for a moved transcript while a row is late."""
 REMEMBERED_TURNS = 8
-UNKNOWN_PROMPT = "the transcript has an answer to a prompt of unknown origin, which is not sent"
 
 
 class TurnMatcher:
-    """Reports each turn once: the expected one, and the unprompted ones."""
-
     def __init__(
         self, format: str, bookmark: Bookmark, report: Callable[[FromWorker], None]
     ) -> None:
         self.expected: ExpectedTurn | None = None
+        self._format = FORMATS[format]
         self._follower = TranscriptFollower(format, bookmark)
         self._report = report
         self._logged: set[str] = set()
         self._searched_at = time.monotonic()
         self._gave_up_on_rows = False
         """True once an end event has been concluded without the rows that it promised."""
-        self._reported_from_rows: deque[ParsedTurn] = deque(maxlen=REMEMBERED_TURNS)
-        """The turns whose end events may still come, with no key, and are known by their text."""
-        self._last_saved_text: str | None = None
-        """The text of the last end event, if the transcript had that text."""
-        self._unsaved = UnsavedAnswers()
-        self._lacks_a_prompt = False
-        """True once a reply has been read from rows whose prompt the CLI failed to write."""
+        self._awaiting_event: deque[set[str]] = deque(maxlen=REMEMBERED_TURNS)
+        """The row ids of each result that was decided before its end event, which may yet come."""
 
     @property
     def bookmark(self) -> Bookmark:
-        bookmark = self._follower.bookmark
-        is_incomplete = self._unsaved or self._lacks_a_prompt
-        return replace(bookmark, incomplete=True) if is_incomplete else bookmark
+        return self._follower.bookmark
 
     @property
     def has_transcript(self) -> bool:
@@ -67,235 +60,215 @@ class TurnMatcher:
 
     @property
     def has_open_turn(self) -> bool:
-        return self._open_turn is not None
+        return self._follower.open_turn is not None
 
-    def collect(self) -> None:
-        """Report the turns that the transcript shows to be over, while the CLI still runs."""
-        self._read(search=True)
-        turn = self._open_turn
-        # A failed turn that is still open may be about to be retried.
-        done = turn and turn.outcome is Outcome.REPLIED and not self._marks_turn_end
-        self._report_from_rows(end_open_turn=bool(done))
-
-    def collect_last(self, *, completed: bool = False) -> None:
-        """Report every turn that has an outcome, now that the CLI can write no more.
-
-        If the expected turn is known to have `completed`, its rows need not say so.
-        """
-        self._read(search=True, final=True)
-        turn, parts = self._open_turn, self._parts()
-        if turn and turn.outcome is None:
-            if completed and parts and parts[-1] is turn and (turn.pieces or turn.narration):
-                turn.answered()
-            elif (join(parts) if parts and parts[-1] is turn else turn).answers:
-                turn.interrupted()
-        self._report_from_rows(end_open_turn=bool(turn and turn.outcome))
-        self._forget(self._turns())
-        self._check_unsaved()
-
-    def finished_rows(self) -> tuple[int, bool] | None:
-        """If the running turn's rows have an outcome, return their end and whether it is final."""
-        self._read(search=False)
-        turns = self._parts() if self.expected else self._turns()
-        if not (turns and turns[-1].outcome and self._follower.transcript):
-            return None
-        is_final = turns[-1] is not self._open_turn or not self._marks_turn_end
-        return self._follower.transcript.tail.cursor.offset, is_final
-
-    def conclude_from_rows(self) -> bool:
-        """Report the running turn without its end event. Return whether another has begun."""
-        turn = self._open_turn
-        running = turn is not None and turn.outcome is None
-        self._report_from_rows(end_open_turn=not running)
-        return running
+    # Turns that an event ends.
 
     def conclude(self, end: EndEvent, *, patient: bool) -> bool:
         """Report the turn that this event ends.
 
         While `patient`, return False instead if the rows that the event promises are not on disk.
         """
-        if end.key and not (self.expected and self.expected.key == end.key):
-            return True
         self._read(search=False)
-        parts, ours = self._ended_by(end)
-        has_own_text = any(turn.pieces or turn.narration or turn.outcome for turn in parts)
-        if not (ours or has_own_text) and self._was_reported(end.text):
+        if self._comes_too_late(end):
+            if self._parts_of(rest := EndEvent(None, end.outcome, row_ids=end.row_ids)):
+                self._conclude(rest)  # The model went on after the turn was decided.
             return True
-        if not self._has_rows_for(end, parts, ours):
+        if not self._has_rows_for(end):
             if not patient or time.monotonic() >= self._searched_at + SEARCH_EVERY_S:
                 self._read(search=True)
-                parts, ours = self._ended_by(end)
             # A CLI that seems to keep no transcript at all is waited for only once.
             may_come = self.has_transcript or not self._gave_up_on_rows
-            if not self._has_rows_for(end, parts, ours):
-                if patient and may_come:
-                    return False
-                if not (ours or has_own_text) and end.text and end.text == self._last_saved_text:
-                    self._report(
-                        Log("the CLI repeated an end event, with no turn in its transcript")
-                    )
-                    return True
-                self._gave_up_on_rows = True
-        self._conclude(end, parts, ours=ours)
+            if patient and may_come and not self._has_rows_for(end):
+                return False
+        self._conclude(end)
         return True
 
-    def _ended_by(self, end: EndEvent) -> tuple[list[ParsedTurn], bool]:
-        """Return the transcript's turns that the event ends, and whether they are the host's."""
-        parts = self._parts()
-        if end.key is None:
-            others = [turn for turn in self._turns() if self._may_be_unprompted(turn)]
-            if own := next((turn for turn in others if ends_with(turn, end.text)), None):
-                return [own], False
-            # An event that names no prompt still ends the host's turn, if it has that turn's text.
-            if not (parts and end.text.strip() and ends_with(parts[-1], end.text)):
-                return [turn for turn in others if turn is self._open_turn], False
-        assert self.expected
-        # With no prompt ids, a turn that began just after the host's looks like a part of it.
-        steers = self.expected.steers_in(parts)
-        for count in range(len(parts), 0, -1):
-            if ends_with(parts[count - 1], end.text):
-                return parts[:count], True
-            if steers[count - 1]:
-                break
-        return parts + self._continuations(parts, end.text), True
+    def foresee(self, end: EndEvent) -> list[ResultReport]:
+        """Return what `conclude` would report if it waited no longer, and change nothing."""
+        reports: list[FromWorker] = []
+        copy.deepcopy(self, {id(self._report): reports.append}).conclude(end, patient=False)
+        return [report for report in reports if isinstance(report, ResultReport)]
 
-    def _continuations(self, parts: list[ParsedTurn], text: str) -> list[ParsedTurn]:
-        """Return the turns with no prompt that follow these parts, up to the one with this text.
-
-        With no prompt ids, each answer that an extension asks for looks like a turn of its own.
-        """
-        assert self.expected
-        if self._has_prompt_ids or not text.strip():
-            return []
-        later = []
-        for turn in self._turns():
-            is_after_parts = not parts or turn.start.offset > parts[-1].start.offset
-            if turn.prompt is None and is_after_parts and self.expected.is_earlier_than(turn):
-                later.append(turn)
-                if has_last_answer(turn, text):
-                    return later
-        return []
-
-    def _has_rows_for(self, end: EndEvent, parts: list[ParsedTurn], ours: bool) -> bool:
-        if ours and self.expected and self.expected.is_compaction:
+    def _comes_too_late(self, end: EndEvent) -> bool:
+        if end.key:
+            return not (self.expected and self.expected.key == end.key)
+        if end.text.strip() and not end.row_ids:
+            self._report(Log("the CLI repeated an end event, with no turn in its transcript"))
             return True
+        return any(not ids.isdisjoint(end.row_ids) for ids in self._awaiting_event)
+
+    def _parts_of(self, end: EndEvent) -> list[ParsedTurn]:
+        """Return the transcript's turns that the event ends."""
+        ids, turns = set(end.row_ids), self._follower.turns
+        if self._is_prompted(end):
+            assert self.expected
+            ids |= self.expected.keys
+        parts = [turn for turn in turns if not ids.isdisjoint(turn.row_ids + turn.prompt_ids)]
+        if end.ran_before and not parts and (path := self.bookmark.path):
+            return [turn for turn in self._follower.scan(path, Cursor()) if end.key in turn.row_ids]
+        return parts
+
+    def _is_prompted(self, end: EndEvent) -> bool:
+        """An event that names no prompt still ends the host's turn, if it names a row of that."""
+        expected, ids = self.expected, set(end.row_ids)
+        if end.key or expected is None:
+            return expected is not None
+        turns = self._follower.turns
+        return any(expected.has_id_of(turn) and not ids.isdisjoint(turn.row_ids) for turn in turns)
+
+    def _has_rows_for(self, end: EndEvent) -> bool:
+        if end.ran_before or (end.key and self.expected and self.expected.is_compaction):
+            return True
+        parts = self._parts_of(end)
         if end.outcome is None and not (parts and parts[-1].outcome):
             return False
-        return not end.text.strip() or bool(parts and ends_with(join(parts), end.text))
+        return not end.text.strip() or self._holds_answers(parts, end)
 
-    def _was_reported(self, text: str) -> bool:
-        for turn in self._reported_from_rows:
-            if text.strip() and ends_with(turn, text):
-                self._reported_from_rows.remove(turn)
-                return True
-        return False
+    def _holds_answers(self, parts: list[ParsedTurn], end: EndEvent) -> bool:
+        ids = _row_ids(parts)
+        if end.answer_ids and "" not in ids:
+            return ids.issuperset(end.answer_ids)
+        # The answers have no ids, so the rows are whole once they show the turn's end.
+        return bool(parts and parts[-1].outcome) and self._is_final(parts[-1])
 
-    def _conclude(self, end: EndEvent, parts: list[ParsedTurn], *, ours: bool) -> None:
+    def _conclude(self, end: EndEvent) -> None:
+        parts, expected = self._parts_of(end), self.expected if self._is_prompted(end) else None
+        promised = bool(end.text.strip()) and not (expected and expected.is_compaction)
+        lacks_text, found = promised and not self._holds_answers(parts, end), _row_ids(parts)
+        if not (expected or lacks_text or end.usage):
+            parts = parts[-1:]  # With no prompt to answer, each part is a reply of its own.
         for earlier in list(self._follower.unreported):
             if parts and earlier is parts[0]:
                 break
-            if not self._is_part(earlier):
-                self._report_unprompted(earlier, has_event=False)
-        if any(part.answers for part in parts):
-            self._unsaved.stop_awaiting_rows()
-        turn = join(parts) if parts else ParsedTurn(os.urandom(16).hex())
-        expected = self.expected if ours else None
-        if expected:
-            expected.joined.update(end.joined)
-        self._last_saved_text = end.text if contains(turn, end.text) else None
-        if self._last_saved_text is None and not (expected and expected.is_compaction):
-            self._take_text_from_event(turn, end.text, expected)
+            if expected or not self._is_part(earlier):
+                self._report_unprompted([earlier], earlier)
+        new_id = end.row_ids[0] if end.row_ids else os.urandom(16).hex()
+        turn = join(parts) if parts else ParsedTurn(new_id)
+        if lacks_text:
+            turn = replace(turn, outcome=None, earlier_answers=[], pieces=[end.text])
+            self._gave_up_on_rows = True
+            self._follower.incomplete |= not end.answer_ids
+            self._log_once("an answer is missing from the transcript, so the end event gave it")
+        keys = [expected.key] if expected and self._format.has_prompt_ids and not parts else []
+        late = [id for id in (*keys, *end.row_ids) if id not in found]
+        self._follower.pass_over({id: lacks_text and id in end.answer_ids for id in late})
         if disagreement := apply_end(turn, end):
             self._report(Log(disagreement))
-        if ours:
+        if expected:
+            expected.joined.update(end.joined)
             self._report_expected(parts, turn, needs_restart=end.needs_restart)
-            return
-        self._forget(parts)
-        self._report_unprompted(replace(turn, prompt=None), needs_restart=end.needs_restart)
+        else:
+            self._report_unprompted(parts, turn, needs_restart=end.needs_restart)
 
-    def _take_text_from_event(
-        self, turn: ParsedTurn, text: str, expected: ExpectedTurn | None
-    ) -> None:
-        may_differ = not (expected and expected.steers)
-        if may_differ and turn.outcome is Outcome.REPLIED and turn.pieces:
-            self._report(Log("the CLI's end event has another answer, so its transcript decided"))
-            return
-        add_answer(turn, text)
-        # With prompt ids, the late rows of a prompted turn can't be taken for an unprompted one.
-        if not (expected and self._has_prompt_ids):
-            self._unsaved.await_row(text)
-        self._unsaved.add(cursor_of(self._follower.bookmark), text)
-        self._log_once("an answer is missing from the transcript, so the CLI's end event gave it")
+    # Turns that only their rows end.
 
-    def _check_unsaved(self) -> None:
-        """An answer that was only late is in the transcript by now, and no context is lost."""
-        try:
-            if path := self._follower.bookmark.path:
-                self._unsaved.forget_saved(partial(self._follower.scan, path))
-        except OSError as error:
-            self._log_once(f"the transcript can't be read: {error.strerror}")
+    def collect(self) -> None:
+        """Report the turns that the transcript shows to be over, while the CLI still runs."""
+        self._read(search=True)
+        turn = self._follower.open_turn
+        # A failed turn that is still open may be about to be retried.
+        done = turn and turn.outcome is Outcome.REPLIED and self._is_final(turn)
+        self._report_from_rows(end_open_turn=bool(done))
+
+    def collect_last(self, *, answered_row: str | None = None, completed: bool = False) -> None:
+        """Report every turn that has an outcome, now that the CLI can write no more.
+
+        Rows need not say that an answer is finished if the CLI's events said so: of the row with
+        the id `answered_row`, or of the expected turn if that has `completed`.
+        """
+        self._read(search=True, final=True)
+        turn, parts = self._follower.open_turn, self._parts()
+        if turn and turn.outcome is None:
+            is_expected = bool(parts) and parts[-1] is turn
+            is_answered = (completed and is_expected) or turn.row_ids[-1:] == [answered_row]
+            if is_answered and (turn.pieces or turn.narration):
+                turn.answered()
+            elif (join(parts) if is_expected else turn).answers:
+                turn.interrupted()
+        self._report_from_rows(end_open_turn=bool(turn and turn.outcome))
+        self._follower.forget(self._follower.turns)
+
+    def catch_up(self) -> None:
+        """Report the unprompted turns that came while no worker ran. Any prompt was a person's."""
+        self._read(search=True, final=True)
+        self._follower.forget([turn for turn in self._follower.turns if turn.prompt is not None])
+        self.collect_last()
+
+    def finished_rows(self) -> tuple[int, bool] | None:
+        """If the running turn's rows have an outcome, return their end and whether it is final."""
+        self._read(search=False)
+        turns = self._parts() if self.expected else self._follower.turns
+        if not (turns and turns[-1].outcome and self._follower.transcript):
+            return None
+        return self._follower.transcript.tail.cursor.offset, self._is_final(turns[-1])
+
+    def conclude_from_rows(self) -> bool:
+        """Report the running turn without its end event. Return whether another has begun."""
+        turn = self._follower.open_turn
+        running = turn is not None and turn.outcome is None
+        self._report_from_rows(end_open_turn=not running)
+        return running
 
     def _report_from_rows(self, *, end_open_turn: bool) -> None:
-        """Report the ended turns in order. Their end events may be yet to come."""
-        reader, last = self._follower.transcript, self._open_turn
-        if reader and last and end_open_turn:
-            self._follower.unreported += reader.end()
-            if not self._marks_turn_end:
-                # If a hook makes the model go on, its next answer is an unprompted turn.
-                offset = reader.tail.cursor.offset
-                reader.format.open = ParsedTurn(f"{last.id}+{offset}", start=reader.tail.cursor)
+        if end_open_turn:
+            self._follower.end_open_turn()
         parts = self._parts()
         for turn in list(self._follower.unreported):
             if parts and turn is parts[-1]:
-                self._unsaved.stop_awaiting_rows()
-                self._reported_from_rows.append(turn)
+                self._awaiting_event.append(_row_ids(parts))
                 self._report_expected(parts, join(parts))
             elif not any(turn is part for part in parts):
-                self._report_unprompted(turn, has_event=False)
+                self._awaiting_event.append(_row_ids([turn]))
+                self._report_unprompted([turn], turn)
+
+    def _parts(self) -> list[ParsedTurn]:
+        """Return the expected turn's parts, as far as the rows alone can tell."""
+        turns, expected = self._follower.turns, self.expected
+        # An answer that has lost its beginning can't be to a prompt that comes after it.
+        named = (index for index, turn in enumerate(turns) if expected and expected.has_id_of(turn))
+        return [turn for turn in turns[next(named, 0) :] if self._is_part(turn)]
+
+    def _is_part(self, turn: ParsedTurn) -> bool:
+        if self.expected is None:
+            return False
+        if self._format.has_prompt_ids and not turn.follows_damage:
+            return self.expected.has_id_of(turn)
+        # Rows from before the dispatch lie after the bookmark only if the file was replaced or the
+        # result log was lost.
+        is_later = self.expected.is_earlier_than(turn)
+        return not self._follower.is_reread(turn) if is_later is None else is_later
+
+    def _is_final(self, turn: ParsedTurn) -> bool:
+        return turn is not self._follower.open_turn or not self._format.marks_turn_end
+
+    # Reports.
 
     def _report_expected(
         self, parts: list[ParsedTurn], turn: ParsedTurn, *, needs_restart: bool = False
     ) -> None:
         assert self.expected
         expected, self.expected = self.expected, None
-        self._forget(parts)
-        begins_without_prompt = bool(parts) and parts[0].prompt is None and not self._has_prompt_ids
-        self._lacks_a_prompt |= begins_without_prompt or any(part.follows_damage for part in parts)
+        self._follower.incomplete |= bool(parts) and parts[0].prompt is None
+        self._follower.incomplete |= any(part.follows_damage for part in parts)
         result = result_of(turn)
         if expected.is_compaction and result.outcome == Outcome.REPLIED:
             result = replace(result, outcome=str(Outcome.SILENT), text="")
         joined, unsure = expected.sort_steers(parts, turn)
         # A CLI may keep a steer that it did not take, and put it behind the next prompt.
         needs_restart = self._check_failure(turn) or needs_restart or bool(unsure)
-        self._report(
-            ResultReport(expected.key, True, result, self.bookmark, joined, unsure, needs_restart)
-        )
+        after = self._follower.count_result(parts)
+        self._report(ResultReport(expected.key, True, result, after, joined, unsure, needs_restart))
 
     def _report_unprompted(
-        self, turn: ParsedTurn, *, has_event: bool = True, needs_restart: bool = False
+        self, parts: list[ParsedTurn], turn: ParsedTurn, *, needs_restart: bool = False
     ) -> None:
-        self._forget([turn])
-        if turn.answers and not has_event and self._unsaved.take_late_row(turn):
-            self._log_once("a late row has the answer that an end event gave, so it is not sent")
+        if not is_reportable_unprompted(replace(turn, prompt=None)):
+            self._follower.forget(parts)
             return
-        if turn.prompt is not None and turn.answers and not self._has_prompt_ids:
-            # An extension sent this prompt, unless the rows are those of a turn that was reported.
-            if self._unsaved or self._follower.rewinds:
-                self._log_once(UNKNOWN_PROMPT)
-                return
-            turn = replace(turn, prompt=None)
-        if not is_reportable_unprompted(turn):
-            return
-        if turn.follows_damage and not has_event:
-            # This may answer an earlier prompt, and may have been sent already.
-            self._log_once(UNKNOWN_PROMPT)
-            return
-        if not has_event:
-            self._reported_from_rows.append(turn)
         restart = self._check_failure(turn) or needs_restart
-        self._report(
-            ResultReport(turn.id, False, result_of(turn), self.bookmark, needs_restart=restart)
-        )
+        after = self._follower.count_result(parts)
+        self._report(ResultReport(turn.id, False, result_of(turn), after, needs_restart=restart))
 
     def _check_failure(self, turn: ParsedTurn) -> bool:
         """Log a failure that a reply hides from the host. Return whether it needs a restart."""
@@ -304,49 +277,7 @@ class TurnMatcher:
         self._report(Log(f"the model finished an answer, and then failed ({turn.failure.code})"))
         return turn.failure.code == "auth"
 
-    def _forget(self, turns: list[ParsedTurn]) -> None:
-        """Move the bookmark past these turns."""
-        follower, identities = self._follower, set(map(id, turns))
-        follower.unreported = [turn for turn in follower.unreported if id(turn) not in identities]
-        if follower.transcript and id(self._open_turn) in identities:
-            follower.transcript.format.open = None
-        for turn in turns:
-            if not turn.tentative:
-                follower.record(turn)
-
-    @property
-    def _open_turn(self) -> ParsedTurn | None:
-        return self._follower.transcript.format.open if self._follower.transcript else None
-
-    @property
-    def _marks_turn_end(self) -> bool:
-        return bool(self._follower.transcript and self._follower.transcript.format.marks_turn_end)
-
-    @property
-    def _has_prompt_ids(self) -> bool:
-        return bool(self._follower.transcript and self._follower.transcript.format.has_prompt_ids)
-
-    def _turns(self) -> list[ParsedTurn]:
-        return [*self._follower.unreported, *filter(None, [self._open_turn])]
-
-    def _parts(self) -> list[ParsedTurn]:
-        return [turn for turn in self._turns() if self._is_part(turn)]
-
-    def _is_part(self, turn: ParsedTurn) -> bool:
-        if self.expected and turn.follows_damage and self.expected.is_earlier_than(turn):
-            return True
-        if self.expected is None or turn.prompt is None:
-            return self.expected is not None and self.expected.has_id_of(turn)
-        if self._has_prompt_ids:
-            return self.expected.has_id_of(turn)
-        # With no ids, the parts are the prompts since the dispatch. Older ones may lie after the
-        # bookmark too: an extension's follow-up, or all of them after a rewind.
-        is_newer = self.expected.is_earlier_than(turn)
-        return not self._follower.rewinds if is_newer is None else is_newer
-
-    def _may_be_unprompted(self, turn: ParsedTurn) -> bool:
-        """With no prompt ids, an extension's message looks like a prompt."""
-        return (turn.prompt is None or not self._has_prompt_ids) and not self._is_part(turn)
+    # Reading.
 
     def _read(self, *, search: bool, final: bool = False) -> None:
         follower, rewinds = self._follower, self._follower.rewinds
@@ -355,19 +286,10 @@ class TurnMatcher:
         try:
             if (reader := follower.find(search=search)) is None:
                 return
-            rewound, skipped = follower.rewinds > rewinds, reader.tail.skipped
-            if rewound:
+            skipped = reader.tail.skipped
+            if follower.rewinds > rewinds:
                 self._report(Log("the transcript was cut short or replaced, and is read again"))
-            for turn in reader.read(final=final):
-                follower.record(turn)
-                is_unclaimed = self._may_be_unprompted(turn) and not rewound
-                # At the last read, such a turn matters only as the late rows of a reported answer.
-                is_wanted = is_unclaimed and (not final or bool(self._unsaved))
-                if turn.prompt is None or is_wanted or self._is_part(turn):
-                    follower.unreported.append(turn)
-                elif is_unclaimed and turn.answers:
-                    # With no CLI running, a person's prompt can't be told from an extension's.
-                    self._log_once(UNKNOWN_PROMPT)
+            follower.read(self._may_be_undecided, final=final)
             if count := reader.tail.skipped - skipped:
                 self._report(Log(f"skipped {count} damaged part(s) of the transcript"))
         except OSError as error:
@@ -375,7 +297,19 @@ class TurnMatcher:
                 raise  # The transcript may hold an answer, so a recovery worker must try again.
             self._log_once(f"the transcript can't be read: {error.strerror}")
 
+    def _may_be_undecided(self, turn: ParsedTurn) -> bool:
+        """The store knows an unprompted turn by its id, so one that is read again does no harm."""
+        if self._is_part(turn):
+            return True
+        if self._format.has_prompt_ids and not turn.follows_damage:
+            return turn.prompt is None
+        return not self._follower.is_reread(turn)  # It may have been a part of an earlier reply.
+
     def _log_once(self, text: str) -> None:
         if text not in self._logged:
             self._logged.add(text)
             self._report(Log(text))
+
+
+def _row_ids(turns: list[ParsedTurn]) -> set[str]:
+    return {id for turn in turns for id in turn.row_ids}

@@ -39,30 +39,6 @@ def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
     return turn
 
 
-def ends_with(turn: ParsedTurn, text: str) -> bool:
-    """Return whether the model's last message, as far as it is on disk, ends with this text."""
-    last = "".join(turn.pieces)
-    return _has_suffix(turn.text if turn.outcome and not last.strip() else last, text)
-
-
-def has_last_answer(turn: ParsedTurn, text: str) -> bool:
-    """Return whether the model's last message ends with this text, in whole pieces."""
-    return ends_with(turn, text) and _has_suffix(text, "".join(turn.pieces[-1:]).lstrip())
-
-
-def contains(turn: ParsedTurn, text: str) -> bool:
-    """Return whether any of the messages that the turn has kept ends with this text."""
-    messages = ("".join(turn.pieces), *turn.earlier_answers, turn.narration)
-    return any(_has_suffix(message, text) for message in messages)
-
-
-def add_answer(turn: ParsedTurn, text: str) -> None:
-    """Add an answer that only the CLI's end event has."""
-    turn.next_message()
-    turn.pieces = [text]
-    turn.answered()
-
-
 def apply_end(turn: ParsedTurn, end: EndEvent) -> str | None:
     """Fill in what only the event knows. Return a line for the log if the two disagree."""
     turn.usage = end.usage or turn.usage
@@ -110,7 +86,3 @@ def _storable_usage(usage: TokenUsage) -> dict[str, float | None]:
         for name, value in vars(usage).items()
         if isinstance(value, int | float) and abs(value) < MAX_USAGE
     }
-
-
-def _has_suffix(message: str, text: str) -> bool:
-    return well_formed(message).rstrip().endswith(well_formed(text).rstrip())

@@ -137,10 +137,11 @@ class TurnRecorder:
         yield EndEvent(
             parsed.id if turn.prompt_row else None,
             parsed.outcome or parsed.final_outcome,
-            "" if parsed.tentative else "".join(parsed.answers[-1:]),
+            "" if parsed.tentative else parsed.text,
             end.failure,
             usage,
             needs_restart=end.needs_restart,
+            row_ids=[parsed.id],
         )
 
     def _last_answers(self, *, prompted: bool) -> SavedAnswers | None:

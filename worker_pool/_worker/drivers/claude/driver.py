@@ -5,7 +5,6 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
-from bridge.formats.base import text_of
 from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._agents import ClaudeCode
 from worker_pool._ipc.protocol import (
@@ -28,6 +27,7 @@ from worker_pool._worker.drivers.base import (
 )
 from worker_pool._worker.drivers.claude import setup
 from worker_pool._worker.drivers.claude.approvals import read_request
+from worker_pool._worker.drivers.claude.messages import ClaudeMessages
 from worker_pool._worker.drivers.claude.turn import ClaudeTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 
@@ -56,7 +56,6 @@ class ClaudeDriver(Driver):
         self._async_hooks: set[str] = set()
         """The hooks that have outlived a turn, which makes them background work."""
         self._task_count = 0
-        self._continues_text = False
         self._limit_resets_at: float | None = None
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -105,7 +104,7 @@ class ClaudeDriver(Driver):
             case {"type": "system"}:
                 yield from self._system(event)
             case {"type": "assistant", "message": {"content": list(blocks)}}:
-                self._turn.last_text = text_of(blocks)
+                self._turn.messages.add_block(event)
                 self.running_tools.update(b["id"] for b in blocks if b["type"] == "tool_use")
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self.running_tools.difference_update(block.get("tool_use_id") for block in blocks)
@@ -120,8 +119,8 @@ class ClaudeDriver(Driver):
                     yield self._background_work()
                 self._running_hooks.clear()
                 yield from self._turn.take_result(event, self._limit_resets_at)
-            case {"type": "command_lifecycle", "state": "completed"}:
-                yield from self._turn.steer_finished(event["command_uuid"])
+            case {"type": "command_lifecycle", "state": state, "command_uuid": key}:
+                yield from self._turn.take_state(key, state)
             case {"type": "rate_limit_event", "rate_limit_info": limit}:
                 rejected = limit.get("status") == "rejected"
                 self._limit_resets_at = limit.get("resetsAt") if rejected else None
@@ -177,7 +176,7 @@ class ClaudeDriver(Driver):
     def _system(self, event: Row) -> Iterator[DriverEvent]:
         match event:
             case {"subtype": "init"}:
-                self._continues_text, self._turn.last_text = False, ""
+                self._turn.messages = ClaudeMessages()
                 yield TurnStarted()
                 yield from self._check_servers(event.get("mcp_servers") or [])
             case {"subtype": "background_tasks_changed"}:
@@ -227,10 +226,11 @@ class ClaudeDriver(Driver):
             case {"type": "message_start"}:
                 self.finishing = False
                 self._resume_settings.model_answered()
-                if not self._continues_text:
+                if self._turn.messages.began():
                     yield Streamed("reset")
             case {"type": "message_delta"}:
-                self._continues_text = event["delta"].get("stop_reason") == "max_tokens"
+                self._turn.messages.stopped(event["delta"].get("stop_reason"))
+                self.answered_row = "".join(self._turn.messages.answer_ids[-1:]) or None
             case {"delta": {"type": "text_delta", "text": str(text)}}:
                 yield Streamed("text", text)
             case {"content_block": {"type": "tool_use", "name": str(name)}}:

@@ -7,9 +7,10 @@ from dataclasses import replace
 from bridge.errors import classify
 from bridge.formats.claude import hook_refusal, read_usage, structured_text
 from bridge.tail import Row
-from bridge.turns import Outcome, TokenUsage, TurnFailure
+from bridge.turns import ANSWER_SEPARATOR, Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import Log
 from worker_pool._worker.drivers.base import DriverEvent, EndEvent, SteerDropped
+from worker_pool._worker.drivers.claude.messages import ClaudeMessages
 
 
 class ClaudeTurn:
@@ -22,8 +23,7 @@ class ClaudeTurn:
     def __init__(self, key: str | None = None, *, compacts: bool = False) -> None:
         self.compacts = compacts
         self.interrupted = False
-        self.last_text = ""
-        """The text of the model's latest content block."""
+        self.messages = ClaudeMessages()
         self.compaction_error: str | None = None
         self.hook_reason: str | None = None
         """This is set once a hook has kept the prompt or a steer from the model."""
@@ -31,7 +31,7 @@ class ClaudeTurn:
         self._finished_steers: set[str] = set()
         """The steers that have left the CLI's queue, and that no result has listed yet."""
         self._key = key
-        self._needs_restart = False
+        self._was_queued = self._needs_restart = False
         self._held: EndEvent | None = None
 
     def take_result(self, result: Row, limit_resets_at: float | None) -> Iterator[DriverEvent]:
@@ -41,6 +41,7 @@ class ClaudeTurn:
             end = self._read(result, limit_resets_at, compacted=is_ours and self.compacts)
         except (AttributeError, TypeError):
             end = EndEvent(None, None)
+        end, self.messages = self.messages.complete(end, result), ClaudeMessages()
         if result.get("terminal_reason") in ("hook_stopped", "tool_deferred"):
             yield Log("a hook ended the turn at a tool call, before the model could answer")
         if not is_ours:
@@ -55,8 +56,14 @@ class ClaudeTurn:
         self._held = _combine(self._held, replace(end, key=self._key, joined=sorted(joined)))
         yield from self._release()
 
-    def steer_finished(self, key: str) -> Iterator[DriverEvent]:
-        if key in self.queued_steers:
+    def take_state(self, key: str, state: str) -> Iterator[DriverEvent]:
+        """Follow a prompt or a steer through the CLI's queue."""
+        if state != "completed":
+            self._was_queued |= key == self._key
+        elif key == self._key and not (self._was_queued or self._held):
+            self._key = None
+            yield EndEvent(key, None, ran_before=True)
+        elif key in self.queued_steers:
             self.queued_steers.remove(key)
             self._finished_steers.add(key)
             yield from self._release()
@@ -84,9 +91,7 @@ class ClaudeTurn:
             return EndEvent(None, Outcome.INTERRUPTED, usage=usage)
         if result.get("is_error"):
             failure = _failure(result, resets_at)
-            # A budget or a refused tool can make an error of a turn whose answer is whole.
-            answer = self.last_text if result.get("stop_reason") == "end_turn" else ""
-            return EndEvent(None, failure.outcome, answer, failure, usage)
+            return EndEvent(None, failure.outcome, failure=failure, usage=usage)
         if compacted:
             return replace(self._read_compaction(result), usage=usage)
         if text and result.get("num_turns") == 0:  # The text is the CLI's, not the model's.
@@ -134,5 +139,11 @@ def _combine(first: EndEvent | None, last: EndEvent) -> EndEvent:
     if first is None:
         return last
     usage = (first.usage or TokenUsage()) + (last.usage or TokenUsage())
-    joined = [*first.joined, *last.joined]
-    return replace(last, text=last.text or first.text, usage=usage, joined=joined)
+    return replace(
+        last,
+        text=ANSWER_SEPARATOR.join(filter(None, [first.text, last.text])),
+        usage=usage,
+        joined=[*first.joined, *last.joined],
+        row_ids=[*first.row_ids, *last.row_ids],
+        answer_ids=[*first.answer_ids, *last.answer_ids],
+    )

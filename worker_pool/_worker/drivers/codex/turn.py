@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bridge.formats.base import ANSWER_PHASES
 from bridge.formats.codex import http_status, is_cut_off, read_failure
 from bridge.tail import Row
-from bridge.turns import Outcome, TurnFailure
+from bridge.turns import ANSWER_SEPARATOR, Outcome, TurnFailure
 from worker_pool._ipc.protocol import Streamed
 from worker_pool._worker.drivers.base import EndEvent, retrying
 
@@ -21,9 +21,10 @@ REMOTE_TOOLS = ("imageGeneration", "webSearch")
 @dataclass
 class CodexTurn:
     id: str = ""
-    answer: str = ""
-    """The last message that the model marked as an answer."""
-    last_text: str = ""
+    answers: dict[str, str] = field(default_factory=dict)
+    """The messages that the model marked as answers, by their ids."""
+    last_message: dict[str, str] = field(default_factory=dict)
+    message_ids: list[str] = field(default_factory=list)
     prompt_keys: list[str] = field(default_factory=list)
     """The keys of the prompts that Codex has added to the conversation."""
     steer_keys: list[str] = field(default_factory=list)
@@ -61,19 +62,23 @@ class CodexTurn:
 
     def ending(self, summary: Row) -> EndEvent:
         """Return the turn's end, with no key, from the summary in its `turn/completed` event."""
+        outcome: Outcome | None
+        answers, failure = self.answers, None
         match summary:
             case {"status": "interrupted"}:
-                return EndEvent(None, Outcome.INTERRUPTED, self.answer)
+                outcome = Outcome.INTERRUPTED
             case {"error": {"message": str(message)} as error}:
                 failure = read_failure(message, error.get("codexErrorInfo"))
-                text = "" if is_cut_off(message) else self.answer
-                return EndEvent(None, failure.outcome, text, failure)
+                outcome, answers = failure.outcome, {} if is_cut_off(message) else answers
             case {"status": "completed"} if self.blocked_by_hook and not self.prompt_keys:
                 failure = TurnFailure("rejected", self.blocked_by_hook)
-                return EndEvent(None, failure.outcome, self.answer, failure)
+                outcome = failure.outcome
             case {"status": "completed"}:
-                return EndEvent(None, Outcome.REPLIED, self.answer or self.last_text)
-        return EndEvent(None, None)
+                outcome, answers = Outcome.REPLIED, answers or self.last_message
+            case _:
+                outcome, answers = None, {}
+        text, row_ids = ANSWER_SEPARATOR.join(answers.values()), [summary["id"], *self.message_ids]
+        return EndEvent(None, outcome, text, failure, row_ids=row_ids, answer_ids=list(answers))
 
     def _complete_item(self, item: Row) -> None:
         self.tools.discard(item["id"])
@@ -81,6 +86,7 @@ class CodexTurn:
         if item["type"] == "userMessage" and (key := item.get("clientId")):
             self.prompt_keys.append(key)
         elif item["type"] == "agentMessage" and item["text"].strip():
-            self.last_text = item["text"]
+            self.message_ids.append(item["id"])
+            self.last_message = {item["id"]: item["text"]}
             if item.get("phase") in ANSWER_PHASES:
-                self.answer = item["text"]
+                self.answers |= self.last_message

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from bridge.errors import STATUS, classify
-from bridge.formats.pi import add_message
+from bridge.formats.pi import add_message, message_id
 from bridge.tail import Row
 from bridge.turns import COMPLETED, ParsedTurn
 from worker_pool._agents import Pi
@@ -159,11 +159,13 @@ class PiDriver(Driver):
                 yield Streamed("text", text)
             case {"type": "message_start", "message": {"role": "assistant"}}:
                 yield Streamed("reset")
-            case {"type": "message_end", "message": {"role": "assistant"} as message} if self._turn:
-                self._answers_in_a_row += 1
-                add_message(self._turn.messages, message)
-            case {"type": "message_end"}:
-                self._answers_in_a_row = 0
+            case {"type": "message_end", "message": message}:
+                is_models = message["role"] == "assistant"
+                self._answers_in_a_row = self._answers_in_a_row + 1 if is_models else 0
+                if self._turn and (id := message_id(message)):
+                    self._turn.messages.row_ids.append(id)
+                if self._turn and is_models:
+                    add_message(self._turn.messages, message)
             case {"type": "tool_execution_start", "toolName": str(name)}:
                 self.running_tools.add(event["toolCallId"])
                 yield Streamed("tool", name)
@@ -309,8 +311,10 @@ def _outcome_of(turn: PiTurn) -> EndEvent:
         messages.interrupted()
     elif messages.outcome is None:  # An extension handled the prompt, or its tool ended the turn.
         messages.answered()
-    text = messages.answers[-1] if messages.answers else ""
-    return EndEvent(turn.key, messages.outcome, text, messages.failure)
+    ids = messages.row_ids
+    return EndEvent(
+        turn.key, messages.outcome, messages.text, messages.failure, row_ids=ids, answer_ids=ids
+    )
 
 
 def _retry_cause(error: str) -> str:
