@@ -22,7 +22,8 @@ WRONG_SHAPE = (
     sqlite3.Error,
 )
 """What reading such a row raises."""
-TYPES: dict[str, type] = {"INTEGER": int, "REAL": float, "TEXT": str, "BLOB": bytes}
+TYPES = {"INTEGER": (int,), "REAL": (float, int), "TEXT": (str,), "BLOB": (bytes,)}
+"""In a `RETURNING` clause, SQLite gives a whole number in a `REAL` column as an integer."""
 
 decode_text = partial(str, encoding="utf-8", errors="replace")
 """A connection's `text_factory`. By default one damaged text fails every query that returns it."""
@@ -54,6 +55,6 @@ def _session_types() -> dict[str, tuple[type, ...]]:
             "SELECT name, type, [notnull] OR pk FROM pragma_table_info('sessions')"
         )
         return {
-            name: (TYPES[kind],) if is_required else (type(None), TYPES[kind])
+            name: TYPES[kind] if is_required else (type(None), *TYPES[kind])
             for name, kind, is_required in columns
         }
