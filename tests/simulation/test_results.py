@@ -234,9 +234,8 @@ class Script:
             assert key in keys
         heard = [one.plan for one in self.played if one.was_heard]
         assert self.host.results.keys() >= {plan.key for plan in heard if plan.key}
-        assert len(heard) <= len(self.host.results)
-        if len(heard) == len(self.played):
-            assert len(heard) == len(self.host.results)
+        failures = [one for one in self.host.results.values() if one.result.error_code]
+        assert len(failures) <= sum(one.plan.fails for one in self.played)
 
     def _wanted(self):
         """Yield each answer that any program could know of, with the turns that it may go to.

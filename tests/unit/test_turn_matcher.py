@@ -103,9 +103,8 @@ def test_a_prompt_is_an_extensions_in_a_recovery_and_a_persons_at_a_resume(pi):
 @pytest.mark.parametrize("rows_in_time", [0, 1])
 def test_a_late_row_is_not_sent_by_any_worker_and_a_report_with_its_text_is(pi, rows_in_time):
     rows = [asked("12:00:01"), answered("12:00:02", "Done.")]
-    pi.write(*rows[:rows_in_time]).prompted().matcher.conclude(
-        end_of("Done.", *rows), patient=False
-    )
+    pi.write(*rows[:rows_in_time]).prompted()
+    pi.matcher.conclude(end_of("Done.", *rows), patient=False)
     pi.write(*rows[rows_in_time:], EXTENSIONS_NOTE, answered("12:00:03", "Done."))
     assert pi.by_another_worker().all_sent() == [(True, "Done."), (False, "Done.")]
     assert not pi.matcher.bookmark.late_rows

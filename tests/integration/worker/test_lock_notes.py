@@ -40,9 +40,7 @@ async def test_the_notes_of_another_release_are_read(make_pool, cli, state_dir, 
 @pytest.mark.parametrize(
     "noted", [{"late_answer": "noted"}, {"ending": {"outcome": "replied", "text": "noted"}}]
 )
-async def test_an_answer_in_the_notes_of_the_second_release_is_read(
-    make_pool, cli, state_dir, noted
-):
+async def test_an_answer_in_the_second_releases_notes_is_read(make_pool, cli, state_dir, noted):
     _, info = await leave_a_turn(make_pool, cli)
     now = notes(state_dir)
     await kill(info.worker_pid, info.cli_pid)
