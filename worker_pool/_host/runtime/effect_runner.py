@@ -212,8 +212,7 @@ class EffectRunner:
         retirement, id = effect.retirement, self._stored.row.id
         self.link = None
         await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
-        lock = self._context.folder.session_lock(self._stored.row.number)
-        await self._context.file_threads.run(files.remove, result_log_path(lock))
+        files.remove(result_log_path(self._context.folder.session_lock(self._stored.row.number)))
         await self._context.copier.after_exit(self._stored.row)
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)
