@@ -1,11 +1,16 @@
-"""What an approver is asked, and what it may answer."""
+"""What an approver is asked, what it may answer, and the one check of its answer."""
 
 import json
+import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from worker_pool._errors import InvalidRequest
+from worker_pool._tasks import bounded, error_name
+
+log = logging.getLogger("worker_pool")
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,10 @@ class ApprovalRequest:
     route: str
     metadata: Any
     questions: tuple[Question, ...] = ()
+    expires_at: datetime | None = None
+    """When the request is denied if nobody has answered. A pool always sets it."""
+    redelivered: bool = False
+    """True if this same request may have been given before, as to an earlier run of the bot."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "details", _describe(self.tool, self.input))
@@ -66,7 +75,46 @@ class Deny:
             raise InvalidRequest(f"reason must be a string, not {type(self.reason).__name__}")
 
 
-Approver = Callable[[ApprovalRequest], Awaitable[bool | Allow | Deny]]
+@dataclass(frozen=True)
+class AskUser:
+    """Leave the request open, and post it with `Sink.approval`. `Pool.answer` then decides it."""
+
+
+class LeaveOpen(AskUser):
+    """This is `AskUser` for a request that somebody sees in a list, so that it needs no sink."""
+
+
+Decision = bool | Allow | Deny
+Approver = Callable[[ApprovalRequest], Awaitable[Decision | AskUser]]
+
+
+def check_decision(decision: object, questions: Sequence[Question] = ()) -> None:
+    """Refuse what is no decision, and answers that the CLI would drop in silence."""
+    if not isinstance(decision, Decision):
+        kind = type(decision).__name__
+        raise InvalidRequest(f"the decision must be True, False, an Allow or a Deny, not {kind}")
+    asked = [question.text for question in questions]
+    if asked and isinstance(decision, Allow) and not set(decision.answers or ()) <= set(asked):
+        raise InvalidRequest(f"answers has a key that is no question's text: use {asked}")
+
+
+async def consult(approver: Approver, request: ApprovalRequest) -> Decision | AskUser:
+    """Call the approver, with no timeout. A failure, or a result that is no decision, is a no."""
+    try:
+        result = await bounded(lambda: approver(request), None)
+    except Exception as error:
+        cause = error_name(error)
+        log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
+        return False
+    if not isinstance(result, Allow):
+        return result if isinstance(result, Decision | AskUser) else False
+    try:
+        check_decision(result, request.questions)
+    except InvalidRequest:
+        cause = "a key of the approver's answers is not the text of a question"
+        log.warning("session %r: denied, as %s", request.session_id, cause)
+        return Deny("The user's answer could not be matched to the question.")
+    return result
 
 
 def _describe(tool: str, input: Any) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import get_args
 
 from worker_pool import _json
+from worker_pool._approvals import check_decision
 from worker_pool._core.prompts import WhenBusy
 from worker_pool._delivery.sink import Sink
 from worker_pool._errors import HandleNotFound, InvalidRequest
@@ -122,3 +123,9 @@ def sink(value: object) -> None:
 def approver(value: object) -> None:
     if not (value is None or callable(value)):
         raise InvalidRequest("approver must be an async function of an ApprovalRequest")
+
+
+def answer(request_id: object, decision: object) -> None:
+    if not isinstance(request_id, str):
+        raise InvalidRequest(f"request_id must be a string, not {type(request_id).__name__}")
+    check_decision(decision)

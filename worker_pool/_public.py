@@ -13,7 +13,7 @@ from worker_pool._agents import (
     Pi,
     Start,
 )
-from worker_pool._approvals import Allow, ApprovalRequest, Deny, Question
+from worker_pool._approvals import Allow, ApprovalRequest, AskUser, Deny, Question
 from worker_pool._delivery.sink import (
     Activity,
     File,
@@ -73,6 +73,7 @@ __all__ = [
     "Agent",
     "Allow",
     "ApprovalRequest",
+    "AskUser",
     "ClaudeCode",
     "Codex",
     "Delivery",

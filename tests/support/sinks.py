@@ -23,3 +23,28 @@ class Recorder(Sink):
 
     async def turn_ended(self, reply, route):
         self.ended.append((reply, route))
+
+
+class Buttons(Recorder):
+    """Posts requests too. `calls` has a line for each post, try of a request, and end of one."""
+
+    def __init__(self, on_approval=None, on_send=None):
+        super().__init__(on_send)
+        self.on_approval = on_approval
+        self.calls, self.asked, self.over = [], [], []
+
+    async def send(self, message):
+        id = await super().send(message)
+        self.calls.append(message.text)
+        return id
+
+    async def approval(self, request):
+        self.calls.append("approval")
+        if self.on_approval:
+            await self.on_approval(request)
+        self.asked.append(request)
+        return f"b{len(self.asked)}"
+
+    async def approval_ended(self, request, allowed, platform_id):
+        self.over.append(request)
+        self.calls.append(f"ended {allowed} {platform_id}")

@@ -11,7 +11,17 @@ from worker_pool._worker.drivers.codex import native_binary
 
 def driver(name, **env):
     job = RunCli(
-        "lock", WorkerLimits(1, 2, 3, 4, 5), None, name, [name], [], env, "/", "/data", True, "id"
+        "lock",
+        WorkerLimits(1, 2, 3, 4, 5, 6),
+        None,
+        name,
+        [name],
+        [],
+        env,
+        "/",
+        "/data",
+        True,
+        "id",
     )
     return driver_class(name)(job, None)
 

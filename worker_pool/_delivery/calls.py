@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Sink
 from worker_pool._delivery.storage import OutboxItem
-from worker_pool._store.messages import MessageRow
+from worker_pool._store.requests import RequestRow
 from worker_pool._store.values import handle_name
 from worker_pool._tasks import bounded, error_name
 
@@ -31,9 +31,9 @@ class OutboxCalls:
 
     @property
     def within_send(self) -> bool:
-        """True if the caller is the sink, in a call for one of this session's messages."""
+        """True if the caller is the sink, in a call for one of this session's posts."""
         item = _current_item.get()
-        return item is not None and self.within_sink and isinstance(item.content, MessageRow)
+        return item is not None and self.within_sink and item.row.turn is None
 
     async def call(self, sink: Sink, session: int, item: OutboxItem) -> object:
         """Return or raise what the sink does, or raise `NoAnswer` if it takes too long."""
@@ -52,4 +52,6 @@ class OutboxCalls:
         what = "discard_preview" if item.preview else "turn_ended"
         if item.row.handle is not None:
             what = f"sending {handle_name(item.row.handle)}"
+        elif isinstance(item.content, RequestRow):
+            what = "approval_ended" if item.content.has_ended else "approval"
         log.warning("session %r: %s failed with %s", self._session_id, what, error_name(error))

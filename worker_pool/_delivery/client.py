@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from worker_pool._delivery import storage
+from worker_pool._delivery import approvals, storage
 from worker_pool._delivery.files import SavedFile
 from worker_pool._delivery.sink import File, Message, MessageKind, Preview, Sink, implements
 from worker_pool._delivery.split import split_in_steps
@@ -17,6 +17,7 @@ from worker_pool._events import Event
 from worker_pool._limits import Limits
 from worker_pool._store import messages
 from worker_pool._store.messages import MessageRow
+from worker_pool._store.requests import RequestRow
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Store
 from worker_pool._store.values import from_json, handle_name
@@ -43,6 +44,10 @@ class SinkClient:
         """The time that a call of the sink may take."""
         own = None if self.sink is None else self.sink.call_timeout_s
         return own or self.limits.send_timeout_s
+
+    @property
+    def takes_approvals(self) -> bool:
+        return self.sink is not None and implements(self.sink, "approval")
 
     async def pieces(self, text: str, route: str) -> Pieces:
         """Split a text now, or leave it whole if the sink that will take it is not there yet."""
@@ -106,6 +111,12 @@ class SinkClient:
                 replaces=preview.platform_id if preview else None,
             )
             return sink.send_file(message) if message.file else sink.send(message)
+        if isinstance(content, RequestRow):
+            route, again = content.posted_to or item.row.route, bool(item.row.offered)
+            request = approvals.to_request(content, session_id, route, redelivered=again)
+            if content.has_ended:
+                return sink.approval_ended(request, bool(content.allowed), content.platform_id)
+            return sink.approval(request)
         if preview is None:
             return sink.turn_ended(content, item.row.route)
         turn = {"session_id": session_id, "turn_id": content.turn_id, "metadata": content.metadata}

@@ -20,6 +20,7 @@ from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import outbox
 from worker_pool._store.messages import MessageRow
+from worker_pool._store.requests import RequestRow
 from worker_pool._store.values import handle_name
 from worker_pool._tasks import Changes, NoAnswer
 
@@ -27,8 +28,8 @@ from worker_pool._tasks import Changes, NoAnswer
 class OutboxSender:
     """Offers each item of one session's outbox to the sink, and records the result.
 
-    An item is a message or a turn end, which stands for a call of `Sink.turn_ended`. An item has
-    settled when its result is stored. A `session` argument is the session's number in the store.
+    An item is a message, a request, or a turn end, which stands for a call of `Sink.turn_ended`. It
+    has settled when its result is stored. A `session` argument is the session's stored number.
 
     The sink may call its own session, and must never be left waiting for itself. Two rules prevent
     that. A call from inside `Sink.send` never waits for the outbox. And while `Sink.turn_ended`
@@ -48,6 +49,8 @@ class OutboxSender:
         self._split_in_order = asyncio.Lock()
         self._files = OutgoingFiles(self._store)
         self.previews = LivePreviews(sink_client, self._may_preview)
+        self.on_request_not_shown: Callable[[str], None] = lambda id: None
+        self._is_hurried = False
         self._send_task: asyncio.Task[None] | None = None
         self._turn_end_task: asyncio.Task[None] | None = None
         self._has_work = False
@@ -81,6 +84,11 @@ class OutboxSender:
     def wake(self, session: int) -> None:
         """Look for new items in the outbox of the session with this number."""
         self._session, self._has_work = session, True
+        self._resume()
+
+    def hurry(self) -> None:
+        """Let what is queued pass a running `turn_ended`, which may be waiting for its effect."""
+        self._is_hurried = self._has_work = True
         self._resume()
 
     def reopen(self, session: int) -> None:
@@ -229,7 +237,8 @@ class OutboxSender:
 
     @property
     def _may_send(self) -> bool:
-        return not self._paused and (self._waiter_count > 0 or not self._turn_end_task)
+        is_awaited = self._waiter_count > 0 or self._is_hurried
+        return not self._paused and (is_awaited or not self._turn_end_task)
 
     def _resume(self) -> None:
         if self._has_work and self._may_send and not self._send_task:
@@ -239,6 +248,7 @@ class OutboxSender:
     def _task_done(self, task: "asyncio.Task[None]") -> None:
         if task is self._send_task:
             self._send_task = None
+            self._is_hurried &= self._has_work
         if task is self._turn_end_task:
             self._has_work |= self._skipped_turn_ends
             self._turn_end_task, self._skipped_turn_ends = None, False
@@ -384,6 +394,10 @@ class OutboxSender:
         )
         if isinstance(item.content, Reply):
             self._has_work |= item.preview is not None  # The row stays, for `turn_ended`.
+        elif isinstance(item.content, RequestRow):
+            self._has_work = True  # The row stays if the request has ended meanwhile.
+            if result.status is not DeliveryStatus.SENT:
+                self.on_request_not_shown(item.content.id)
         elif item.content.file_json:
             await self._files.sweep(self._session)
         self.announce(settled)

@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any
 
+from worker_pool._approvals import ApprovalRequest
 from worker_pool._delivery.split import split_text
 from worker_pool._errors import InvalidRequest
 from worker_pool._results import Reply
@@ -110,6 +111,9 @@ class Sink(ABC):
     call_timeout_s: float | None = None
     """The time that a call of this sink may take. None stands for `Limits.send_timeout_s`."""
 
+    _asks_without_approver = True
+    """False if `approval` is only for the requests that an approver leaves open."""
+
     def length(self, text: str) -> int:
         """Count a text as the platform does."""
         return len(text)
@@ -146,6 +150,19 @@ class Sink(ABC):
 
     async def turn_ended(self, reply: Reply, route: str) -> None:  # noqa: B027 (optional)
         """Hear how a turn ended. The pool calls this at least once, after the turn's messages."""
+
+    async def approval(self, request: ApprovalRequest) -> str | None:
+        """Post a request for a person to answer, and return the platform's id for the post.
+
+        Don't wait for the answer here: give it to `Pool.answer`, in this run or a later one.
+        If this raises, the request is denied, and the model is told that nobody could be asked.
+        """
+        raise InvalidRequest(f"{type(self).__name__} can't post a request: it has no approval()")
+
+    async def approval_ended(  # noqa: B027 (optional)
+        self, request: ApprovalRequest, allowed: bool, platform_id: str | None
+    ) -> None:
+        """Hear that a posted request was answered, has expired or was withdrawn, at least once."""
 
     async def wait_for_listener(self) -> None:  # noqa: B027 (optional)
         """Return when somebody is there to take a call.

@@ -9,10 +9,11 @@ from worker_pool._delivery.files import SavedFile
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, QueueFull
 from worker_pool._results import Delivery, DeliveryStatus, Reply
-from worker_pool._store import messages, notices, outbox, previews, sessions, turns
+from worker_pool._store import messages, notices, outbox, previews, requests, sessions, turns
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.outbox import OutboxRow
 from worker_pool._store.previews import PreviewRow
+from worker_pool._store.requests import RequestRow
 from worker_pool._store.store import Db
 from worker_pool._store.values import handle_name
 
@@ -25,10 +26,10 @@ Pieces = list[str] | str
 
 @dataclass(frozen=True)
 class OutboxItem:
-    """The next thing for the sink: a message, or the reply of a turn that has ended."""
+    """The next thing for the sink: a message, a request, or the reply of a turn that has ended."""
 
     row: OutboxRow
-    content: MessageRow | Reply
+    content: MessageRow | RequestRow | Reply
     suppressed: bool = False
     preview: PreviewRow | None = None
     """The preview that this message replaces, or that must be discarded before this turn end."""
@@ -39,7 +40,7 @@ class Selection(Enum):
 
     ALL = auto()
     MESSAGES = auto()
-    """Turn ends stay where they are, and the messages behind them go first."""
+    """Turn ends stay where they are, and the rows behind them go first."""
     DROP_TURN_ENDS = auto()
     """A turn end is removed when it is reached, unless it has a preview to discard."""
     NOT_FOR_SINK = auto()
@@ -147,19 +148,20 @@ def settled_and_waiting(
 def next_row(db: Db, session: int, selection: Selection) -> OutboxRow | None:
     only, has_sink = selection is Selection.MESSAGES, selection is not Selection.NOT_FOR_SINK
     while row := outbox.first(db, session, messages_only=only, has_sink=has_sink):
-        is_dropped = selection is Selection.DROP_TURN_ENDS and row.handle is None
-        if not is_dropped or (row.turn and previews.find(db, session, row.turn)):
+        if not _is_needless(db, session, row, selection):
             return row
         outbox.remove(db, row.number)
+        if row.request:
+            requests.delete_spent(db, session)
         if row.is_last:
             break
     return None
 
 
 def take_next(db: Db, session: int, selection: Selection = Selection.ALL) -> OutboxItem | None:
-    """Return the next item. A message is marked as offered first, in case the host then dies."""
+    """Return the next item. A post is marked as offered first, in case the host then dies."""
     row = next_row(db, session, selection)
-    if row and row.handle is not None:
+    if row and row.turn is None:
         outbox.mark_offered(db, row.number)
     return _load(db, session, row) if row else None
 
@@ -178,6 +180,9 @@ def settle(
 ) -> list[SettledMessage]:
     """Remove an item from the outbox with its result. A failure leaves a notice for the model."""
     message = item.content
+    if isinstance(message, RequestRow):
+        _settle_request(db, session, item.row, message, SendResult(status, platform_id))
+        return []
     if isinstance(message, Reply) and item.preview and item.row.turn:
         # The call was `discard_preview`. The row stays for the `turn_ended` that follows it.
         previews.remove(db, session, item.row.turn)
@@ -223,7 +228,33 @@ def _queue_text(
     return handles
 
 
+def _is_needless(db: Db, session: int, row: OutboxRow, selection: Selection) -> bool:
+    if row.request:  # The sink need not hear of a request that ended before it could be posted.
+        request = requests.find(db, session, row.request)
+        return not request or (request.has_ended and not (row.offered or request.posted_to))
+    if row.turn and selection is Selection.DROP_TURN_ENDS:
+        return previews.find(db, session, row.turn) is None
+    return False
+
+
+def _settle_request(
+    db: Db, session: int, row: OutboxRow, request: RequestRow, result: SendResult
+) -> None:
+    may_be_posted = not request.has_ended and result.status is not DeliveryStatus.FAILED
+    if may_be_posted and requests.mark_posted(
+        db, session, request.id, row.route, result.platform_id
+    ):
+        outbox.reset_tries(db, row.number)  # The row stays, for `approval_ended`.
+    else:
+        outbox.remove(db, row.number)
+        requests.delete_spent(db, session)
+
+
 def _load(db: Db, session: int, row: OutboxRow) -> OutboxItem:
+    if row.request:
+        request = requests.find(db, session, row.request)
+        assert request
+        return OutboxItem(row, request)
     if row.handle is None:
         assert row.turn
         reply = turns.reply(db, row.turn)

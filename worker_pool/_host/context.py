@@ -59,6 +59,13 @@ class PoolContext:
         # The host may be keeping the loop's default executor busy.
         self._executor = ThreadPoolExecutor(1, "worker-pool-system")
 
+    @property
+    def has_somebody_to_ask(self) -> bool:
+        sink, takes_approvals = self.sink_client.sink, self.sink_client.takes_approvals
+        return self.approver is not None or (
+            sink is not None and takes_approvals and sink._asks_without_approver
+        )
+
     async def off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._executor, work)
 

@@ -58,9 +58,9 @@ class Registry:
         if await self.context.store.run(outbox.record_sink, has_sink) and not has_sink:
             log.warning("a pool with a sink left messages here: they wait until a pool has one")
         unfinished = await self.context.store.run(transactions.left_unfinished)
-        self.context.gateways.reopen({row.id for row, _ in unfinished if row.live})
+        self.context.gateways.reopen({row.id for row, *_ in unfinished if row.live})
         # Live sessions come first, since an earlier host's workers hold slots already.
-        async for row, turns in paced(sorted(unfinished, key=lambda left: not left[0].live)):
+        async for row, turns, asked in paced(sorted(unfinished, key=lambda one: not one[0].live)):
             entry = self._entry(row.id)
             entry.loaded = True
             entry.runner.set_row(row)
@@ -68,7 +68,7 @@ class Registry:
                 log.error("%s", damage.error(row.id))
                 entry.calls += 1  # It stays in memory, as its own row may not show the damage.
             else:
-                entry.runner.reopen(turns)
+                entry.runner.reopen(turns, asked)
         self.context.tasks.spawn(relieve_memory_pressure(self.context, self._slots))
         self.context.tasks.spawn(way_back.expire_copy(self.context.folder))
         self._is_open = True

@@ -66,6 +66,7 @@ class WorkerLimits:
     sigkill_after_s: float
     orphan_grace_s: float
     background_grace_s: float
+    approval_timeout_s: float
 
 
 # Messages from the host. The first one is always a job, which says what the worker is for.
@@ -193,6 +194,11 @@ class StopBackgroundTasks:
     """The host needs the session, so an orphan must stop waiting for its background tasks."""
 
 
+NOBODY_ANSWERED = "Nobody answered in time, so this was not done."
+NOBODY_ASKED = "Nobody could be asked, so this was not done."
+"""These are the reasons for a denial that no person made."""
+
+
 @dataclass(frozen=True)
 class ApprovalAnswer:
     id: str
@@ -302,12 +308,15 @@ class QuestionAsked:
 @dataclass(frozen=True)
 class ApprovalAsked:
     id: str
+    """A driver gives the CLI's own id. The worker replaces it with one that is unique for ever."""
     tool: str
     input_json: str
     summary: str
     subject: str | None = None
     """The command or file that makes two calls of this tool the same. None means all the input."""
     questions: list[QuestionAsked] = field(default_factory=list)
+    expires_at: float = 0
+    """The Unix time at which the request is denied. The worker sets it."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Queries on the outbox, which holds the messages and turn ends that the sink has yet to get."""
+"""Queries on the outbox, which holds the messages, requests and turn ends that the sink is owed."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,9 @@ from worker_pool._store.values import to_json
 class OutboxRow:
     number: int
     handle: int | None
-    """The message's handle, or None if the row stands for a call of `turn_ended`."""
     turn: int | None
+    request: str | None
+    """One of these three is set: for a message, for a call of `turn_ended`, or for a request."""
     route: str
     offered: bool
     """True if the sink may have got this row before, with no result on record."""
@@ -66,8 +67,10 @@ def add_later_pieces(db: Db, session: int, first: OutboxRow, handles: list[int])
         ((handle, first.number) for handle in handles),
     )
     db.executemany(
-        """INSERT INTO outbox (session, handle, turn, route, offered, tries, for_sink, unsplit)
-        VALUES (:session, :handle, :turn, :route, :offered, :tries, :for_sink, :unsplit)""",
+        """INSERT INTO outbox
+            (session, handle, turn, request, route, offered, tries, for_sink, unsplit)
+        VALUES (:session, :handle, :turn, :request, :route, :offered, :tries, :for_sink, :unsplit)
+        """,
         map(dict, behind),
     )
 
@@ -76,11 +79,11 @@ def first(
     db: Db, session: int, *, messages_only: bool = False, has_sink: bool = True
 ) -> OutboxRow | None:
     row = db.execute(
-        """SELECT outbox.number, handle, turn, coalesce(outbox.route, sessions.route),
+        """SELECT outbox.number, handle, turn, request, coalesce(outbox.route, sessions.route),
             offered, tries, unsplit,
             outbox.number = (SELECT max(number) FROM outbox WHERE session = sessions.number)
         FROM outbox JOIN sessions ON sessions.number = session
-        WHERE session = ? AND (handle IS NOT NULL OR NOT ?) AND (? OR NOT for_sink)
+        WHERE session = ? AND (turn IS NULL OR NOT ?) AND (? OR NOT for_sink)
         ORDER BY outbox.number LIMIT 1""",
         (session, messages_only, has_sink),
     ).fetchone()
@@ -122,7 +125,7 @@ def put_back(db: Db, row: OutboxRow, *, count_try: bool = True) -> bool:
 
 
 def reset_tries(db: Db, number: int) -> None:
-    db.execute("UPDATE outbox SET tries = 0 WHERE number = ?", (number,))
+    db.execute("UPDATE outbox SET tries = 0, offered = 0 WHERE number = ?", (number,))
 
 
 def remove(db: Db, number: int) -> bool:

@@ -176,5 +176,22 @@ MIGRATIONS = [
     """,
     """
     ALTER TABLE turns ADD COLUMN truncated INTEGER NOT NULL DEFAULT 0;
+
+    -- What a CLI has asked of its host, such as an approval. `_store/requests.py` has the rules.
+    CREATE TABLE requests (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        id TEXT NOT NULL,
+        turn INTEGER,
+        asked_at REAL NOT NULL,
+        expires_at REAL NOT NULL,
+        allowed INTEGER,                           -- NULL until it has ended
+        route TEXT,                                -- NULL until the sink has posted it
+        platform_id TEXT,
+        answer TEXT,                               -- JSON, while a worker may yet ask for it
+        content TEXT NOT NULL,                     -- JSON
+        PRIMARY KEY (session, id)
+    );
+    -- The id of a request that the sink is to post, or to hear the end of.
+    ALTER TABLE outbox ADD COLUMN request TEXT;
     """,
 ]

@@ -11,7 +11,7 @@ import worker_pool
 from worker_pool import Agent, Demo, InvalidRequest, Pool, StartFailed, StoreError
 from worker_pool._core import turns
 from worker_pool._host.runtime import transactions
-from worker_pool._host.runtime.approvals import ApproverCalls
+from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._ipc import frames
 from worker_pool._store import sessions
 
@@ -48,7 +48,7 @@ async def test_an_exception_in_the_host_is_logged_and_loses_no_reply(
 
 
 async def test_an_exception_that_would_leave_a_turn_hanging_ends_it(make_pool, monkeypatch):
-    fail(monkeypatch, ApproverCalls, "start")
+    fail(monkeypatch, SessionRequests, "ask")
     async with make_pool(approver=lambda _: True) as pool:
         chat = pool.session("chat")
         assert (await chat.ask("{{tool:ls}}")).error.code == "crashed"

@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypeGuard
 
 from worker_pool import _checks as checks
 from worker_pool._agents import Agent
-from worker_pool._approvals import Approver
+from worker_pool._approvals import ApprovalRequest, Approver, Decision
 from worker_pool._broadcast import Broadcast
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.status import Slot, Status
@@ -175,6 +175,28 @@ class Pool:
     async def count_sessions(self) -> int:
         """Count the open sessions, without reading any."""
         return await (await self._opened()).context.store.run(sessions.count_open)
+
+    async def approvals(self) -> list[ApprovalRequest]:
+        """List the requests that wait for an answer, oldest first."""
+        registry = await self._opened()
+        for runner in registry.runners:
+            await runner.requests.settle_doubts()
+        found = [one for runner in registry.runners for one in runner.requests.still_open()]
+        return [request for _, request in sorted(found, key=lambda one: one[0])]
+
+    async def answer(self, request_id: str, decision: Decision) -> bool:
+        """Decide an open request, even one that an earlier pool posted. The first answer wins.
+
+        Return False if the request was answered, has expired, or its turn is over. A malformed
+        decision raises `InvalidRequest`, and the request stays open.
+        """
+        checks.answer(request_id, decision)
+        registry = await self._opened()
+        for runner in registry.runners:
+            if runner.requests.has(request_id):
+                answering = runner.requests.answer(request_id, decision)
+                return await registry.context.tasks.finish(answering)
+        return False
 
     async def suspend_all(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False

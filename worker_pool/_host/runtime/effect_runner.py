@@ -13,12 +13,12 @@ from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.outcomes import UNRECORDABLE
 from worker_pool._delivery.sender import OutboxSender
-from worker_pool._delivery.sink import Activity
 from worker_pool._events import StateChanged, TurnEnded, WorkerRetired
 from worker_pool._host.context import PoolContext
 from worker_pool._host.processes import jobs
 from worker_pool._host.processes.link import WorkerLink
-from worker_pool._host.runtime.approvals import ApproverCalls
+from worker_pool._host.runtime.live_turn import LiveTurn
+from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._host.runtime.transactions import Recorded
 from worker_pool._ipc import protocol
@@ -37,7 +37,9 @@ class EffectListener(Protocol):
     def on_outcome_recorded(self) -> None: ...
     def on_call_result(self, result: do.CallResult) -> None: ...
     def on_change(self) -> None: ...
-    def current_activity(self) -> Activity: ...
+
+    @property
+    def current_turn(self) -> LiveTurn | None: ...
 
 
 class EffectRunner:
@@ -46,6 +48,7 @@ class EffectRunner:
         context: PoolContext,
         stored: StoredSession,
         sender: OutboxSender,
+        requests: SessionRequests,
         listener: EffectListener,
     ) -> None:
         self.link: WorkerLink | None = None
@@ -54,9 +57,7 @@ class EffectRunner:
         self.next_route: str | None = None
         """During a transfer, the route for which replies are split."""
         self._context, self._stored, self._sender = context, stored, sender
-        self._listener = listener
-        self._approver = ApproverCalls(context)
-        self._generation = 0
+        self._requests, self._listener = requests, listener
         self._effects: deque[do.Ordered] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -82,13 +83,13 @@ class EffectRunner:
             case do.AnswerSuspend():
                 self._listener.on_call_result(effect)
             case do.AskApprover(request):
-                on_answer = partial(self._listener.on_worker_event, self._generation)
-                self._approver.start(request, self._listener.current_activity(), on_answer)
+                self._requests.ask(request, self._listener.current_turn)
             case do.SendApprovalAnswer(answer):
+                self._requests.withdraw(answer.id, allowed=answer.allow)  # It may be inherited.
                 self._send(answer)
             case do.WithdrawApprovals(ids):
                 for id in ids:
-                    self._approver.cancel(id)
+                    self._requests.withdraw(id)
 
     async def _perform_queued(self) -> None:
         while self._effects:
@@ -136,7 +137,7 @@ class EffectRunner:
                 self._listener.on_worker_event(generation, inputs.SuspendSent())
             case do.DenyApprovals(ids):
                 for id in ids:
-                    self._approver.cancel(id)
+                    self._requests.withdraw(id)
                     self._send(protocol.ApprovalAnswer(id, allow=False))
             case do.RecordRetirement():
                 await self._record_retirement(effect)
@@ -161,7 +162,6 @@ class EffectRunner:
         *,
         recovers: bool = False,
     ) -> None:
-        self._generation = generation
         on_event = partial(self._listener.on_worker_event, generation)
         self.link = WorkerLink(self._context, make_job, on_event, recovers=recovers)
 
@@ -211,6 +211,7 @@ class EffectRunner:
     async def _record_retirement(self, effect: do.RecordRetirement) -> None:
         retirement, id = effect.retirement, self._stored.row.id
         self.link = None
+        self._requests.on_worker_gone()
         await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
         files.remove(result_log_path(self._context.folder.session_lock(self._stored.row.number)))
         await self._context.copier.after_exit(self._stored.row)

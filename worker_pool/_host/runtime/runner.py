@@ -3,7 +3,7 @@
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -16,7 +16,7 @@ from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.status import Status
 from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.sender import OutboxSender
-from worker_pool._delivery.sink import Activity, MessageKind
+from worker_pool._delivery.sink import MessageKind
 from worker_pool._delivery.typing import TypingIndicator
 from worker_pool._errors import PoolClosed, QueueFull, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
@@ -24,6 +24,7 @@ from worker_pool._host.runtime.delays import ProviderRetries, explain_delay
 from worker_pool._host.runtime.effect_runner import EffectRunner
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.reopening import reopened
+from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._host.runtime.schedule import Schedule
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._ipc.protocol import Log, Streamed
@@ -38,6 +39,7 @@ from worker_pool._results import (
     SuspendResult,
 )
 from worker_pool._store import sessions
+from worker_pool._store.requests import RequestRow
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import NewTurn, OpenTurn
 from worker_pool._system.processes import Process
@@ -75,14 +77,15 @@ class Runner:
         slot_wanted_since: Callable[[], float | None],
     ) -> None:
         self.id = id
-        self.status = Status(has_approver=context.approver is not None)
+        self.status = Status(has_approver=context.has_somebody_to_ask)
         self.deleting = False
         self._context, self._on_change = context, on_change
         self._slot_wanted_since = slot_wanted_since
         self._machine = Machine(self.status, context.limits)
         self._stored = StoredSession(context, self.on_change)
         self._sender = OutboxSender(context.sink_client, id, self.on_change)
-        self._effects = EffectRunner(context, self._stored, self._sender, self)
+        self.requests = SessionRequests(context, self._stored, self._sender, self)
+        self._effects = EffectRunner(context, self._stored, self._sender, self.requests, self)
         self._typing = TypingIndicator(context.sink_client, self._stored.activity)
         self._timer = Timer(self._tick)
         self._schedule = Schedule(lambda key: self.handle(inputs.BecameDue(key)))
@@ -175,14 +178,17 @@ class Runner:
         self._stored.row_if_any = row
         fill_from_row(self.status, row, self._context.agents)
 
-    def reopen(self, turns: list[OpenTurn]) -> None:
+    def reopen(self, turns: list[OpenTurn], requests: Iterable[RequestRow] = ()) -> None:
         """Take up what an earlier pool left unfinished."""
         self._stored.turns = {turn.prompt.key: LiveTurn(turn) for turn in turns}
         left = reopened(turns, was_live=self.row.live, now=time.time())
         for prompt in left.scheduled:
             self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)
+        self.requests.inherit(requests)
         self._sender.reopen(self.row.number)
         self.handle(left)
+        if self.status.worker is None:
+            self.requests.on_worker_gone()
         if self.status.missing_agent and turns:
             log.warning("session %r: %s", self.id, explain_delay(self.status, None, None))
 
@@ -267,6 +273,7 @@ class Runner:
         self._timer.set(None)
         self._schedule.keep_only(set())
         self._sender.abandon()
+        self.requests.abandon()
         self._changes.fail(PoolClosed("the pool closed first"))
         for turn in self.open_turns:
             turn.abandon(PoolClosed("the pool closed first: its next open goes on with this turn"))
@@ -319,7 +326,7 @@ class Runner:
         with nullcontext() if retry else self._sender.without_retries():
             await self._sender.drain()
 
-    # These methods make the runner an `EffectListener`.
+    # These methods make the runner an `EffectListener` and an `Asker`.
 
     def on_worker_event(self, generation: int, event: inputs.WorkerEvent) -> None:
         if isinstance(event, Streamed):
@@ -334,6 +341,7 @@ class Runner:
     def on_outcome_recorded(self) -> None:
         if not self.status.in_turn:
             self._retries.cause = None
+        self.requests.on_turn_ended(is_in_turn=self.status.in_turn)
         self.handle(inputs.OutcomeRecorded(self._slot_wanted_since()))
 
     def on_call_result(self, result: do.CallResult) -> None:
@@ -345,8 +353,12 @@ class Runner:
         if not self._abandoned:
             self._on_change(self)
 
-    def current_activity(self) -> Activity:
-        return self._stored.activity(self.status.running.key if self.status.running else None)
+    def awaits_answer(self, id: str) -> bool:
+        return self.status.worker is not None and id in self.status.worker.approvals
+
+    def on_answer(self, answer: inputs.ApproverAnswered) -> None:
+        if worker := self.status.worker:
+            self.handle(inputs.WorkerInput(worker.generation, answer))
 
     @property
     def _caught_up(self) -> bool:

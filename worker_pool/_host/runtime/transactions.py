@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._delivery import storage
@@ -11,11 +11,11 @@ from worker_pool._errors import QueueFull
 from worker_pool._host.runtime import prompt_text
 from worker_pool._ipc.protocol import Bookmark, Compact, Prompt, TurnResult
 from worker_pool._results import Reply, Usage
-from worker_pool._store import damage, notices, sessions, turns
+from worker_pool._store import notices, requests, sessions, turns
+from worker_pool._store.requests import RequestRow
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
 from worker_pool._store.turns import NewTurn, OpenTurn, TurnInput
-from worker_pool._store.values import to_datetime
 
 Inbox = Callable[[], Path]
 """Returns the session's inbox, which only a prompt with files needs."""
@@ -41,18 +41,11 @@ class Recorded:
     settled: list[SettledMessage]
 
 
-def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn]]]:
-    return [_with_open_turns(db, row) for row in sessions.unfinished(db)]
-
-
-def _with_open_turns(db: Db, row: SessionRow) -> tuple[SessionRow, list[OpenTurn]]:
-    try:
-        left = turns.still_open(db, row.number)
-        for turn in left:
-            to_datetime(turn.not_before or 0), to_datetime(turn.dispatched_at or 0)
-    except damage.WRONG_SHAPE:
-        return replace(row, damaged=True), []
-    return row, left
+def left_unfinished(db: Db) -> list[tuple[SessionRow, list[OpenTurn], list[RequestRow]]]:
+    return [
+        (row, turns.still_open(db, row.number), requests.of_session(db, row.number))
+        for row in sessions.unfinished(db)
+    ]
 
 
 def accept(

@@ -79,7 +79,8 @@ class Conversation:
         """The end event that waits for its transcript rows."""
         self._ended_at, self._end_is_logged = 0.0, False
         self._watchdog = TurnWatchdog(time.monotonic())
-        self._approvals: set[str] = set()
+        self._approvals: dict[str, str] = {}
+        """The CLI's id of each open request, by the id that the host knows."""
         self._task_count = 0
         self._report_due_by = 0.0
         """Until this time, a task that has ended still counts as background work."""
@@ -143,8 +144,7 @@ class Conversation:
 
     def answer(self, answer: ApprovalAnswer) -> None:
         if answer.id in self._approvals:
-            self._approvals.remove(answer.id)
-            self._driver.answer(answer)
+            self._driver.answer(replace(answer, id=self._approvals.pop(answer.id)))
             self._flush_driver()
 
     def step(self, ready: list[int] | None = None) -> None:
@@ -258,11 +258,13 @@ class Conversation:
                     self.activity = replace(self.activity, background=True)
                     self._host.send(self.activity)
             case ApprovalAsked():
-                self._approvals.add(event.id)
-                self._host.send(event)
+                self._approvals[id := os.urandom(16).hex()] = event.id
+                expires_at = time.time() + self._driver.job.limits.approval_timeout_s
+                self._host.send(replace(event, id=id, expires_at=expires_at))
             case ApprovalWithdrawn():
-                self._approvals.discard(event.id)
-                self._host.send(event)
+                for id in [id for id, own in self._approvals.items() if own == event.id]:
+                    del self._approvals[id]
+                    self._host.send(ApprovalWithdrawn(id))
             case Log():
                 self._host.send(event)
 

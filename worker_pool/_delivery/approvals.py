@@ -1,0 +1,59 @@
+"""Converts an approval between its stored, its public and its worker's form.
+
+The keys of the JSON here are a stored format.
+"""
+
+import json
+
+from worker_pool._approvals import Allow, ApprovalRequest, Decision, Deny, Question
+from worker_pool._core.inputs import ApproverAnswered
+from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
+from worker_pool._store.requests import RequestRow
+from worker_pool._store.values import from_json, to_datetime
+
+
+def content_json(asked: ApprovalAsked) -> str:
+    questions = [[one.text, one.options, one.multiple] for one in asked.questions]
+    call = {"tool": asked.tool, "input": asked.input_json, "summary": asked.summary}
+    return json.dumps(call | {"questions": questions})
+
+
+def to_request(
+    row: RequestRow, session_id: str, route: str, *, redelivered: bool
+) -> ApprovalRequest:
+    content = json.loads(row.content_json)
+    return ApprovalRequest(
+        id=row.id,
+        tool=content["tool"],
+        input=json.loads(content["input"]),
+        summary=content["summary"],
+        session_id=session_id,
+        turn_id=row.turn_id,
+        route=route,
+        metadata=from_json(row.metadata_json),
+        questions=tuple(
+            Question(text, tuple(options), multiple)
+            for text, options, multiple in content["questions"]
+        ),
+        expires_at=to_datetime(row.expires_at),
+        redelivered=redelivered,
+    )
+
+
+def answer_json(decision: Decision) -> str:
+    match decision:
+        case Allow(answers, remember):
+            lists = {
+                question: [answer] if isinstance(answer, str) else list(answer)
+                for question, answer in (answers or {}).items()
+            }
+            return json.dumps({"allow": True, "answers": lists, "remember": remember is True})
+        case Deny(reason):
+            return json.dumps({"allow": False, "reason": reason or None})
+    return json.dumps({"allow": decision})
+
+
+def to_answer(id: str, stored: str) -> ApproverAnswered:
+    fields = json.loads(stored)
+    answer = ApprovalAnswer(id, fields["allow"], fields.get("reason"), fields.get("answers", {}))
+    return ApproverAnswered(answer, fields.get("remember", False))
