@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 from worker_pool._errors import InvalidRequest
 
-MAY_BE_NONE = ("idle_timeout_s", "turn_timeout_s")
+MAY_BE_NONE = ("idle_timeout_s", "stall_timeout_s", "turn_timeout_s")
 MAY_BE_ZERO = ("background_grace_s", "orphan_grace_s", "shutdown_grace_s")
 ASCENDING = (
     ("flush_budget_s", "sigterm_after_s"),
@@ -28,6 +28,7 @@ class Limits:
     max_file_bytes: int = 50_000_000
     start_timeout_s: float = 90
     turn_timeout_s: float | None = None
+    stall_timeout_s: float | None = 1800
     approval_timeout_s: float = 300
     send_timeout_s: float = 30
     retry_budget_s: float = 3600

@@ -12,7 +12,7 @@ from worker_pool._worker.drivers.codex import native_binary
 def driver(name, **env):
     job = RunCli(
         "lock",
-        WorkerLimits(1, 2, 3, 4, 5, 6),
+        WorkerLimits(1, 2, 3, 4, 5, 6, 7),
         None,
         name,
         [name],

@@ -122,7 +122,7 @@ def test_tasks_that_the_host_has_not_heard_of_are_never_overridden():
 
 
 def test_a_worker_that_is_busy_after_all_disarms_the_backstop_and_keeps_the_request():
-    s = Scenario.live()
+    s = Scenario.live(stall_timeout_s=None)
     s.suspend()
     s.receive(inputs.SuspendSent())
     assert s.receive(m.CliActivity(unprompted_turn=True), m.Busy()) == [do.CancelRetirement()]

@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting
 from worker_pool._core.status import Status, WorkerStatus
+from worker_pool._ipc.protocol import SignOfLife
 from worker_pool._limits import Limits
 from worker_pool._results import Exit, State
 
@@ -15,6 +16,7 @@ class Due(StrEnum):
     START_RETRY = auto()
     START_TIMEOUT = auto()
     TURN_TIMEOUT = auto()
+    STALLED = auto()
     INTERRUPT_IGNORED = auto()
     DEFERRED_SUSPEND = auto()
     """Background tasks have delayed a deferred suspend for as long as they may."""
@@ -28,6 +30,7 @@ class Due(StrEnum):
 ONLY_ON_TICK = {
     Due.START_TIMEOUT,
     Due.TURN_TIMEOUT,
+    Due.STALLED,
     Due.INTERRUPT_IGNORED,
     Due.SIGTERM,
     Due.SIGKILL,
@@ -63,10 +66,16 @@ def deadlines(status: Status, limits: Limits) -> dict[Due, float]:
 def _in_turn(status: Status, worker: WorkerStatus, limits: Limits) -> dict[Due, float]:
     if worker.interruption:
         return {Due.INTERRUPT_IGNORED: worker.interruption.asked_at + limits.sigkill_after_s}
-    if limits.turn_timeout_s is None:
-        return {}
+    due = {}
     began_at = status.running.dispatched_at if status.running else worker.last_turn_at
-    return {Due.TURN_TIMEOUT: began_at + limits.turn_timeout_s}
+    if limits.turn_timeout_s:
+        due[Due.TURN_TIMEOUT] = began_at + limits.turn_timeout_s
+    # Only a worker's own CLI is watched. An adopted one has a person at its terminal.
+    is_watched = isinstance(worker.phase, Live) and not status.adopted
+    if limits.stall_timeout_s and is_watched and not worker.approvals:
+        quiet_since = max(began_at, worker.alive_at) + SignOfLife.every_s(limits.stall_timeout_s)
+        due[Due.STALLED] = quiet_since + limits.stall_timeout_s
+    return due
 
 
 def _between_turns(status: Status, worker: WorkerStatus, limits: Limits) -> dict[Due, float]:

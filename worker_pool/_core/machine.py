@@ -26,6 +26,8 @@ class Machine:
     def handle(self, input: inputs.Input, now: float) -> list[do.Effect]:
         step, announced = self._step, self.status.state
         step.now = now
+        if (worker := self.status.worker) and worker.approvals:
+            worker.alive_at = now  # A wait for a person is no stall.
         _apply(step, input)
         if self.status.worker is None:  # `dormant` is announced even if a start follows at once.
             announced = _announce(step, announced)
@@ -92,6 +94,8 @@ def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent
             if activity.unprompted_turn != worker.activity.unprompted_turn:
                 worker.last_turn_at = step.now
             worker.activity = activity
+        case protocol.SignOfLife(at), _:
+            worker.alive_at = max(worker.alive_at, at)
         case protocol.ApprovalAsked() as request, _:
             approvals.on_request(step, worker, request)
         case inputs.ApproverAnswered(answer, remember), _:
@@ -167,6 +171,8 @@ def _advance(step: Step, *, ticked: bool) -> None:
         transitions.retire(step, worker, SuspendRequest("unresponsive", force=True))
     elif Due.TURN_TIMEOUT in due:
         turns.stop_running(step, worker, ErrorCode.TIMEOUT)
+    elif Due.STALLED in due:
+        turns.stop_running(step, worker, ErrorCode.TIMEOUT, outcomes.STALLED)
     elif isinstance(phase, Live) and not (status.in_turn or status.unrecorded_outcomes):
         _advance_between_turns(step, worker, due)
     if isinstance(worker.phase, Live):

@@ -11,6 +11,7 @@ CAUSES = {
     ErrorCode.STOPPED: "the turn was stopped",
     ErrorCode.TIMEOUT: "the turn ran for longer than turn_timeout_s",
 }
+STALLED = "the turn showed no sign of life for stall_timeout_s"
 MERGED = TurnResult(Outcome.MERGED)
 UNRECORDABLE = TurnResult(
     Outcome.FAILED,
@@ -35,8 +36,8 @@ def steer_unconfirmed(cause: ErrorCode) -> TurnResult:
     return interrupted(cause, "the prompt was passed to a turn that ended before it was answered")
 
 
-def with_cause(result: TurnResult, cause: ErrorCode) -> TurnResult:
+def with_cause(result: TurnResult, cause: ErrorCode, message: str | None) -> TurnResult:
     """Add the cause to an interrupted result. A transcript shows the interruption, but not why."""
     if result.outcome != Outcome.INTERRUPTED or result.error_code:
         return result
-    return replace(interrupted(cause), usage=result.usage)
+    return replace(interrupted(cause, message), usage=result.usage)

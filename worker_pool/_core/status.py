@@ -52,6 +52,8 @@ class Interruption:
 
     cause: ErrorCode
     asked_at: float
+    message: str | None = None
+    """The error's message, if it is not the usual one for its cause."""
 
 
 @dataclass
@@ -62,6 +64,8 @@ class WorkerStatus:
     phase: Phase
     last_turn_at: float = 0
     """When the CLI got ready, ended a turn, or began an unprompted one."""
+    alive_at: float = 0
+    """The time of the last sign of life in any turn."""
     activity: CliActivity = field(default_factory=CliActivity)
     resumable: bool = True
     """False if the CLI said at its start that it can't resume a conversation."""

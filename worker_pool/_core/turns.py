@@ -81,10 +81,10 @@ def on_finished(step: Step, worker: WorkerStatus, turn: ResultReport) -> None:
     if turn.prompted and not (status.running and status.running.key == turn.key):
         return
     died = isinstance(phase, Recovering) or (isinstance(phase, Retiring) and phase.report)
-    cause = ErrorCode.CRASHED if died else ErrorCode.STOPPED
+    cause, message = ErrorCode.CRASHED if died else ErrorCode.STOPPED, None
     if worker.interruption:
-        cause = worker.interruption.cause
-    result = outcomes.with_cause(turn.result, cause)
+        cause, message = worker.interruption.cause, worker.interruption.message
+    result = outcomes.with_cause(turn.result, cause, message)
     worker.last_turn_at = step.now
     if isinstance(live := phase.previous if isinstance(phase, Retiring) else phase, Live):
         live.limited = result.outcome == Outcome.LIMITED
@@ -120,7 +120,7 @@ def on_worker_ended(
         return
     result = outcomes.interrupted(ErrorCode.CRASHED, problem)
     if worker.interruption:
-        result = outcomes.interrupted(worker.interruption.cause)
+        result = outcomes.interrupted(worker.interruption.cause, worker.interruption.message)
     written = [] if report.unwritten else prompts.keys(running.steers)
     steers = {key: result for key in written if key not in report.unwritten_steers}
     _end_running(step, do.RecordOutcome(running.key, result), steers)
@@ -174,9 +174,11 @@ def cancel(step: Step, key: str) -> None:
     _end_waiting(step, [prompt] if prompt else [], STOPPED)
 
 
-def stop_running(step: Step, worker: WorkerStatus, cause: ErrorCode) -> None:
+def stop_running(
+    step: Step, worker: WorkerStatus, cause: ErrorCode, message: str | None = None
+) -> None:
     if worker.interruption is None:
-        worker.interruption = Interruption(cause, step.now)
+        worker.interruption = Interruption(cause, step.now, message)
         step.effects.append(do.SendInterrupt())
         approvals.deny_all(step, worker)
 

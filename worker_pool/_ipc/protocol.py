@@ -67,6 +67,7 @@ class WorkerLimits:
     orphan_grace_s: float
     background_grace_s: float
     approval_timeout_s: float
+    stall_timeout_s: float | None
 
 
 # Messages from the host. The first one is always a job, which says what the worker is for.

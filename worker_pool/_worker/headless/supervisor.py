@@ -25,6 +25,7 @@ from worker_pool._ipc.protocol import (
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.headless.conversation import Conversation
+from worker_pool._worker.headless.life import LifeSigns
 from worker_pool._worker.headless.resuming import plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
@@ -59,7 +60,7 @@ class CliSupervisor:
             except (OSError, ValueError) as error:
                 return self._failed_start(error)
             try:
-                self._serve(conversation)
+                self._serve(conversation, LifeSigns(self._host, driver, conversation))
                 problem_seen = self._problem(conversation)
                 self._stop(conversation)
             finally:
@@ -83,7 +84,7 @@ class CliSupervisor:
         problem = f"{self._name} could not start: {error}"
         return ExitReport(unwritten=True, problem=problem, permanent=permanent)
 
-    def _serve(self, conversation: Conversation) -> None:
+    def _serve(self, conversation: Conversation, life: LifeSigns) -> None:
         cli, ready = conversation.cli, None
         while True:
             while not self._suspend and (message := self._host.next_message()):
@@ -91,11 +92,12 @@ class CliSupervisor:
             if self._suspend:
                 return
             conversation.step(ready)
+            life.watch()
             if self._host.gone:
                 self._time_orphan(conversation)
             if self._suspend or conversation.refusal or cli.exit_code is not None:
                 return
-            wake_at = min(conversation.wake_at, self._orphan_until)
+            wake_at = min(conversation.wake_at, life.check_at, self._orphan_until)
             ready = self._host.wait(wake_at, cli.readers, cli.writers)
 
     def _handle(self, message: ToWorker, conversation: Conversation) -> None:
