@@ -11,6 +11,8 @@ import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import nats
+
 from tests.support.operating import COMMAND, environment, started
 from tests.support.waiting import until
 from worker_pool import Sink
@@ -59,7 +61,8 @@ class NodeProcess:
 class Proxy:
     """Carries connections to a server. `on_sent` sees each chunk from a client, and may `cut`."""
 
-    def __init__(self, server):
+    def __init__(self, server, bytes_per_s=10**12):
+        self.bytes_per_s = bytes_per_s
         self._port, self._writers, self.is_cut = server.port, set(), False
         self.on_sent = lambda data: None
 
@@ -83,7 +86,8 @@ class Proxy:
     async def _carry(self, reader, writer):
         async def pump(source, target, watch):
             with suppress(ConnectionError):
-                while data := await source.read(1 << 20):
+                while data := await source.read(min(1 << 20, self.bytes_per_s // 50)):
+                    await asyncio.sleep(round(len(data) / self.bytes_per_s, 4))
                     watch(data)
                     if target.is_closing():
                         break
@@ -99,6 +103,13 @@ class Proxy:
             pump(reader, far_writer, lambda data: self.on_sent(data)),
             pump(far_reader, writer, lambda _: None),
         )
+
+
+async def stored_bytes(url, name):
+    """Return how much the cluster keeps in JetStream, apart from its directory."""
+    async with await nats.connect(url) as client:
+        streams = await client.jetstream().streams_info()
+    return sum(one.state.bytes for one in streams if one.config.name.startswith(f"OBJ_{name}-"))
 
 
 async def prompts_run(chat):

@@ -3,21 +3,32 @@
 A read may be stale, so only a compare-and-set that succeeds decides anything.
 """
 
+import asyncio
 import hashlib
 import json
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
+import nats.errors
 from msgspec import Struct
 from nats.js.errors import KeyNotFoundError, KeyWrongLastSequenceError
 
 from worker_pool._operations.codec import to_json
-from worker_pool.cluster._connection import JETSTREAM_TIMEOUT_S, Connection, jetstream
+from worker_pool.cluster._connection import (
+    JETSTREAM_TIMEOUT_S,
+    ROOM,
+    Connection,
+    StoreFull,
+    jetstream,
+)
 
 NODES = "nodes"
+FULL_PAUSE_S = 0.2
 
 NodeState = Literal["active", "draining", "drained", "evicted"]
+Coverage = Literal["whole", "conversation", "outdated"]
 
 
 class NodeRecord(Struct, frozen=True):
@@ -39,6 +50,8 @@ class Home(Struct, frozen=True, kw_only=True):
     """A count of the changes of `node`, by which a node can tell a record that is out of date."""
     snapshot: str | None = None
     """The digest of the last snapshot."""
+    coverage: Coverage = "whole"
+    """What that snapshot holds, as in `SessionInfo.snapshot`."""
     stale: bool = True
     """True if a turn may have run since that snapshot."""
     settings: dict[str, Any] = {}
@@ -103,6 +116,18 @@ class Directory:
         return json.loads(entry.value or b"null"), entry.revision or 0
 
     async def _replace(self, key: str, value: object, revision: int) -> int | None:
+        """Turns need the directory, so in a full JetStream a snapshot gives way to it."""
+        for pause_s in FULL_PAUSE_S, 0:  # An upload may be about to give its room back.
+            with suppress(StoreFull):
+                return await self._write(key, value, revision)
+            await asyncio.sleep(pause_s)
+        with suppress(nats.errors.Error):
+            await self._connection.client.request(
+                self._connection.subject(ROOM), timeout=JETSTREAM_TIMEOUT_S
+            )
+        return await self._write(key, value, revision)
+
+    async def _write(self, key: str, value: object, revision: int) -> int | None:
         async with jetstream():
             bucket = await self._connection.directory()
             try:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from worker_pool import InvalidRequest, NodeDown, PoolClosed
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._directory import Directory
+from worker_pool.cluster._offers import Offers
 from worker_pool.cluster._peers import NoResponse, Peers
 from worker_pool.cluster._wire import RequestHead, to_exception, traits_of
 
@@ -53,6 +54,7 @@ class Router:
     def __init__(self, connection: Connection, timeout_s: float) -> None:
         self.connection, self.timeout_s = connection, timeout_s
         self.directory, self.peers = Directory(connection), Peers(connection)
+        self.offers = Offers(connection)
         self.hold_calls_until: asyncio.Task[None] | None = None
         """No call may overtake a new reader of events, which this task subscribes."""
         self._is_closed = False
@@ -70,7 +72,7 @@ class Router:
 
     async def try_node(self, node: str, operation: str, /, **fields: Any) -> Any:
         """Call a node once, for a caller that has its own loop. This may raise `Unavailable`."""
-        packed = await self.connection.pack(_encoded({"fields": fields}))
+        packed = await self.offers.pack(_encoded({"fields": fields}))
         return await _Call(self, operation, packed).follow(node, Backoff(self.timeout_s))
 
     async def call_session(
@@ -81,8 +83,12 @@ class Router:
         *,
         files: Sequence[tuple[str, str]] = (),
         node: str | None = None,
+        agent: str | None = None,
     ) -> tuple[str, Any]:
-        """Call the session's home, and return that with the result. `node` places a new one."""
+        """Call the session's home, and return that with the result.
+
+        A new session goes to `node`, or else to a node that has its agent.
+        """
 
         async def choose() -> str:
             if (known := self._homes.get(id)) and not self.peers.is_evicted(known):
@@ -90,10 +96,11 @@ class Router:
             home, _ = await self.directory.home(id)
             if home is None or home.node is None:
                 return node or await self.peers.place(
-                    fields.get("agent"), creating=traits_of(operation).creates
+                    fields.get("agent", agent), creating=traits_of(operation).creates
                 )
             if self.peers.is_evicted(home.node):  # The chosen node restores the session.
-                return await self.peers.place(home.settings.get("agent"))
+                needed = None if operation == "delete" else home.settings.get("agent")
+                return await self.peers.place(needed)
             self._homes[id] = home.node
             if len(self._homes) > MAX_CACHED_HOMES:
                 del self._homes[next(iter(self._homes))]
@@ -114,6 +121,7 @@ class Router:
 
     def close(self) -> None:
         self._is_closed = True
+        self.offers.close()
 
     def check_open(self) -> None:
         if self._is_closed:
@@ -129,7 +137,7 @@ class Router:
         data = _encoded(body)
         if self.hold_calls_until and not self.hold_calls_until.done():
             await asyncio.wait([self.hold_calls_until])
-        packed = await self.keep_trying(lambda: self.connection.pack(data))
+        packed = await self.offers.pack(data, held=True)
         call, backoff = _Call(self, operation, packed), Backoff(self.timeout_s)
         try:
             while True:
@@ -144,7 +152,7 @@ class Router:
                     with suppress(Unavailable):
                         await self.peers.refresh()
         finally:
-            await self.connection.discard(packed)
+            self.offers.withdraw_packed(packed)
 
 
 class _Call:
@@ -186,9 +194,7 @@ class _Call:
                 self.doubt, was_pending = node, True
             elif response.error is None:
                 self.doubt = node
-                data = await self._router.connection.unpack(result)
-                await self._router.connection.discard(result)
-                return json.loads(data)
+                return json.loads(await self._router.offers.unpack(result))
             elif response.status == "failed" and response.error.error != "pool_closed":
                 raise to_exception(response.error)
             elif response.status == "failed" and not self._repeatable:

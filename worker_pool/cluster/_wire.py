@@ -1,7 +1,7 @@
 """What a caller and a node say to each other.
 
 A request is a line with a `RequestHead`, and then a `RequestBody`. A response is a line with a
-`ResponseHead`, and then the result. All of it is JSON, and a large body goes by the object store.
+`ResponseHead`, and then the result. All of it is JSON, and a large body goes as an offer.
 """
 
 from pathlib import Path
@@ -61,7 +61,7 @@ class RequestBody(Struct):
     fields: dict[str, Any]
     session: str | None = None
     files: list[tuple[str, str]] = []
-    """The name of each file, and of its object in transit."""
+    """The name of each file, and of its offer."""
 
 
 class ResponseHead(Struct):

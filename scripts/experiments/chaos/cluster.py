@@ -23,6 +23,7 @@ from tests.support.nats_servers import NatsServer
 from worker_pool import Limits, NodeDown
 from worker_pool.cluster import Node
 
+TOKEN = "storm"
 NODES = "abc"
 KILLS = {
     ("node",): 30,
@@ -121,7 +122,8 @@ class ClusterStorm(Storm):
     def __init__(
         self, settings: BotSettings, seed: int, workload: Workload, blows: ClusterBlows
     ) -> None:
-        settings = replace(settings, servers=tuple(server.url for server in blows.servers))
+        urls = (server.url.replace("://", f"://{TOKEN}@") for server in blows.servers)
+        settings = replace(settings, servers=tuple(urls))
         super().__init__(settings, seed, workload, blows)
         self._nodes = blows.nodes
         for name in NODES:
@@ -184,5 +186,6 @@ def cluster_storm(
 ) -> Iterator[Storm]:
     if nats_servers.PROGRAM is None:
         sys.exit(nats_servers.MISSING)
-    with nats_servers.running(settings.folder.path, server_count) as servers:
+    (config := settings.folder.path / "nats.conf").write_text(f"authorization {{ token: {TOKEN} }}")
+    with nats_servers.running(settings.folder.path, server_count, config=config) as servers:
         yield ClusterStorm(settings, seed, workload, ClusterBlows(settings.folder, seed, servers))

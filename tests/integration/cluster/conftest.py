@@ -32,7 +32,7 @@ def name():
 def make_node(shared_server, name, tmp_path, state_dir, cwd):
     """`make_node("a")` is an unopened node in this process, whose folders are under `a`."""
 
-    def make(node, agents=None, *, folder=None, url=shared_server.url, **limits):
+    def make(node, agents=None, *, folder=None, url=shared_server.url, options=None, **limits):
         return Node(
             url,
             agents or Demo(),
@@ -42,6 +42,7 @@ def make_node(shared_server, name, tmp_path, state_dir, cwd):
             work_dir=tmp_path / (folder or node) / "work",
             limits=Limits(**{"shutdown_grace_s": 0} | limits),
             on_exit="interrupt",
+            **options or {},
         )
 
     return make

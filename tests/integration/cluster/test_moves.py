@@ -11,7 +11,7 @@ from tests.support.storm import count, run_storm
 from tests.support.waiting import until
 
 UPLOAD, OFFER = rb"PUB \$O\.\S+-snapshots\.C\.", rb'"operation":"arrive"'
-DOWNLOAD, WRITE = rb"CONSUMER\.CREATE\.OBJ_", rb"HPUB \$KV\.\S+\.home\."
+DOWNLOAD, WRITE = rb'"next_by_subj"', rb"HPUB \$KV\.\S+\.home\."
 STEPS = {
     "the source uploads": ("source", "source", UPLOAD, 1),
     "the source offers": ("source", "source", OFFER, 1),

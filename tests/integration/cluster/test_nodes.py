@@ -10,6 +10,7 @@ from pathlib import Path
 import nats
 import pytest
 
+from tests.support.cluster import stored_bytes
 from tests.support.delivery import files_with
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, speaking, until
@@ -191,7 +192,7 @@ async def test_a_plain_pool_becomes_a_node_and_delete_removes_the_snapshot(
         await in_state(chat, "dormant")
         [snapshot] = await snapshots.list()
         await chat.delete()
-        assert (await snapshots.get_info(snapshot.name, show_deleted=True)).deleted
+        assert snapshot.size and await stored_bytes(shared_server.url, name) == 0
         await client.close()
 
 

@@ -3,13 +3,23 @@
 import shutil
 import signal
 
-from tests.support import real_clis
+import pytest
+
+from tests.support import nats_servers, real_clis
 from tests.support.cluster import NodeProcess
 from tests.support.sinks import Recorder
+from worker_pool.cluster import Cluster
+
+
+@pytest.fixture
+def url(tmp_path):
+    (config := tmp_path / "nats.conf").write_text("authorization { token: secret }")
+    with nats_servers.running(tmp_path, config=config) as [server]:
+        yield server.url.replace("://", "://secret@")
 
 
 async def test_a_conversation_is_drained_and_then_evicted(
-    make_agent, model, make_cluster, shared_server, name, tmp_path, state_dir
+    make_agent, model, url, name, tmp_path, state_dir
 ):
     make_agent("claude")  # This skips the test if Claude Code is not installed.
     config = tmp_path / "pool.toml"
@@ -18,13 +28,13 @@ async def test_a_conversation_is_drained_and_then_evicted(
     def node(node):
         """Each node has a HOME of its own, and none of this process's variables."""
         env = real_clis.scratch_env(model, tmp_path / node / "home")
-        return NodeProcess(shared_server.url, name, tmp_path / node, "--config", config, env=env)
+        return NodeProcess(url, name, tmp_path / node, "--config", config, env=env)
 
     async def recalled():
         reply = await chat.ask("{{recall}}")
         return reply.text.splitlines()[0], reply.context_lost, (await chat.info()).node
 
-    async with node("a") as a, make_cluster(sink=Recorder()) as cluster:
+    async with node("a") as a, Cluster(url, name=name, sink=Recorder()) as cluster:
         chat = cluster.session("chat")
         await chat.ask("walnut")
         async with node("b") as b:

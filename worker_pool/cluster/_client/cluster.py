@@ -200,11 +200,11 @@ class Cluster:
     ) -> ClusterSession:
         """Make a session from an archive on this machine, on the node with the most room."""
         link, archive = self._link(), Path(checks.path("the archive's path", path))
-        exported_id = await asyncio.to_thread(files.id_in_archive, archive)
+        exported_id, agent = await asyncio.to_thread(files.session_in_archive, archive)
         session = self.session(exported_id if id is None else id)
-        async with files.uploaded(link, [("archive", archive)]) as [(_, name)]:
+        async with files.offered(link, [("archive", archive)]) as [(_, name)]:
             fields = {"archive": name, "cwd": _folder(cwd), "stale": bool(stale)}
-            await link.call_session(session.id, "import_session", fields)
+            await link.call_session(session.id, "import_session", fields, agent=agent)
         return session
 
     async def backup(self, folder: str | os.PathLike[str]) -> None:

@@ -1,15 +1,14 @@
-"""Carries files between a bot's machine and a node, through the object store."""
+"""Carries files between a bot's machine and a node."""
 
 import asyncio
 import io
 import os
 import tarfile
-import uuid
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
-from functools import partial
 from pathlib import Path
+from typing import IO
 
 from worker_pool import InvalidRequest, StoreError, _json, _tar
 from worker_pool._delivery.files import check
@@ -20,7 +19,7 @@ Source = tuple[str, Path | bytes]
 
 
 async def checked(router: Router, files: object) -> list[Source]:
-    """Refuse before the upload what every node would refuse after it."""
+    """Refuse before they are sent what every node would refuse afterwards."""
     sources = [(file.name, file.source) for file in check(files)]
     for name, source in sources:
         size = len(source) if isinstance(source, bytes) else await asyncio.to_thread(_size, source)
@@ -35,54 +34,60 @@ async def checked(router: Router, files: object) -> list[Source]:
 
 
 @asynccontextmanager
-async def uploaded(router: Router, sources: list[Source]) -> AsyncIterator[list[tuple[str, str]]]:
-    """Yield each file's name with that of its object, which is removed after the block."""
-    objects, names = router.connection.transfers, []
-
-    async def put(name: str, source: Path | bytes) -> None:
-        try:
-            with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
-                await objects.put(name, file)
-        except OSError as error:
-            raise InvalidRequest(f"{source!s} can't be read: {error.strerror}") from None
-
+async def offered(router: Router, sources: list[Source]) -> AsyncIterator[list[tuple[str, str]]]:
+    """Yield each file's name with that of its offer, which ends with the block."""
+    names: list[tuple[str, str]] = []
     try:
         for name, source in sources:
-            names.append((name, uuid.uuid4().hex))
-            await router.keep_trying(partial(put, names[-1][1], source))
+            names.append((name, await router.offers.offer(_open(source), held=True)))
         yield names
     finally:
-        for _, name in names:
-            await objects.discard(name)
+        for _, offer in names:
+            router.offers.withdraw(offer)
 
 
-async def download(router: Router, name: str, path: Path) -> None:
-    """Write the object to the path, whole or not at all, and remove it from the object store."""
-    objects = router.connection.transfers
+async def download(router: Router, offer: str, path: Path) -> None:
+    """Write a node's offer to the path, whole or not at all."""
 
-    async def get() -> None:
+    async def fetch() -> None:
         with ExitStack() as stack:
-            await objects.get(name, stack.enter_context(replacing(path)))
+            await router.offers.fetch(offer, stack.enter_context(replacing(path)))
             await asyncio.to_thread(stack.close)  # This syncs the file, and gives it its name.
 
     try:
-        await router.keep_trying(get)
+        await router.keep_trying(fetch)
     except OSError as error:
         raise StoreError(f"{path} was not written: {error}") from None
-    finally:
-        await objects.discard(name)
 
 
-def id_in_archive(path: Path) -> str:
-    """A session's home is chosen before its import, so its id is read here."""
+def session_in_archive(path: Path) -> tuple[str, str | None]:
+    """Return its id and the agent that it needs, by which its home is chosen before the import."""
     _size(path)
     try:
         with _tar.reading(path) as archive:
             manifest = (first := archive.next()) and archive.extractfile(first)
             text = manifest.read(_tar.MAX_MANIFEST_BYTES) if manifest else b""
-            return str(_json.loads(text)["session"]["id"])
-    except (OSError, EOFError, tarfile.TarError, zlib.error, ValueError, LookupError, TypeError):
-        raise InvalidRequest(f"{path} is damaged, or is no archive from `export`") from None
+            session = _json.loads(text)["session"]
+            return str(session["id"]), None if session["closed"] else str(session["agent"])
+    except (
+        OSError,
+        EOFError,
+        tarfile.TarError,
+        zlib.error,
+        ValueError,
+        LookupError,
+        TypeError,
+    ) as error:
+        raise InvalidRequest(
+            f"{path} is damaged, or is no archive from `export` ({error})"
+        ) from None
+
+
+def _open(source: Path | bytes) -> IO[bytes]:
+    try:
+        return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+    except OSError as error:
+        raise InvalidRequest(f"{source!s} can't be read: {error.strerror}") from None
 
 
 def _size(path: Path) -> int:

@@ -9,14 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from worker_pool import InvalidRequest, NodeDown, PoolError, Retirement, Session, SessionInfo, Turn
+from worker_pool import (
+    InvalidRequest,
+    NodeDown,
+    PoolError,
+    Retirement,
+    Session,
+    SessionInfo,
+    Turn,
+    _json,
+)
 from worker_pool import _checks as checks
 from worker_pool._operations import Operation
-from worker_pool.cluster._client.files import checked, download, uploaded
+from worker_pool.cluster._client.files import checked, download, offered
 from worker_pool.cluster._client.forwarding import forwarding
 from worker_pool.cluster._client.link import Link
 from worker_pool.cluster._client.turn import ClusterTurn
 from worker_pool.cluster._wire import POLL_S, RemoteError, typed
+
+MAX_TEXT_CHARS = 64_000_000
 
 
 @forwarding
@@ -107,5 +118,15 @@ class ClusterSession(Session):
         link, files = self._link(), fields.pop("files", None)
         if operation.traits.creates:
             fields = self._settings | fields
-        async with uploaded(link, await checked(link, files)) as names:
+        for name, value in fields.items():
+            _check_size(name, value)
+        async with offered(link, await checked(link, files)) as names:
             return (await link.call_session(self.id, operation.name, fields, files=names))[1]
+
+
+def _check_size(name: str, value: object) -> None:
+    """Refuse what would take all memory to encode. The node applies its own, finer limits."""
+    try:
+        _json.check(value, max_chars=MAX_TEXT_CHARS if isinstance(value, str) else _json.MAX_CHARS)
+    except ValueError as error:
+        raise InvalidRequest(f"{name} can't be sent: {error}") from None

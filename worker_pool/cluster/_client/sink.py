@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import string
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -32,7 +33,15 @@ MAX_REMEMBERED = 10_000
 MAX_RETRY_DELAY_S = 1e9
 """JSON has no infinity. The node cuts a delay to its own `retry_budget_s`."""
 STOP_TIMEOUT_S = 30
-LENGTH_SAMPLES = ("plain <b>&</b>\n", "é", "猫", "😀")
+LENGTH_SAMPLES = (
+    string.printable,
+    "é e\u0301 猫 😀 👩\u200d💻 🇫🇷\r\n",
+    "https://example.com/a?b=1&c=2 http://example.com www.example.com me@example.com",
+    "# Title\n\n- **bold** _it_ ~~no~~ `code` [a link](https://example.com)\n> quote\n```\nx\n```",
+    "@name <@123> #tag :smile: /start <b>&amp;</b>",
+    " word" * 2000,
+)
+WRONG_LENGTH = "the sink's length() must count characters, UTF-16 units or UTF-8 bytes"
 
 Ack = dict[str, Any]
 
@@ -54,7 +63,13 @@ def settings_of(sink: Sink) -> SinkSettings:
                 previews=implements(sink, "preview"),
                 typing=implements(sink, "typing"),
             )
-    raise InvalidRequest("the sink's length() must count characters, UTF-16 units or UTF-8 bytes")
+    raise InvalidRequest(WRONG_LENGTH)
+
+
+def _is_split_wrongly(sink: Sink, text: str) -> bool:
+    """No samples can show that the sink counts as the node does, so each piece is checked too."""
+    length = sink.length(text)
+    return length > sink.max_chars and length != LENGTHS[settings_of(sink).length](text)
 
 
 @dataclass
@@ -71,6 +86,7 @@ class ItemTaker:
         self._calls: dict[tuple[str, ...], _SinkCall] = {}
         """Recent calls of the sink. An item whose ack was lost is answered from here."""
         self._is_stopping = False
+        self._listening: asyncio.Task[None] | None = None
         self._polls: dict[str, asyncio.Event] = {}
         """For each node that has a poll of ours, an event that is set when that poll has ended."""
 
@@ -88,25 +104,24 @@ class ItemTaker:
 
     async def stop(self) -> None:
         """Take no more items, and wait for those that were taken."""
-
-        async def end_poll(node: str) -> None:
-            with suppress(PoolError, Unavailable, TimeoutError):
-                async with asyncio.timeout(POLL_S):
-                    if ended := self._polls.get(node):
-                        await self._link.try_node(node, "end_poll", bot=self._link.bot_id)
-                        await ended.wait()
-
         self._is_stopping = True
-        await for_each([*self._polls], end_poll)
+        await for_each([*self._polls], self._end_poll)
         await self._tasks.wait(STOP_TIMEOUT_S)
+
+    async def _end_poll(self, node: str) -> None:
+        with suppress(PoolError, Unavailable, TimeoutError):
+            async with asyncio.timeout(POLL_S):
+                if ended := self._polls.get(node):
+                    await self._link.try_node(node, "end_poll", bot=self._link.bot_id)
+                    await ended.wait()
 
     async def _follow(self, node: str) -> None:
         holding: set[str] = set()
         while holding or not self._is_stopping:
-            limit = 0 if self._is_stopping else MAX_HELD_PER_NODE - len(holding)
+            # While nobody listens, a poll takes nothing and only renews the leases.
+            may_take = await self._has_listener(RETRY_S if holding else None)
+            limit = MAX_HELD_PER_NODE - len(holding) if may_take and not self._is_stopping else 0
             try:
-                if not holding:
-                    await self._wait_for_listener()
                 await self._poll(node, holding, limit)
             except (Unavailable, PoolError) as error:
                 if isinstance(error, InvalidRequest):
@@ -115,6 +130,12 @@ class ItemTaker:
                 limit = 0
             if limit <= 0:
                 await asyncio.sleep(RETRY_S)
+
+    async def _has_listener(self, wait_s: float | None) -> bool:
+        if self._listening is None or self._listening.done():
+            self._listening = self._link.tasks.spawn(self._wait_for_listener())
+        done, _ = await asyncio.wait([self._listening], timeout=wait_s)
+        return bool(done)
 
     async def _wait_for_listener(self) -> None:
         try:
@@ -160,6 +181,8 @@ class ItemTaker:
         ack = await asyncio.shield(call.task)
         if not (ack and ack["status"] == "sent") or isinstance(item, items.TurnEndedItem):
             self._calls.pop(key, None)
+        if ack and ack["status"] == "no_listener":
+            await self._end_poll(node)  # That poll would bring the item straight back.
         if ack and not isinstance(item, items.TypingItem):
             with suppress(PoolError):  # The node offers the item again.
                 await self._link.call_node(node, "ack_item", receipt=item.receipt, **ack)
@@ -197,6 +220,9 @@ class ItemTaker:
     def _dispatch(self, item: Item) -> Awaitable[object]:
         sink = self._sink
         match item:
+            case items.SendItem() if _is_split_wrongly(sink, item.message.text):
+                log.error("a message was not sent: %s", WRONG_LENGTH)
+                raise InvalidRequest(WRONG_LENGTH)
             case items.SendItem() | items.SendFileItem():
                 return sink.send(item.message)
             case items.EditItem():
@@ -221,8 +247,8 @@ async def _outcome(call: Callable[[], Awaitable[object]], timeout_s: float) -> A
     except RetryLater as error:
         after_s = min(error.after_s, MAX_RETRY_DELAY_S) if error.after_s > 0 else 0
         return {"status": "retry", "after_s": after_s}
-    except NoListener:
-        return None
+    except NoListener as error:
+        return {"status": "no_listener", "maybe_received": bool(error.maybe_received)}
     except Exception as error:
         # Any other exception's text stays here, since it may hold the platform's secrets.
         log.warning("the sink failed with %s", type(error).__name__)

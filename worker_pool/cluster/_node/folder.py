@@ -2,7 +2,7 @@
 
 node.json    the node's name and id, and its copy of the table of nodes
 sessions/    a file for each session that the node holds
-tmp/         archives on their way to or from the object store
+tmp/         archives on their way to or from NATS
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import fcntl
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -73,7 +73,12 @@ class NodeFolder:
         return _read(path, Identity) if path.exists() else None
 
     def sessions(self) -> list[SessionRecord]:
-        return [_read(path, SessionRecord) for path in self._sessions.iterdir() if not path.suffix]
+        """A damaged record is left out. The directory then says whether this node is the home."""
+        records = []
+        for path in self._sessions.iterdir():
+            with suppress(StoreError):
+                records += [] if path.suffix else [_read(path, SessionRecord)]
+        return records
 
     async def save_identity(self, identity: Identity) -> None:
         await asyncio.to_thread(_write, self._path / "node.json", identity)

@@ -1,5 +1,6 @@
 """Decides whether this node is a session's home, and keeps the directory in step with the disk."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from worker_pool import Pool
+from worker_pool import Pool, SessionInfo
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._directory import Directory, Home
 from worker_pool.cluster._node.folder import NodeFolder, Phase, SessionRecord
@@ -63,6 +64,11 @@ class Homes:
             await session.turns(limit=1) or await session.history(limit=1) or await session.info()
         )
 
+    def describe(self, info: SessionInfo) -> SessionInfo:
+        resident = self.find(info.id)
+        snapshot = resident.snapshot if resident and not resident.lacks_snapshot else None
+        return dataclasses.replace(info, snapshot=snapshot)
+
     async def set_phase(self, resident: Resident, phase: Phase, epoch: int) -> None:
         """A move shuts the session's gates before the write, and they open only after it."""
         record = SessionRecord(resident.id, epoch, phase)
@@ -97,7 +103,8 @@ class Homes:
             if await self._directory.replace_home(resident.id, home, revision):
                 if home.epoch != record.epoch:
                     await self.set_phase(resident, "home", home.epoch)
-                resident.confirmed, resident.stale, resident.disputed = True, home.stale, False
+                resident.confirmed, resident.disputed = True, False
+                resident.note(home)
 
     async def _replacement(
         self, resident: Resident, record: SessionRecord, home: Home | None, settings: dict[str, Any]
@@ -135,23 +142,31 @@ class Homes:
                 continue
             if (home.node, home.epoch) == (self._name, record.epoch):
                 await self.set_phase(resident, "home", record.epoch)
-                resident.confirmed, resident.stale = True, home.stale
+                resident.confirmed = True
+                resident.note(home)
             else:
                 await self._pool.session(resident.id).delete()
                 await self._forget(resident)
         return None
 
-    async def update(self, resident: Resident, **fields: Any) -> tuple[Home, int]:
-        """Change fields of the record of a session that lives here. Return it and its revision."""
+    async def update(
+        self, resident: Resident, *, agent: str | None = None, **fields: Any
+    ) -> tuple[Home, int]:
+        """Change fields of the record of a session that lives here. Return it and its revision.
+
+        The `agent` decides which nodes may restore the session.
+        """
         while True:
             await self.confirm(resident)
             home, revision = await self._directory.home(resident.id)
             if not (home and home.node == self._name):
                 resident.confirmed = False
                 continue
+            if agent:
+                home = replace(home, settings=home.settings | {"agent": agent})
             home, resident.stale = replace(home, **fields), False
             if written := await self._directory.replace_home(resident.id, home, revision):
-                resident.stale = home.stale
+                resident.note(home)
                 return home, written
 
     async def release(self, resident: Resident) -> None:
@@ -171,9 +186,13 @@ class Homes:
             resident.confirmed = False
             await self.update(resident, stale=True)
             return True
+        resident.snapshot = home.coverage if home.snapshot else None
+        if "agent" not in home.settings and (info := await self._pool.session(resident.id).info()):
+            await self.update(resident, agent=info.agent)
         return home.stale
 
     async def _forget(self, resident: Resident) -> None:
         await self._folder.remove_session(resident.id)
         resident.record, resident.confirmed, resident.stale = None, False, False
+        resident.snapshot, resident.lacks_snapshot = None, False
         self.moving.discard(resident)

@@ -10,14 +10,17 @@ from worker_pool import InvalidRequest
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._directory import Directory, NodeRecord, NodeState, NodeTable
 from worker_pool.cluster._node.folder import Identity, NodeFolder
+from worker_pool.cluster._node.login import LoginCheck
 
 TRUSTED_S = 2
 """A node that has not read the table for this long may have been evicted, so it reads it first."""
 
 
 class Membership:
-    def __init__(self, connection: Connection, folder: NodeFolder, name: str) -> None:
-        self.name = name
+    def __init__(
+        self, connection: Connection, folder: NodeFolder, name: str, login: LoginCheck
+    ) -> None:
+        self.name, self._login = name, login
         self._connection, self._directory, self._folder = connection, Directory(connection), folder
         stored = folder.identity()
         if stored and (stored.cluster, stored.node) == (connection.name, name):
@@ -45,6 +48,8 @@ class Membership:
         return self.table[self.name]
 
     async def register(self) -> None:
+        await self._login.check_connected()
+        await self._login.check_all_if_due()
         await self._folder.save_identity(self._identity)  # The id is on disk before it is shared.
         await self._connection.create_buckets()
         await self.check()
@@ -61,6 +66,7 @@ class Membership:
         async with self._checking:
             if not self._is_fresh(needed_since):
                 began, reconnects = time.monotonic(), self._connection.client.stats["reconnects"]
+                await self._login.check_connected()
                 table = await self._read()
                 if table != self.table:
                     await self._folder.save_identity(replace(self._identity, nodes=table))

@@ -19,8 +19,9 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from worker_pool import InvalidRequest, NodeDown, Pool, Session, State
-from worker_pool.cluster._connection import ObjectMissing, Unavailable
-from worker_pool.cluster._directory import Home, key_of
+from worker_pool.cluster._connection import Unavailable
+from worker_pool.cluster._directory import Home
+from worker_pool.cluster._node.bucket import SnapshotMissing
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
 from worker_pool.cluster._node.membership import Membership
@@ -32,7 +33,7 @@ from worker_pool.cluster._tasks import for_each
 log = logging.getLogger("worker_pool")
 
 HOLD_PROMPTS_S = 10
-"""A move keeps new prompts waiting for this long. Then it lets them in, and tries again."""
+"""A busy session's move keeps new prompts waiting this long. Then it lets them in, and retries."""
 REST_POLL_S = 0.1
 MOVES_AT_ONCE = 4
 WAITING_AT_ONCE = 64
@@ -75,7 +76,7 @@ class Moves:
             await self._membership.set(state="drained")
 
     async def _leave(self, resident: Resident) -> None:
-        backoff = Backoff(self._router.timeout_s)
+        backoff: Backoff | None = None
         with self._homes.use(resident.id):
             while resident.record:
                 try:
@@ -87,9 +88,11 @@ class Moves:
                         ) and not await self._snapshots.release_if_gone(resident):
                             async with self._slots, resident.archiving:
                                 await self._hand_over(resident)
-                    backoff.reset()
+                    backoff = None
                 except Unavailable as cause:
                     if resident.record:
+                        # The time counts from the first failure, however long the upload took.
+                        backoff = backoff or Backoff(self._router.timeout_s)
                         await backoff.pause(cause)
 
     async def _comes_to_rest(self, resident: Resident) -> bool:
@@ -121,7 +124,9 @@ class Moves:
             await session.export(archive)
             digest = await self._snapshots.upload(resident, archive)
         async with resident.deciding:
-            home, revision = await homes.update(resident, snapshot=digest, stale=True)
+            home, revision = await homes.update(
+                resident, agent=agent, snapshot=digest, coverage="whole", stale=True
+            )
             if not resident.is_unchanged_since(version):
                 return
             try:
@@ -134,11 +139,14 @@ class Moves:
                     "revision": revision,
                 }
                 await self._router.call_node(target, "arrive", **offer)
+                problem = "that node did not take it"
             except NodeDown as error:
-                self._router.peers.forget_statuses()
-                log.warning("session %r did not move to node %r: %s", resident.id, target, error)
+                problem = str(error)
             finally:
                 await homes.finish_move(resident)
+        if resident.record:
+            self._router.peers.forget_statuses()
+            raise Unavailable(f"session {resident.id!r} did not move to node {target!r}: {problem}")
 
     # The target.
 
@@ -177,6 +185,8 @@ class Moves:
             await self._homes.finish_move(resident)
         if resident.record:
             log.info("session %r has moved here from node %r", home.id, home.node)
+        if is_lost and home.coverage == "conversation" and resident.record:
+            log.warning("session %r was restored without its work folder", home.id)
         if stale and resident.record:
             log.warning("session %r was restored without the turns after its snapshot", home.id)
             resident.version += 1
@@ -184,10 +194,9 @@ class Moves:
 
     async def _fetch(self, home: Home, archive: Path, *, is_lost: bool) -> bool:
         """Write the best archive that there is. Return True if it is the one that `home` names."""
-        with suppress(ObjectMissing), archive.open("wb") as file:
+        with suppress(SnapshotMissing), archive.open("wb") as file:
             if home.snapshot:
-                objects = self._router.connection.snapshots
-                return await objects.get(key_of(home.id), file) == home.snapshot
+                return await self._snapshots.download(home.id, file) == home.snapshot
         if is_lost:
             await self._write_empty_archive(home, archive)
         return False

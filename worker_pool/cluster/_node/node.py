@@ -27,6 +27,7 @@ from worker_pool._operations.polling import PolledStreams
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
+from worker_pool.cluster._node.login import LoginCheck
 from worker_pool.cluster._node.membership import Membership
 from worker_pool.cluster._node.moves import Moves
 from worker_pool.cluster._node.operations import NodeOperations
@@ -51,8 +52,9 @@ class Node:
     """Serves a pool to a cluster while it is open: use it with `async with`.
 
     `worker-pool serve --nats` runs one. Use this class where an agent needs an `args` or `env`
-    function. Opening raises `InvalidRequest` if the cluster refuses this state folder. `pool` is
-    for reading and suspending: a session must change only through a `Cluster`.
+    function. Opening raises `InvalidRequest` if the cluster refuses this state folder, or
+    if NATS needs no login and there is any agent but `Demo`. `pool` is for reading and suspending:
+    a session must change only through a `Cluster`.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class Node:
         named = {agents._name: agents} if isinstance(agents, Agent) else agents
         self.name, self._agents = node, list(named)
         self._connection = Connection(servers, name, nats_options)
+        self._login = LoginCheck(self._connection, list(named.values()))
         outbox, approvals = NodeOutbox(lambda id: self._homes.find(id)), NodeApprovals()
         self.pool = Pool(
             {key: self._gated(agent) for key, agent in named.items()},
@@ -108,9 +111,10 @@ class Node:
     async def _open(self, stack: AsyncExitStack) -> None:
         pool, connection, folder = self.pool, self._connection, NodeFolder(self.pool.state_dir)
         stack.enter_context(folder.locked())
-        membership = self._membership = Membership(connection, folder, self.name)
+        membership = self._membership = Membership(connection, folder, self.name, self._login)
         await stack.enter_async_context(connection)
         router = Router(connection, PEER_TIMEOUT_S)
+        stack.callback(router.offers.close)
         # The pool opens only after this, or an evicted node would run its queued prompts.
         await router.keep_trying(membership.register)
         if await router.peers.status(self.name):
@@ -118,7 +122,7 @@ class Node:
                 f"node {self.name!r} is running already, from a copy of this folder"
             )
         homes = self._homes = Homes(pool, folder, router.directory, membership, self._changed)
-        snapshots = Snapshots(pool, homes, connection.snapshots, folder, self._tasks)
+        snapshots = Snapshots(pool, homes, membership, connection, folder, self._tasks)
         moves = Moves(pool, homes, snapshots, membership, router, folder)
         self._snapshots = snapshots
         backend = Backend(pool, self._outbox, self._approvals)
@@ -137,7 +141,7 @@ class Node:
         sessions = SessionCalls(
             backend, router, membership, homes, snapshots, moves, folder, streams, self._tasks
         )
-        responder = Responder(connection, backend, membership, operations, sessions)
+        responder = Responder(router, backend, membership, operations, sessions)
         # The responder outlasts the pool, so that bots can acknowledge the pool's last sends.
         await stack.enter_async_context(responder)
         events = pool.events()
@@ -145,6 +149,7 @@ class Node:
         await stack.enter_async_context(self._tasks)
         self._tasks.spawn(self._follow(events))
         await self._note_sessions_of_plain_pool()
+        await router.keep_trying(snapshots.start)
         # A restart ends a drain, so that an upgraded node takes sessions again.
         await router.keep_trying(lambda: membership.set(state="active"))
         if not membership.record.listed:
@@ -192,6 +197,7 @@ class Node:
             while not self._connection.client.is_closed:
                 with suppress(Unavailable):
                     await self._membership.check()
+                await self._login.check_all_if_due()
                 await asyncio.sleep(CHECK_EVERY_S)
             raise NodeDown("NATS has closed the connection for good: check the node's login")
         except InvalidRequest as refusal:
@@ -228,7 +234,7 @@ class Node:
                 return
             with self._homes.use(resident.id), suppress(Elsewhere):
                 async with resident.deciding:
-                    if await self._homes.audit(resident):
+                    if await self._homes.audit(resident) | await self._snapshots.is_lost(resident):
                         resident.version += 1
                         self._snapshots.request(resident)
 

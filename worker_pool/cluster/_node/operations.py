@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from worker_pool import PoolError, RetryLater, SuspendOutcome
+from worker_pool import NoListener, PoolError, RetryLater, SuspendOutcome
 from worker_pool._operations import OPERATIONS, Backend
 from worker_pool._operations.errors import ErrorBody
 from worker_pool._operations.polling import Batch, PolledStreams
@@ -67,6 +67,8 @@ class NodeOperations:
         if name == "events":
             self._streams.open(key, tagged(result, self._is_of_home))
             return key
+        if name == "list_sessions":
+            return type(result)([self._homes.describe(one) for one in result.sessions])
         if name == "purge" and not fields.get("dry_run"):
             await self._erase_snapshots(result.ids)
         elif name in ("suspend_all", "sweep"):
@@ -103,9 +105,12 @@ class NodeOperations:
         platform_id: str | None = None,
         after_s: float = 0,
         error: Any = None,
+        maybe_received: bool = False,
     ) -> None:
         if status == "sent":
             self._outbox.ack(receipt, "sent", platform_id=platform_id)
+        elif status == "no_listener":
+            self._outbox.fail(receipt, NoListener(maybe_received=maybe_received))
         elif status == "retry":
             self._outbox.fail(receipt, RetryLater(after_s))
         else:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from worker_pool.cluster._directory import Coverage, Home
 from worker_pool.cluster._node.folder import SessionRecord
 
 
@@ -20,6 +21,10 @@ class Resident:
     """True once a compare-and-set has shown this run of the node that it is the home."""
     stale: bool = False
     """True if the directory is known to say that the snapshot is stale."""
+    snapshot: Coverage | None = None
+    """What the directory is known to say that the snapshot holds."""
+    lacks_snapshot: bool = False
+    """True if that snapshot is gone from the bucket."""
     disputed: bool = False
     """True if another node holds this session too and is its home, so this copy must not run."""
     live: bool = False
@@ -45,6 +50,10 @@ class Resident:
     def in_transit(self) -> bool:
         """True if another node may be the home, so this copy must run nothing and send nothing."""
         return self.record is not None and self.record.phase != "home"
+
+    def note(self, home: Home) -> None:
+        """Remember what the directory says of the snapshot."""
+        self.stale, self.snapshot = home.stale, home.coverage if home.snapshot else None
 
     def is_unchanged_since(self, version: int) -> bool:
         return self.version == version and not self.changes_running

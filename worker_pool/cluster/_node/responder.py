@@ -1,22 +1,22 @@
 """Answers the requests on a node's subject, each within a few seconds."""
 
-import json
 from functools import partial
 from typing import Any
 
 import nats.errors
 from nats.aio.msg import Msg
 
-from worker_pool import InvalidRequest, NodeDown
+from worker_pool import InvalidRequest, NodeDown, _json
 from worker_pool._operations import OPERATIONS, Backend
 from worker_pool._operations.codec import to_json
 from worker_pool._operations.errors import ApiError, as_api_error
 from worker_pool._operations.responses import Pending
 from worker_pool._operations.service import Service
-from worker_pool.cluster._connection import Connection, Unavailable, jetstream
+from worker_pool.cluster._connection import Unavailable, jetstream
 from worker_pool.cluster._node.membership import TRUSTED_S, Membership
 from worker_pool.cluster._node.operations import NodeOperations
 from worker_pool.cluster._node.session_calls import SessionCalls
+from worker_pool.cluster._router import Router
 from worker_pool.cluster._tasks import TaskOwner
 from worker_pool.cluster._wire import (
     WAIT_S,
@@ -35,13 +35,14 @@ REFUSED = "refused"
 class Responder:
     def __init__(
         self,
-        connection: Connection,
+        router: Router,
         backend: Backend,
         membership: Membership,
         operations: NodeOperations,
         sessions: SessionCalls,
     ) -> None:
-        self._connection, self._membership = connection, membership
+        self._connection, self._offers = router.connection, router.offers
+        self._membership = membership
         self._operations, self._sessions = operations, sessions
         self._service, self._tasks = Service(backend), TaskOwner()
         self._is_listening = self._is_closing = False
@@ -100,7 +101,7 @@ class Responder:
         if traits.effect == "read" and not OPERATIONS[name].is_stream:
             # Its result may be large, so it is kept only until it is sent.
             self._service.forget(head.key)
-        packed = await self._connection.pack(to_json(result).encode())
+        packed = await self._offers.pack(to_json(result).encode())
         return frame(ResponseHead("done", instance), packed)
 
     async def _run(self, head: RequestHead, packed: bytes) -> Any:
@@ -108,7 +109,7 @@ class Responder:
         try:
             if traits_of(head.operation).effect != "finish":
                 await self._require_service(head)
-            body = typed(json.loads(await self._connection.unpack(packed)), RequestBody)
+            body = typed(_parsed(await self._offers.unpack(packed)), RequestBody)
             if body.session is None:
                 return await self._operations.run(head.operation, body.fields, head.key)
             return await self._sessions.run(head, body.session, body)
@@ -122,5 +123,12 @@ class Responder:
             raise Unavailable("it is shutting down")
         try:
             await self._membership.check(TRUSTED_S)
-        except InvalidRequest:
-            raise Unavailable("it has been evicted") from None
+        except InvalidRequest as refusal:
+            raise Unavailable(str(refusal)) from None
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return _json.loads(body)
+    except ValueError as error:
+        raise InvalidRequest(f"the call's arguments must be JSON: {error}") from None

@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import uuid
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from worker_pool import InvalidRequest, PoolError
+from worker_pool import InvalidRequest, PoolError, SessionInfo
 from worker_pool._operations import OPERATIONS, Backend
 from worker_pool._operations.polling import PolledStreams
 from worker_pool._operations.requests import SESSION_SETTINGS
@@ -63,7 +62,7 @@ class SessionCalls:
                 await self._snapshots.flush([resident])
             elif name == "delete" and resident.record:
                 await self._snapshots.release_if_gone(resident)
-            return result
+            return self._homes.describe(result) if isinstance(result, SessionInfo) else result
 
     async def _read(self, resident: Resident, head: RequestHead, body: RequestBody) -> Any:
         if not resident.confirmed:
@@ -122,7 +121,7 @@ class SessionCalls:
                     "the directory is out of date, until the session's true home corrects it: "
                     "start any node that is down, or else delete the session"
                 )
-            home = replace(home, snapshot=None) if name == "delete" else home
+            home = replace(home, snapshot=None, settings={}) if name == "delete" else home
             await self._moves.take_over(resident, home, revision, is_lost=True)
             return await self._homes.confirm(resident)
         if not traits_of(name).creates:
@@ -132,7 +131,7 @@ class SessionCalls:
         return await self._homes.claim(resident, small)
 
     async def _perform(self, resident: Resident, name: str, body: RequestBody) -> Any:
-        fields, transfers = body.fields | {"id": resident.id}, self._router.connection.transfers
+        fields, offers = body.fields | {"id": resident.id}, self._router.offers
         match name:
             case "begin_transfer":
                 return await self._begin_transfer(resident, fields["route"], fields["token"])
@@ -141,18 +140,14 @@ class SessionCalls:
             case "export":
                 with self._folder.scratch_file() as path:
                     await run_operation(self._backend, name, fields | {"path": str(path)})
-                    with path.open("rb") as file:
-                        await transfers.put(archive := uuid.uuid4().hex, file)
-                    return archive
+                    return await offers.offer(path.open("rb"))  # The open file outlasts its name.
             case "import_session":
                 with self._folder.scratch_file() as path:
                     with path.open("wb") as file:
-                        await transfers.get(fields.pop("archive"), file)
+                        await offers.fetch(fields.pop("archive"), file)
                     return await run_operation(self._backend, name, fields | {"path": str(path)})
         if body.files:
-            fields["files"] = [
-                {"name": n, "data": await transfers.read(one)} for n, one in body.files
-            ]
+            fields["files"] = [{"name": n, "data": await offers.read(one)} for n, one in body.files]
         return await run_operation(self._backend, name, fields)
 
     async def _begin_transfer(self, resident: Resident, route: str, token: str) -> None:
