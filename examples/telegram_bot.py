@@ -12,7 +12,7 @@ import asyncio
 import logging
 import os
 import signal
-import uuid
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from textwrap import indent
@@ -20,7 +20,8 @@ from typing import Any
 
 import httpx
 import telegram
-from telegram import Bot, InlineKeyboardButton, InlineKeyboardMarkup, ReplyParameters, Update
+from telegram import Bot, InlineKeyboardMarkup, ReplyParameters, Update
+from telegram import InlineKeyboardButton as Button
 from telegram.error import BadRequest, NetworkError, RetryAfter, TelegramError
 from telegram.request import HTTPXRequest
 
@@ -34,6 +35,7 @@ AGENTS = {
     "pi": wp.Pi(args=["--append-system-prompt", INSTRUCTIONS]),
 }
 HELP = "Write to me. /stop interrupts me, /compact shortens my memory, and /new starts afresh."
+CHOICES = ("Allow", "Always", "Deny")
 YES_OR_NO = {"yes": "Allow", "allow": "Allow", "always": "Always", "no": "Deny", "deny": "Deny"}
 log = logging.getLogger("bot")
 
@@ -79,6 +81,10 @@ class Chats(wp.Sink):
 
     def __init__(self, bot: Bot) -> None:
         self.bot = bot
+        # These are by request, and only until it ends. The request itself is stored by the pool.
+        self.posts = defaultdict[str, list[str]](list)
+        self.ticked = defaultdict[str, dict[wp.Question, list[str]]](dict)
+        self.answers = defaultdict[str, dict[str, list[str]]](dict)
 
     def length(self, text: str) -> int:
         return len(text.encode("utf-16-le")) // 2
@@ -127,81 +133,65 @@ class Chats(wp.Sink):
             text = f"No answer: {reply.outcome} ({error.code}).{when}"
             await post(self.bot.send_message, route, reply.metadata, text=text)
 
+    async def approval(self, request: wp.ApprovalRequest) -> str:
+        pages: list[dict[str, Any]] = []
+        for question in questions_of(request):
+            pages += [{"text": text} for text in self.split(question.text, request.route) or ["?"]]
+            keys = [Button(label, callback_data=data) for data, label in buttons(request, question)]
+            pages[-1]["reply_markup"] = InlineKeyboardMarkup.from_column(keys) if keys else None
+        ids = self.posts[request.id]
+        for page in pages[len(ids) :]:  # A new try goes on where the last was refused.
+            ids.append(await post(self.bot.send_message, request.route, request.metadata, **page))
+        return " ".join(ids)
 
-class Questions:
-    """Asks with buttons. People may also answer in words."""
-
-    def __init__(self, chats: Chats) -> None:
-        self.chats = chats
-        self.waiting: dict[str, tuple[wp.ApprovalRequest, asyncio.Queue[int | str]]] = {}
-
-    async def approve(self, request: wp.ApprovalRequest) -> wp.Allow | wp.Deny:
-        if request.questions:
-            return wp.Allow({one.text: await self.ask(request, one) for one in request.questions})
-        question = wp.Question(f"May I? {request.details}", ("Allow", "Always", "Deny"))
-        answer = await self.ask(request, question)
-        if (word := YES_OR_NO.get(str(answer).lower())) in ("Allow", "Always"):
-            return wp.Allow(remember=word == "Always")
-        return wp.Deny(f"The user answered: {answer}")
-
-    async def ask(self, request: wp.ApprovalRequest, question: wp.Question) -> str | Sequence[str]:
-        key, labels = uuid.uuid4().hex, [*question.options, *["Done"] * question.multiple]
-        buttons = [
-            InlineKeyboardButton(w, callback_data=f"{key} {n}") for n, w in enumerate(labels)
-        ]
-        *earlier, last = self.chats.split(question.text, request.route) or ["?"]
-        for text in earlier:  # The buttons come only after all that they are about.
-            await self.post(request, text=text)
-        answers = asyncio.Queue[int | str]()
-        self.waiting[key] = request, answers
-        try:
-            markup = InlineKeyboardMarkup.from_column(buttons) if buttons else None
-            await self.post(request, text=last, reply_markup=markup)
-            chosen: list[str] = []
-            while isinstance(answer := await answers.get(), int):
-                if not question.multiple:
-                    return labels[answer]
-                if answer == len(question.options):
-                    return list(dict.fromkeys(chosen))
-                chosen.append(labels[answer])
-            return [*chosen, answer] if chosen else answer
-        finally:
-            del self.waiting[key]
-
-    async def post(self, request: wp.ApprovalRequest, **fields: Any) -> None:
-        while True:  # The pool ends this after its approval_timeout_s.
-            try:
-                await post(self.chats.bot.send_message, request.route, request.metadata, **fields)
-                return
-            except wp.RetryLater as refusal:
-                await asyncio.sleep(refusal.after_s)
-
-    async def on_button(self, press: telegram.CallbackQuery) -> None:
-        key, _, number = (press.data or "").partition(" ")
-        if key in self.waiting:
-            self.waiting[key][1].put_nowait(int(number))
-            await press.answer("Noted.")
-        else:
-            await press.answer("That request is over.")
-            await press.edit_message_reply_markup(None)
-
-    def take_answer(self, message: telegram.Message, text: str) -> bool:
-        """Any words answer a question. An approval takes a yes, a no, or a reply to its buttons."""
-        markup = message.reply_to_message and message.reply_to_message.reply_markup
-        here = [key for key, (one, _) in self.waiting.items() if one.route == route_of(message)]
-        for key in here:
-            request, answers = self.waiting[key]
-            if markup:
-                is_meant = key in str(markup.inline_keyboard[0][0].callback_data)
-            else:
-                is_meant = len(here) == 1 and bool(request.questions or text.lower() in YES_OR_NO)
-            if is_meant:
-                answers.put_nowait(text)
-                return True
-        return False
+    async def approval_ended(self, request: wp.ApprovalRequest, _: bool, ids: str | None) -> None:
+        for notes in (self.posts, self.ticked, self.answers):
+            notes.pop(request.id, None)
+        for id in (ids or "").split():
+            clearing = self.bot.edit_message_reply_markup(chat_of(request.route), int(id))
+            with suppress(BadRequest):  # This message has no buttons, or was deleted.
+                await retryable(clearing, True)
 
 
-async def on_messages(pool: wp.Pool, questions: Questions, album: list[telegram.Message]) -> None:
+def questions_of(request: wp.ApprovalRequest) -> Sequence[wp.Question]:
+    return request.questions or [wp.Question(f"May I? {request.details}", CHOICES)]
+
+
+def buttons(request: wp.ApprovalRequest, question: wp.Question) -> list[tuple[str, str]]:
+    """Return each button's data and label. They are the same in every run of the bot."""
+    key = f"{request.id} {questions_of(request).index(question)}"
+    labels = [*question.options, *["Done"] * question.multiple]
+    return [(f"{key} {number}", label) for number, label in enumerate(labels)]
+
+
+async def take_answer(
+    pool: wp.Pool, chats: Chats, message: Any, text: str = "", data: str | None = None
+) -> bool:
+    """Take a button's data or a person's words as an answer, if a request here is open for it."""
+    here = [one for one in await pool.approvals() if one.route == route_of(message)]
+    if not data and (quoted := message.reply_to_message) and quoted.reply_markup:
+        data = quoted.reply_markup.inline_keyboard[0][0].callback_data
+    for request, question in ((one, asked) for one in here for asked in questions_of(one)):
+        labels, answers = dict(buttons(request, question)), chats.answers[request.id]
+        # Bare words count only below a post of this run, since a restart may repeat a message.
+        is_last = len(here) == 1 and any(int(id) < message.id for id in chats.posts[request.id])
+        fits = question.text not in answers and (request.questions or text.lower() in YES_OR_NO)
+        if not (data in labels if data else is_last and fits):
+            continue
+        word, ticked = text or labels[str(data)], chats.ticked[request.id].setdefault(question, [])
+        if not request.questions:
+            choice = YES_OR_NO.get(word.lower(), "Deny")
+            yes, no = wp.Allow(remember=choice == "Always"), wp.Deny(f"The user answered: {word}")
+            return await pool.answer(request.id, no if choice == "Deny" else yes)
+        ticked += [word] if text or word in question.options else []
+        if not (question.multiple and word in question.options and not text):
+            answers[question.text] = [*dict.fromkeys(ticked)] if question.multiple else [word]
+        is_whole = len(answers) == len(request.questions)
+        return not is_whole or await pool.answer(request.id, wp.Allow(answers))
+    return False
+
+
+async def on_messages(pool: wp.Pool, chats: Chats, album: list[telegram.Message]) -> None:
     """Act on one message, or on all the messages of an album."""
     message = album[-1]
     session, text = pool.session(route_of(message)), message.text or ""
@@ -222,7 +212,7 @@ async def on_messages(pool: wp.Pool, questions: Questions, album: list[telegram.
             with suppress(TimeoutError):
                 await asyncio.wait_for(session.close(), pool.limits.sigkill_after_s)
             await retryable(message.reply_text("This is a new conversation."))
-        case _ if not (text and questions.take_answer(message, text)):
+        case _ if not (text and await take_answer(pool, chats, message, text)):
             prompt, files = await read(album)
             if prompt or files:
                 how: Any = {"turn_id": str(message.id), "metadata": message.id}
@@ -256,12 +246,13 @@ async def download(item: Any, tries: int = 3) -> tuple[str, bytes]:
     return await download(item, tries - 1)
 
 
-async def on_updates(pool: wp.Pool, questions: Questions, updates: list[Update]) -> None:
+async def on_updates(pool: wp.Pool, chats: Chats, updates: list[Update]) -> None:
     if press := updates[0].callback_query:
-        await questions.on_button(press)
+        is_taken = await take_answer(pool, chats, press.message, data=press.data)
+        await press.answer("Noted." if is_taken else "That request is over.")
     elif album := [update.message for update in updates if update.message]:
         try:
-            await on_messages(pool, questions, album)
+            await on_messages(pool, chats, album)
         except (wp.QueueFull, wp.InvalidRequest, wp.StoreError) as refusal:
             await retryable(album[-1].reply_text(f"I can't take that: {refusal}"))
 
@@ -281,7 +272,7 @@ async def next_updates(bot: Bot, offset: int, done: list[Update]) -> list[Update
         await asyncio.sleep(1)
 
 
-async def listen(pool: wp.Pool, questions: Questions, allowed: set[int]) -> None:
+async def listen(pool: wp.Pool, chats: Chats, allowed: set[int]) -> None:
     """Telegram forgets an update once a later one is asked for, so each is on disk before that.
 
     The library's `Application` asks before its handlers have run. Here a restart repeats at most
@@ -291,12 +282,12 @@ async def listen(pool: wp.Pool, questions: Questions, allowed: set[int]) -> None
     while True:
         updates = []
         try:
-            updates = await next_updates(questions.chats.bot, offset, done)
+            updates = await next_updates(chats.bot, offset, done)
             chat = updates[0].effective_chat if updates else None
             if chat and chat.id not in allowed:
                 log.warning("ignored chat %s: it is not in TELEGRAM_CHATS", chat.id)
             elif chat and updates[0] not in done:
-                await on_updates(pool, questions, updates)
+                await on_updates(pool, chats, updates)
         except (wp.RetryLater, TelegramError) as error:
             log.warning("Telegram is away, or refused a call: %r", error)
             if isinstance(error, wp.RetryLater) or not updates:
@@ -316,16 +307,15 @@ async def main() -> None:
     server = os.environ.get("TELEGRAM_SERVER", "https://api.telegram.org")
     patient = HTTPXRequest(256, read_timeout=25)  # A post that times out can't be tried again.
     async with Bot(token, f"{server}/bot", f"{server}/file/bot", patient) as bot:
-        questions = Questions(chats := Chats(bot))
+        chats = Chats(bot)
         async with wp.Pool(
             agent,
             state_dir="state",
             work_dir="chats",
             sink=chats,
-            approver=questions.approve,
-            on_exit="detach",  # A busy agent finishes alone, and the next run sends its reply.
+            on_exit="detach",  # A busy agent goes on, and the next run takes it over.
         ) as pool:
-            listening = asyncio.create_task(listen(pool, questions, allowed))
+            listening = asyncio.create_task(listen(pool, chats, allowed))
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, listening.cancel)
             with suppress(asyncio.CancelledError):
