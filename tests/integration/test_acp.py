@@ -11,6 +11,7 @@ from acp import schema
 
 import bridge
 from tests.support.contract import ManualApprover, said
+from tests.support.contract_bot import PNG
 from tests.support.delivery import files_with
 from tests.support.processes import freeze
 from tests.support.sinks import Recorder
@@ -18,7 +19,6 @@ from tests.support.waiting import speaking, until
 from worker_pool import Acp, Gemini, Hermes, InvalidRequest
 
 PROGRAM = Path(__file__).parents[1] / "support/acp_agent.py"
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 MODELS = {
     "initialize": schema.InitializeRequest,
     "session/new": schema.NewSessionRequest,

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.support.contract_bot import PNG
 from tests.support.gate import Gate
+from tests.support.pictures import noise
 from worker_pool import InvalidRequest, QueueFull
-
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
 
 
 def stored_files(state_dir):
@@ -14,10 +14,25 @@ def stored_files(state_dir):
 
 async def test_only_a_real_image_reaches_the_model_as_an_image(pool, cwd):
     (cwd / "notes.txt").write_text("abc")
-    files = [("photo", PNG), ("fake.png", b"text"), cwd / "notes.txt"]
+    files = [("photo", PNG), ("fake.png", PNG[:50]), cwd / "notes.txt"]
     turn = await pool.session("chat").submit("{{files}}", files=files)
     (cwd / "notes.txt").unlink()
-    assert (await turn).text == "photo: 16 bytes, image\nfake.png: 4 bytes\nnotes.txt: 3 bytes"
+    assert (await turn).text == "photo: 96 bytes, image\nfake.png: 50 bytes\nnotes.txt: 3 bytes"
+
+
+async def test_a_fresh_conversation_has_room_for_pictures_again(pool):
+    chat, album = pool.session("chat"), [("a.jpg", noise(800, 800, seed=n)) for n in range(13)]
+    counts = []
+    for is_fresh in (False, False, True):
+        if is_fresh:
+            await chat.close()
+        counts.append((await chat.ask("{{files}}", files=album)).text.count(", image"))
+    assert counts == [11, 0, 11]
+
+
+async def test_a_name_from_a_mac_opens_as_a_model_types_it(pool, state_dir):
+    await pool.session("chat").ask(files=[("cafe\u0301.txt", b"1")])
+    assert stored_files(state_dir) == ["caf\u00e9.txt"]
 
 
 async def test_a_file_needs_no_prompt_and_goes_with_its_session(pool, state_dir):

@@ -14,6 +14,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
     ("given", "safe"),
     [
         ("résumé 1.pdf", "résumé 1.pdf"),
+        ("re\u0301sume\u0301 at 9.41\u202fAM.pdf", "résumé at 9.41 AM.pdf"),
         ("../../etc/passwd", "passwd"),
         ("C:\\Users\\me\\a.txt", "a.txt"),
         ("a\nb\0\u202e\ud800.txt", "a_b___.txt"),

@@ -34,7 +34,6 @@ IMAGE_SIGNATURES = {
     "image/gif": re.compile(rb"GIF8[79]a"),
     "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
 }
-"""The kinds of image that models accept."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,17 @@ class SavedFile:
     media_type: str
     size: int
     is_image: bool
-    """True if the bytes begin as those of an image that a model accepts, whatever the name says."""
+    """True if the bytes begin as those of an image, whatever the name says."""
+    picture_type: str | None = None
+    """The media type of the picture that the model sees for a prompt's file, if it sees one."""
+    picture_size: int = 0
+    is_reduced: bool = False
+    """True if that picture is a smaller copy beside the file, and not the file itself."""
+
+    @property
+    def picture_path(self) -> str:
+        ending = ".small.png" if self.picture_type == "image/png" else ".small.jpg"
+        return self.relative_path + (ending if self.is_reduced else "")
 
 
 def check(files: object) -> list[NewFile]:
@@ -106,10 +115,14 @@ async def remove_all_but(files: Sequence[SavedFile], folder: Path) -> None:
 
 
 def safe_name(name: str) -> str:
-    """Reduce a stranger's file name to one short path component with no control characters."""
+    """Reduce a stranger's file name to one short path component that a model can type back.
+
+    A Mac's names have decomposed accents and narrow spaces, which a model types as the usual ones.
+    """
     name = re.split(r"[/\\]", name.rstrip("/\\"))[-1]
     hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")  # Controls, direction marks, surrogates, line breaks.
-    name = "".join("_" if unicodedata.category(c) in hidden else c for c in name).strip()
+    name = "".join("_" if unicodedata.category(c) in hidden else c for c in name)
+    name = unicodedata.normalize("NFC", re.sub(r"\s", " ", name)).strip()
     if not name.strip("."):
         return "file"
     stem, suffix = os.path.splitext(name)

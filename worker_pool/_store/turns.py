@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from sqlite3 import Row
+from typing import Any
 
 from worker_pool._core.prompts import OpenPrompt, WhenBusy
 from worker_pool._ipc.protocol import TurnResult
@@ -94,6 +95,17 @@ def mark_dispatched(db: Db, turn: int, at: float, carrier: int | None) -> TurnIn
     db.execute(query, (at, carrier, turn))
     query = "SELECT prompt, proactive, files, compact_focus FROM turns WHERE number = ?"
     return TurnInput(*db.execute(query, (turn,)).fetchone())
+
+
+def recent_files(db: Db, session: int, count: int) -> list[dict[str, Any]]:
+    """Return the files of the last `count` turns of the session's present conversation."""
+    rows = db.execute(
+        """SELECT files FROM turns WHERE session = :session
+            AND number > (SELECT closed_turn FROM sessions WHERE number = :session)
+        ORDER BY number DESC LIMIT :count""",
+        {"session": session, "count": count},
+    )
+    return [file for (files,) in rows for file in from_json(files) or ()]
 
 
 def unmark(db: Db, turns: Iterable[int]) -> None:

@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_json(404, {})
 
     def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = json.loads(raw := self.rfile.read(int(self.headers["content-length"])))
         if "count_tokens" in self.path or "countTokens" in self.path:
             self.send_json(200, {"input_tokens": 10, "totalTokens": 10})
             return
@@ -74,7 +74,8 @@ class Handler(BaseHTTPRequestHandler):
         if is_side_request:
             self.server.side_requests.append(request.body[:160])
         side_reply = Answer("untitled" * (100 if is_grok_summary else 1))  # Grok needs length.
-        reply = side_reply if is_side_request else self.server.respond(request)
+        reply = self.server.refusal(raw)
+        reply = reply or (side_reply if is_side_request else self.server.respond(request))
         if reply.status != 200:
             error: Json = {
                 "type": ERROR_TYPES.get(reply.status, "api_error"),
@@ -122,6 +123,8 @@ class MockModel(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests: list[Request] = []
         self.side_requests: list[str] = []
+        self.refusal = lambda body: None
+        """Given a request's bytes, this may return the error with which a provider refuses it."""
         self._seen_prompts: set[str] = set()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from worker_pool._delivery import files
-from worker_pool._delivery.files import NewFile
+from worker_pool._delivery import files, pictures
+from worker_pool._delivery.files import NewFile, SavedFile
+from worker_pool._delivery.pictures import RECENT_TURNS
 from worker_pool._errors import PoolError
 from worker_pool._host.api import lifetime
 from worker_pool._host.api.lifetime import SessionSpec
@@ -33,6 +34,10 @@ async def submit(
     inbox = context.folder.inbox(runner.row.number)
     saved = await files.save(attached, inbox, max_bytes)
     try:
+        if any(file.is_image for file in saved):
+            rows = await context.store.run(turns.recent_files, runner.row.number, RECENT_TURNS)
+            recent = [SavedFile(**one) for one in rows]
+            saved = await context.file_threads.run(pictures.add_pictures, saved, recent, inbox)
         return await runner.submit(replace(new, files_json=to_json(saved)))
     except PoolError:
         await files.remove(saved, inbox)

@@ -15,18 +15,14 @@ def compose(
     key: str, parts: list[TurnInput], notices: list[Notice], inbox: Callable[[], Path]
 ) -> Prompt:
     texts: list[str] = []
-    attachments: list[Attachment] = []
+    pictures: list[Attachment] = []
     for part in parts:
-        saved = from_json(part.files_json) or ()
-        files = [_attachment(SavedFile(**one), inbox()) for one in saved]
-        lines = "\n".join(f"[Attached file: {file.path}]" for file in files)
+        files = [SavedFile(**one) for one in from_json(part.files_json) or ()]
+        lines = "\n".join(f"[Attached file: {inbox() / file.relative_path}]" for file in files)
         texts += filter(None, (part.prompt, lines))
-        attachments += files
-    return Prompt(key, rules.with_notices("\n\n".join(texts), notices), attachments)
-
-
-def _attachment(file: SavedFile, inbox: Path) -> Attachment:
-    # A provider that is sent a broken image refuses every later turn of that conversation.
-    only_named_so = file.media_type.startswith("image/") and not file.is_image
-    media_type = "application/octet-stream" if only_named_so else file.media_type
-    return Attachment(str(inbox / file.relative_path), media_type)
+        pictures += [
+            Attachment(str(inbox() / file.picture_path), file.picture_type)
+            for file in files
+            if file.picture_type
+        ]
+    return Prompt(key, rules.with_notices("\n\n".join(texts), notices), pictures)
