@@ -1,6 +1,7 @@
 """Every Python example of the manual runs as pasted, and every link leads somewhere."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,18 @@ def test_an_example_runs(code, output, cwd, state_dir):
     assert (done.returncode, done.stderr) == (0, "")
     if output:
         assert done.stdout == output
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_unit_and_can_enable_it(tmp_path):
+    (unit,) = re.findall(r"```ini\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
+    (path := tmp_path / "etc/systemd/system/pool.service").parent.mkdir(parents=True)
+    path.write_text(unit.replace("/srv/pool/venv", sys.prefix))
+    verified = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
+    assert (verified.returncode, "pool.service" in verified.stderr) == (0, False), verified.stderr
+    subprocess.run(["systemctl", "--root", tmp_path, "enable", "pool"], check=True)
+    assert (path.parent / "multi-user.target.wants/pool.service").is_symlink()
+    assert {"OOMPolicy=continue", "KillMode=process", "TimeoutStopSec=1h"} <= set(unit.split())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,8 +1,9 @@
-"""How `scripts/compat` turns pytest's report into a cell of its table."""
+"""How `scripts/compat` turns pytest's report into a cell of its table, and what it installs."""
 
 import pytest
 
 from scripts.experiments.compat.__main__ import SuiteResult, read_report
+from scripts.experiments.compat.dependencies import ROOT, lowest
 
 PASSED = '<testcase name="a"/>'
 SKIPPED = '<testcase name="b"><skipped/></testcase>'
@@ -20,3 +21,10 @@ FAILED_TWICE = '<testcase name="c"><failure/></testcase><testcase name="c"><erro
 def test_a_version_passes_only_if_tests_ran_and_none_failed(tmp_path, cases, result):
     (report := tmp_path / "report.xml").write_text(f"<testsuite>{cases}</testsuite>")
     assert read_report(report) == result
+
+
+def test_every_dependency_has_a_lower_bound_and_is_installed_at_it():
+    pyproject = (ROOT / "pyproject.toml").read_text()
+    assert "psutil==5.9" in lowest(pyproject)
+    with pytest.raises(ValueError, match="no lower bound: psutil"):
+        lowest(pyproject.replace("psutil>=5.9", "psutil"))

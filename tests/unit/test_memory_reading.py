@@ -60,7 +60,19 @@ def test_the_lower_of_memory_high_and_memory_max_counts(reading, high, limit):
 
 
 def test_a_container_may_show_its_own_cgroup_at_the_top(reading):
-    assert reading("4:memory:/docker/1234", v1(".", 1000, 100)) == 0.1
+    assert reading("4:memory:/docker/1234", v1(".", 1000, 400)) == 0.4
+
+
+def test_a_full_machine_counts_although_the_cgroup_has_room(reading):
+    psutil.virtual_memory().available = 100
+    assert reading("0::/bot", v2("bot", 1000, 500)) == 0.99
+
+
+def test_no_cache_that_can_be_reclaimed_counts_but_shared_memory_does(reading):
+    cache = "file 7000\nshmem 2000\nactive_file 3500\ninactive_file 1500\nslab_reclaimable 500"
+    assert reading("0::/a", v2("a", 9000, 8500), {"a/memory.stat": cache}) == 1 / 3
+    cache = "total_shmem 2000\ntotal_active_file 4000\ntotal_inactive_file 1500"
+    assert reading("4:memory:/a", v1("a", 9000, 8500), {"memory/a/memory.stat": cache}) == 1 / 3
 
 
 def test_with_no_limit_the_machines_memory_counts(reading):

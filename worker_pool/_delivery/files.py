@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from worker_pool._errors import InvalidRequest, StoreError
-from worker_pool._system.files import sync_folder
+from worker_pool._system.files import sync, sync_folder
 
 FileArgument = str | os.PathLike[str] | tuple[str, bytes]
 """One item of `files=`: a path, or a name with the file's bytes."""
@@ -176,7 +176,7 @@ def _save_one(file: NewFile, subfolder: Path, max_bytes: int) -> SavedFile:
                 copy.write(chunk)
                 chunk = source.read(CHUNK_BYTES)
             copy.flush()
-            os.fsync(copy.fileno())
+            sync(copy.fileno())
     sync_folder(subfolder)
     image = next((kind for kind, sign in IMAGE_SIGNATURES.items() if sign.match(first_chunk)), None)
     media_type = image or _media_type(file.name)

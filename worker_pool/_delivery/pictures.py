@@ -7,14 +7,13 @@ large providers and common gateways state. Any other file reaches the agent only
 
 import io
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from worker_pool._delivery.files import SavedFile
-from worker_pool._system.files import sync_folder
+from worker_pool._system.files import DurableFile, sync_folder
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -69,10 +68,8 @@ def _with_picture(file: SavedFile, inbox: Path, room: int) -> SavedFile:
     if len(data) > room:
         return file
     shown = replace(file, picture_type=media_type, picture_size=len(data), is_reduced=True)
-    with open(inbox / shown.picture_path, "xb") as copy:
+    with DurableFile(inbox / shown.picture_path) as copy:
         copy.write(data)
-        copy.flush()
-        os.fsync(copy.fileno())
     sync_folder(path.parent)
     return shown
 

@@ -18,6 +18,7 @@ from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
 from worker_pool._system import files
+from worker_pool._system.files import sync
 
 STEPS_PER_CHECK = 100_000
 
@@ -61,7 +62,7 @@ def finish(draft: Folder, target: str) -> None:
         db.execute("UPDATE outbox SET offered = 1")
         db.execute("PRAGMA journal_mode = WAL")
     with open(draft.store, "rb") as file:
-        os.fsync(file.fileno())
+        sync(file.fileno())
     files.sync_folders_under(draft.path)
     os.rename(draft.path, target)
     files.sync_folder(os.path.dirname(target))

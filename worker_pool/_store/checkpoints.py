@@ -18,6 +18,7 @@ from pathlib import Path
 
 from worker_pool._store import shrinking
 from worker_pool._store.reserve import allocate
+from worker_pool._system.files import sync
 
 LOG_BYTES = 4 * 1024 * 1024
 """A checkpoint is due when the log outgrows this."""
@@ -107,7 +108,7 @@ class Checkpointer:
                 return False
             for page, span in offsets:
                 os.pwrite(self._store_fd, bytes(len(span)), (page - 1) * page_bytes + span.start)
-            os.fsync(self._store_fd)
+            sync(self._store_fd)
         finally:
             self._db.execute("ROLLBACK")
         return True

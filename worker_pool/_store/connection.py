@@ -31,7 +31,7 @@ def connect(folder: Folder) -> sqlite3.Connection:
             way_back.copy_store(db, folder)
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;"
-            "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 0;"
+            "PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA fullfsync = ON;"
             f"PRAGMA journal_size_limit = {LOG_BYTES};"
         )
         if steps := "".join(MIGRATIONS[version:]):

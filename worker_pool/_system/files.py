@@ -1,8 +1,10 @@
 """Copies, links and removes files. An agent may control them, so no symbolic link is followed."""
 
+import fcntl
 import io
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -22,6 +24,15 @@ is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", defaul
 def raise_if_cancelled() -> None:
     if is_cancelled.get()():
         raise InterruptedError("the work was cancelled")
+
+
+def sync(fd: int) -> None:
+    """Put a file on disk. On macOS, `fsync` only hands it to the drive's cache."""
+    if sys.platform == "darwin":
+        with suppress(OSError):  # Some file systems can't do this.
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(fd)
 
 
 class DurableFile(io.BufferedWriter):
@@ -48,7 +59,7 @@ class DurableFile(io.BufferedWriter):
 
     def _sync(self) -> None:
         self.flush()
-        os.fsync(self.fileno())
+        sync(self.fileno())
         self._unsynced_bytes = 0
 
 
@@ -163,7 +174,7 @@ def sync_folder(path: AnyPath) -> None:
     """Put the folder's list of names on disk."""
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        sync(fd)
     finally:
         os.close(fd)
 

@@ -34,6 +34,7 @@ class Process:
 
     pid: int
     started: float
+    """This is only ever compared. Outside Linux it is a hash of the time."""
 
     @classmethod
     def find(cls, pid: int) -> "Process | None":
@@ -190,7 +191,7 @@ def boot_id() -> str:
         return _read_proc("sys/kernel/random/boot_id").decode().strip()
     import psutil
 
-    return str(psutil.boot_time())
+    return str(_status(1) or psutil.boot_time())  # A step of the clock moves the boot time.
 
 
 def children(pid: int) -> list[Process]:
@@ -263,7 +264,9 @@ def _status(pid: int) -> tuple[float, bool] | None:
 
     with suppress(psutil.Error):
         process = psutil.Process(pid)
-        return process.create_time(), process.status() == psutil.STATUS_ZOMBIE
+        process.create_time()  # This raises if psutil could not learn the time.
+        # A step of the clock shifts that time, but not the one that goes into the hash.
+        return hash(process) % 2**53, process.status() == psutil.STATUS_ZOMBIE
     return None
 
 

@@ -1,4 +1,5 @@
-"""Runs the contract suite on several versions of each CLI, and prints a table of the results."""
+"""Runs the contract suite on several versions of each CLI, and the other tests on the lowest
+version of each dependency. It prints a table of the results."""
 
 import argparse
 import os
@@ -9,9 +10,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from scripts.experiments.common.child import ROOT
-from scripts.experiments.compat import versions
+from scripts.experiments.compat import dependencies, versions
 from scripts.experiments.compat.versions import ROLES, Release
 from tests.support.real_clis import AGENT_TYPES
+
+DEPENDENCIES = "dependencies"
+SUBJECTS = (*AGENT_TYPES, DEPENDENCIES)
 
 
 @dataclass(frozen=True)
@@ -33,30 +37,46 @@ def read_report(path: Path) -> SuiteResult:
     return SuiteResult(summary if ran else "no test ran", bool(ran) and not failed)
 
 
-def run_suite(release: Release, folder: Path) -> SuiteResult:
+def run_suite(release: Release, folder: Path, tests: list[str] | None) -> SuiteResult:
     try:
         installed = versions.install(release, folder)
     except subprocess.CalledProcessError:
         return SuiteResult("not installed", passed=False)
     report = folder / f"{release.program}-{release.version}.xml"
-    report.unlink(missing_ok=True)
     # With CI set, a missing program fails its tests instead of skipping them.
-    env = os.environ | {"TEST_CLIS_DIR": str(installed), "TEST_CLI": release.program, "CI": "1"}
-    pytest = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
+    env = {"TEST_CLIS_DIR": str(installed), "TEST_CLI": release.program, "CI": "1"}
+    return run_pytest(sys.executable, tests or ["tests/clis"], report, env)
+
+
+def run_on_lowest(folder: Path, tests: list[str] | None) -> SuiteResult:
+    try:
+        python = dependencies.install(folder)
+    except subprocess.CalledProcessError:
+        return SuiteResult("not installed", passed=False)
+    env = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    tests = tests or ["tests/unit", "tests/integration"]
+    return run_pytest(str(python), tests, folder / "lowest.xml", env)
+
+
+def run_pytest(python: str, tests: list[str], report: Path, env: dict[str, str]) -> SuiteResult:
+    report.unlink(missing_ok=True)
+    pytest = [python, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
     pytest += ["--timeout=300"]  # Qwen Code retries an error for over a minute.
-    subprocess.run(["scripts/offline", *pytest, "tests/clis"], cwd=ROOT, env=env, stdout=sys.stderr)
+    command = ["scripts/offline", *pytest, *tests]
+    subprocess.run(command, cwd=ROOT, env=os.environ | env, stdout=sys.stderr)
     return read_report(report) if report.exists() else SuiteResult("pytest failed", passed=False)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/compat", description=__doc__)
-    programs = f"any of {', '.join(AGENT_TYPES)} (default: all)"
+    programs = f"any of {', '.join(SUBJECTS)} (default: all)"
     parser.add_argument("programs", nargs="*", metavar="CLI", help=programs)
+    parser.add_argument("--tests", nargs="+", metavar="PATH", help="run only these tests")
     parser.add_argument("--only", choices=ROLES, action="append", help="test only this version")
     folder = "where other versions are installed, and reports are kept (default: .clis/compat)"
     parser.add_argument("--folder", type=Path, default=ROOT / ".clis/compat", help=folder)
     arguments = parser.parse_args()
-    for program in set(arguments.programs) - set(AGENT_TYPES):
+    for program in set(arguments.programs) - set(SUBJECTS):
         parser.error(f"unknown CLI {program!r}: give {programs}")
     return arguments
 
@@ -65,18 +85,23 @@ def main() -> int:
     arguments = parse_arguments()
     folder = arguments.folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
-    versions.put_tools_on_path(folder)
-    results: dict[Release, SuiteResult] = {}
+    chosen = arguments.programs or SUBJECTS
+    if programs := [one for one in chosen if one != DEPENDENCIES]:
+        versions.put_tools_on_path(folder)
+    results: dict[Release | str, SuiteResult] = {}
     table = ["| CLI | Oldest supported | Pinned | Newest |", "|---|---|---|---|"]
-    for program in arguments.programs or AGENT_TYPES:
+    for program in programs:
         cells = dict.fromkeys(ROLES, "not run")
         for role in arguments.only or ROLES:
             release = versions.choose(program, role, folder)
             if release not in results:
                 print(f"Testing {release.requirement}", file=sys.stderr, flush=True)
-                results[release] = run_suite(release, folder)
+                results[release] = run_suite(release, folder, arguments.tests)
             cells[role] = f"{release.version}: {results[release].summary}"
         table.append(f"| `{program}` | {' | '.join(cells.values())} |")
+    if DEPENDENCIES in chosen:
+        results[DEPENDENCIES] = run_on_lowest(folder, arguments.tests)
+        table.append(f"| Python dependencies | {results[DEPENDENCIES].summary} | | |")
     print("\n".join(table))
     return 0 if all(result.passed for result in results.values()) else 1
 
