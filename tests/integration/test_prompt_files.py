@@ -20,6 +20,12 @@ async def test_only_a_real_image_reaches_the_model_as_an_image(pool, cwd):
     assert (await turn).text == "photo: 96 bytes, image\nfake.png: 50 bytes\nnotes.txt: 3 bytes"
 
 
+async def test_a_large_picture_reaches_the_model_and_stays_whole_as_a_file(pool):
+    photo = noise(1000, 1000)
+    reply = await pool.session("chat").ask("{{files}}", files=[("a.txt", photo)])
+    assert reply.text == f"a.txt: {len(photo)} bytes, image"
+
+
 async def test_a_fresh_conversation_has_room_for_pictures_again(pool):
     chat, album = pool.session("chat"), [("a.jpg", noise(800, 800, seed=n)) for n in range(13)]
     counts = []

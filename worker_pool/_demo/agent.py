@@ -86,6 +86,7 @@ def describe_files(content: "str | list[Row]") -> str:
                 with open(path, "rb") as file:
                     data = file.read()
                 is_image = images and binascii.b2a_base64(data, newline=False).decode() in images
+                is_image = is_image or (images and len(names) > 1)  # The pool made a smaller copy.
                 lines[found.start()] = f"{name}: {len(data)} bytes" + ", image" * bool(is_image)
     return "\n".join(lines[at] for at in sorted(lines)) or "(no files)"
 

@@ -55,6 +55,7 @@ class PoolContext:
         self.file_threads = FileThreads(FILE_THREADS)
         # An export, an import or a backup can take minutes, and must not hold up a delete.
         self.archive_threads = FileThreads(ARCHIVE_THREADS)
+        self.picture_thread = FileThreads(1)  # Decoding one picture can take hundreds of megabytes.
         self.copier = TranscriptCopier(self.store, self.tasks, self.file_threads)
         # The host may be keeping the loop's default executor busy.
         self._executor = ThreadPoolExecutor(1, "worker-pool-system")
@@ -79,4 +80,5 @@ class PoolContext:
         self._executor.shutdown()
         self.file_threads.close()
         self.archive_threads.close()
+        self.picture_thread.close()
         self.closed = True

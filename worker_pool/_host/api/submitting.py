@@ -37,7 +37,7 @@ async def submit(
         if any(file.is_image for file in saved):
             rows = await context.store.run(turns.recent_files, runner.row.number, RECENT_TURNS)
             recent = [SavedFile(**one) for one in rows]
-            saved = await context.file_threads.run(pictures.add_pictures, saved, recent, inbox)
+            saved = await context.picture_thread.run(pictures.add_pictures, saved, recent, inbox)
         return await runner.submit(replace(new, files_json=to_json(saved)))
     except PoolError:
         await files.remove(saved, inbox)
