@@ -17,6 +17,7 @@ from tests.support.sinks import Recorder
 from tests.support.terminal import TMUX_THAT_ESCAPES_BUFFERS, TMUX_THAT_LOSES_AN_ENTER, wrap_tmux
 from tests.support.waiting import in_state, until
 from worker_pool import InvalidRequest, control
+from worker_pool._system.processes import boot_id
 
 server, no_claude, terminal = fixtures.server, fixtures.no_claude, fixtures.terminal
 
@@ -357,6 +358,26 @@ async def test_a_reply_outlives_the_host(terminal, make_pool, state_dir, sink, f
     assert sink.texts == [f"echo: {finishes}", "echo: next"]
     assert terminal.times_asked(finishes) == 1
     assert terminal.is_running
+
+
+async def test_a_finished_reply_outlives_the_machine(terminal, make_pool, state_dir, sink):
+    command, release = terminal.gate()
+    host = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", HOST, state_dir, terminal.pane, f"done {{{{tool:{command}}}}}"
+    )
+    await until(lambda: terminal.times_asked("done"))
+    host.kill()
+    await host.wait()
+    release()
+    await terminal.shows("echo: done")
+    await terminal.enter("meanwhile")
+    await terminal.shows("echo: meanwhile")
+    (lock,) = state_dir.glob("locks/*.lock")
+    await until(lambda: not is_alive(json.loads(lock.read_text().split("\n")[0])["worker"][0]))
+    lock.write_text(lock.read_text().replace(boot_id(), "an earlier boot"))
+    async with make_pool(sink=sink) as pool:
+        await pool.session("desk").turn("t").deliveries()
+    assert (sink.texts, terminal.times_asked("done")) == (["echo: done"], 1)
 
 
 async def test_a_pane_has_one_session_under_any_name(terminal, pool, session):

@@ -44,7 +44,7 @@ class OutboxCalls:
 
         self._in_flight[item.row.number] = item
         try:
-            return await bounded(start, self._client.timeout_s)
+            return await bounded(start, self._client.timeout_for(session, item))
         finally:
             del self._in_flight[item.row.number]
 

@@ -122,12 +122,19 @@ class SinkClient:
         turn = {"session_id": session_id, "turn_id": content.turn_id, "metadata": content.metadata}
         return sink.discard_preview(Preview(**turn, **vars(preview), text=""))
 
+    def timeout_for(self, session: int, item: OutboxItem) -> float:
+        file = isinstance(item.content, MessageRow) and self._to_file(session, item.content)
+        return self.timeout_s + (file._upload_s if file else 0)
+
+    def _to_file(self, session: int, row: MessageRow) -> File | None:
+        if not row.file_json:
+            return None
+        saved = SavedFile(**from_json(row.file_json))
+        path = self.store.folder.outgoing(session) / saved.relative_path
+        return File(saved.name, path, saved.media_type, saved.size)
+
     def _to_message(self, session_id: str, session: int, row: MessageRow, route: str) -> Message:
-        file = None
-        if row.file_json:
-            saved = SavedFile(**from_json(row.file_json))
-            path = self.store.folder.outgoing(session) / saved.relative_path
-            file = File(saved.name, path, saved.media_type, saved.size)
+        file = self._to_file(session, row)
         return Message(
             session_id=session_id,
             turn_id=row.turn_id,

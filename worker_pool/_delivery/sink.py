@@ -28,6 +28,11 @@ class File:
     media_type: str
     size: int
 
+    @property
+    def _upload_s(self) -> float:
+        """The time that `send_file` gets beyond a call's timeout, which allows for 1 Mbit/s."""
+        return self.size / 125_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Message:

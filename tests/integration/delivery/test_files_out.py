@@ -44,6 +44,16 @@ async def test_each_file_is_a_message_after_the_text(make_pool, cwd, state_dir):
     assert described == [("text/plain", 6), ("image/png", len(PNG))]
 
 
+async def test_a_large_file_gets_the_time_that_its_upload_needs(make_pool):
+    class Slow(Recorder):
+        async def send_file(self, message):
+            await (hang() if message.file.name == "small" else asyncio.sleep(0.1))
+
+    async with make_pool(sink=Slow(), send_timeout_s=0.01) as pool:
+        sent = await pool.session("chat").send(files=[("small", b"1"), ("large", bytes(3_000_000))])
+    assert statuses(sent) == ["unconfirmed", "sent"]
+
+
 async def test_a_bad_call_sends_and_keeps_nothing(make_pool, state_dir):
     chat, good = Chat(), ("good", b"walnut")
     async with make_pool(sink=chat, max_file_bytes=10) as pool:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import replace
 
 from worker_pool._ipc.protocol import (
@@ -62,16 +63,19 @@ def follow_terminal(host: HostLink, lock: SessionLock, job: FollowTerminal) -> E
 
 
 def recover_terminal(host: HostLink, lock: SessionLock, job: RecoverTerminal) -> ExitReport:
+    # A reboot may leave old notes. One that names this prompt still says where to look for it.
+    left, is_void = lock.peek(), lock.read() is None
     unwritten = not lock.take_over_turn(job.key)
-    note = PasteNote.from_notes(lock.notes.pasted) if lock.notes.pasted else None
+    note = PasteNote.from_notes(left.pasted) if left and left.pasted else None
     if note is None or note.pasted.key != job.key:
         return ExitReport(job.bookmark, unwritten)
     same = job.bookmark and job.bookmark.conversation == note.bookmark.conversation
     reader = ChatTurnReader(job.bookmark if job.bookmark and same else note.bookmark, host.send)
     reader.pasted = None if unwritten else note.pasted
-    try:
-        ui = ClaudeUi(job.terminal.pane, job.terminal.env)
-    except TerminalError:
+    ui = None
+    with suppress(TerminalError):  # After a reboot, the pane's name may lead to another terminal.
+        ui = None if is_void else ClaudeUi(job.terminal.pane, job.terminal.env)
+    if ui is None:
         _read_last(reader)
         return ExitReport(reader.bookmark, unwritten, GONE)
     host.send(OrphanFound(os.getpid(), ui.process.pid))
