@@ -3,7 +3,7 @@
 //   worker-pool serve --state-dir state --outbox --approvals &
 //   node examples/http_bot.mjs state
 //
-// Type a prompt, or "yes" or "no" when the agent asks. Kill either process: no reply is lost.
+// Type a prompt, or "yes" or "no" when the agent asks. Kill either process: nothing is lost.
 import { randomUUID } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { request } from "node:http";
@@ -13,7 +13,6 @@ import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const socketPath = `${process.argv[2] ?? "state"}/control.sock`;
-const asked = []; // The approvals that the user has been shown and has not answered.
 
 // Every call below is safe to repeat, so this tries again until a pool answers.
 async function call(path, fields) {
@@ -29,8 +28,11 @@ async function call(path, fields) {
 }
 
 // A real bot passes `message.key` to its platform, which can then drop a redelivered message.
-async function post({ call: kind, receipt, message, reply }) {
+async function post({ call: kind, receipt, message, reply, request: asked }) {
   if (kind === "send" || kind === "edit") console.log(`agent: ${message.text}`);
+  if (kind === "approval") {
+    console.log(`agent asks: ${asked.questions[0]?.text ?? `${asked.summary} (yes or no)`}`);
+  }
   if (kind === "turn_ended" && reply.error) console.log(`error: ${reply.error.message}`);
   if (kind === "send_file") {
     const name = `${message.key}-${basename(message.file.name)}`;
@@ -41,7 +43,8 @@ async function post({ call: kind, receipt, message, reply }) {
 
 async function deliver() {
   for (;;) {
-    const { items } = await call("outbox/take", { lease_s: 10, previews: false, typing: false });
+    const wanted = { approvals: true, previews: false, typing: false };
+    const { items } = await call("outbox/take", { lease_s: 10, ...wanted });
     for (const item of items) {
       const status = await post(item).then(() => "sent", () => "failed");
       await call("outbox/ack", { receipt: item.receipt, status, platform_id: item.message?.key });
@@ -49,18 +52,8 @@ async function deliver() {
   }
 }
 
-async function askForApprovals() {
-  for (let after = ""; ; ) {
-    for (const one of (await call(`approvals?wait_s=30&after=${after}`)).approvals) {
-      asked.push(one);
-      after = one.id;
-      console.log(`agent asks: ${one.questions[0]?.text ?? `${one.summary} (yes or no)`}`);
-    }
-  }
-}
-
-function hear(text) {
-  const one = asked.shift();
+async function hear(text) {
+  const one = (await call("approvals")).approvals.find(({ route }) => route === "terminal");
   if (!one) return call("sessions/terminal/turns", { prompt: text, turn_id: randomUUID() });
   const [question] = one.questions;
   const answer = question ? { allow: true, answers: { [question.text]: text } } : {};
@@ -68,7 +61,6 @@ function hear(text) {
 }
 
 deliver();
-askForApprovals();
 for await (const text of createInterface({ input: process.stdin })) {
   await hear(text).catch((error) => console.log(`error: ${error.message}`));
 }

@@ -155,6 +155,26 @@ async def test_an_answer_that_fits_no_question_leaves_the_request_waiting(pool, 
     assert (await turn).text == "answer: tea"
 
 
+async def test_only_a_client_that_takes_approvals_is_given_them(pool, api):
+    await pool.session("old").submit("{{question:Which?|tea}}")
+    [listed] = (await api("list_approvals", wait_s=60))["approvals"]
+    sending = asyncio.create_task(pool.session("old").send("behind the request"))
+    await api.settle("send")
+    await sending
+
+    await pool.session("new").submit("{{question:Which?|tea}}")
+    item = await api.take_one("approval", approvals=True)
+    assert item["request"]["session_id"] == "new"
+    await api.ack(item, "failed")
+    assert (await api.settle("send"))["message"]["text"].startswith("denied: Nobody could be asked")
+    assert (await api("list_approvals"))["approvals"] == [listed]
+
+
+async def test_an_outbox_with_no_approver_asks_nobody(make_pool, outbox):
+    async with make_pool(sink=outbox) as pool:
+        assert (await pool.session("chat").ask("{{question:Which?|tea}}")).text.startswith("denied")
+
+
 async def test_without_the_flags_the_routes_say_how_to_get_them(make_pool):
     async with make_pool() as pool, served(pool) as api:
         assert "--outbox" in (await api("take", status=404))["message"]

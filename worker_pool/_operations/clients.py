@@ -5,7 +5,6 @@ from pathlib import Path
 
 from worker_pool import Allow, Deny, InvalidRequest
 from worker_pool._operations import requests, responses
-from worker_pool._operations.approvals import ApprovalQueue
 from worker_pool._operations.errors import ApiError, invalid_field
 from worker_pool._operations.outbox import Outbox
 from worker_pool._operations.responses import Done
@@ -52,7 +51,10 @@ async def list_approvals(
     backend: Backend, request: requests.ListApprovals
 ) -> responses.ApprovalList:
     """List the requests that wait for an answer, waiting up to `wait_s` if there are none."""
-    return responses.ApprovalList(await _approvals(backend).waiting(**fields_of(request)))
+    if backend.approvals is None:
+        raise ApiError("not_found", "this pool serves no approvals: start `serve` with --approvals")
+    waiting = await backend.approvals.waiting(backend.pool, request.wait_s, request.after)
+    return responses.ApprovalList(waiting)
 
 
 @operation("POST /api/approvals/{id}", effect="change", creates=False, retires=False, retry="safe")
@@ -66,11 +68,11 @@ async def answer_approval(backend: Backend, request: requests.AnswerApproval) ->
     else:
         answer = Deny(request.reason) if request.reason else False
     try:
-        was_waiting = _approvals(backend).answer(request.id, answer)
+        was_open = await backend.pool.answer(request.id, answer)
     except InvalidRequest as error:
         raise ApiError("invalid_request", str(error), field="answers") from None
-    if not was_waiting:
-        raise ApiError("approval_not_found", "this request was answered or withdrawn already")
+    if not was_open:
+        raise ApiError("approval_not_found", "this request is no longer open")
     return Done()
 
 
@@ -78,12 +80,6 @@ def _outbox(backend: Backend) -> Outbox:
     if backend.outbox is None:
         raise ApiError("not_found", "this pool serves no outbox: start `serve` with --outbox")
     return backend.outbox
-
-
-def _approvals(backend: Backend) -> ApprovalQueue:
-    if backend.approvals is None:
-        raise ApiError("not_found", "this pool serves no approvals: start `serve` with --approvals")
-    return backend.approvals
 
 
 def _read_chunk(path: Path, offset: int) -> bytes:

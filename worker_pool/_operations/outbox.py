@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from worker_pool import (
     Activity,
+    ApprovalRequest,
     File,
     InvalidRequest,
     Message,
@@ -37,6 +38,8 @@ PREVIEW_LEASE_S = 3
 """A reply waits for its preview, so a client that ignores previews must not hold one for long."""
 FETCH_S = 0.25
 """The pool gets this long to fetch an item from its store, after a client has come for it."""
+APPROVALS_WANTED_S = 60
+"""A client that takes approvals is waited for this long, though other clients go on polling."""
 MAX_REMEMBERED = 10_000
 LENGTHS: dict[str, Callable[[str], int]] = {
     "chars": len,
@@ -77,6 +80,7 @@ class Outbox(Sink):
     """
 
     call_timeout_s = EDIT_OFFERS * (EDIT_PICKUP_S + MAX_LEASE_S) + 1
+    _asks_without_approver = False
 
     def __init__(
         self, *, max_chars: int = 4000, markdown: bool = False, length: LengthUnit = "chars"
@@ -108,12 +112,16 @@ class Outbox(Sink):
         lease_s: float = 60,
         previews: bool = True,
         typing: bool = True,
+        approvals: bool = False,
     ) -> list[Item]:
         """Lease up to `limit` items, waiting up to `wait_s` for the first."""
         wanted = {items.PreviewItem: previews, items.TypingItem: typing}
         deadline = time.monotonic() + max(wait_s, FETCH_S if self._senders else 0)
         for kind in (kind for kind, is_wanted in wanted.items() if is_wanted):
             self._wanted_until[kind] = max(self._wanted_until.get(kind, 0), deadline + PICKUP_S)
+        wanted |= {items.ApprovalItem: approvals, items.ApprovalEndedItem: approvals}
+        if approvals:
+            self._wanted_until[items.ApprovalItem] = deadline + APPROVALS_WANTED_S
         self._polls += 1
         try:
             while True:
@@ -204,6 +212,20 @@ class Outbox(Sink):
                 _trim(self._expired_turn_ends)
             raise
         self._expired_turn_ends.pop(turn, None)
+
+    async def approval(self, request: ApprovalRequest) -> str | None:
+        """If no client takes approvals, the request stays open for those that list them."""
+        if not self._is_wanted(items.ApprovalItem):
+            return None
+        return await self._add(items.ApprovalItem(request=request, redelivered=request.redelivered))
+
+    async def approval_ended(
+        self, request: ApprovalRequest, allowed: bool, platform_id: str | None
+    ) -> None:
+        if self._is_wanted(items.ApprovalItem):
+            await self._add(
+                items.ApprovalEndedItem(request=request, allowed=allowed, platform_id=platform_id)
+            )
 
     async def preview(self, preview: Preview) -> str | None:
         if not self._is_wanted(items.PreviewItem):

@@ -121,6 +121,7 @@ class Take(ApiRequest, kw_only=True):
     lease_s: Annotated[float, Meta(gt=0, le=MAX_LEASE_S)] = 60
     previews: bool = True
     typing: bool = True
+    approvals: bool = False
 
 
 class Ack(ApiRequest, kw_only=True):

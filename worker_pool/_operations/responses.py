@@ -104,6 +104,16 @@ class TurnEndedItem(BaseItem, kw_only=True, tag="turn_ended"):
     route: str
 
 
+class ApprovalItem(BaseItem, kw_only=True, tag="approval"):
+    request: ApprovalRequest
+
+
+class ApprovalEndedItem(BaseItem, kw_only=True, tag="approval_ended"):
+    request: ApprovalRequest
+    allowed: bool
+    platform_id: str | None
+
+
 class PreviewItem(BaseItem, kw_only=True, tag="preview"):
     preview: Preview
 
@@ -122,6 +132,8 @@ Item = (
     | EditItem
     | RecallItem
     | TurnEndedItem
+    | ApprovalItem
+    | ApprovalEndedItem
     | PreviewItem
     | DiscardPreviewItem
     | TypingItem

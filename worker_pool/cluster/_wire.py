@@ -33,6 +33,7 @@ CLUSTER_OPERATIONS = {
     "end_poll": _FINISH,
     "ack_item": _FINISH,
     "take_approvals": _POLL,
+    "ask_user": _CHANGE,
     "poll_stream": _POLL,
     "drain_node": _CHANGE,
     "arrive": _CHANGE,
@@ -87,6 +88,7 @@ class SinkSettings(Struct):
     preview_every_s: float
     previews: bool
     typing: bool
+    approvals: bool = False
 
 
 class RemoteError(PoolError):

@@ -1,13 +1,12 @@
-"""Takes requests for approval from each node, and gives them to the bot's approver."""
+"""Gives each node's requests to the bot's approver, and takes decisions back to the nodes."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from worker_pool import Allow, ApprovalRequest, Deny, PoolError
-from worker_pool._tasks import bounded
+from worker_pool import Allow, ApprovalRequest, AskUser, Deny, NodeDown, PoolError
+from worker_pool._approvals import Approver, Decision, consult
 from worker_pool.cluster._client.link import RETRY_S, Link
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._tasks import TaskOwner
@@ -17,7 +16,9 @@ log = logging.getLogger("worker_pool")
 
 
 class ApprovalTaker:
-    def __init__(self, link: Link, approver: Callable[[ApprovalRequest], Awaitable[Any]]) -> None:
+    """With no approver, the bot has each request posted by a sink."""
+
+    def __init__(self, link: Link, approver: Approver | None) -> None:
         self._link, self._approver = link, approver
 
     async def follow(self, node: str) -> None:
@@ -40,21 +41,16 @@ class ApprovalTaker:
                         asking[id] = tasks.spawn(self._answer(node, request))
 
     async def _answer(self, node: str, request: ApprovalRequest) -> None:
-        call = bounded(lambda: self._approver(request), None)
-        [answer] = await asyncio.gather(call, return_exceptions=True)
-        if isinstance(answer, BaseException):
-            cause, answer = type(answer).__name__, False
-            log.warning("session %r: denied, as the approver gave %s", request.session_id, cause)
-        if isinstance(answer, Allow) and _misses_the_questions(answer, request):
-            # The node would refuse this answer, and the turn would wait for another in vain.
-            cause = "a key of the approver's answers is not the text of a question"
-            log.warning("session %r: denied, as %s", request.session_id, cause)
-            answer = Deny("The user's answer could not be matched to the question.")
-        fields = _fields(answer)
+        decision = await consult(self._approver, request) if self._approver else AskUser()
+        operation, fields = (
+            ("ask_user", {})
+            if isinstance(decision, AskUser)
+            else ("answer_approval", _fields(decision))
+        )
         while True:  # A person's answer outlasts an outage. The request's withdrawal cancels this.
             with suppress(Unavailable):
                 try:
-                    await self._link.try_node(node, "answer_approval", id=request.id, **fields)
+                    await self._link.try_node(node, operation, id=request.id, **fields)
                 except RemoteError:
                     pass  # The request has been answered or withdrawn.
                 except PoolError as error:
@@ -65,16 +61,38 @@ class ApprovalTaker:
             await asyncio.sleep(RETRY_S)
 
 
-def _misses_the_questions(allow: Allow, request: ApprovalRequest) -> bool:
-    asked = {question.text for question in request.questions}
-    return bool(asked) and not asked.issuperset(allow.answers or ())
+async def answer(link: Link, nodes: list[str], id: str, decision: Decision) -> bool:
+    """Offer the decision to every node. One that is down matters only if no other takes it."""
+
+    async def offer(node: str) -> bool | PoolError:
+        try:
+            await link.call_node(node, "answer_approval", id=id, **_fields(decision))
+        except PoolError as error:
+            is_elsewhere = isinstance(error, RemoteError) and error.code == "approval_not_found"
+            return False if is_elsewhere else error
+        return True
+
+    outage = None
+    async with TaskOwner() as tasks:
+        for offering in asyncio.as_completed([tasks.spawn(offer(node)) for node in nodes]):
+            match await offering:
+                case True:
+                    return True
+                case NodeDown() as error:
+                    outage = error
+                case PoolError() as error:
+                    raise error
+    if outage:
+        raise outage
+    return False
 
 
-def _fields(answer: object) -> dict[str, Any]:
-    if isinstance(answer, Allow):
-        answers = answer.answers and {
+def _fields(decision: Decision) -> dict[str, Any]:
+    if isinstance(decision, Allow):
+        answers = decision.answers and {
             question: one if isinstance(one, str) else [*one]
-            for question, one in answer.answers.items()
+            for question, one in decision.answers.items()
         }
-        return {"allow": True, "answers": answers or None, "remember": bool(answer.remember)}
-    return {"allow": answer is True, "reason": answer.reason if isinstance(answer, Deny) else None}
+        return {"allow": True, "answers": answers or None, "remember": decision.remember is True}
+    reason = decision.reason if isinstance(decision, Deny) else None
+    return {"allow": decision is True, "reason": reason}

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -23,8 +23,8 @@ from worker_pool import (
     SuspendResult,
 )
 from worker_pool import _checks as checks
-from worker_pool.cluster._client import files
-from worker_pool.cluster._client.approvals import ApprovalTaker
+from worker_pool._approvals import Approver, Decision
+from worker_pool.cluster._client import approvals, files
 from worker_pool.cluster._client.events import EventFeed
 from worker_pool.cluster._client.link import Link
 from worker_pool.cluster._client.session import ClusterSession
@@ -60,7 +60,7 @@ class Cluster:
         servers: str | Sequence[str],
         *,
         sink: Sink | None = None,
-        approver: Callable[[ApprovalRequest], Awaitable[Any]] | None = None,
+        approver: Approver | None = None,
         name: str = "pool",
         node_timeout_s: float = 30,
         **nats_options: Any,
@@ -85,8 +85,8 @@ class Cluster:
             stack.callback(setattr, self, "_open", None)
             link = self._open = await stack.enter_async_context(Link(connection, self._timeout_s))
             stack.enter_context(self._events.attached(link))
-            if self._approver:
-                link.follow_nodes(ApprovalTaker(link, self._approver).follow)
+            if self._approver or (self._sink is not None and settings_of(self._sink).approvals):
+                link.follow_nodes(approvals.ApprovalTaker(link, self._approver).follow)
             if self._sink is not None:
                 self._taker = await stack.enter_async_context(ItemTaker(link, self._sink))
             self._stack = stack.pop_all()
@@ -146,6 +146,16 @@ class Cluster:
     async def count_sessions(self) -> int:
         """Count the open sessions, without reading any."""
         return sum(await self._on_all("count_sessions", "count"))
+
+    async def approvals(self) -> list[ApprovalRequest]:
+        """List the open requests node by node, oldest first."""
+        lists = await self._on_all("list_approvals", "approvals")
+        return [typed(one, ApprovalRequest) for requests in lists for one in requests]
+
+    async def answer(self, request_id: str, decision: Decision) -> bool:
+        """Decide an open request, on whichever node has it. Return False if none has."""
+        checks.answer(request_id, decision)
+        return await approvals.answer(self._link(), await self._holders(), request_id, decision)
 
     async def suspend_all(
         self, *, reason: str = "manual", dry_run: bool = False, force: bool = False

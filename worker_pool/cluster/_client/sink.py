@@ -62,6 +62,7 @@ def settings_of(sink: Sink) -> SinkSettings:
                 preview_every_s=sink.preview_every_s,
                 previews=implements(sink, "preview"),
                 typing=implements(sink, "typing"),
+                approvals=implements(sink, "approval"),
             )
     raise InvalidRequest(WRONG_LENGTH)
 
@@ -231,6 +232,10 @@ class ItemTaker:
                 return sink.recall(item.message)
             case items.TurnEndedItem():
                 return sink.turn_ended(item.reply, item.route)
+            case items.ApprovalItem():
+                return sink.approval(item.request)
+            case items.ApprovalEndedItem():
+                return sink.approval_ended(item.request, item.allowed, item.platform_id)
             case items.PreviewItem():
                 return sink.preview(item.preview)
             case items.DiscardPreviewItem():
@@ -261,6 +266,8 @@ def _identity(item: Item) -> tuple[str, ...]:
     """Return what stays the same when the item is offered again, or () if a repeat is harmless."""
     if isinstance(item, items.SendItem | items.SendFileItem):
         return "message", item.message.session_id, item.message.key
+    if isinstance(item, items.ApprovalItem):
+        return "approval", item.request.id
     if isinstance(item, items.TurnEndedItem):
         return "turn", item.reply.session_id, item.reply.turn_id
     return ()

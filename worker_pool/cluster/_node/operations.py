@@ -52,6 +52,7 @@ class NodeOperations:
             "end_poll": self._end_poll,
             "ack_item": self._ack_item,
             "take_approvals": self._approvals.poll,
+            "ask_user": self._approvals.ask_user,
             "poll_stream": self._poll_stream,
             "drain_node": self._moves.drain,
             "arrive": self._arrive,

@@ -3,16 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
-from worker_pool import ApprovalRequest, Message, NoListener, Reply
+from worker_pool import ApprovalRequest, AskUser, InvalidRequest, Message, NoListener, Reply
 from worker_pool._operations.approvals import ApprovalQueue
 from worker_pool._operations.outbox import Outbox
-from worker_pool._operations.responses import Item
+from worker_pool._operations.responses import ApprovalItem, Item
+from worker_pool._tasks import Changes
 from worker_pool.cluster._node.resident import Resident
 from worker_pool.cluster._wire import LEASE_S, POLL_S, SinkSettings
-
-APPROVAL_POLL_S = 0.25
 
 
 class NodeOutbox(Outbox):
@@ -43,6 +43,7 @@ class NodeOutbox(Outbox):
                 lease_s=LEASE_S,
                 previews=settings.previews,
                 typing=settings.typing,
+                approvals=settings.approvals,
             )
         )
         try:
@@ -73,6 +74,17 @@ class NodeOutbox(Outbox):
         with self._sending_for(message.session_id):
             return await super().send_file(message)
 
+    async def approval(self, request: ApprovalRequest) -> str | None:
+        if not self._is_wanted(ApprovalItem):
+            raise InvalidRequest("no bot's sink has an approval()")
+        return await super().approval(request)
+
+    async def approval_ended(
+        self, request: ApprovalRequest, allowed: bool, platform_id: str | None
+    ) -> None:
+        with self._sending_for(request.session_id):
+            await super().approval_ended(request, allowed, platform_id)
+
     async def turn_ended(self, reply: Reply, route: str) -> None:
         with self._sending_for(reply.session_id):
             await super().turn_ended(reply, route)
@@ -90,28 +102,51 @@ class NodeOutbox(Outbox):
                 yield
 
 
+@dataclass
+class _ApproverCall:
+    request: ApprovalRequest
+    asks_user: asyncio.Event = field(default_factory=asyncio.Event)
+    bot: str | None = None
+    lease_ends_at: float = 0
+
+
 class NodeApprovals(ApprovalQueue):
-    """Gives each request to one bot at a time, so that a person is asked once."""
+    """Leases each call of the approver to one bot at a time, so that a person is asked once.
+
+    The bot decides with `Pool.answer`, which cancels the call, or has it return `AskUser`.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._leases: dict[str, tuple[str, float]] = {}
-        """By request, the bot that has it and the time when its lease ends."""
+        self._calls: dict[str, _ApproverCall] = {}
+        self._changes = Changes()
+
+    async def __call__(self, request: ApprovalRequest) -> AskUser:
+        call = self._calls[request.id] = _ApproverCall(request)
+        self._changes.notify()
+        try:
+            await call.asks_user.wait()
+            return AskUser()
+        finally:
+            del self._calls[request.id]
+            self._changes.notify()
+
+    async def ask_user(self, id: str) -> None:
+        if call := self._calls.get(id):
+            call.asks_user.set()
 
     async def poll(self, bot: str, holding: list[str]) -> list[ApprovalRequest]:
         """Return all that this bot should be asking, as soon as that differs from `holding`."""
-        deadline = time.monotonic() + POLL_S
-        while True:
-            waiting, now = await self.waiting(), time.monotonic()
-            before, self._leases = self._leases, {}
-            for request in waiting:
-                holder, until = before.get(request.id, (bot, 0))
-                is_free = holder == bot or until < now
-                self._leases[request.id] = (bot, now + LEASE_S) if is_free else (holder, until)
-            mine = [request for request in waiting if self._leases[request.id][0] == bot]
-            if {request.id for request in mine} != set(holding) or now >= deadline:
-                return mine
-            if waiting:
-                await self.waiting(wait_s=APPROVAL_POLL_S, after=waiting[-1].id)
-            else:
-                await self.waiting(wait_s=deadline - now)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(POLL_S):
+                await self._changes.until(lambda: self._lease(bot).keys() != set(holding))
+        return [*self._lease(bot).values()]
+
+    def _lease(self, bot: str) -> dict[str, ApprovalRequest]:
+        now = time.monotonic()
+        for call in self._calls.values():
+            if call.bot == bot or call.lease_ends_at < now:
+                if call.bot not in (bot, None):
+                    call.request = replace(call.request, redelivered=True)
+                call.bot, call.lease_ends_at = bot, now + LEASE_S
+        return {id: call.request for id, call in self._calls.items() if call.bot == bot}
