@@ -78,13 +78,18 @@ async def test_an_interrupt_cancels_the_approver(shared):
 
 @pytest.mark.parametrize("name", ASKING)
 @pytest.mark.parametrize("kind", [None, ManualApprover], ids=["no approver", "timeout"])
-async def test_no_answer_denies(make_agent, make_pool, cwd, name, kind):
+async def test_no_answer_denies(make_agent, make_pool, model, cwd, name, kind):
     approver = kind and kind()
     async with make_pool(
-        make_agent(name, args=ABILITIES[name].args), approver=approver, approval_timeout_s=0.1
+        make_agent(name, args=ABILITIES[name].args), approver=approver, approval_timeout_s=0.5
     ) as pool:
         chat = pool.session("chat")
-        assert said(await chat.ask(ABILITIES[name].create("file"))) == ABILITIES[name].after_denial
+        can, reply = ABILITIES[name], await chat.ask(ABILITIES[name].create("file"))
+        if approver and can.passes_reason and can.has_model:
+            assert reply.outcome == can.after_denial[0]
+            assert any("Nobody answered" in request.body for request in model.requests)
+        else:
+            assert said(reply) == can.after_denial
         assert not was_allowed(name, cwd, "file", (await chat.info()).transcript_path)
         if approver:
             await until(approver.calls.get_nowait()[1].cancelled)
