@@ -26,7 +26,7 @@ NARROWEST_ID = 12
 def lines(sessions: list[Json], screen_width: int | None) -> list[str]:
     """Return the table's lines. Long ids are cut to fit a screen, and kept whole in a pipe."""
     rows = [HEADINGS, *map(_cells, sessions)]
-    if any(info.get("node") for info in sessions):
+    if any(info["node"] for info in sessions):
         nodes = ["NODE", *(line(info["node"]) for info in sessions)]
         rows = [(*row, node) for row, node in zip(rows, nodes, strict=True)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

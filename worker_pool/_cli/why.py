@@ -46,17 +46,17 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
     turns = _last_turns(client, id, count)
     for turn in turns:
         # A pool with no sink reports no deliveries for a reply that an earlier pool left unsent.
-        if info.get("unsent") and turn["deliveries"] == [] and turn["reply"]["text"]:
+        if info["unsent"] and turn["deliveries"] == [] and turn["reply"]["text"]:
             turn["deliveries"] = None
     if as_json:
         print_json({"session": info, "turns": turns})
         return
     click.echo(f"{click.style(line(id), bold=True)} is {_state_summary(info)}.")
-    if node := info.get("node"):
+    if node := info["node"]:
         click.echo(f"It lives on node {line(node)}.")
-    if delay := info.get("delayed_by"):
+    if delay := info["delayed_by"]:
         click.echo(line(delay))
-    if unsent := info.get("unsent"):
+    if unsent := info["unsent"]:
         waiting = "1 message waits" if unsent == 1 else f"{unsent:,} messages wait"
         click.echo(f"{waiting} for a sink to send {'it' if unsent == 1 else 'them'}.")
     if since := info["suspend_pending_since"]:
@@ -113,8 +113,7 @@ def _delivery_summary(deliveries: list[Json] | None) -> str:
 def _state_summary(info: Json) -> str:
     state, queued = info["state"], info["queued"]
     if state == "dormant" and queued:
-        guess = "" if info.get("delayed_by") else ": it waits for a slot, or to try a start again"
-        return f"dormant, with {queued} queued{guess}"
+        return f"dormant, with {queued} queued"
     meaning = f": {STATES[state]}" if state in STATES else ""
     return f"{state}, with {queued} queued{meaning}" if queued else f"{state}{meaning}"
 
