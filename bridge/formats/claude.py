@@ -9,23 +9,24 @@ from bridge.turns import Outcome, ParsedTurn, TokenUsage, TurnFailure
 
 FINAL_STOPS = ("end_turn", "stop_sequence")
 INTERRUPT_MARK = "[Request interrupted by user"
-CONTINUE_MARK = "Output token limit"
+TOKEN_LIMIT_ERROR = "max_output_tokens"
+"""The CLI gives this error when it stops asking for the rest of an answer."""
 LOCAL_INPUT = ("<command-name>", "<command-message>", "<bash-input>")
 LOCAL_OUTPUT = ("<local-command-", "<bash-stdout>", "<bash-stderr>")
 ERROR_CODES = {
     "authentication_failed": "auth",
     "billing_error": "budget",
     "invalid_request": "rejected",
+    "model_not_found": "start_failed",
     "rate_limit": "rate_limit",
 }
 
 
-def read_usage(usage: Row, cost_usd: float | None = None) -> TokenUsage:
+def read_usage(usage: Row) -> TokenUsage:
     return TokenUsage(
         tokens(usage, "input_tokens", "cache_creation_input_tokens"),
         tokens(usage, "output_tokens"),
         tokens(usage, "cache_read_input_tokens"),
-        cost_usd,
     )
 
 
@@ -110,13 +111,15 @@ class ClaudeFormat(TranscriptFormat):
         """The CLI itself speaks to the model, to have it go on or to name an image's copy."""
         if not text.startswith("[Image"):
             self._only_prompted = False
-        if text.startswith(CONTINUE_MARK):
-            # The row before has no stop reason if the model was slow to give one.
+        if not (self.open and self.open.outcome in (None, Outcome.REPLIED)):
+            return
+        if "hookFeedback" in row:  # A Stop hook runs only after a finished answer.
+            self.open.answered()
+        elif self.open.pieces and self._stop in (None, "max_tokens"):
+            # The text was cut off by the token limit or a broken stream, and its rest is asked for.
             self._stop = "max_tokens"
-        elif self.open and self.open.outcome in (None, Outcome.REPLIED):
-            if "hookFeedback" in row:  # A Stop hook runs only after a finished answer.
-                self.open.answered()
-            self.open.next_message()
+            return
+        self.open.next_message()
 
     def _begin(self, turn: ParsedTurn, row: Row) -> None:
         # The open turn counts as finished if any row followed its prompt. An empty answer has no
@@ -131,7 +134,9 @@ class ClaudeFormat(TranscriptFormat):
     def _assistant(self, row: Row, turn: ParsedTurn) -> None:
         message = row["message"]
         self._only_prompted = False
-        if row.get("isApiErrorMessage"):
+        if row.get("error") == TOKEN_LIMIT_ERROR:
+            turn.cut_short()
+        elif row.get("isApiErrorMessage"):
             turn.tentative = False
             code = ERROR_CODES.get(row.get("error", ""), "api")
             text = text_of(message["content"])

@@ -7,7 +7,7 @@ and `agent_message` events, and a conversation that an older version began keeps
 from bridge.errors import classify
 from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
-from bridge.turns import ANSWER_SEPARATOR, ParsedTurn, TokenUsage, TurnFailure
+from bridge.turns import ANSWER_SEPARATOR, Outcome, ParsedTurn, TokenUsage, TurnFailure
 
 # The transcript writes these names in snake case and the app-server in camel case, so they are
 # compared in lower case, without underscores.
@@ -52,12 +52,19 @@ def is_cut_off(error_message: str) -> bool:
     return "Incomplete response" in error_message
 
 
+def is_token_limit(error_message: str) -> bool:
+    return is_cut_off(error_message) and "max_output_tokens" in error_message
+
+
 class CodexFormat(TranscriptFormat):
     marks_turn_end = True
 
     def __init__(self) -> None:
         super().__init__()
         self._limit_resets_at: float | None = None
+        self._kept_answers: int | None = None
+        """While a response with a message has no end, how many answers came before it."""
+        self._records_usage = self._response_broke = False
 
     @staticmethod
     def recognises(row: Row) -> bool:
@@ -82,6 +89,7 @@ class CodexFormat(TranscriptFormat):
             case "event_msg", {"type": "task_started", "turn_id": turn_id}:
                 # A compaction is a task too, so a task is a turn only once it has a message.
                 self.begin(ParsedTurn(turn_id, began_at=timestamp, tentative=True))
+                self._kept_answers, self._response_broke = None, False
             case "event_msg", {"type": "user_message", "message": text} if not (turn and turn.id):
                 # The oldest versions record no tasks, so each prompt begins a turn with no id.
                 self.begin(ParsedTurn("", text, began_at=timestamp))
@@ -92,29 +100,39 @@ class CodexFormat(TranscriptFormat):
                 self.begin(turn := ParsedTurn(id, began_at=timestamp, tentative=True))
                 self._read_event(event, turn)
             case "response_item", item if turn and item["type"].endswith("_call"):
+                self._drop_false_start(turn)
+                self._kept_answers = None  # The call is run even if the stream breaks after it.
                 _call_tool(turn)
             case "token_usage_record", record if turn:
-                _end_response(turn)
+                self._records_usage = True
+                self._end_response(turn)
                 turn.usage = _usage(record["turn_token_usage"])
 
     def _read_event(self, event: Row, turn: ParsedTurn) -> None:
         item = event["item"] if event["type"] == "item_completed" else event
         match item["type"]:
             case "UserMessage":
+                self._records_usage = True  # Every version that writes this item does.
+                self._end_response(turn)
                 _add_prompt(turn, text_of(item["content"]), item.get("client_id"))
             case "user_message":
                 _add_prompt(turn, item["message"], item.get("client_id"))
             case "AgentMessage":
                 turn.follows_damage |= self.saw_damage and turn.tentative
                 text = "".join(block.get("text", "") for block in item["content"])
-                _add_message(turn, text, item.get("phase"))
+                self._add_message(turn, text, item.get("phase"))
             case "agent_message":
-                _add_message(turn, item["message"], item.get("phase"))
+                self._add_message(turn, item["message"], item.get("phase"))
+            case "HookPrompt":
+                self._end_response(turn)
             case "token_count":
-                _end_response(turn)
+                self._count_tokens(turn, event)
                 self._limit_resets_at = _resets_at(event.get("rate_limits") or {})
             case "turn_aborted":
                 self.abort()
+            case "task_complete" if is_token_limit((event.get("error") or {}).get("message", "")):
+                turn.cut_short()
+                self.end()
             case "task_complete" if error := event.get("error"):
                 message, info = error.get("message", ""), error.get("codex_error_info")
                 if is_cut_off(message):
@@ -127,6 +145,32 @@ class CodexFormat(TranscriptFormat):
                 turn.answered()
                 turn.tentative = turn.tentative and not turn.text
                 self.end()
+
+    def _add_message(self, turn: ParsedTurn, text: str, phase: str | None) -> None:
+        self._drop_false_start(turn)
+        if self._kept_answers is None:
+            has_answer = turn.outcome is Outcome.REPLIED and bool(turn.pieces)
+            self._kept_answers = len(turn.earlier_answers) + has_answer
+        _add_message(turn, text, phase)
+
+    def _count_tokens(self, turn: ParsedTurn, event: Row) -> None:
+        """This row follows every response, but only a whole one has any usage of its own."""
+        if self._kept_answers is not None and (self._records_usage or not event.get("info")):
+            self._response_broke, turn.outcome = True, None
+        else:
+            self._end_response(turn)
+
+    def _drop_false_start(self, turn: ParsedTurn) -> None:
+        """Forget the messages of a response that broke off, since the model has begun again."""
+        if self._response_broke:
+            del turn.earlier_answers[self._kept_answers :]
+            turn.pieces, self._kept_answers, self._response_broke = [], None, False
+
+    def _end_response(self, turn: ParsedTurn) -> None:
+        """The response is whole, so text that no tool call followed is an answer."""
+        self._kept_answers, self._response_broke = None, False
+        if turn.pieces:
+            turn.answered()
 
 
 def _add_prompt(turn: ParsedTurn, text: str, client_id: str | None) -> None:
@@ -157,12 +201,6 @@ def _call_tool(turn: ParsedTurn) -> None:
         turn.next_message()
     else:
         turn.called_tool()
-
-
-def _end_response(turn: ParsedTurn) -> None:
-    """Tokens are counted when a response ends, so text that no tool call followed is an answer."""
-    if turn.pieces:
-        turn.answered()
 
 
 def _usage(usage: Row) -> TokenUsage:

@@ -7,6 +7,8 @@ from bridge.formats.base import ANSWER_PHASES, TranscriptFormat, text_of, tokens
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, ParsedTurn, TokenUsage
 
+RESPONSES_APIS = ("azure-openai-responses", "openai-responses")
+
 
 class PiFormat(TranscriptFormat):
     has_prompt_ids = False
@@ -56,8 +58,15 @@ def add_message(turn: ParsedTurn, message: Row) -> None:
         calls_tool = any(block.get("type") == "toolCall" for block in blocks)
         finished = message["stopReason"] in ("stop", "length") and not calls_tool
         _add_text(turn, blocks, finished=finished)
-        if finished and message["stopReason"] == "length":
+        if finished and _is_cut_short(message):
             turn.cut_short()
+
+
+def _is_cut_short(message: Row) -> bool:
+    """pi 0.73 misses the last event of an incomplete Responses stream, which has the usage."""
+    lacks_usage = (message.get("usage") or {}).get("totalTokens") == 0
+    misses_end = lacks_usage and message.get("api") in RESPONSES_APIS
+    return misses_end or message["stopReason"] == "length"
 
 
 def _add_text(turn: ParsedTurn, blocks: list[Row], *, finished: bool) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -49,18 +50,30 @@ async def test_a_prompt_that_a_hook_refuses_is_rejected_and_nothing_is_sent(open
         assert said(await claude.chat.ask("{{say:next}}")) == ("replied", "next")
 
 
-async def test_a_call_that_a_hook_defers_is_answered_after_the_resume(open_claude, caplog):
+async def test_a_call_that_a_hook_defers_is_not_run_by_a_resume(open_claude, caplog):
     defer = {"hookEventName": "PreToolUse", "permissionDecision": "defer"}
     settings = hook("PreToolUse", ONCE + printing(hookSpecificOutput=defer))
     async with open_claude(settings=settings) as claude:
         assert said(await claude.chat.ask("{{tool:touch late}}")) == ("replied", "Let me check.")
         assert "a hook ended the turn" in caplog.text
         await claude.suspend()
-        await claude.chat.wake()
-        await until(lambda: len(claude.sink.texts) == 2)
-        assert said(await claude.chat.ask("next")) == ("replied", "echo: next")
-        assert (claude.cwd / "late").exists()
-        assert "missing from the transcript" not in caplog.text
+        turn = await claude.chat.submit("no, leave it")
+        await turn.deliveries()
+        assert claude.sink.texts == ["Let me check.", "echo: no, leave it"]
+        assert not (await turn).context_lost and not (claude.cwd / "late").exists()
+        assert "never run" in claude.model.requests[-1].body
+
+
+async def test_usage_has_subagents_and_compactions_and_a_limit_has_its_delay(open_claude):
+    async with open_claude() as claude:
+        chat = claude.chat
+        await chat.ask(call("Agent", description="A", prompt="B", subagent_type="general-purpose"))
+        await in_state(chat, "idle")
+        assert (await chat.info()).usage.input_tokens == 10 * len(claude.model.requests) >= 30
+        first, second = await (await chat.compact()), await (await chat.compact())
+        assert (first.usage.input_tokens, said(second)) == (10, ("silent", ""))
+        reply = await chat.ask("{{wait:2}}")
+        assert 0 < reply.error.retry_at.timestamp() - time.time() < 3
 
 
 async def test_turns_that_hooks_begin_are_delivered_beside_the_prompts_own(open_claude):

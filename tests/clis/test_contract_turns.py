@@ -1,5 +1,7 @@
 """The contract for one turn, which every agent keeps. An agent's cases share one live session."""
 
+import time
+
 import pytest
 import pytest_asyncio
 
@@ -80,9 +82,33 @@ async def test_an_answer_that_stops_at_max_tokens_is_joined_to_its_continuation(
     usual = ("replied", "first half, echo: the rest")
     expected = [live.can.exceptions.get("max tokens", usual)]
     if is_old_codex(live.name):
-        expected.append(("replied", "first half, \n\necho: the rest"))
+        expected.append(("replied", "echo: the rest"))
     assert said(reply) in expected
-    assert reply.truncated == (reply.text == "first half, " and live.can.marks_truncation)
+    assert reply.truncated == (not reply.text.endswith(usual[1]) and live.can.marks_truncation)
+
+
+async def test_an_answer_that_never_gets_past_max_tokens_is_marked(live):
+    live.needs("has_model")
+    live.needs("marks_truncation")
+    reply = await live.chat.ask("{{endless:more }}")
+    assert (reply.outcome, set(reply.text.split()), reply.truncated) == ("replied", {"more"}, True)
+    reply = await live.chat.ask("{{endless:}}")
+    assert (said(reply), reply.truncated) == (("failed", "api"), True)
+
+
+async def test_text_before_a_broken_stream_stays_only_if_the_model_is_asked_for_the_rest(live):
+    live.needs("has_model")
+    live.may_restart = "broken stream" in live.can.restarts_after
+    reply = await live.chat.ask("whole {{torn}}")
+    assert said(reply) == live.can.exceptions.get("broken stream", ("replied", "echo: whole"))
+    if "false start" in reply.text:
+        assert "cut off" in live.model.requests[-1].body.rpartition("false start")[2]
+
+
+async def test_a_limit_has_the_time_that_its_message_gives(live):
+    live.needs("passes_limit_message")
+    reply = await live.chat.ask("{{refuse:429 Please try again in 10m.}}")
+    assert 590 < reply.error.retry_at.timestamp() - time.time() <= 600
 
 
 async def test_a_model_that_the_provider_lacks_is_a_fault_of_the_settings(live):

@@ -39,6 +39,8 @@ class Abilities:
     reports_usage: bool = True
     marks_truncation: bool = True
     """The pool can tell that its answer stopped at the token limit."""
+    passes_limit_message: bool = True
+    """Its error for a 429 has the provider's own words."""
     reports_cost: bool = False
     survives_a_full_context: bool = True
     """It goes on after the mock model has counted far more tokens than the conversation has."""
@@ -94,27 +96,29 @@ ABILITIES = {
         question=f"{{{{question:{'|'.join([QUESTION, *OPTIONS])}}}}}",
         compaction_mark="compact_boundary",
         has_model=False,
+        passes_limit_message=False,
     ),
     "claude": Abilities(
         format="claude",
         question=call("AskUserQuestion", questions=_questions(multiSelect=False)),
         compaction_mark='"subtype":"compact_boundary"',
         reports_cost=True,
+        exceptions={"broken stream": ("replied", "false start, echo: whole")},
     ),
     "codex": Abilities(
         format="codex",
         args=["-c", "features.default_mode_request_user_input=true"],
         asking_directive="risky",
+        passes_limit_message=False,
         question=call("request_user_input", questions=_questions(id="colour")),
         compaction_mark='"type":"compacted"',
-        exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("failed", "api")},
+        exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("replied", "first half, ")},
     ),
     "pi": Abilities(
         format="pi",
         args=["-e", str(Path(__file__).with_name("pi_dialogs.ts"))],
         question="{{tool:ask}}",
         takes_free_text=False,
-        marks_truncation=False,
         compaction_mark='"type":"compaction"',
         exceptions={"max tokens": ("replied", "first half, ")},
     ),
@@ -128,7 +132,11 @@ ABILITIES = {
         exceptions={"lone surrogate": ("failed", "api"), "max tokens": ("replied", "first half, ")},
     ),
     "hermes": replace(
-        ACP, keeps_images=False, restarts_after=["interrupt"], history=".hermes/state.db*"
+        ACP,
+        keeps_images=False,
+        restarts_after=["interrupt"],
+        history=".hermes/state.db*",
+        exceptions={"broken stream": ("replied", "false start, echo: whole")},
     ),
     "opencode": replace(
         ACP,
@@ -141,9 +149,10 @@ ABILITIES = {
         ACP,
         compaction_mark=None,
         read_tool="read_file",
+        passes_limit_message=False,
         marks_truncation=False,
         history=".gemini/tmp/*/chats/*",
-        exceptions={"max tokens": ("replied", "first half, ")},
+        exceptions={"broken stream": ("failed", "api"), "max tokens": ("replied", "first half, ")},
     ),
     "qwen": replace(
         ACP,
@@ -151,11 +160,13 @@ ABILITIES = {
         after_denial=("replied", "Let me check."),
         keeps_images=False,
         reports_usage=False,
+        marks_truncation=False,
         survives_a_full_context=False,
-        restarts_after=["empty"],
+        restarts_after=["empty", "broken stream"],
         history=".qwen/projects/*/chats/*",
         is_portable=False,
         exceptions={
+            "broken stream": ("failed", "api"),
             "empty": ("failed", "api"),
             "max tokens": ("replied", "first half, first half, echo: the rest"),
         },

@@ -43,6 +43,7 @@ INJECTED_BY_CLI = (
     "<subagent_notification>",  # Codex
     *("<image name=", "</image>"),  # Codex
     "[Image: source:",  # Claude Code
+    "Your response above was cut off",  # Claude Code
     "[structured-output-enforce]",  # Claude Code
     "[Your previous response had no visible output",  # Claude Code, in older versions
     "<user_info>",  # Grok

@@ -50,7 +50,7 @@ TURNS = {
         ("background {{background:sleep 1}}", "replied", "echo: background"),
         (None, "replied", "echo: a task's report"),
     ),
-    "codex-headless": headless(("failed", "")),
+    "codex-headless": headless(("replied", "first half, ")),
     "pi-headless": headless(
         ("replied", "first half, "),
         ("overflow {{overflow}}", "replied", "echo: overflow"),
@@ -120,8 +120,6 @@ def test_a_file_that_stops_at_any_byte_never_gives_a_wrong_reply(name, format, d
         path.write_bytes(data[: max(cut, ends[0])])
         *whole, last = brief(bridge.read_turns(path, format)) or [None]
         assert whole == TURNS[name][: len(whole)]
-        if format == "codex" and last == ("cutoff {{cutoff}}", "replied", "first half, "):
-            continue  # Only the turn's last row tells an answer that was cut off from a whole one.
         assert last in (None, TURNS[name][len(whole)]) or last[1] in ("interrupted", "failed")
 
 

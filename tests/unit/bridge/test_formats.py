@@ -70,6 +70,33 @@ def test_the_reply_of_claude_is_its_final_answer(read, rows, expected):
     assert brief(read("claude", prompt(), *rows)) == [expected]
 
 
+@pytest.mark.parametrize("stop", ["max_tokens", None])
+def test_claudes_note_after_unfinished_text_asks_for_its_rest_in_any_words(read, stop):
+    note = {"type": "user", "isMeta": True, "message": {"content": "Carry on."}}
+    turns = read("claude", prompt(), says("one, ", stop), note, says("two", id="m2"))
+    assert brief(turns) == [("replied", "one, two")]
+
+
+def codex_says(text, phase="final_answer"):
+    item = {"type": "AgentMessage", "content": [{"text": text}], "phase": phase}
+    return event("item_completed", item=item)
+
+
+WHOLE = [{"type": "token_usage_record", "payload": {"turn_token_usage": {}}}]
+HOOK_PROMPT = event("item_completed", item={"type": "HookPrompt"})
+
+
+@pytest.mark.parametrize("phase", ["final_answer", "partial_answer", None])
+@pytest.mark.parametrize("info", [None, {"total_token_usage": {}}])
+@pytest.mark.parametrize(("whole", "between"), [(WHOLE, []), ([], [HOOK_PROMPT])])
+def test_a_response_of_codex_that_broke_off_is_a_false_start(read, phase, info, whole, between):
+    count = event("token_count", info=info)
+    rows = [codex_says("one"), *whole, count, *between]
+    rows += [codex_says("false", phase), codex_says("start", phase), count]
+    rows += [codex_says("two"), *whole, count, event("task_complete")]
+    assert brief(read("codex", *CODEX_PROMPT, *rows)) == [("replied", "one\n\ntwo")]
+
+
 @pytest.mark.parametrize("rows", [[], [says("Let me", "tool_use")], [says("half", "max_tokens")]])
 def test_a_turn_that_the_next_prompt_finds_unfinished_was_interrupted(read, rows):
     turns = read("claude", prompt(), *rows, prompt("next"), says("answer", id="m2"))

@@ -1,9 +1,11 @@
 """Decides a turn's result from its transcript rows and the CLI's end event. This does no I/O."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+from bridge.errors import stated_delay_s
 from bridge.turns import COMPLETED, Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
 from worker_pool._ipc.protocol import TurnResult
 from worker_pool._worker.drivers.base import EndEvent
@@ -44,17 +46,18 @@ def apply_end(turn: ParsedTurn, end: EndEvent) -> str | None:
     turn.usage = end.usage or turn.usage
     if turn.outcome is None and (end.outcome in COMPLETED or end.text.strip()):
         turn.answered()
-    if end.truncated:
-        turn.cut_short()
     if end.failure:
         # The rows' failure is kept only if it names a cause, and the event adds no time to retry.
         read = turn.failure if end.failure.retry_at is None else None
         turn.failed(read if read and read.code != "api" else end.failure)
-    elif end.outcome is None:
+    turn.truncated |= end.truncated
+    if end.failure:
+        return None
+    if end.outcome is None:
         if turn.outcome is None:
             turn.failed(NOT_UNDERSTOOD)
         return "the CLI's end event was not understood, so its transcript decided the turn"
-    elif end.outcome in COMPLETED:
+    if end.outcome in COMPLETED:
         if turn.final_outcome not in COMPLETED:
             return f"the CLI reported a success, but its transcript says {turn.outcome} and decides"
     elif turn.outcome is not Outcome.REPLIED:
@@ -70,7 +73,8 @@ def result_of(turn: ParsedTurn) -> TurnResult:
     result = TurnResult(str(outcome), turn.text, usage=usage, truncated=turn.truncated)
     if failure is None or outcome is Outcome.REPLIED:
         return result
-    at = failure.retry_at
+    delay_s = stated_delay_s(str(failure.message)) if outcome is Outcome.LIMITED else None
+    at = time.time() + delay_s if delay_s else failure.retry_at
     return replace(
         result,
         error_code=failure.code,

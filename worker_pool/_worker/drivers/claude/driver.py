@@ -27,6 +27,7 @@ from worker_pool._worker.drivers.base import (
 )
 from worker_pool._worker.drivers.claude import setup
 from worker_pool._worker.drivers.claude.approvals import read_request
+from worker_pool._worker.drivers.claude.deferred import drop_deferred_call
 from worker_pool._worker.drivers.claude.messages import ClaudeMessages
 from worker_pool._worker.drivers.claude.turn import ClaudeTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
@@ -66,6 +67,8 @@ class ClaudeDriver(Driver):
         if self.job.files_dir:
             os.makedirs(self.job.files_dir, 0o700, exist_ok=True)  # The CLI skips a missing one.
             args += ["--add-dir", self.job.files_dir]
+        if self.resume and self.resume.path:
+            drop_deferred_call(self.resume.path)
         args += ["--resume" if self.resume else "--session-id", self._conversation]
         # An eager flush puts the prompt on disk at once, so that it survives a kill.
         return [*command, *args], {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self._env
@@ -108,6 +111,7 @@ class ClaudeDriver(Driver):
                 self.running_tools.update(b["id"] for b in blocks if b["type"] == "tool_use")
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self.running_tools.difference_update(block.get("tool_use_id") for block in blocks)
+                self._turn.messages.asked_for_more()
                 self._note_plan_file(event.get("tool_use_result"))
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
@@ -206,7 +210,8 @@ class ClaudeDriver(Driver):
                 status = event.get("error_status")
                 cause = f"HTTP {status} ({event.get('error')})" if status else "no response"
                 tries = f"retry {event.get('attempt')} of {event.get('max_retries')}"
-                yield retrying(f"{cause}, {tries}", event.get("retry_delay_ms"))
+                yield retrying(f"{cause}, {tries}", delay_ms := event.get("retry_delay_ms"))
+                self._turn.rate_limit_delay_s = (delay_ms or 0) / 1000 if status == 429 else 0
             case {"prompt_submit_outcome": outcome}:
                 self._turn.hook_reason = outcome.get("reason") or ""
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from bridge.formats.base import text_of
 from bridge.formats.claude import FINAL_STOPS
 from bridge.tail import Row
-from bridge.turns import ANSWER_SEPARATOR
+from bridge.turns import ANSWER_SEPARATOR, Outcome
 from worker_pool._worker.drivers.base import EndEvent
 
 
@@ -37,6 +37,10 @@ class ClaudeMessages:
         elif message.get("model") != "<synthetic>" and (text := text_of(message["content"])):
             self._blocks[id] = text
 
+    def asked_for_more(self) -> None:
+        """The CLI has spoken to the model. If text is unfinished, the next message continues it."""
+        self._continues = bool(self._blocks)
+
     def stopped(self, reason: object) -> None:
         self._continues = reason == "max_tokens"
         if reason in FINAL_STOPS and (text := "".join(self._blocks.values())).strip():
@@ -48,7 +52,7 @@ class ClaudeMessages:
     def complete(self, end: EndEvent, result: Row) -> EndEvent:
         """Add the rows and the earlier answers to an end that has only the result's own text."""
         # A budget or a refused tool can make an error of a turn whose answer is whole.
-        self.stopped("end_turn" if end.text else result.get("stop_reason"))
+        self.stopped("end_turn" if end.outcome is Outcome.REPLIED else result.get("stop_reason"))
         if result.get("structured_output") is not None or not self._answers:
             return replace(end, row_ids=self._row_ids)
         text = ANSWER_SEPARATOR.join(self._answers)

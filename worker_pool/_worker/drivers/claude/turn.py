@@ -1,16 +1,20 @@
 """Turns Claude Code's results into one end for each prompt, whatever becomes of its steers."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 from bridge.errors import classify
-from bridge.formats.claude import hook_refusal, read_usage, structured_text
+from bridge.formats.base import tokens
+from bridge.formats.claude import TOKEN_LIMIT_ERROR, hook_refusal, read_usage, structured_text
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import Log
 from worker_pool._worker.drivers.base import DriverEvent, EndEvent, SteerDropped
 from worker_pool._worker.drivers.claude.messages import ClaudeMessages
+
+NOTHING_TO_COMPACT = ("Not enough messages", "No messages")
 
 
 class ClaudeTurn:
@@ -25,6 +29,8 @@ class ClaudeTurn:
         self.interrupted = False
         self.messages = ClaudeMessages()
         self.compaction_error: str | None = None
+        self.rate_limit_delay_s = 0.0
+        """How long the CLI last waited after a 429. It obeys a `Retry-After` of up to a minute."""
         self.hook_reason: str | None = None
         """This is set once a hook has kept the prompt or a steer from the model."""
         self.queued_steers: set[str] = set()
@@ -89,9 +95,12 @@ class ClaudeTurn:
         text, usage = result.get("result") or "", _usage(result)
         if (result.get("terminal_reason") or "").startswith("aborted"):
             return EndEvent(None, Outcome.INTERRUPTED, usage=usage)
+        if result.get("api_error") == TOKEN_LIMIT_ERROR:
+            return EndEvent(None, Outcome.REPLIED, usage=usage, truncated=True)
         if result.get("is_error"):
-            failure = _failure(result, resets_at)
-            return EndEvent(None, failure.outcome, failure=failure, usage=usage)
+            failure = _failure(result, resets_at, self.rate_limit_delay_s)
+            truncated = result.get("subtype") == "error_max_turns"
+            return EndEvent(None, failure.outcome, "", failure, usage, truncated=truncated)
         if compacted:
             return replace(self._read_compaction(result), usage=usage)
         if text and result.get("num_turns") == 0:  # The text is the CLI's, not the model's.
@@ -105,7 +114,7 @@ class ClaudeTurn:
         error = self.compaction_error
         if result.get("local_command") != "compact":
             failure = TurnFailure("rejected", f"the CLI did not compact: {result.get('result')}")
-        elif error is None:
+        elif error is None or error.startswith(NOTHING_TO_COMPACT):
             return EndEvent(None, Outcome.SILENT)
         elif self.interrupted:
             return EndEvent(None, Outcome.INTERRUPTED)
@@ -116,22 +125,35 @@ class ClaudeTurn:
         return EndEvent(None, failure.outcome, failure=failure)
 
 
-def _failure(result: Row, resets_at: float | None) -> TurnFailure:
+def _failure(result: Row, resets_at: float | None, delay_s: float) -> TurnFailure:
     errors = result.get("errors") or [result.get("result") or result.get("subtype", "")]
     failure = classify(" ".join(errors), result.get("api_error_status"))
     if resets_at and failure.code in ("rate_limit", "usage_limit"):
         return TurnFailure("usage_limit", failure.message, resets_at)
+    if delay_s and failure.code == "rate_limit":
+        return replace(failure, retry_at=time.time() + delay_s)
     return failure
 
 
 def _usage(result: Row) -> TokenUsage | None:
     """Return None for usage in an unknown shape, which must not keep the turn from ending."""
     with suppress(AttributeError, TypeError):
-        # `total_cost_usd` is of no use here, because it counts every turn so far.
-        models = result.get("model_usage_since_last_result")
-        cost = None if models is None else sum(m.get("costUSD") or 0 for m in models.values())
-        return read_usage(result.get("usage") or {}, cost)
+        # `usage` lacks subagents and compactions, and `total_cost_usd` counts every turn so far.
+        own = read_usage(result.get("usage") or {})
+        if (models := result.get("model_usage_since_last_result")) is None:
+            return own
+        total = sum(map(_model_usage, models.values()), TokenUsage(cost_usd=0))
+        return total if total.output_tokens else replace(own, cost_usd=total.cost_usd)
     return None
+
+
+def _model_usage(counts: Row) -> TokenUsage:
+    return TokenUsage(
+        tokens(counts, "inputTokens", "cacheCreationInputTokens"),
+        tokens(counts, "outputTokens"),
+        tokens(counts, "cacheReadInputTokens"),
+        counts.get("costUSD"),
+    )
 
 
 def _combine(first: EndEvent | None, last: EndEvent) -> EndEvent:
@@ -143,6 +165,7 @@ def _combine(first: EndEvent | None, last: EndEvent) -> EndEvent:
         last,
         text=ANSWER_SEPARATOR.join(filter(None, [first.text, last.text])),
         usage=usage,
+        truncated=first.truncated or last.truncated,
         joined=[*first.joined, *last.joined],
         row_ids=[*first.row_ids, *last.row_ids],
         answer_ids=[*first.answer_ids, *last.answer_ids],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from bridge.formats.base import ANSWER_PHASES
-from bridge.formats.codex import http_status, is_cut_off, read_failure
+from bridge.formats.codex import http_status, is_cut_off, is_token_limit, read_failure
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, Outcome, TurnFailure
 from worker_pool._ipc.protocol import Streamed
@@ -24,10 +24,14 @@ class CodexTurn:
     answers: dict[str, str] = field(default_factory=dict)
     """The messages that the model marked as answers, by their ids."""
     last_message: dict[str, str] = field(default_factory=dict)
+    unconfirmed_ids: list[str] = field(default_factory=list)
+    """The messages of the response that is still streaming, which a retry makes a false start."""
     message_ids: list[str] = field(default_factory=list)
     prompt_keys: list[str] = field(default_factory=list)
     """The keys of the prompts that Codex has added to the conversation."""
     steer_keys: list[str] = field(default_factory=list)
+    lost_text: bool = False
+    """Older versions retry a response that stopped at the token limit, as if it had broken off."""
     blocked_by_hook: str | None = None
     tools: set[str] = field(default_factory=set)
     """The item ids of the tool calls that the model is waiting for."""
@@ -44,6 +48,7 @@ class CodexTurn:
                 yield Streamed("reset")
             case "item/started", {"item": {"type": kind, "id": id} as item} if kind in TOOLS:
                 if kind not in REMOTE_TOOLS:
+                    self.unconfirmed_ids.clear()
                     self.tools.add(id)
                 if item.get("processId"):
                     self.processes.add(id)
@@ -51,22 +56,29 @@ class CodexTurn:
                 yield Streamed("tool", item.get("tool") or kind, sleep_s)
             case "item/completed", {"item": item}:
                 self._complete_item(item)
+            case "hook/started", _:
+                self.unconfirmed_ids.clear()
             case "hook/completed", {"run": {"status": "blocked" | "stopped"} as run}:
                 feedback = " ".join(entry["text"] for entry in run.get("entries") or [])
                 self.blocked_by_hook = f"a {run['eventName']} hook stopped it: {feedback}"
             case "error", {"willRetry": True, "error": error}:
+                for id in self.unconfirmed_ids:
+                    self.answers.pop(id, None)
                 # The provider's own words may quote a key or a prompt, and the host logs this text.
                 status = http_status(error.get("codexErrorInfo"))
                 details = error.get("additionalDetails") or error["message"]
+                self.lost_text |= is_token_limit(details)
                 yield retrying(f"the provider answered {status}" if status else details)
 
     def ending(self, summary: Row) -> EndEvent:
         """Return the turn's end, with no key, from the summary in its `turn/completed` event."""
         outcome: Outcome | None
-        answers, failure = self.answers, None
+        answers, failure, truncated = self.answers, None, self.lost_text
         match summary:
             case {"status": "interrupted"}:
                 outcome = Outcome.INTERRUPTED
+            case {"error": {"message": str(message)}} if is_token_limit(message):
+                outcome, answers, truncated = Outcome.REPLIED, answers or self.last_message, True
             case {"error": {"message": str(message)} as error}:
                 failure = read_failure(message, error.get("codexErrorInfo"))
                 outcome, answers = failure.outcome, {} if is_cut_off(message) else answers
@@ -78,15 +90,25 @@ class CodexTurn:
             case _:
                 outcome, answers = None, {}
         text, row_ids = ANSWER_SEPARATOR.join(answers.values()), [summary["id"], *self.message_ids]
-        return EndEvent(None, outcome, text, failure, row_ids=row_ids, answer_ids=list(answers))
+        return EndEvent(
+            None,
+            outcome,
+            text,
+            failure,
+            truncated=truncated,
+            row_ids=row_ids,
+            answer_ids=list(answers),
+        )
 
     def _complete_item(self, item: Row) -> None:
         self.tools.discard(item["id"])
         self.processes.discard(item["id"])
         if item["type"] == "userMessage" and (key := item.get("clientId")):
             self.prompt_keys.append(key)
+            self.unconfirmed_ids.clear()
         elif item["type"] == "agentMessage" and item["text"].strip():
             self.message_ids.append(item["id"])
+            self.unconfirmed_ids.append(item["id"])
             self.last_message = {item["id"]: item["text"]}
             if item.get("phase") in ANSWER_PHASES:
                 self.answers |= self.last_message
