@@ -1,6 +1,7 @@
 """What the real ACP agents do beyond the contract suite."""
 
 import base64
+import threading
 import urllib.request
 from pathlib import Path
 from urllib.error import HTTPError
@@ -81,6 +82,26 @@ async def test_grok_drops_a_false_start_and_reports_a_background_task(name, make
         await until(lambda: len(sink.texts) == 3)
         assert sink.texts[1:] == ["echo: start", "echo: a task's report"]
         await in_state(chat, "idle")
+
+
+@only("grok")
+async def test_groks_subagent_is_background_work_and_its_tokens_count(
+    name, make_agent, make_pool, model
+):
+    async def allow(request):
+        return True
+
+    let_go, respond = threading.Event(), model.respond
+    model.respond = lambda request: (
+        (request.prompts[-1] != "B" or let_go.wait(60)) and respond(request)
+    )
+    async with make_pool(make_agent(name), sink=(sink := Recorder()), approver=allow) as pool:
+        chat = pool.session("chat")
+        await chat.ask("go " + call("spawn_subagent", description="A", prompt="B"))
+        assert (await chat.suspend(dry_run=True)).outcome == "deferred"
+        let_go.set()
+        await until(lambda: len(sink.texts) == 2)
+        assert (await chat.info()).usage.input_tokens == 10 * len(model.requests) == 40
 
 
 @only("hermes")

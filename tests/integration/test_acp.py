@@ -159,6 +159,27 @@ async def test_an_error_inside_the_agent_retires_it(make_pool, store):
     assert "session/resume" in methods(store) and "session/load" not in methods(store)
 
 
+async def test_a_block_that_is_not_text_is_in_the_reply(make_pool, store):
+    link = {"type": "resource_link", "name": "report", "uri": "https://x.example/r"}
+    file = {"type": "resource", "resource": {"uri": "file:///r.md", "text": "All is well."}}
+    blob = {"type": "resource", "resource": {"uri": "file:///r.pdf", "blob": "AA=="}}
+    image = {"type": "image", "mimeType": "image/png", "data": "AA=="}
+    cases = [
+        (["It is at ", link, "."], "It is at https://x.example/r."),
+        (["See", link, blob, "too"], "See https://x.example/r file:///r.pdf too"),
+        ([file], "All is well."),
+        (["Here:", file, "Bye."], "Here:\n\nAll is well.\n\nBye."),
+        ([image], "[The agent sent image/png, which a reply can't hold.]"),
+    ]
+    async with make_pool(agent(store)) as pool:
+        for parts, text in cases:
+            blocks = [
+                {"type": "text", "text": one} if isinstance(one, str) else one for one in parts
+            ]
+            reply = await pool.session("chat").ask(f"blocks {json.dumps(blocks)}")
+            assert said(reply) == ("replied", text)
+
+
 async def test_an_error_that_names_no_request_fails_the_turn(make_pool, store):
     async with make_pool(agent(store, "resume"), turn_timeout_s=20) as pool:
         chat = pool.session("chat")

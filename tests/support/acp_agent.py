@@ -108,6 +108,12 @@ class AcpEchoAgent:
             case ["half", reason]:
                 await self.say(session_id, "half")
                 return schema.PromptResponse(stop_reason=reason)
+            case ["blocks", *blocks]:
+                for block in json.loads(" ".join(blocks)):
+                    update = {"sessionUpdate": "agent_message_chunk", "content": block}
+                    chunk = schema.AgentMessageChunk.model_validate(update)
+                    await self.client.session_update(session_id, chunk)
+                answer = ""
             case ["garble"]:
                 error = {"code": -32700, "message": "Parse error"}
                 os.write(1, json.dumps({"id": None, "error": error}).encode() + b"\n")

@@ -4,12 +4,14 @@ import glob
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from bridge.tail import Row
+from bridge.turns import TokenUsage
 from worker_pool._agents import Grok
 from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
-from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result
+from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.grok_history import GrokHistory, sessions_folder
 from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
@@ -58,6 +60,26 @@ class GrokRecorder(TurnRecorder):
         """The next turn's notifications, if they overtook the response to our prompt."""
         self._running_tasks = 0
         self._timers: set[str] = set()
+        self._subagents: dict[str, str] = {}
+        """For each subagent that is running, the id of the turn that began it."""
+        self._late_usage: TokenUsage | None = None
+        """The tokens of subagents that outlived their turns. Grok adds them to no turn's."""
+
+    def take(self, message: Row) -> Events:
+        match message:
+            case {
+                "params": {"sessionId": id, "update": {"sessionUpdate": "turn_completed"} as end}
+            }:
+                began_by, turn = self._subagents.get(id), self.turn
+                is_late = began_by and not (turn and turn.parsed.id == began_by)
+                if is_late and (usage := read_usage(end.get("usage"))):
+                    self._late_usage = usage + (self._late_usage or TokenUsage())
+        return super().take(message)
+
+    def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
+        if late := self._late_usage:
+            end, self._late_usage = replace(end, usage=late + (end.usage or TokenUsage())), None
+        return super().end(end, turn)
 
     def message_id(self, params: Row) -> object:
         return (params.get("_meta") or {}).get("streamStartMs")
@@ -97,6 +119,14 @@ class GrokRecorder(TurnRecorder):
             case {"update": {"sessionUpdate": "scheduled_task_deleted", "task_id": str(id)}}:
                 self._timers.discard(id)
                 yield self._background_work
+            case {
+                "update": {"sessionUpdate": "subagent_spawned", "child_session_id": id} as update
+            }:
+                self._subagents[id] = update.get("parent_prompt_id")
+                yield self._background_work
+            case {"update": {"sessionUpdate": "subagent_finished", "child_session_id": id}}:
+                self._subagents.pop(id, None)
+                yield self._background_work
             case {"update": {"sessionUpdate": "turn_completed"} as update}:
                 yield from self._end_unprompted(update)
             case _:
@@ -105,7 +135,7 @@ class GrokRecorder(TurnRecorder):
     @property
     def _background_work(self) -> BackgroundTasks:
         """A timer counts, because it can't fire once the session is suspended."""
-        return BackgroundTasks(self._running_tasks + len(self._timers))
+        return BackgroundTasks(self._running_tasks + len(self._timers) + len(self._subagents))
 
     def _start_running(self, id: str, notification: tuple[str, Row]) -> Events:
         turn = self.turn

@@ -8,7 +8,8 @@ from bridge.formats.acp import AcpFormat
 from bridge.tail import Row
 from bridge.turns import ParsedTurn, TokenUsage
 from worker_pool._ipc.protocol import Log, Streamed
-from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result
+from worker_pool._worker.drivers.acp import content
+from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import is_response
 from worker_pool._worker.drivers.acp.saved_answers import Fingerprint, SavedAnswers, is_same_text
@@ -28,6 +29,9 @@ class RecordedTurn:
     message_id: object = None
     called_tool: bool = False
     cancelled: bool = False
+    last_block: Row | None = None
+    """The last block of the message, if it was not text."""
+    usage: TokenUsage | None = None
     cost_usd: float | None = None
     write_failed: bool = False
     """No more of this turn's rows are written, since a text with a hole would look whole."""
@@ -94,10 +98,11 @@ class TurnRecorder:
             yield from self._tool_call(params["toolCall"])
         update = params["update"] if method == "session/update" else {}
         match update:
-            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
-                yield from self._text(text, self.message_id(params))
-            case {"sessionUpdate": "agent_message_chunk", "content": {"type": str(kind)}}:
-                yield Log(f"a reply is text, so the agent's {kind[:20]!r} block was left out")
+            case {"sessionUpdate": "agent_message_chunk", "content": block}:
+                yield from self._block(block, self.message_id(params))
+                # Qwen Code gives the usage of each message here, and none in its response.
+                if turn and (usage := read_usage((update.get("_meta") or {}).get("usage"))):
+                    turn.usage = usage + (turn.usage or TokenUsage())
             case {"sessionUpdate": "tool_call"}:
                 yield from self.begin_message(self.message_id(params))
                 yield from self._tool_call(update)
@@ -126,7 +131,7 @@ class TurnRecorder:
         if was_cut_off and (saved := self._saved_answers(turn)):
             yield from self._record_saved(saved, turn)
             end = replace(end, stop="finished", failure=None)
-        usage = end.usage
+        usage = end.usage or turn.usage
         if turn.cost_usd is not None:
             usage = replace(usage or TokenUsage(), cost_usd=turn.cost_usd)
         row = {"acp": "end", "stop": end.stop, "usage": usage and vars(usage)}
@@ -178,6 +183,16 @@ class TurnRecorder:
             if turn.parsed.pieces and turn.message_id not in (None, message_id):
                 yield from self._record({"acp": "answer"})
             turn.message_id = message_id
+
+    def _block(self, block: Row, message_id: object) -> Events:
+        turn, is_text = self.turn, isinstance(block.get("text"), str)
+        before = "".join(turn.parsed.pieces[-1:]) if turn else ""
+        text = block["text"] if is_text else content.as_text(block, before)
+        if turn and is_text and text and before and turn.last_block:
+            text = content.gap_after(turn.last_block, text) + text
+        yield from self._text(text, message_id)
+        if self.turn and text:
+            self.turn.last_block = None if is_text else block
 
     def _text(self, text: str, message_id: object) -> Events:
         if not (turn := self.turn):
