@@ -170,7 +170,7 @@ async def test_a_full_jetstream_stops_no_turn(limit, make_node, name, tmp_path):
 
 async def test_a_drain_over_a_slow_link_ends(make_node, make_cluster, shared_server):
     """The link is too slow for any fixed deadline that assumes a megabyte a second."""
-    size, speed = (16 * MB, 500_000) if os.environ.get("FULL_SIZE") else (800_000, 70_000)
+    size, speed = 800_000, 70_000
     async with (
         Proxy(shared_server) as proxy,
         make_node("a"),
@@ -183,6 +183,27 @@ async def test_a_drain_over_a_slow_link_ends(make_node, make_cluster, shared_ser
             proxy.bytes_per_s = 1000 * MB
             assert Path((await chat.info()).cwd, "file").stat().st_size == size
             assert await prompts_run(chat) == ["walnut"]
+
+
+async def test_a_slow_move_lets_a_prompt_in_and_then_goes_on(
+    make_node, make_cluster, shared_server, monkeypatch
+):
+    monkeypatch.setattr("worker_pool.cluster._node.moves.HOLD_PROMPTS_S", 0.5)
+    async with (
+        Proxy(shared_server) as proxy,
+        make_node("a"),
+        make_cluster(sink=Recorder()) as cluster,
+    ):
+        chat, sent = await with_file(cluster.session("chat"), 8 * MB), []
+        async with make_node("b", url=proxy.url):
+            proxy.bytes_per_s, proxy.on_sent = 200_000, sent.append
+            draining = asyncio.create_task(cluster.drain_node("a"))
+            await until(lambda: b"next_by_subj" in b"".join(sent))
+            await asyncio.wait_for(chat.ask("almond"), 15)
+            proxy.bytes_per_s = 1000 * MB
+            await draining
+            assert await prompts_run(chat) == ["walnut", "almond"]
+            assert (await chat.info()).node == "b"
 
 
 async def test_a_drain_whose_target_never_gets_the_archive_fails(

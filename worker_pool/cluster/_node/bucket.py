@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import IO
 
-from nats.js.api import ObjectInfo
+from nats.js.api import ObjectInfo, RawStreamMsg
 from nats.js.errors import NotFoundError
 
 from worker_pool.cluster._connection import (
@@ -48,14 +48,9 @@ class Bucket:
         self._permits = asyncio.Semaphore(CHUNKS_AT_ONCE)
 
     async def info(self, name: str) -> ObjectInfo | None:
-        async with jetstream():
-            try:
-                message = await self._js.get_last_msg(self._stream, self._info_subject(name))
-            except NotFoundError:
-                await self._js.stream_info(self._stream)  # A server that is starting has no stream.
-                return None
-        info = ObjectInfo.from_response(json.loads(message.data or b""))
-        return None if info.deleted else info
+        message = await self._last(self._info_subject(name))
+        info = ObjectInfo.from_response(json.loads(message.data or b"")) if message else None
+        return None if info and info.deleted else info
 
     async def put(self, name: str, file: IO[bytes]) -> str:
         """Store the file, and return its digest. The earlier snapshot stays until this is whole."""
@@ -71,8 +66,8 @@ class Bucket:
         except StoreFull:  # After any other failure the last write may still land.
             await self._erase(self._chunk_subject(slot))
             raise
-        await self._erase(self._info_subject(name), keep=1)
         if earlier:
+            await self._erase(self._info_subject(name), keep_last=True)
             await self._erase(self._chunk_subject(earlier.nuid))
         return info.digest or ""
 
@@ -81,7 +76,9 @@ class Bucket:
         if (info := await self.info(name)) is None:
             raise SnapshotMissing
         hashed, left = hashlib.sha256(), info.chunks
-        async for chunk in self._messages(self._chunk_subject(info.nuid)):
+        async for chunk in self._messages(
+            self._chunk_subject(info.nuid), int(info.description or 1)
+        ):
             hashed.update(chunk)
             await asyncio.to_thread(file.write, chunk)
             if not (left := (left or 0) - 1):
@@ -98,12 +95,12 @@ class Bucket:
 
     async def remove_abandoned(self) -> None:
         """Remove what is left of the uploads that an earlier release began and did not finish."""
-        counts = await self._count(self._chunk_subject("*"))
+        counts = await self._count_chunks()
         suspects = {subject for subject in counts if not subject.endswith(SLOTS)}
         if not suspects:
             return
         await asyncio.sleep(CHUNK_TIMEOUT_S)  # A node of that release may be uploading now.
-        later_counts = await self._count(self._chunk_subject("*"))
+        later_counts = await self._count_chunks()
         async for described in self._messages(f"$O.{self._bucket}.M.>"):
             suspects.discard(self._chunk_subject(json.loads(described)["nuid"]))
         for subject in suspects:
@@ -111,62 +108,67 @@ class Bucket:
                 await self._erase(subject)
 
     async def _put_chunks(self, name: str, slot: str, file: IO[bytes]) -> ObjectInfo:
-        hashed, subject, count = hashlib.sha256(), self._chunk_subject(slot), 0
+        hashed, sequences = hashlib.sha256(), []
         size = self._connection.payload_bytes(CHUNK_BYTES)
         while chunk := await asyncio.to_thread(file.read, size):
             async with self._permits, jetstream():
-                await self._js.publish(subject, chunk)
+                sequences.append((await self._js.publish(self._chunk_subject(slot), chunk)).seq)
             hashed.update(chunk)
-            count += 1
-        if (await self._count(subject)).get(subject) != count:
-            raise Unavailable("JetStream has lost a chunk, or has stored one of an earlier try")
         return ObjectInfo(
             name=name,
             bucket=self._bucket,
             nuid=slot,
+            # A late chunk of an earlier try may stand before this one.
+            description=str(sequences[0]),
             size=file.tell(),
-            chunks=count,
+            chunks=len(sequences),
             digest=_digest(hashed.digest()),
             mtime=datetime.now(UTC).isoformat(),
         )
 
-    async def _messages(self, subject: str) -> AsyncIterator[bytes]:
-        sequence = 0
-        while True:
-            async with self._permits, jetstream():
-                try:
-                    message = await self._js.get_msg(self._stream, sequence + 1, subject, next=True)
-                except NotFoundError as error:
-                    if error.err_code == NO_MESSAGE:
-                        return
-                    raise
-            sequence = message.seq or 0
+    async def _messages(self, subject: str, sequence: int = 1) -> AsyncIterator[bytes]:
+        while message := await self._find(sequence, subject, next=True):
+            sequence = (message.seq or 0) + 1
             yield message.data or b""
 
-    async def _count(self, subjects: str) -> dict[str, int]:
+    async def _last(self, subject: str) -> RawStreamMsg | None:
+        return await self._find(None, subject, next=False)
+
+    async def _find(self, sequence: int | None, subject: str, *, next: bool) -> RawStreamMsg | None:
+        async with self._permits, jetstream():
+            try:
+                return await self._js.get_msg(self._stream, sequence, subject, next=next)
+            except NotFoundError as error:
+                if error.err_code == NO_MESSAGE:  # A server that is starting has no stream.
+                    return None
+                raise
+
+    async def _count_chunks(self) -> dict[str, int]:
         async with jetstream():
-            info = await self._js.stream_info(self._stream, subjects)
+            info = await self._js.stream_info(self._stream, self._chunk_subject("*"))
         return info.state.subjects or {}
 
-    async def _erase(self, subject: str, *, keep: int = 0) -> None:
-        """Delete the subject's messages one by one, but for the newest `keep`.
+    async def _erase(self, subject: str, *, keep_last: bool = False) -> None:
+        """Delete the subject's messages one by one, which overwrites them.
 
-        A purge would leave their bytes in the server's files, and 2.9.10 would go on counting
-        them toward its limit until it restarts.
+        A purge would leave their bytes in the server's files, and 2.9.10 would go on counting them
+        toward its limit until it restarts. That version's count of one subject can be wrong too.
         """
-        count = (await self._count(subject)).get(subject, 0) - keep
-        if count <= 0:
+        if (last := await self._last(subject)) is None:
             return
+        sequences: list[int] = []
         async with jetstream():
             headers = await self._js.subscribe(
                 subject, stream=self._stream, ordered_consumer=True, headers_only=True
             )
             try:
-                listed = [await headers.next_msg(CHUNK_TIMEOUT_S) for _ in range(count)]
+                while not sequences or sequences[-1] < (last.seq or 0):
+                    message = await headers.next_msg(CHUNK_TIMEOUT_S)
+                    sequences.append(message.metadata.sequence.stream)
             finally:
                 await headers.unsubscribe()
-            for message in listed:
-                await self._js.delete_msg(self._stream, message.metadata.sequence.stream)
+            for sequence in sequences[:-1] if keep_last else sequences:
+                await self._js.delete_msg(self._stream, sequence)
 
     def _chunk_subject(self, slot: str) -> str:
         return f"$O.{self._bucket}.C.{slot}"

@@ -33,7 +33,9 @@ from worker_pool.cluster._tasks import for_each
 log = logging.getLogger("worker_pool")
 
 HOLD_PROMPTS_S = 10
-"""A busy session's move keeps new prompts waiting this long. Then it lets them in, and retries."""
+"""A move keeps new prompts waiting for this long. Then it lets them in, and tries again."""
+MAX_YIELDS = 3
+"""After starting over this often, a slow move holds them to its end, or it might never end."""
 REST_POLL_S = 0.1
 MOVES_AT_ONCE = 4
 WAITING_AT_ONCE = 64
@@ -77,23 +79,31 @@ class Moves:
 
     async def _leave(self, resident: Resident) -> None:
         backoff: Backoff | None = None
+        yields = 0
         with self._homes.use(resident.id):
             while resident.record:
                 try:
                     async with resident.deciding:
                         await self._homes.confirm(resident)
-                    async with resident.prompts:
-                        if await self._comes_to_rest(
-                            resident
-                        ) and not await self._snapshots.release_if_gone(resident):
-                            async with self._slots, resident.archiving:
-                                await self._hand_over(resident)
+                    async with resident.holding_prompts(
+                        HOLD_PROMPTS_S if yields < MAX_YIELDS else None
+                    ):
+                        await self._try_to_leave(resident)
                     backoff = None
+                except TimeoutError:
+                    yields += 1
                 except Unavailable as cause:
                     if resident.record:
                         # The time counts from the first failure, however long the upload took.
                         backoff = backoff or Backoff(self._router.timeout_s)
                         await backoff.pause(cause)
+
+    async def _try_to_leave(self, resident: Resident) -> None:
+        if await self._comes_to_rest(resident) and not await self._snapshots.release_if_gone(
+            resident
+        ):
+            async with self._slots, resident.archiving:
+                await self._hand_over(resident)
 
     async def _comes_to_rest(self, resident: Resident) -> bool:
         # A suspend that is deferred gives background tasks `background_grace_s`, and no longer.

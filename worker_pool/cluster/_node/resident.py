@@ -1,8 +1,8 @@
 """What a node keeps in memory for each session that it holds."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from worker_pool.cluster._directory import Coverage, Home
@@ -39,6 +39,8 @@ class Resident:
     users: int = 0
     prompts: asyncio.Lock = field(default_factory=asyncio.Lock)
     """A move holds this lock to keep new prompts out, so that the session comes to rest."""
+    on_prompt: Callable[[], None] | None = None
+    """A prompt calls this before it waits for that lock."""
     archiving: asyncio.Lock = field(default_factory=asyncio.Lock)
     """This lock is held while the session's snapshot is written or removed."""
     deciding: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -50,6 +52,22 @@ class Resident:
     def in_transit(self) -> bool:
         """True if another node may be the home, so this copy must run nothing and send nothing."""
         return self.record is not None and self.record.phase != "home"
+
+    @asynccontextmanager
+    async def holding_prompts(self, most_s: float | None) -> AsyncIterator[None]:
+        """Keep new prompts out of the block, and end it with `TimeoutError` if one waits long."""
+        async with asyncio.timeout(None) as deadline:
+
+            def start_clock() -> None:
+                if most_s is not None and deadline.when() is None:
+                    deadline.reschedule(asyncio.get_running_loop().time() + most_s)
+
+            self.on_prompt = start_clock
+            try:
+                async with self.prompts:
+                    yield
+            finally:
+                self.on_prompt = None
 
     def note(self, home: Home) -> None:
         """Remember what the directory says of the snapshot."""

@@ -91,6 +91,8 @@ class SessionCalls:
         name, traits = head.operation, traits_of(head.operation)
         # A move waits for the sink, so the sink's own prompts must not wait for the move.
         is_held_by_move = traits.effect == "prompt" and not head.receipt
+        if is_held_by_move and resident.on_prompt:
+            resident.on_prompt()
         async with resident.prompts if is_held_by_move else nullcontext(), resident.deciding:
             await self._admit(resident, name, body.fields)
             if traits.effect == "prompt" and resident.record and not resident.stale:
