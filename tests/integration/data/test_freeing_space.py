@@ -22,21 +22,17 @@ def pool_on(disk):
     return Pool(Demo(), state_dir=disk / "state", work_dir=disk / "work", limits=limits)
 
 
-async def send_until_full(session, megabytes):
-    with suppress(StoreError):
-        while True:
-            await session.send("walnut " * int(megabytes * MB / 7))
-
-
 async def check_that_space_is_back(pool, disk):
     assert (disk / "state/pool.db").stat().st_size < MB
     assert files_with("walnut", disk / "state") == []
     assert (await pool.session("new").ask("hello")).text == "echo: hello"
 
 
-async def messages_fill_the_disk(disk, _):
+async def replies_fill_the_disk(disk, _):
     async with pool_on(disk) as pool:
-        await send_until_full(pool.session("big"), 0.3)
+        with suppress(StoreError):
+            while True:
+                await pool.session("big").ask("walnut {{big:500}}")
         fill(disk / "filler")
         assert await pool.purge(inactive_for=timedelta(0)) == ["big"]
         await check_that_space_is_back(pool, disk)
@@ -91,7 +87,7 @@ async def the_store_of_an_earlier_release_has_filled_the_disk(disk, _):
 @pytest.mark.parametrize(
     "scenario",
     [
-        messages_fill_the_disk,
+        replies_fill_the_disk,
         rows_are_larger_than_the_reserve_and_the_pool_restarts,
         an_agent_fills_its_folder_and_its_reply_cannot_be_stored,
         the_store_of_an_earlier_release_has_filled_the_disk,
