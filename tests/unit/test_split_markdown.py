@@ -5,6 +5,8 @@ import random
 from itertools import count
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from worker_pool._delivery.split import split_text
@@ -172,6 +174,12 @@ def test_an_address_that_fits_is_not_cut(address, markdown):
         assert [word for piece in pieces for word in piece.split()] == [address] * 12
 
 
+def test_a_very_long_address_or_line_of_code_that_fits_is_not_cut():
+    long = "https://x.example/?" + "a_b=1&" * 400
+    for text in ("word " * 450 + long + " end", "```\n" + "x = 1\n" * 350 + long + "\n```"):
+        assert long in check(text, 4000)[1]
+
+
 def test_a_fence_that_opens_on_a_list_items_line_is_opened_there_again():
     assert check("1. ```py\n" + "   x = 1\n" * 4 + "   ```\n\nProse.", 45) == [
         "1. ```py\n" + "   x = 1\n" * 3 + "   ```",
@@ -226,3 +234,24 @@ def test_text_that_is_hardly_markdown_still_fits_and_is_all_there(unit):
     pieces = split_text(unit * 2000 + "end", 500, markdown=True)
     assert all(piece.strip() and len(piece) <= 500 for piece in pieces)
     assert "".join(pieces).count(unit.strip() or "end") >= (2000 if unit.strip() else 1)
+
+
+MARKS = [
+    *"x\n\n\r\t *_`>|[]<#\\猫",
+    "```",
+    "- ",
+    "1. ",
+    "    ",
+    "|-|\n",
+    "](u)",
+    "]: u\n",
+    "<p>",
+    "===",
+]
+
+
+@given(st.lists(st.sampled_from(MARKS), min_size=20, max_size=150), st.integers(1, 40))
+def test_any_jumble_of_marks_fits_and_loses_no_letter(marks, max_chars):
+    pieces = split_text(text := "".join(marks), max_chars, markdown=True)
+    assert all(piece.strip() and len(piece) <= max_chars for piece in pieces)
+    assert "".join(pieces).count("x") >= text.count("x")

@@ -77,9 +77,11 @@ class _Window:
         first = outline.first_text(source, repeated, definitions)
         self._first = next_word(source, first if first < self._limit else repeated)
         """The first character that a reader has yet to see. The piece must hold it."""
-        self._near = range(
-            self._limit - NEAR_CHARS, next_word(source, self._limit) + LOOKAHEAD_CHARS
-        )
+        near = self._limit - NEAR_CHARS
+        space = max(source.rfind(one, self._first, self._limit) for one in " \n")
+        if 0 < space < near + LOOKAHEAD_CHARS:  # A very long address may have to move as a whole.
+            near = space - LOOKAHEAD_CHARS
+        self._near = range(near, next_word(source, self._limit) + LOOKAHEAD_CHARS)
         self._nodes = outline.parse(source, self._near, definitions)
 
     def first_piece(self) -> tuple[str, Seam]:
@@ -191,7 +193,10 @@ class _Window:
             return
         if block.tag in ("CodeBlock", "HtmlBlock"):
             at = seams.line_start(source, limit)
-            yield seams.in_code(source, block, at if at > first else best_cut(source, first, limit))
+            fence_end = block.start if block.detail is None else source.find("\n", block.start) + 1
+            if at <= max(self._first, fence_end):
+                at = best_cut(source, first, limit)
+            yield seams.in_code(source, block, at)
             return
         at = next_word(source, best_cut(source, first, limit))
         leaves = (one for one in inside if one.end > at and one.text)
