@@ -255,3 +255,11 @@ def test_any_jumble_of_marks_fits_and_loses_no_letter(marks, max_chars):
     pieces = split_text(text := "".join(marks), max_chars, markdown=True)
     assert all(piece.strip() and len(piece) <= max_chars for piece in pieces)
     assert "".join(pieces).count("x") >= text.count("x")
+
+
+def test_a_panic_of_the_parser_costs_only_the_markdown(monkeypatch):
+    def panic(*_, **__):
+        raise type("PanicException", (BaseException,), {})
+
+    monkeypatch.setattr("pyromark.events_with_range", panic)
+    assert split_text("**one two**", 6, markdown=True) == ["**one ", "two**"]

@@ -19,6 +19,7 @@ from worker_pool._delivery.split.boundaries import (
     next_word,
 )
 from worker_pool._delivery.split.outline import BREAKS, INLINE, SPANS, Definition, Node
+from worker_pool._delivery.split.plain import plain_pieces
 from worker_pool._delivery.split.seams import Seam
 
 LABEL = re.compile(r"\[([^][]+)]")
@@ -53,8 +54,14 @@ def _pieces(text: str, room: Room, definitions: Mapping[str, Definition]) -> Ite
         furthest = horizon + min(MAX_SPAN_CHARS, 80 * span)
         blank = BLANK_LINE.search(text, horizon, furthest)
         source = head + text[start : blank.end() if blank else furthest]
-        window = _Window(source, len(opening), len(head) + horizon - start, room, definitions)
-        piece, seam = window.first_piece()
+        try:
+            window = _Window(source, len(opening), len(head) + horizon - start, room, definitions)
+            piece, seam = window.first_piece()
+        except BaseException as error:  # A panic of the parser is no `Exception`.
+            if type(error).__name__ != "PanicException":
+                raise
+            yield from plain_pieces(head + text[start:], room)
+            return
         yield piece if piece.strip() else ""
         opening, rewritten = seam.opening, seam.rewritten + head[seam.resume :]
         start += max(seam.resume - len(head), 0)
@@ -186,6 +193,7 @@ class _Window:
         if block.tag == "TableCell":
             block = block.parent or block
         inside = [n for n in self._nodes if n.tag in INLINE and block.start <= n.start < block.end]
+        inside = inside or before[-1:]  # After a bare CR, the parser's ranges may not nest.
         first = max(self._first, next_word(source, max(inside[0].start, self._near.start)))
         if before[-1].tag not in BREAKS:  # The limit may be in the marks that close a span.
             limit = min(limit, before[-1].end - 1)

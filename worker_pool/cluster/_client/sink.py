@@ -204,6 +204,7 @@ class ItemTaker:
                     "a file of session %r was not fetched: %s", item.message.session_id, error
                 )
                 return None
+            timeout_s += message.file._upload_s if message.file else 0
             return await _outcome(lambda: self._sink.send_file(message), timeout_s)
 
     async def _with_local_file(self, node: str, item: items.SendFileItem, folder: Path) -> Message:
