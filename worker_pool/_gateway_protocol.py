@@ -8,7 +8,8 @@ where a sandbox forbids sockets, and on a read-only mount. The host makes every 
 3. The command writes the session's code, a header with the `GatewayRequest`, and each file's bytes.
 4. The host writes one JSON object, and closes the pipes. An error has `error` and `message`.
 
-Since each call has its own pipes, a command that is killed in mid-call disturbs no other.
+Since each call has its own pipes, a command that is killed in mid-call disturbs no other. A command
+whose host goes away repeats the call under the same id, so the next host can tell if it was made.
 """
 
 import json
@@ -20,6 +21,8 @@ FOLDER_VARIABLE = "WORKER_POOL_GATEWAY"
 CODE_VARIABLE = "WORKER_POOL_GATEWAY_CODE"
 """The name avoids KEY, SECRET and TOKEN, because some CLIs hide such variables from their tools."""
 
+CLOSING = "closing"
+"""The `error` of a host that is closing, and leaves the call to the next."""
 CALLS = "calls"
 CALL_ID = re.compile(r"[0-9a-f]{32}")
 HEADER = struct.Struct("!32sI")

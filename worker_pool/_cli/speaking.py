@@ -1,6 +1,7 @@
 """`send`, `edit` and `recall`: how an agent speaks during its turn. A model reads their output."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -86,7 +87,11 @@ def _call(client: PoolClient, action: str, files: list[LocalFile], **fields: Any
         **fields,
     )
     code = os.environ.get(CODE_VARIABLE, "")
-    contents = (chunk for file in files for chunk in file.chunks())
+
+    def contents() -> Iterator[bytes]:
+        for file in files:
+            yield from file.chunks()
+
     try:
         return gateway.call(Path(folder), code, request, contents, TIMEOUT_S)
     except Unreachable as error:

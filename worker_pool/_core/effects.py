@@ -42,6 +42,13 @@ class Dispatch:
 
 
 @dataclass(frozen=True)
+class FollowTurn:
+    """Stream and preview the turn that an attached worker is running."""
+
+    key: str
+
+
+@dataclass(frozen=True)
 class SendSteer:
     """Mark the prompt on disk as offered to the turn, and only then send it to the worker."""
 
@@ -183,6 +190,7 @@ Ordered = (
     | StartRecovery
     | RecordReady
     | Dispatch
+    | FollowTurn
     | SendSteer
     | SendWithdrawSteer
     | Unmark

@@ -110,6 +110,8 @@ def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent
             transitions.on_busy(step, worker, phase)
         case protocol.OrphanFound(), Recovering() as recovering:
             transitions.on_orphan_found(step, worker, recovering)
+        case protocol.Attached() as attached, Recovering() as recovering:
+            transitions.on_attached(step, worker, recovering, attached)
         case protocol.ExitReport() as report, _:
             transitions.on_exit_report(step, worker, report)
         case inputs.WorkerGone(had_job), _:
@@ -207,8 +209,9 @@ def _advance_between_turns(step: Step, worker: WorkerStatus, due: set[Due]) -> N
         suspend.ask(step, SuspendRequest.for_idle("idle"))
     if not isinstance(worker.phase, Live):
         return
-    if worker.restart_reason and (next_key or not worker.activity.background):
-        request = SuspendRequest(worker.restart_reason, despite_background=bool(next_key))
+    reason = "host_gone" if worker.is_attached else worker.restart_reason
+    if reason and (next_key or not worker.activity.background):
+        request = SuspendRequest(reason, despite_background=bool(next_key))
         transitions.retire(step, worker, request)
     elif next_key:
         turns.dispatch_next(step)

@@ -2,7 +2,8 @@
 
     Starting ──► Live ◄──► Retiring ──► Recovering ──► (no worker)
 
-A forced suspend or a crash skips `Live`. Times are monotonic seconds.
+A forced suspend or a crash skips `Live`. An earlier host's worker begins as `Recovering`, and
+is `Live` once this host has attached to it. Times are monotonic seconds.
 """
 
 from dataclasses import dataclass

@@ -74,6 +74,8 @@ class WorkerStatus:
     interruption: Interruption | None = None
     restart_reason: str | None = None
     """If this is set, the next prompt must run on a new generation."""
+    is_attached: bool = False
+    """An earlier host started it, with that host's settings, so it gets no further prompt."""
     deferred_suspend: DeferredSuspend | None = None
     suspend_callers: list[int] = field(default_factory=list)
     """The calls to `suspend` that return once this worker is gone."""

@@ -8,7 +8,7 @@ from worker_pool._core.deadlines import backoff_s
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
 from worker_pool._core.status import Interruption, WorkerStatus
 from worker_pool._core.step import Step
-from worker_pool._ipc.protocol import CliActivity, ExitReport, Ready
+from worker_pool._ipc.protocol import Attached, CliActivity, ExitReport, Ready
 from worker_pool._results import ErrorCode, Exit, Retirement, SuspendOutcome
 
 START_TRIES = 3
@@ -111,6 +111,20 @@ def on_orphan_found(step: Step, worker: WorkerStatus, phase: Recovering) -> None
     phase.orphan = True
     if not phase.request:  # The session looked as if it were retiring, and is busy instead.
         _cancel_retirement(step, worker)
+
+
+def on_attached(step: Step, worker: WorkerStatus, phase: Recovering, attached: Attached) -> None:
+    """Recovering -> Live, or Retiring if a forced suspend is on its way to the worker."""
+    worker.is_attached, worker.activity = True, attached.activity
+    worker.resumable, worker.alive_at = attached.ready.resumable, step.now
+    if phase.request:
+        worker.phase = Retiring(phase.request, previous=Live())
+    else:
+        _go_live(step, worker, Live())
+        _cancel_retirement(step, worker)
+    turns.on_attached(step, worker, attached)
+    for request in attached.approvals:
+        approvals.on_request(step, worker, request)
 
 
 def finish_wake(step: Step, problem: str | None = None) -> None:

@@ -9,7 +9,7 @@ from worker_pool._core.phases import Live, Recovering, Retiring
 from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Interruption, RunningTurn, WorkerStatus
 from worker_pool._core.step import Step
-from worker_pool._ipc.protocol import ExitReport, ResultReport, TurnResult
+from worker_pool._ipc.protocol import Attached, ExitReport, ResultReport, TurnResult
 from worker_pool._results import ErrorCode, Outcome
 
 STOPPED = outcomes.interrupted(ErrorCode.STOPPED)
@@ -43,6 +43,22 @@ def on_reopened(step: Step, left: Reopened) -> None:
     _end_waiting(step, left.maybe_run, outcomes.interrupted(ErrorCode.CRASHED))
     for prompt in left.queued:
         _enqueue(step, prompt)
+
+
+def on_attached(step: Step, worker: WorkerStatus, attached: Attached) -> None:
+    """Go on with the worker's turn, and queue again the prompts that the worker does not have."""
+    status, running = step.status, step.status.running
+    if attached.activity.unprompted_turn:
+        worker.last_turn_at = attached.turn_began_at
+    if running and running.key not in attached.keys:
+        on_worker_ended(step, worker, ExitReport(unwritten=True), None)
+    elif running:
+        running.dispatched_at = attached.turn_began_at
+        step.effects.append(do.FollowTurn(running.key))
+        if missing := [steer for steer in running.steers if steer.key not in attached.keys]:
+            running.steers = [steer for steer in running.steers if steer not in missing]
+            status.queue.extendleft(reversed(missing))
+            step.effects.append(do.Unmark(prompts.keys(missing)))
 
 
 def _enqueue(step: Step, prompt: OpenPrompt) -> None:

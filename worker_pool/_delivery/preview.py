@@ -24,7 +24,8 @@ class LivePreview:
     """The preview of one turn. One task makes the calls, so they never overlap.
 
     `may_show(first)` returns when a call may be made, where `first` says that the call would post
-    a new message. `activity` gives the turn's present route.
+    a new message. `activity` gives the turn's present route. A turn that `is_inherited` from an
+    earlier host may have a preview in the chat already.
     """
 
     def __init__(
@@ -34,6 +35,8 @@ class LivePreview:
         turn: int,
         activity: Callable[[], Activity],
         may_show: Callable[[bool], Awaitable[None]],
+        *,
+        is_inherited: bool,
     ) -> None:
         assert client.sink is not None
         self._client, self._sink = client, client.sink
@@ -44,7 +47,7 @@ class LivePreview:
         self._changed = asyncio.Event()
         self._stored: PreviewRow | None = None
         self._in_call = self._has_saved = self._stopped = self._has_warned = False
-        self._showing = client.tasks.spawn(self._show_changes())
+        self._showing = client.tasks.spawn(self._show_changes(is_inherited))
 
     @property
     def is_posting(self) -> bool:
@@ -83,8 +86,11 @@ class LivePreview:
                 self._tool = progress.text
         self._changed.set()
 
-    async def _show_changes(self) -> None:
+    async def _show_changes(self, is_inherited: bool) -> None:
         shown = None
+        if is_inherited:
+            self._stored = await self._client.store.run(previews.find, self._session, self._turn)
+            self._has_saved = self._stored is not None
         while True:
             await self._changed.wait()
             await self._may_show(self._stored is None)
@@ -153,12 +159,16 @@ class LivePreviews:
         turn: int,
         activity: Callable[[], Activity],
         stream: Callable[[], AsyncIterator[Progress]],
+        *,
+        is_inherited: bool,
     ) -> None:
         """Preview a running turn until its stream ends. Asking again does nothing."""
         sink = self._client.sink
         if sink is None or turn in self._by_turn or not implements(sink, "preview"):
             return
-        preview = LivePreview(self._client, session, turn, activity, self._may_show)
+        preview = LivePreview(
+            self._client, session, turn, activity, self._may_show, is_inherited=is_inherited
+        )
         self._by_turn[turn] = preview
         following = self._client.tasks.spawn(preview.follow(stream()))
         following.add_done_callback(lambda _: self._by_turn.pop(turn))

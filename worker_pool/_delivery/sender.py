@@ -110,8 +110,12 @@ class OutboxSender:
         final: bool,
         files: Sequence[NewFile],
         max_file_bytes: int,
+        call: str | None,
     ) -> list[Delivery]:
-        """Queue a text and then the files, and wait until they have settled."""
+        """Queue a text and then the files, and wait until they have settled.
+
+        `call` is the id of the gateway's call that asks for this, if one does.
+        """
 
         async def queue() -> list[int]:
             try:
@@ -119,9 +123,9 @@ class OutboxSender:
                     message = (session, turn, kind, await self._client.pieces(text, route), final)
                 if not files:
                     self.wake(session)  # The commit that queues the text can then take it too.
-                    return await self._store.run(storage.queue_messages, *message)
+                    return await self._store.run(storage.queue_messages, *message, call=call)
                 async with self._files.saving(session, files, max_file_bytes) as saved:
-                    return await self._store.run(storage.queue_messages, *message, saved)
+                    return await self._store.run(storage.queue_messages, *message, saved, call=call)
             finally:
                 self._being_queued -= 1
                 self.wake(session)

@@ -67,19 +67,23 @@ def queue_messages(
     pieces: Pieces,
     final: bool,
     files: Sequence[SavedFile] = (),
+    *,
+    call: str | None = None,
 ) -> list[int]:
     """Queue a text and then the files, and return their handles."""
     if outbox.count_messages(db, session) >= MAX_WAITING_MESSAGES:
         raise QueueFull(f"{MAX_WAITING_MESSAGES} messages are waiting for the sink already")
     handles = _queue_text(db, session, turn, kind, pieces, final=final)
-    if not files:
-        return handles
-    # If there is a text, the text is the answer. A file that arrives must not hide its failure.
-    names = [file.name for file in files]
-    file_handles = _queue_text(db, session, turn, kind, names, final=final and not handles)
-    for handle, file in zip(file_handles, files, strict=True):
-        messages.attach_file(db, session, handle, file)
-    return handles + file_handles
+    if files:
+        # If there is a text, it is the answer. A file that arrives must not hide its failure.
+        names = [file.name for file in files]
+        file_handles = _queue_text(db, session, turn, kind, names, final=final and not handles)
+        for handle, file in zip(file_handles, files, strict=True):
+            messages.attach_file(db, session, handle, file)
+        handles += file_handles
+    if call:
+        messages.set_call(db, session, handles, call)
+    return handles
 
 
 def queue_reply(

@@ -53,15 +53,15 @@ class Backlog:
 
 
 class Channel:
-    def __init__(self, fd: int) -> None:
+    def __init__(self, fd: int, *, by_name: bool = False) -> None:
         os.set_blocking(fd, False)
         self.fd = fd
         self.backlog = Backlog(fd)
         self.ended = False
-        self._decoder = Decoder()
+        self._decoder, self._by_name = Decoder(), by_name
 
     def send(self, *messages: object) -> None:
-        self.backlog.write(b"".join(map(encode, messages)))
+        self.backlog.write(b"".join(encode(one, by_name=self._by_name) for one in messages))
 
     def receive(self) -> list[Any]:
         data, self.ended = read_available(self.fd)

@@ -1,9 +1,17 @@
 """Every message between the host and a worker.
 
 A time whose name ends in `_at` is monotonic, and one that ends in `_time` is Unix time.
+
+A host may attach to a worker of another release. So of the messages that are sent after `Attach`,
+and of their parts, no name ever changes its meaning, and a new field has a default.
 """
 
 from dataclasses import dataclass, field
+
+ATTACH_VERSION = 1
+"""This changes only if a message can't keep its meaning. A host then offers both versions."""
+ORPHAN_AFTER_S = 0.1
+"""An earlier host's idle worker exits within this time, and is not reported as an orphan."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,8 @@ class RunCli(Job):
     resumable: bool
     fresh_id: str
     """The UUID for a new conversation, if the CLI lets its driver choose one."""
+    can_ask: bool = field(default=False, kw_only=True)
+    """The host has somebody to ask for approval, so a request is worth keeping for the next."""
     files_dir: str = ""
     """The folder of the files that come with prompts. The agent may read it with no approval."""
     own_folder: str | None = None
@@ -128,6 +138,19 @@ class RecoverTerminal(Recover):
     """Recover an adopted terminal, whose CLI outlives a worker and may still be in its turn."""
 
     terminal: FollowTerminal
+
+
+@dataclass(frozen=True)
+class Attach:
+    """A host's first message to an earlier host's worker, which answers `Attached` or hangs up."""
+
+    versions: list[int]
+    limits: WorkerLimits
+    can_ask: bool
+    results: int
+    """This is `Bookmark.results` as the store has it. The worker sends each later result again."""
+    keys: list[str]
+    """The key of the turn that has no outcome yet, if there is one, and those of its steers."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +244,7 @@ class Suspend:
 
 ToWorker = (
     Job
+    | Attach
     | Prompt
     | Compact
     | Steer
@@ -263,7 +287,7 @@ class Ready:
 
 @dataclass(frozen=True)
 class OrphanFound:
-    """A worker of an earlier host still holds the session, and is finishing its turn."""
+    """A worker of an earlier host still holds the session, and is not attached."""
 
     worker_pid: int | None
     cli_pid: int | None
@@ -326,6 +350,20 @@ class ApprovalWithdrawn:
 
 
 @dataclass(frozen=True)
+class Attached:
+    """The worker now serves the host that sent `Attach`, and this is its state."""
+
+    version: int
+    ready: Ready
+    activity: CliActivity
+    turn_began_at: float
+    keys: list[str]
+    """The keys of the prompts that the worker has, or for which a result follows."""
+    approvals: list[ApprovalAsked]
+    """The requests that are still open."""
+
+
+@dataclass(frozen=True)
 class ResultReport:
     key: str
     """The prompt's key. For an unprompted turn, this is the id of one of its transcript rows."""
@@ -377,6 +415,7 @@ class Log:
 FromWorker = (
     Hello
     | Ready
+    | Attached
     | OrphanFound
     | CliActivity
     | SignOfLife

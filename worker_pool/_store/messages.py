@@ -59,6 +59,16 @@ def add(
     return handles
 
 
+def set_call(db: Db, session: int, handles: list[int], call: str) -> None:
+    query = "UPDATE messages SET call = ? WHERE session = ? AND handle = ?"
+    db.executemany(query, ((call, session, handle) for handle in handles))
+
+
+def of_call(db: Db, session: int, call: str) -> list[int]:
+    query = "SELECT handle FROM messages INDEXED BY messages_of_call WHERE session = ? AND call = ?"
+    return sorted(handle for (handle,) in db.execute(query, (session, call)))
+
+
 def attach_file(db: Db, session: int, handle: int, file: object) -> None:
     query = "UPDATE messages SET file = ? WHERE session = ? AND handle = ?"
     db.execute(query, (to_json(file), session, handle))

@@ -193,5 +193,11 @@ MIGRATIONS = [
     );
     -- The id of a request that the sink is to post, or to hear the end of.
     ALTER TABLE outbox ADD COLUMN request TEXT;
+
+    -- JSON: the pid and the start time of the worker, while the session is `live`.
+    ALTER TABLE sessions ADD COLUMN worker TEXT;
+    -- The gateway's call that queued the message. The agent's command repeats one that is cut off.
+    ALTER TABLE messages ADD COLUMN call TEXT;
+    CREATE INDEX messages_of_call ON messages (session, call) WHERE call IS NOT NULL;
     """,
 ]

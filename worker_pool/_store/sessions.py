@@ -14,6 +14,7 @@ from worker_pool._results import Exit, Retirement, Usage
 from worker_pool._store import bookmarks, damage
 from worker_pool._store.store import Db
 from worker_pool._store.values import parse, to_datetime, to_json
+from worker_pool._system.processes import Process
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class SessionRow(NewSession):
     last_active: float
     usage: Usage
     allowed_calls: str
+    worker: Process | None = None
+    """The worker of a live session, which is the only process that the next host attaches to."""
     erasing: bool = False
     """A `delete` or an import has begun and not finished, so the next open erases the session."""
     damaged: bool = False
@@ -176,14 +179,17 @@ def set_own_folder(db: Db, session: int, path: str) -> SessionRow:
     return update(db, session, "cwd = ?, own_folder = ?", path, path)
 
 
-def record_ready(db: Db, session: int, generation: int, ready: Ready) -> SessionRow:
+def record_ready(
+    db: Db, session: int, generation: int, ready: Ready, worker: Process | None
+) -> SessionRow:
     record_files(db, session, ready.bookmark)
     return update(
         db,
         session,
         "generation = ?, live = 1, bookmark = ?, context_lost = context_lost OR ?,"
-        " cwd = coalesce(?, cwd)",
+        " cwd = coalesce(?, cwd), worker = ?",
         *(generation, bookmarks.to_column(ready.bookmark), ready.context_lost, ready.cwd),
+        to_json(worker),
     )
 
 
@@ -292,4 +298,5 @@ def _decoded(row: Row | dict[str, Any]) -> SessionRow:
             cost_usd=row["cost_usd"],
         ),
         allowed_calls=row["allowed_calls"],
+        worker=Process(**parse(row["worker"])) if row["live"] and row["worker"] else None,
     )

@@ -15,7 +15,7 @@ def connect(state_dir: Path, timeout_s: float) -> socket.socket:
     client = socket.socket(socket.AF_UNIX)
     try:
         client.settimeout(timeout_s)
-        with _address_of(state_dir / SOCKET_NAME) as address:
+        with address_of(state_dir / SOCKET_NAME) as address:
             client.connect(address)
     except BaseException:
         client.close()
@@ -41,7 +41,7 @@ def listening(state_dir: Path) -> Iterator[socket.socket]:
     path, draft = state_dir / SOCKET_NAME, state_dir / "control.new"
     with socket.socket(socket.AF_UNIX) as listener:
         draft.unlink(missing_ok=True)
-        with _address_of(draft) as address:
+        with address_of(draft) as address:
             listener.bind(address)
         draft.chmod(0o600)
         listener.listen()
@@ -57,7 +57,7 @@ def listening(state_dir: Path) -> Iterator[socket.socket]:
 
 
 @contextmanager
-def _address_of(path: Path) -> Iterator[str]:
+def address_of(path: Path) -> Iterator[str]:
     """Yield an alias of the path that fits an address. A chdir would affect the host's threads."""
     if len(os.fsencode(path)) <= MAX_ADDRESS_BYTES:
         yield str(path)

@@ -1,5 +1,6 @@
 """A worker's pipe to the host. A worker sleeps in `HostLink.wait` between its steps."""
 
+import os
 import select
 import signal
 import time
@@ -17,6 +18,7 @@ from worker_pool._ipc.protocol import (
     ToWorker,
 )
 from worker_pool._system.processes import Process
+from worker_pool._worker.listener import Caller, HostListener
 from worker_pool._worker.signals import SignalPipe
 
 HOST_POLL_S = 2
@@ -31,7 +33,10 @@ RELAY_SIGNALS: dict[type, signal.Signals] = {
     StopBackgroundTasks: signal.SIGUSR2,
     Suspend: signal.SIGTERM,
 }
-"""These signals carry the next pool's messages to an orphan. Such a suspend is forced."""
+"""These signals carry a pool's messages to an orphan that it can't attach to.
+
+Such a suspend is forced.
+"""
 
 
 class HostLink:
@@ -39,6 +44,8 @@ class HostLink:
         self.gone = False
         self.exit_by: float | None = None
         """When to exit even with messages unsent, which another worker will then recover."""
+        self.listener: HostListener | None = None
+        """While this is set, another host may replace one that is gone. It then sends `Attach`."""
         self._channel = Channel(pipe)
         self._process = process
         self._host_watch = host_watch
@@ -86,15 +93,25 @@ class HostLink:
                 readers.append(self._host_watch)
             else:
                 timeout = min(timeout, HOST_POLL_S)
+        elif self.listener:
+            readers += self.listener.readers
         ready, writable, _ = select.select(readers, writers, (), timeout)
         if writable:
             self._channel.backlog.flush()
         if not self.gone:
             self._receive(ready)
+        elif self.listener and (call := self.listener.take(ready)):
+            self._change_host(call[0])
+            self._inbox.append(call[1])
         if self._signals.fd not in ready:
             return ready
         self._take_signals()
         return None
+
+    def stop_listening(self) -> None:
+        if self.listener:
+            self.listener.close()
+            self.listener = None
 
     def flush(self, deadline: float) -> bool:
         """Wait until all that was sent is in the pipe. Return False if the deadline comes first."""
@@ -124,6 +141,14 @@ class HostLink:
             self.gone = not self._process.is_running()
         else:  # A child that the host forked may be keeping the pipe open.
             self.gone = self._host_watch in ready
+
+    def _change_host(self, caller: Caller) -> None:
+        self.stop_listening()
+        os.close(self._channel.fd)
+        if self._host_watch is not None:
+            os.close(self._host_watch)
+        self._channel, self._process, self._held = caller.channel, caller.process, []
+        self._host_watch, self.gone = caller.process.watch(), False
 
     def _take_signals(self) -> None:
         numbers = self._signals.take()

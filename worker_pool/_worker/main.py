@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from worker_pool._ipc.frames import PROTOCOL_VERSION
 from worker_pool._ipc.protocol import (
+    ORPHAN_AFTER_S,
     ExitReport,
     FollowTerminal,
     Hello,
@@ -27,8 +28,6 @@ from worker_pool._worker.recovery import recover
 from worker_pool._worker.terminal import follow_terminal, recover_terminal
 
 LOCK_POLL_S = 0.02
-ORPHAN_AFTER_S = 0.1
-"""An earlier host's idle worker exits within this time, and is not reported as an orphan."""
 
 
 def serve(pipe: int, host_process: Process, host_watch: int | None) -> None:

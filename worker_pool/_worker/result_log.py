@@ -51,6 +51,15 @@ class ResultLog:
                 written = os.pwrite(self._open(), self._unwritten, self._size)
                 self._size, self._unwritten = self._size + written, self._unwritten[written:]
 
+    @property
+    def is_whole(self) -> bool:
+        return not self._unwritten
+
+    def after(self, stored: Bookmark) -> list[ResultReport]:
+        """Return the results that came after a host's bookmark, even if the disk lacks them."""
+        written = os.pread(self._open(), self._size, 0) if self._size else b""
+        return _parse(written + self._unwritten, stored)
+
     def committed(self, number: int) -> None:
         """Erase the log, if the host has now committed all of it."""
         if number >= self._last_number:
@@ -65,7 +74,7 @@ class ResultLog:
 
     def _open(self) -> int:
         if self._fd is None:
-            self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
         return self._fd
 
 
@@ -73,12 +82,15 @@ def replay(lock_path: str, stored: Bookmark) -> list[ResultReport]:
     """Return the logged results that came after the host's bookmark, up to any damage."""
     try:
         with open(result_log_path(lock_path), "rb") as file:
-            lines = file.read().partition(b"\0")[0].splitlines()
+            return _parse(file.read().partition(b"\0")[0], stored)
     except FileNotFoundError:
         return []
+
+
+def _parse(log: bytes, stored: Bookmark) -> list[ResultReport]:
     reports: list[ResultReport] = []
     with suppress(ValueError, LookupError, TypeError):
-        for entry in map(json.loads, lines):
+        for entry in map(json.loads, log.splitlines()):
             index = entry["position"]["results"] - stored.results - 1
             if entry["conversation"] == stored.conversation and 0 <= index <= len(reports):
                 reports[index:] = [_from_entry(entry, stored)]

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,9 @@ from tests.support.operating import FOR_EVER, command, run
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
 from worker_pool import Demo, Pool, control
+from worker_pool._cli.gateway import call
+from worker_pool._cli.text import CommandError
+from worker_pool._gateway_protocol import GatewayRequest
 
 
 class EditRecorder(Recorder):
@@ -50,6 +54,11 @@ async def busy_agent(session):
 
 def gateway(env):
     return Path(env["WORKER_POOL_GATEWAY"])
+
+
+def is_waiting(pid):
+    """A command that has loaded its modules sleeps only while it waits for a host."""
+    return "nanosleep" in Path(f"/proc/{pid}/wchan").read_text()
 
 
 async def test_an_agent_changes_its_own_messages_and_no_others(pool, sink):
@@ -110,18 +119,41 @@ async def test_a_gateway_ends_with_its_worker_and_not_with_a_copy(pool, state_di
     assert list((state_dir / "gateways" / "records").iterdir()) == []
 
 
-async def test_an_agent_that_outlives_its_host_speaks_through_the_next(make_pool, state_dir, sink):
-    async with hosted(state_dir, sink="blocks") as host:
+async def test_a_send_that_meets_no_host_waits_for_the_next_and_is_sent_once(
+    make_pool, state_dir, sink
+):
+    async with hosted(state_dir, sink="blocks") as host, AsyncExitStack() as stack:
         env = await busy_agent(host.session("chat"))
-        async with command("send", "cut off", env=env) as process:
-            await until(lambda: host.offered)
-            await host.kill()
-            assert b"unconfirmed" in await process.stderr.read()
-    assert "no pool is running" in (await run("send", "too early", env=env)).err
-    async with make_pool(sink=sink):
-        assert (await run("send", "again", env=env)).out == "m2 sent\n"
-    assert [(m.text, m.turn_id) for m in sink.sent] == [("cut off", "busy"), ("again", "busy")]
+        cut_off = await stack.enter_async_context(command("send", "cut off", env=env))
+        await until(lambda: host.offered)
+        await host.kill()
+        between = await stack.enter_async_context(command("send", "between", env=env))
+        await until(lambda: is_waiting(between.pid))
+        async with make_pool(sink=sink):
+            assert [await one.stdout.read() for one in (cut_off, between)] == [
+                b"m1 sent\n",
+                b"m2 sent\n",
+            ]
+    assert [(m.text, m.turn_id) for m in sink.sent] == [("cut off", "busy"), ("between", "busy")]
     assert not gateway(env).exists()
+
+
+async def test_a_send_that_a_detach_cuts_off_is_sent_once(make_pool, sink):
+    async with AsyncExitStack() as stack:
+        async with make_pool(sink=(slow := gated()), on_exit="detach", shutdown_grace_s=0) as pool:
+            env = await busy_agent(pool.session("chat"))
+            process = await stack.enter_async_context(command("send", "cut off", env=env))
+            await until(lambda: slow.offered)
+        async with make_pool(sink=sink):
+            assert await process.stdout.read() == b"m1 sent\n"
+    assert sink.texts == ["cut off"]
+
+
+def test_a_send_gives_up_if_no_host_comes(tmp_path):
+    os.mkfifo(tmp_path / "calls")
+    request = GatewayRequest(action="send", state_dir="state", session_id="chat", text="hi")
+    with pytest.raises(CommandError, match="nothing was done, as no pool has run"):
+        call(tmp_path, "code", request, tuple, 0.01)
 
 
 async def test_an_agent_hands_over_the_bytes_of_its_files(make_pool, cwd, state_dir):

@@ -148,7 +148,7 @@ async def test_a_turn_that_survives_its_host_keeps_its_preview_and_its_id(make_p
         await until(lambda: chat.ended)
         await pool.session("chat").wait_dormant()
     assert [message.replaces for message in chat.sent] == ["the preview"]
-    assert chat.previews == []  # A worker that has lost its host streams no more.
+    assert {one.platform_id for one in chat.previews} == {"the preview"}
     assert {(one.turn_id, one.metadata) for one in chat.activities} == {("t", 7)}
     assert chat.discarded == []
 

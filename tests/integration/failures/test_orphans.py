@@ -33,7 +33,7 @@ def orphan(make_pool, state_dir):
 async def orphan_found(chat, orphan):
     async def is_known():
         info = await chat.info()
-        return info if info.worker_pid == orphan.worker_pid else None
+        return info if info.cli_pid == orphan.cli_pid else None
 
     return await until(is_known)
 
@@ -104,6 +104,8 @@ async def test_an_orphan_can_be_stopped(call, at_once, orphan, make_pool):
         await (chat.suspend(force=True) if call == "force" else getattr(chat, call)())
         reply = await chat.turn("t")
         assert (reply.outcome, reply.error.code) == ("interrupted", "stopped")
+        if call == "interrupt":
+            await chat.wait_dormant()
         assert not is_alive(left.cli_pid)
 
 
@@ -170,7 +172,7 @@ async def test_an_orphan_outlives_several_pools_and_a_killed_template(orphan, ma
         assert (await pool.session("chat").turn("t")).text == "echo: hello"
 
 
-async def test_an_orphan_denies_approvals(state_dir, make_pool):
+async def test_a_pool_with_nobody_to_ask_denies_an_orphans_request(state_dir, make_pool):
     async with hosted(state_dir, Demo()) as host:
         await host.session("chat").submit("{{tool:rm -r}}hello", turn_id="t")
         await in_state(host.session("chat"), "waiting")

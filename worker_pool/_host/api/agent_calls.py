@@ -7,28 +7,35 @@ from typing import Any
 
 from worker_pool import _checks as checks
 from worker_pool._delivery import storage
+from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import InvalidRequest, PoolError
 from worker_pool._gateway_protocol import GatewayRequest
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
 from worker_pool._host.registry import Registry
+from worker_pool._store import messages
 from worker_pool._tasks import error_name
 
 
 async def perform(
-    registry: Callable[[], Registry], request: GatewayRequest, files: list[Path]
+    registry: Callable[[], Registry], call_id: str, request: GatewayRequest, files: list[Path]
 ) -> dict[str, Any]:
     """Return the same JSON as the control API does for the call."""
     session = Session(registry, SessionSpec(request.session_id))
     async with registry().hold(session.id) as runner:
         if not runner.status.active:  # A `send` would start the session afresh.
             raise InvalidRequest("the session is closed")
+        store = registry().context.store
         if request.action == "send":
-            sent = await session.send(request.text, files=files, interim=True, final=request.final)
+            if handles := await store.run(messages.of_call, runner.row.number, call_id):
+                sent = await runner.deliveries(handles)
+            else:
+                kind, final = MessageKind.INTERIM, request.final
+                sent = await session._send(request.text, files, kind, final=final, call=call_id)
             return {"ok": True, "deliveries": [asdict(delivery) for delivery in sent]}
         if request.action not in ("edit", "recall"):
             raise InvalidRequest("an agent can only send, edit and recall")
-        handle, store = checks.handle(request.handle), registry().context.store
+        handle = checks.handle(request.handle)
         if await store.run(storage.is_of_another_author, runner.row.number, handle):
             raise InvalidRequest(
                 f"{request.handle} is not a message that you sent in this conversation"

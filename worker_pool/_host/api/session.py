@@ -203,16 +203,27 @@ class Session:
         An `interim` message is the agent's, and belongs to its running turn. So does a `final`
         message, which replaces that turn's reply once it is sent.
         """
+        kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
+        return await self._send(text, files, kind, final=bool(final))
+
+    async def _send(
+        self,
+        text: str,
+        files: Iterable[FileArgument] | None,
+        kind: MessageKind,
+        *,
+        final: bool,
+        call: str | None = None,
+    ) -> list[Delivery]:
         new_files = check_files(files)
         is_blank = isinstance(text, str) and not text.strip()
         text = "" if new_files and is_blank else checks.words("the text", text)
-        kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
         async with self._hold() as runner:
             # A sink that comments on a closed session's last turn must not start it afresh.
             if not (runner.status.active or (runner.called_by_sink and runner.row_if_any)):
                 await self._registry().change(self.id, self._ensure)
             lifetime.check_spec(self._sendable(runner), self._spec)
-            return await runner.send(text, new_files, kind, final=bool(final))
+            return await runner.send(text, new_files, kind, final=final, call=call)
 
     async def resend(self, handle: str) -> list[Delivery]:
         """Send again a message that was not sent, under the same handle and key."""

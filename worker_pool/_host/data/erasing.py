@@ -4,7 +4,7 @@ import logging
 
 from worker_pool._errors import StoreError
 from worker_pool._host.context import PoolContext
-from worker_pool._ipc.beside_lock import result_log_path
+from worker_pool._ipc.beside_lock import workers_files
 from worker_pool._store import sessions, tables, transcript_files
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
@@ -40,6 +40,6 @@ async def finish_interrupted(context: PoolContext) -> None:
 def _remove_files(folder: Folder, row: SessionRow, patterns: list[str]) -> None:
     transcript_files.erase_originals(folder, row, patterns)
     lock = folder.session_lock(row.number)
-    for path in (row.own_folder, folder.session_files(row.number), result_log_path(lock), lock):
+    for path in (row.own_folder, folder.session_files(row.number), *workers_files(lock), lock):
         if path:
             files.erase(path)

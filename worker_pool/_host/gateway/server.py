@@ -13,13 +13,13 @@ from typing import Any
 
 from worker_pool import _gateway_protocol as protocol
 from worker_pool._delivery import files
-from worker_pool._errors import InvalidRequest, PoolError, StoreError
+from worker_pool._errors import InvalidRequest, PoolClosed, PoolError, StoreError
 from worker_pool._gateway_protocol import GatewayRequest
 from worker_pool._host.gateway.pipe import NamedPipe
 from worker_pool._store.folder import Folder
 from worker_pool._tasks import Tasks
 
-Perform = Callable[[GatewayRequest, list[Path]], Awaitable[dict[str, Any]]]
+Perform = Callable[[str, GatewayRequest, list[Path]], Awaitable[dict[str, Any]]]
 
 CALLS_AT_ONCE = 4
 """Further calls wait in the pipe, whose buffer bounds them."""
@@ -43,6 +43,7 @@ class GatewayServer:
         self.folder = folder
         self._code_digest, self._session_id, self._state = code_digest, session_id, state
         self._max_file_bytes, self._perform, self._tasks = max_file_bytes, perform, tasks
+        self._serving: set[str] = set()
         # The host is a writer too, or the pipe would report its end whenever a command exits.
         self._calls = NamedPipe(folder / protocol.CALLS, os.O_RDWR, None)
         self._accepting = tasks.spawn(self._accept())
@@ -58,29 +59,34 @@ class GatewayServer:
             *lines, rest = (unfinished + await self._calls.read_some(CALL_LINE_BYTES)).split(b"\n")
             unfinished = rest[-CALL_LINE_BYTES:]
             for line in lines:
-                if protocol.CALL_ID.fullmatch(call_id := line.decode(errors="replace")):
+                call_id = line.decode(errors="replace")
+                # The pipe may still hold the first try of a call that is being repeated.
+                if protocol.CALL_ID.fullmatch(call_id) and call_id not in self._serving:
                     await slots.acquire()
+                    self._serving.add(call_id)
                     serving = self._tasks.spawn(self._serve(call_id))
                     serving.add_done_callback(lambda _: slots.release())
 
     async def _serve(self, call_id: str) -> None:
         # If the command goes away, or the pipes can't be made, there is nobody to tell.
         with suppress(OSError, EOFError), ExitStack() as stack:
+            stack.callback(self._serving.remove, call_id)
             to_command = self._make_pipe(f"{call_id}.out", os.O_RDWR, stack)
             with ExitStack() as receiving:
                 from_command = self._make_pipe(f"{call_id}.in", os.O_RDONLY, receiving)
-                answer = await self._answer(from_command)
+                answer = await self._answer(call_id, from_command)
             await to_command.write(json.dumps(answer).encode() + b"\n")
 
     def _make_pipe(self, name: str, mode: int, stack: ExitStack) -> NamedPipe:
         path = self.folder / name
+        path.unlink(missing_ok=True)  # A host that was killed during this call has left it.
         os.mkfifo(path, 0o600)
         stack.callback(path.unlink, missing_ok=True)
         pipe = NamedPipe(path, mode, SILENCE_S)
         stack.callback(pipe.close)
         return pipe
 
-    async def _answer(self, pipe: NamedPipe) -> dict[str, Any]:
+    async def _answer(self, call_id: str, pipe: NamedPipe) -> dict[str, Any]:
         received: list[Path] = []
         try:
             request = await self._read_request(pipe)
@@ -90,7 +96,9 @@ class GatewayServer:
                     folder = tempfile.mkdtemp(dir=self._state.gateway_files)
                 received.append(Path(folder, files.safe_name(name)))
                 await _read_file(pipe, received[-1], size)
-            return await self._perform(request, received)
+            return await self._perform(call_id, request, received)
+        except PoolClosed as error:
+            return {"error": protocol.CLOSING, "message": str(error)}
         except PoolError as error:
             return {"error": "refused", "message": str(error)}
         finally:

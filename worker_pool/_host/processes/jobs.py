@@ -12,8 +12,11 @@ from worker_pool._agents import Agent, Start
 from worker_pool._errors import StartFailed
 from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._host.context import PoolContext
+from worker_pool._host.processes.orphans import Orphan
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._ipc.protocol import (
+    ATTACH_VERSION,
+    Attach,
     Bookmark,
     FollowTerminal,
     Job,
@@ -59,6 +62,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         data_dir=str(context.folder.agent_data(agent._name)),
         resumable=agent.resumable,
         fresh_id=str(uuid.uuid4()),
+        can_ask=context.has_somebody_to_ask,
         files_dir=str(context.folder.inbox(row.number)),
         own_folder=row.own_folder,
         transcript_copy=_transcript_copy(context, row),
@@ -83,6 +87,16 @@ async def for_recovery(
     return Recover(
         *_common(context, row), key, dispatch_time, transcript_copy=copy, steers=[*steers]
     )
+
+
+def for_orphan(context: PoolContext, row: SessionRow, keys: list[str]) -> Orphan | None:
+    """Return how to attach to the worker that an earlier host left, if the store names one."""
+    if not (row.worker and row.bookmark):
+        return None
+    lock_path, limits, _ = _common(context, row)
+    can_ask, results = context.has_somebody_to_ask, row.bookmark.results
+    attach = Attach([ATTACH_VERSION], limits, can_ask, results, keys)
+    return Orphan(row.worker, lock_path, attach)
 
 
 def _for_terminal(context: PoolContext, row: SessionRow, pane: str) -> FollowTerminal:

@@ -1,4 +1,4 @@
-"""The host's link to one worker: it forks the worker, talks to it, and sees its process end."""
+"""The host's link to one worker, from its fork or its attachment until its process has ended."""
 
 import asyncio
 import logging
@@ -12,10 +12,13 @@ from worker_pool._core.inputs import WorkerGone
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._errors import StartFailed
 from worker_pool._host.context import PoolContext
+from worker_pool._host.processes.orphans import Orphan
 from worker_pool._host.processes.template import hang_up
 from worker_pool._ipc.channel import Channel
 from worker_pool._ipc.frames import PROTOCOL_VERSION
 from worker_pool._ipc.protocol import (
+    ORPHAN_AFTER_S,
+    Attached,
     ExitReport,
     FromWorker,
     Hello,
@@ -43,7 +46,8 @@ REAP_TIMEOUT_S = 0.1
 class WorkerLink:
     """Passes each message of the worker to `on_event`, and always ends with a `WorkerGone`.
 
-    If `recovers` is true, the worker is a recovery worker, whose start no suspend cancels.
+    If `recovers` is true, the worker is a recovery worker, whose start no suspend cancels. None is
+    forked if the link can attach to the `orphan`, which it shows by passing on `Attached`.
     """
 
     def __init__(
@@ -53,6 +57,7 @@ class WorkerLink:
         on_event: Callable[[FromWorker | WorkerGone], None],
         *,
         recovers: bool,
+        orphan: Orphan | None = None,
     ) -> None:
         self.process: Process | None = None
         self.worker_pid: int | None = None
@@ -69,7 +74,7 @@ class WorkerLink:
         """The report to give if the start ends at its present step. Each step replaces it."""
         self._exiting = self._has_permit = self._aborted = self._is_other_release = False
         self._changes = Changes()
-        self._starting = context.tasks.spawn(self._start(make_job))
+        self._starting = context.tasks.spawn(self._start(make_job, orphan))
         self._following = context.tasks.spawn(self._follow())
 
     @property
@@ -85,6 +90,7 @@ class WorkerLink:
     def send(self, message: ToWorker) -> None:
         if self._before_job is not None:
             self._before_job.append(message)
+            self._changes.notify()
         elif self._channel:
             self._channel.send(message)
             if self._channel.backlog:
@@ -150,14 +156,24 @@ class WorkerLink:
                 self._is_other_release = message.protocol_version != PROTOCOL_VERSION
                 return
             case Ready():
-                self.cli_pid, self.cli_version = message.cli_pid, message.version
+                self._note_cli(message)
+            case Attached() if self.process:
+                self.worker_pid = self.process.pid
+                self._note_cli(message.ready)
+                self._recovers = False
+                self._send_waiting()
             case OrphanFound():
                 self.worker_pid, self.cli_pid = message.worker_pid, message.cli_pid
             case ExitReport():
                 self._exiting = True
         self._on_event(message)
 
-    async def _start(self, make_job: Callable[[], Awaitable[Job]]) -> None:
+    def _note_cli(self, ready: Ready) -> None:
+        self.cli_pid, self.cli_version = ready.cli_pid, ready.version
+
+    async def _start(self, make_job: Callable[[], Awaitable[Job]], orphan: Orphan | None) -> None:
+        if orphan and await self._attach(orphan):
+            return
         try:
             job = await make_job()
             self._start_failure = ExitReport(unwritten=True, problem="no worker was forked")
@@ -170,14 +186,70 @@ class WorkerLink:
             self._start_failure = ExitReport(unwritten=True, problem=problem)
         else:
             # The job waits for `Hello`, so that no CLI is started by a process that we can't kill.
-            waiting, self._before_job = self._before_job or [], None
-            for message in (job, *waiting):
-                self.send(message)
+            self._send_waiting(job)
+
+    def _send_waiting(self, *first: ToWorker) -> None:
+        waiting, self._before_job = self._before_job or [], None
+        for message in (*first, *waiting):
+            self.send(message)
+        self._changes.notify()
+
+    async def _attach(self, orphan: Orphan) -> bool:
+        """Return whether the orphan has attached. If not, it is left to a recovery worker."""
+        if not orphan.holds_session():
+            return False
+        limits, self.process = self._context.limits, orphan.process
+        late = self._loop.call_later(ORPHAN_AFTER_S, self._report_orphan, orphan)
+        try:
+            async with asyncio.timeout(limits.orphan_grace_s + limits.sigkill_after_s):
+                await self._greet(orphan)
+        except TimeoutError:
+            self.read()
+            if self._before_job is not None:
+                self.signal(kill=True)  # It is frozen, or it would have given up by itself.
+        except OSError as error:
+            log.warning("worker %s can't be attached to: %s", orphan.process.pid, error)
+        finally:
+            late.cancel()
+        if self._before_job is None:
+            return True
+        self._hang_up()
+        self.process, self._exiting = None, False
+        return False
+
+    async def _greet(self, orphan: Orphan) -> None:
+        """Wait for the orphan's answer or its end, or until only force can make it suspend."""
+
+        def must_go() -> bool:
+            is_late = self.worker_pid is not None
+            return is_late and any(isinstance(one, Suspend) for one in self._before_job or ())
+
+        def has_called() -> bool:
+            if pipe := orphan.connect():
+                self._open(pipe, by_name=True).send(orphan.attach)
+            return pipe is not None
+
+        def has_answered() -> bool:
+            return self._before_job is None or self._exiting
+
+        await poll_until(lambda: has_called() or must_go() or not orphan.holds_session(), None)
+        if self._channel:
+            await self._changes.until(lambda: has_answered() or must_go())
+
+    def _report_orphan(self, orphan: Orphan) -> None:
+        self.read()
+        if self._before_job is not None:
+            self._receive(OrphanFound(orphan.process.pid, None))
+            self._changes.notify()
+
+    def _open(self, pipe: socket.socket, *, by_name: bool = False) -> Channel:
+        self._pipe, self._channel = pipe, Channel(pipe.fileno(), by_name=by_name)
+        self._loop.add_reader(self._channel.fd, self.read)
+        return self._channel
 
     async def _fork(self) -> None:
         async with self._context.template.fork(self._context.limits.start_timeout_s / 2) as pipe:
-            self._pipe, self._channel = pipe, Channel(pipe.fileno())
-            self._loop.add_reader(self._channel.fd, self.read)
+            self._open(pipe)
             await self._changes.until(lambda: self.process or self._exiting)
         if self.process is None:
             raise ChildProcessError
@@ -220,9 +292,13 @@ class WorkerLink:
             self._loop.remove_writer(channel.fd)
 
     def _close(self) -> None:
+        self._hang_up()
+        self._before_job = None
+        self.release_permit()
+
+    def _hang_up(self) -> None:
         if self._pipe:
             self._loop.remove_reader(self._pipe)
             self._loop.remove_writer(self._pipe)
             hang_up(self._pipe)
-        self._pipe = self._channel = self._before_job = None
-        self.release_permit()
+        self._pipe = self._channel = None

@@ -17,12 +17,13 @@ from worker_pool._events import StateChanged, TurnEnded, WorkerRetired
 from worker_pool._host.context import PoolContext
 from worker_pool._host.processes import jobs
 from worker_pool._host.processes.link import WorkerLink
+from worker_pool._host.processes.orphans import Orphan
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._host.runtime.transactions import Recorded
 from worker_pool._ipc import protocol
-from worker_pool._ipc.beside_lock import result_log_path
+from worker_pool._ipc.beside_lock import workers_files
 from worker_pool._results import Exit
 from worker_pool._store import sessions
 from worker_pool._system import files
@@ -125,9 +126,15 @@ class EffectRunner:
             case do.StartRecovery(generation, key, delay_s, steers):
                 turn = stored.turns.get(key or "")
                 make_job = partial(jobs.for_recovery, context, stored.row, turn, delay_s, steers)
-                self._start(generation, make_job, recovers=True)
+                open_keys = [key, *steers] if key else []
+                # With no link so far, the worker that is to be recovered is an earlier host's.
+                orphan = None if self.link else jobs.for_orphan(context, stored.row, open_keys)
+                self._start(generation, make_job, recovers=True, orphan=orphan)
             case do.RecordReady(generation, ready):
-                await stored.record(sessions.record_ready, generation, ready)
+                worker = self.link.process if self.link else None
+                await stored.record(sessions.record_ready, generation, ready, worker)
+            case do.FollowTurn(key):
+                self._follow(stored.turns[key], is_inherited=True)
             case do.SendInterrupt():
                 self._send(protocol.Interrupt())
             case do.SendStopBackgroundTasks():
@@ -161,9 +168,10 @@ class EffectRunner:
         make_job: Callable[[], Awaitable[protocol.Job]],
         *,
         recovers: bool = False,
+        orphan: Orphan | None = None,
     ) -> None:
         on_event = partial(self._listener.on_worker_event, generation)
-        self.link = WorkerLink(self._context, make_job, on_event, recovers=recovers)
+        self.link = WorkerLink(self._context, make_job, on_event, recovers=recovers, orphan=orphan)
 
     def _send(self, message: protocol.ToWorker) -> None:
         if self.link:
@@ -171,13 +179,17 @@ class EffectRunner:
 
     async def _dispatch(self, effect: do.Dispatch) -> None:
         request = await self._stored.dispatch(effect)
+        self._follow(self._stored.turns[effect.key], is_inherited=False)
+        self._send(request)
+
+    def _follow(self, turn: LiveTurn, *, is_inherited: bool) -> None:
         if link := self.link:
-            turn = self._stored.turns[effect.key]
             turn.on_first_reader(partial(link.send, protocol.StartStream(turn.key)))
-            link.send(request)
             # A worker streams only to a reader, so the preview can't wait for the first text.
-            activity = partial(self._stored.activity_of, turn)
-            self._sender.previews.show(self._stored.row.number, turn.number, activity, turn.stream)
+            session, activity = self._stored.row.number, partial(self._stored.activity_of, turn)
+            self._sender.previews.show(
+                session, turn.number, activity, turn.stream, is_inherited=is_inherited
+            )
 
     async def _record_outcome(self, effect: do.RecordOutcome) -> None:
         stored, row = self._stored, self._stored.row
@@ -213,7 +225,8 @@ class EffectRunner:
         self.link = None
         self._requests.on_worker_gone()
         await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
-        files.remove(result_log_path(self._context.folder.session_lock(self._stored.row.number)))
+        for path in workers_files(self._context.folder.session_lock(self._stored.row.number)):
+            files.remove(path)
         await self._context.copier.after_exit(self._stored.row)
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)

@@ -27,7 +27,7 @@ from worker_pool._host.runtime.reopening import reopened
 from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._host.runtime.schedule import Schedule
 from worker_pool._host.runtime.stored_session import StoredSession
-from worker_pool._ipc.protocol import Log, Streamed
+from worker_pool._ipc.protocol import Attached, Log, Streamed
 from worker_pool._results import (
     Delivery,
     ErrorCode,
@@ -302,7 +302,13 @@ class Runner:
         return self.row_if_any.retirement if self.row_if_any else None
 
     async def send(
-        self, text: str, files: list[NewFile], kind: MessageKind, *, final: bool
+        self,
+        text: str,
+        files: list[NewFile],
+        kind: MessageKind,
+        *,
+        final: bool,
+        call: str | None,
     ) -> list[Delivery]:
         turn = self.current_turn if kind is MessageKind.INTERIM else None
         return await self._sender.send(
@@ -314,6 +320,7 @@ class Runner:
             final=final,
             files=files,
             max_file_bytes=self._context.limits.max_file_bytes,
+            call=call,
         )
 
     async def resend(self, handle: int) -> list[Delivery]:
@@ -337,6 +344,8 @@ class Runner:
             log.warning("session %r: %s", self.id, event.text)
         else:
             self.handle(inputs.WorkerInput(generation, event))
+        if isinstance(event, Attached):
+            self.requests.withdraw_unasked()
 
     def on_outcome_recorded(self) -> None:
         if not self.status.in_turn:

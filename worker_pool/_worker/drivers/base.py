@@ -6,6 +6,7 @@ write the `outgoing` lines. A driver that keeps a journal therefore has each lin
 
 import binascii
 import json
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -133,6 +134,8 @@ class Driver(ABC):
     """The oldest version of the CLI that passes the contract suite."""
     resumes_from_transcript: ClassVar[bool] = True
     """False if the CLI has a history of its own, so that a damaged transcript costs no context."""
+    waits_for_answer_s: ClassVar[float] = math.inf
+    """After this long, the CLI itself takes a request for approval as denied."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         self.job = job

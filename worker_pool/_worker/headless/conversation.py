@@ -8,9 +8,12 @@ from dataclasses import replace
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import (
+    ATTACH_VERSION,
     ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
+    Attach,
+    Attached,
     Bookmark,
     CliActivity,
     Compact,
@@ -33,6 +36,7 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnStarted,
 )
+from worker_pool._worker.headless.approvals import OpenApprovals
 from worker_pool._worker.headless.process import CliProcess, find_program
 from worker_pool._worker.headless.resuming import ResumePlan, open_bookmark
 from worker_pool._worker.headless.steering import SteerQueue
@@ -66,6 +70,7 @@ class Conversation:
         self.cut_off: TurnResult | None = None
         """The result that the running turn gets if it ends as interrupted, which says why."""
         self.activity = CliActivity()
+        self.approvals = OpenApprovals(host, driver)
         self.steers = SteerQueue(driver, lock)
         self.stream = TurnStream(host)
         self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
@@ -79,8 +84,8 @@ class Conversation:
         """The end event that waits for its transcript rows."""
         self._ended_at, self._end_is_logged = 0.0, False
         self._watchdog = TurnWatchdog(time.monotonic())
-        self._approvals: dict[str, str] = {}
-        """The CLI's id of each open request, by the id that the host knows."""
+        self._ready: Ready | None = None
+        self._turn_began_at = 0.0
         self._task_count = 0
         self._report_due_by = 0.0
         """Until this time, a task that has ended still counts as background work."""
@@ -111,11 +116,35 @@ class Conversation:
         if self._end:
             return time.monotonic() + LATE_ROW_POLL_S
         check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
+        check_at = min(check_at, self.approvals.wake_at) if self.approvals else check_at
         awaits_report = self.activity.background and not self._task_count
         return min(check_at, self._report_due_by) if awaits_report else check_at
 
     def submit(self, request: Prompt | Compact) -> None:
-        self._pending_request = request
+        self._pending_request, self._turn_began_at = request, time.monotonic()
+
+    def accepts(self, attach: Attach) -> bool:
+        """A host that does not know of the running turn could never end it."""
+        turn = self._pending_request or self.expected
+        knows_turn = turn is None or turn.key in attach.keys
+        return ATTACH_VERSION in attach.versions and self._ready is not None and knows_turn
+
+    def attach(self, attach: Attach) -> None:
+        """Tell a new host all that it has missed."""
+        bookmark = self.bookmark
+        assert self._ready and bookmark
+        self._driver.job = replace(self._driver.job, limits=attach.limits, can_ask=attach.can_ask)
+        logged = self._log.after(replace(bookmark, results=attach.results))
+        results = logged[: bookmark.results - attach.results]  # Any others are only foreseen.
+        if turn := self._pending_request or self.expected:
+            keys = [turn.key, *self.steers.received]
+        else:
+            keys = attach.keys if any(result.key in attach.keys for result in results) else []
+        began_at, asked = self._turn_began_at, self.approvals.asked
+        self._host.send(Attached(ATTACH_VERSION, self._ready, self.activity, began_at, keys, asked))
+        for result in results:
+            self._host.send(result)
+        self.stream.begin_again()
 
     def steer(self, steer: Steer) -> None:
         turn = self._pending_request or self.expected
@@ -143,9 +172,8 @@ class Conversation:
         self.cli.terminate()
 
     def answer(self, answer: ApprovalAnswer) -> None:
-        if answer.id in self._approvals:
-            self._driver.answer(replace(answer, id=self._approvals.pop(answer.id)))
-            self._flush_driver()
+        self.approvals.answer(answer)
+        self._flush_driver()
 
     def step(self, ready: list[int] | None = None) -> None:
         """Do all that can be done now. `ready` is the result of the `HostLink.wait` just before."""
@@ -155,8 +183,8 @@ class Conversation:
             self._watch_turn(now)
         if self._host.gone:
             self.steers.hold_back_all()  # The host may have been about to withdraw one.
-            for approval_id in list(self._approvals):
-                self.answer(ApprovalAnswer(approval_id, allow=False))
+        if self.approvals:
+            self.approvals.deny_overdue(is_interrupted=self._interrupting)
         if self.cli.exit_code is None and not self.refusal:
             # Every CLI would merge a prompt into a turn that is running.
             if self._pending_request and not (self._in_turn or self._end):
@@ -258,13 +286,9 @@ class Conversation:
                     self.activity = replace(self.activity, background=True)
                     self._host.send(self.activity)
             case ApprovalAsked():
-                self._approvals[id := os.urandom(16).hex()] = event.id
-                expires_at = time.time() + self._driver.job.limits.approval_timeout_s
-                self._host.send(replace(event, id=id, expires_at=expires_at))
+                self.approvals.add(event)
             case ApprovalWithdrawn():
-                for id in [id for id, own in self._approvals.items() if own == event.id]:
-                    del self._approvals[id]
-                    self._host.send(ApprovalWithdrawn(id))
+                self.approvals.withdraw(event.id)
             case Log():
                 self._host.send(event)
 
@@ -274,15 +298,14 @@ class Conversation:
             self._host.send(Log(f"earlier turns are missing from the conversation: {loss}"))
         bookmark = self._with_driver_state(bookmark)
         self.matcher = TurnMatcher(self._driver.format, bookmark, self._report)
-        self._host.send(
-            Ready(
-                self.cli.pid,
-                bookmark,
-                context_lost=loss is not None,
-                version=self._driver.version,
-                resumable=opened.resumable,
-            )
+        self._ready = Ready(
+            self.cli.pid,
+            bookmark,
+            context_lost=loss is not None,
+            version=self._driver.version,
+            resumable=opened.resumable,
         )
+        self._host.send(self._ready)
 
     def _refuse(self, refusal: StartRefused) -> None:
         self.refusal = refusal
@@ -299,6 +322,8 @@ class Conversation:
             self._driver.interrupt()
         if not self.expected:
             self._report_due_by = 0
+        if not (self.expected or self._pending_request):
+            self._turn_began_at = time.monotonic()
 
     def _complete_turn(self, end: EndEvent) -> None:
         if not isinstance(end.text, str):
@@ -322,13 +347,13 @@ class Conversation:
         prompted = bool(self.expected)
         if not (self.matcher and (prompted or self._in_turn)):
             return
-        rows = None if self._end or self._approvals else self.matcher.finished_rows()
+        rows = None if self._end or self.approvals else self.matcher.finished_rows()
         if self._watchdog.is_over(now, rows, finishing=self._driver.finishing):
             self._host.send(Log("the CLI gave no end event, so its transcript decided the turn"))
             if not self.matcher.conclude_from_rows():
                 self._leave_turn(prompted=prompted)
                 self._end_is_overdue, self._driver.finishing = True, False
-        elif not self._approvals and self._watchdog.has_gone_silent(now):
+        elif not self.approvals and self._watchdog.has_gone_silent(now):
             driver = self._driver
             if prompted or driver.running_tools or driver.finishing or self.matcher.has_open_turn:
                 cause = "while a tool runs" if driver.running_tools else "during a turn"

@@ -26,8 +26,6 @@ class LifeSigns:
     def __init__(self, host: HostLink, driver: Driver, conversation: Conversation) -> None:
         self.check_at = math.inf
         self._host, self._driver, self._conversation = host, driver, conversation
-        timeout_s = driver.job.limits.stall_timeout_s
-        self._every_s = SignOfLife.every_s(timeout_s) if timeout_s else math.inf
         self._idle_at = math.inf
         """The last time before the turn at which the CLI was seen to be idle."""
         self._measured_at = self._worked_at = 0.0
@@ -36,13 +34,15 @@ class LifeSigns:
     def watch(self) -> None:
         """Call this after every step, and at `check_at`. A short turn costs no check."""
         now, conversation = time.monotonic(), self._conversation
+        timeout_s = self._driver.job.limits.stall_timeout_s  # A host that attaches has its own.
+        next_at = now + SignOfLife.every_s(timeout_s) if timeout_s else math.inf
         if not conversation.busy:
             self.check_at, self._idle_at = math.inf, now
         elif self.check_at == math.inf:
             self._idle_at = min(self._idle_at, now)
-            self.check_at, self._cpu_s = now + self._every_s, {}
-        elif now >= self.check_at:
-            self.check_at = now + self._every_s
+            self.check_at, self._cpu_s = next_at, {}
+        elif now >= self.check_at or next_at < self.check_at:
+            self.check_at = next_at
             with suppress(OSError):  # The worker is out of descriptors.
                 self._measure_tools(now)
             waited_at = min(conversation.stream.waits_until, now)

@@ -14,22 +14,23 @@ class SteerQueue:
         self._driver, self._lock = driver, lock
         self.waiting: dict[str, Prompt] = {}
         """The steers that are not written yet, by their keys."""
-        self._received: list[str] = []
+        self.received: list[str] = []
 
     def add(self, prompt: Prompt) -> None:
         self.waiting[prompt.key] = prompt
-        self._received.append(prompt.key)
+        self.received.append(prompt.key)
 
     def withdraw(self, key: str) -> None:
         self.waiting.pop(key, None)
 
     def hold_back_all(self) -> None:
-        """Forget the waiting steers, which the host then runs after the turn."""
+        """Forget the waiting steers. The next host offers them again, or runs them next."""
+        self.received = [key for key in self.received if key not in self.waiting]
         self.waiting.clear()
 
     def end_turn(self) -> None:
         self.waiting.clear()
-        self._received.clear()
+        self.received.clear()
 
     def write(self, turn: ExpectedTurn) -> None:
         """Write the waiting steers, if the CLI takes them now."""
@@ -46,4 +47,4 @@ class SteerQueue:
 
     def unwritten(self, turn: ExpectedTurn | None) -> list[str]:
         """Return the keys of the open turn's steers that certainly never reached the model."""
-        return [key for key in self._received if not (turn and key in turn.steers)]
+        return [key for key in self.received if not (turn and key in turn.steers)]

@@ -3,10 +3,12 @@
 import math
 import os
 import time
+from dataclasses import replace
 
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
+    Attach,
     Busy,
     Committed,
     Compact,
@@ -28,12 +30,15 @@ from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.headless.life import LifeSigns
 from worker_pool._worker.headless.resuming import plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
+from worker_pool._worker.listener import HostListener
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.result_log import ResultLog
 from worker_pool._worker.transcripts.restoring import relocate_transcript, restore_transcript
 
 SWEEP_MARGIN_S = 0.25
 """What is left of the CLI is killed this long before the host's SIGTERM."""
+FINISH_S = 120
+"""An orphan waits for no approval in this last part of its grace, or in the last half."""
 
 
 class CliSupervisor:
@@ -61,6 +66,7 @@ class CliSupervisor:
                 return self._failed_start(error)
             try:
                 self._serve(conversation, LifeSigns(self._host, driver, conversation))
+                self._host.stop_listening()
                 problem_seen = self._problem(conversation)
                 self._stop(conversation)
             finally:
@@ -102,6 +108,11 @@ class CliSupervisor:
 
     def _handle(self, message: ToWorker, conversation: Conversation) -> None:
         match message:
+            case Attach():
+                self._job = replace(self._job, limits=message.limits)
+                self._orphaned_at, self._waits_for_tasks = None, True
+                self._orphan_until = conversation.approvals.deny_at = math.inf
+                conversation.attach(message)
             case Prompt() | Compact():
                 conversation.submit(message)
             case Steer():
@@ -129,15 +140,21 @@ class CliSupervisor:
                     self._suspend = message
 
     def _time_orphan(self, conversation: Conversation) -> None:
-        """With the host gone, give a turn or a task time to finish. The next pool collects it."""
+        """With the host gone, give a turn or a task time to finish. The next pool may attach."""
         now, limits = time.monotonic(), self._job.limits
         self._orphaned_at = self._orphaned_at or now
         grace_s = limits.orphan_grace_s
         if not conversation.busy:
-            waits = conversation.activity.background and self._waits_for_tasks
+            # On a full disk, each further report would have to be kept in memory.
+            waits = (
+                conversation.activity.background and self._waits_for_tasks and self._log.is_whole
+            )
             grace_s = min(grace_s, limits.background_grace_s) if waits else 0
         self._orphan_until = self._orphaned_at + grace_s
+        conversation.approvals.deny_at = self._orphan_until - min(FINISH_S, grace_s / 2)
         if now < self._orphan_until:
+            if self._host.listener is None:
+                self._host.listener = HostListener(self._job.lock_path, conversation.accepts)
             return
         self._suspend = Suspend(now, force=True)
         if conversation.expected:

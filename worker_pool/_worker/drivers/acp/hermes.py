@@ -94,6 +94,7 @@ class HermesDriver(AcpDriver):
     recorder_type = HermesRecorder
     history_type = HermesHistory
     compact_command = "/compact"
+    waits_for_answer_s = 60
     _compacted: Row | None = None
     """The response to a compaction, which is held back until the result is saved."""
 
