@@ -96,7 +96,7 @@ async def test_no_answer_denies(make_agent, make_pool, model, cwd, name, kind):
 
 
 @pytest.mark.parametrize("name", ASKING)
-async def test_a_host_that_leaves_denies_and_the_next_gets_the_reply(
+async def test_a_next_host_with_nobody_to_ask_denies_and_gets_the_reply(
     make_agent, make_pool, cwd, name
 ):
     agent, approver = make_agent(name, args=ABILITIES[name].args), ManualApprover()

@@ -151,7 +151,7 @@ async def test_a_prompt_does_not_wait_for_an_orphans_task(open_chat, run_task):
         await run_task(chat, FOR_EVER_S)
         orphan = await in_state(chat, "background")
     async with open_chat() as (_, chat):
-        await in_state(chat, "working")
+        await in_state(chat, "background")
         assert is_alive(orphan.cli_pid)
         assert said(await chat.ask("next")) == ("replied", "echo: next")
         assert not is_alive(orphan.cli_pid)

@@ -198,7 +198,9 @@ async def test_a_running_burst_ends_once_and_its_preview_is_replaced_or_discarde
     assert sum(f"yak of the {victim}" in request.prompts[-1] for request in firsts) <= 1
 
 
-async def test_an_open_question_ends_while_a_remembered_approval_and_a_file_last(live, victim):
+async def test_a_question_ends_only_with_its_worker_and_a_remembered_yes_and_a_file_last(
+    live, victim
+):
     creating = live.can.create(f"always-{victim}")
     await live.chat.ask(creating)
     prompt = f"choose {live.can.question}" if live.can.question else "{{slow:1}}"
@@ -212,9 +214,12 @@ async def test_an_open_question_ends_while_a_remembered_approval_and_a_file_last
     await until(lambda: len(live.got("send_file")) > before)
     await live.kill(victim)
 
+    if live.can.question and victim == "host":
+        await until(lambda: [one for one in live.got("approve", turn) if one.redelivered])
+        await live.chat.interrupt()
     reply = await live.reply(turn)
-    if live.can.question:
-        assert said(reply) == CRASHED if victim == "worker" else reply.outcome == "replied"
+    if live.can.question and victim == "worker":
+        assert said(reply) == CRASHED
     asked = len(live.got("approve"))
     assert said(await live.chat.ask(creating)) == ("replied", "echo: go")
     assert len(live.got("approve")) == asked
