@@ -1,6 +1,7 @@
 """What the real ACP agents do beyond the contract suite."""
 
 import base64
+import re
 import threading
 import urllib.request
 from pathlib import Path
@@ -11,9 +12,10 @@ import pytest
 
 from tests.support import real_clis
 from tests.support.abilities import call
-from tests.support.contract import said
+from tests.support.contract import ManualApprover, said
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
+from worker_pool import Deny
 
 ACP_AGENTS = [name for name in real_clis.AGENTS if name in real_clis.ACP_AGENTS]
 FILES = {
@@ -102,6 +104,22 @@ async def test_groks_subagent_is_background_work_and_its_tokens_count(
         let_go.set()
         await until(lambda: len(sink.texts) == 2)
         assert (await chat.info()).usage.input_tokens == 10 * len(model.requests) == 40
+
+
+@only("grok")
+async def test_groks_plan_goes_to_the_approver(name, make_agent, make_pool, model):
+    async with make_pool(make_agent(name), approver=(approver := ManualApprover())) as pool:
+        chat = pool.session("chat")
+        await chat.ask(call("enter_plan_mode"))
+        plan_file = re.search(r"/[^ ]*/plan\.md", model.requests[-1].body)[0]
+        Path(plan_file).write_text("Count the herons.")
+        for verdict, told in [(Deny("Count ibises."), "Count ibises."), (True, "approved")]:
+            turn = await chat.submit("go " + call("exit_plan_mode"))
+            request, answer = await approver.next_call()
+            assert request.input == {"plan": "Count the herons."}
+            answer.set_result(verdict)
+            assert said(await turn) == ("replied", "echo: go")
+            assert told in model.requests[-1].body.rpartition('"tool_calls"')[2]
 
 
 @only("hermes")

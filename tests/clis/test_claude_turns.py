@@ -54,7 +54,9 @@ async def test_a_call_that_a_hook_defers_is_not_run_by_a_resume(open_claude, cap
     defer = {"hookEventName": "PreToolUse", "permissionDecision": "defer"}
     settings = hook("PreToolUse", ONCE + printing(hookSpecificOutput=defer))
     async with open_claude(settings=settings) as claude:
-        assert said(await claude.chat.ask("{{tool:touch late}}")) == ("replied", "Let me check.")
+        reply = await claude.chat.ask("{{tool:touch late}}")
+        assert (said(reply), reply.truncated) == (("replied", "Let me check."), True)
+        assert "ReportFindings" not in claude.model.requests[-1].tools
         assert "a hook ended the turn" in caplog.text
         await claude.suspend()
         turn = await claude.chat.submit("no, leave it")

@@ -14,7 +14,8 @@ from tests.support.waiting import in_state, until
 
 pytestmark = pytest.mark.parametrize("name", ["codex"])
 
-FULL_ACCESS = ["--sandbox", "danger-full-access"]
+FULL_ACCESS = ["--sandbox", "danger-full-access", "--model", "mock-model"]
+"""A model that Codex does not know gets the first version of its tools for subagents."""
 UNTIL_LET_GO = "touch started; until [ -e let-go ]; do sleep 0.05; done; touch finished"
 
 

@@ -45,7 +45,10 @@ def model_and_effort(model):
     return payload["model"], (payload.get("reasoning") or {}).get("effort")
 
 
-async def test_a_changed_or_removed_argument_holds_after_a_resume(agent, make_pool, model, cwd):
+async def test_a_changed_or_removed_argument_holds_after_a_resume(
+    agent, set_config, make_pool, model, cwd
+):
+    set_config('model = "mock-model"')
     loose = [*FULL_ACCESS, "-c", 'model="big"', "-c", 'model_reasoning_effort="high"']
     tight = ["-c", 'sandbox_mode="read-only"', "-c", 'model_reasoning_effort="low"']
     async with make_pool(agent) as pool:

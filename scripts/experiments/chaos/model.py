@@ -19,7 +19,7 @@ class RecordingModel(MockModel):
         saw: list[str] = []
         fresh: list[str] = []
         for item in json.loads(request.body):
-            if item.get("role") == "assistant" or item.get("type") == "function_call":
+            if item.get("role") == "assistant" or item.get("type", "").endswith("_call"):
                 fresh = []
             else:
                 tags = TAG.findall(json.dumps(item))

@@ -10,7 +10,7 @@ PI_SETTINGS = {
     "retry": {"maxRetries": 1, "baseDelayMs": 10, "provider": {"maxRetries": 0}},
 }
 CODEX_CONFIG = """\
-model = "mock-model"
+# With no model set, Codex takes a real one's name, and offers the tools that it would get.
 model_provider = "mock"
 check_for_update_on_startup = false
 

@@ -1,6 +1,7 @@
 """Writes an answer as an event stream, in each provider's format."""
 
 import json
+import re
 import time
 import uuid
 from io import BufferedIOBase
@@ -26,6 +27,17 @@ def tool_call(body: Json, reply: Answer) -> tuple[str, Json]:
     if reply.background:
         needed |= {key: True for key in schema["properties"] if key.endswith("background")}
     return tool["name"], needed | {"command": reply.command}
+
+
+def running_script(body: Json) -> str | None:
+    """Return the id of a script that Codex has stopped waiting for in this turn, as at a steer."""
+    for item in reversed(body["input"]):
+        if item.get("role") == "assistant" or "<turn_aborted>" in str(item.get("content")):
+            break
+        if item.get("type", "").endswith("_call_output"):
+            found = re.search(r"Script running with cell ID (\w+)", str(item["output"]))
+            return found and found[1]
+    return None
 
 
 def new_id(prefix: str) -> str:
@@ -104,6 +116,8 @@ class EventStream:
     def stream_response(self, body: Json, reply: Answer) -> None:
         response: Json = {"id": new_id("resp"), "output": []}
         self.event("response.created", response=response)
+        if cell := running_script(body):
+            reply = Answer(tool="wait", arguments=json.dumps({"cell_id": cell}))
         if reply.thinking:
             thought: Json = {"type": "reasoning", "id": new_id("rs"), "summary": []}
             self.event("response.output_item.added", output_index=0, item=thought)

@@ -192,6 +192,10 @@ class GrokDriver(AcpDriver):
         return {"_meta": {"followup_message": message}}
 
     def question(self, request: Row) -> PendingRequest | None:
+        if request["method"] == "_x.ai/exit_plan_mode":
+            plan = {"plan": request["params"].get("planContent") or ""}
+            asked = approval(approval_id(request["id"]), "exit_plan_mode", plan, subject=None)
+            return PendingRequest(request["id"], asked, _judge_plan, DECLINED)
         if request["method"] != "_x.ai/ask_user_question":
             return None
         id, items = request["id"], request["params"]["questions"]
@@ -211,6 +215,10 @@ class GrokDriver(AcpDriver):
 def _is_truncation(details: object) -> bool:
     """Grok reports an answer that stopped at the token limit as an error."""
     return isinstance(details, dict) and details.get("error_kind") == "max_tokens_truncation"
+
+
+def _judge_plan(answer: ApprovalAnswer) -> Row:
+    return {"outcome": "approved"} if answer.allow else DECLINED | {"feedback": answer.reason}
 
 
 def _answer_questions(answer: ApprovalAnswer) -> Row:

@@ -12,8 +12,9 @@ from worker_pool._worker.drivers.programs import VERSION, first_flag, home_folde
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
     *("--include-partial-messages", "--include-hook-events"),
-    # These timers live in the process, so a suspend would lose a reminder that the model promised.
-    *("--disallowedTools", "CronCreate,ScheduleWakeup"),
+    # The timers live in the process, so a suspend would lose a reminder that the model promised.
+    # `ReportFindings` shows its input in a terminal, and tells the model not to say it again.
+    *("--disallowedTools", "CronCreate,ScheduleWakeup,ReportFindings"),
 ]
 MAX_PROJECT_NAME_CHARS = 200
 CONVERSATION_FLAGS = (

@@ -49,6 +49,7 @@ class ClaudeTurn:
             end = EndEvent(None, None)
         end, self.messages = self.messages.complete(end, result), ClaudeMessages()
         if result.get("terminal_reason") in ("hook_stopped", "tool_deferred"):
+            end = replace(end, truncated=True)
             yield Log("a hook ended the turn at a tool call, before the model could answer")
         if not is_ours:
             yield end
