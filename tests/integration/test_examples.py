@@ -258,6 +258,20 @@ async def test_restarting_the_bot_loses_and_repeats_nothing(api, start_bot):
     assert [word for word in words if word != "echo:"] == ["one", "two"]
 
 
+async def test_a_button_of_one_run_works_in_the_next(api, start_bot):
+    first = start_bot()
+    id, asked = await question(api, "{{question:Which?|Red|Green}}")
+    await until(lambda: not api.unconfirmed and "…" in "".join(api.replies_to(id)))
+    first.terminate()
+    assert await exit_code(first) == 0
+    api.press(asked, "Green")
+    start_bot()
+    assert await until(lambda: answers(api, id)) == ["answer: Green"]
+    assert [one for one in api.posted if "reply_markup" in one] == [asked]
+    cleared = {"chat_id": str(CHAT), "message_id": str(asked["message_id"])}
+    assert ("editMessageReplyMarkup", cleared) in api.calls
+
+
 def run(example, *arguments):
     command = [sys.executable, EXAMPLES / example, *arguments]
     return subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=60)

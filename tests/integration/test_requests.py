@@ -12,7 +12,7 @@ import pytest
 from tests.support.delivery import hang
 from tests.support.sinks import Buttons, Recorder
 from tests.support.waiting import in_state, until
-from worker_pool import Allow, AskUser, Deny, InvalidRequest, RetryLater
+from worker_pool import Allow, AskUser, Deny, InvalidRequest, RetryLater, StoreError
 
 ASKS = "{{question:Which?|tea|milk}}"
 """The demo agent's reply to this says what it was told."""
@@ -175,3 +175,18 @@ async def test_the_buttons_go_from_the_chat_that_got_them(make_pool):
             assert await pool.answer(request.id, TEA)
         await turn.deliveries()
     assert (sink.over[0].route, sink.sent[0].route) == ("old", "new")
+
+
+async def test_a_request_that_cannot_be_stored_goes_on_in_memory(make_pool, monkeypatch):
+    def no_room(*_):
+        raise StoreError("the disk is full")
+
+    async def approver(request):
+        return AskUser() if request.metadata else TEA
+
+    for write in ("add", "save_answer", "end"):
+        monkeypatch.setattr(f"worker_pool._store.requests.{write}", no_room)
+    async with make_pool(sink=Buttons(), approver=approver) as pool:
+        assert (await pool.session("chat").ask(ASKS)).text == "answer: tea"
+        reply = await pool.session("chat").ask(ASKS, metadata="to be posted")
+        assert reply.text.startswith("denied: Nobody could be asked")

@@ -16,9 +16,9 @@ TUTORIAL = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text()
 
 
 def blocks(*languages):
-    """Return the tutorial's code blocks, with a free port and a shorter long job."""
+    """Return the tutorial's code blocks, with a free port."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        text = TUTORIAL.replace("8080", str(free.getsockname()[1])).replace("slow:10", "slow:2")
+        text = TUTORIAL.replace("8080", str(free.getsockname()[1]))
     found = re.findall(r"^```(\w+)\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
     return [[code for kind, code in found if kind == one] for one in languages]
 
@@ -40,5 +40,4 @@ async def test_the_tutorials_commands_print_what_it_shows(cwd, state_dir):
             assert sorted(printed) == sorted(shown.splitlines(keepends=True))
         rest = await finished(shell, b"exit\n")
     assert rest.out == ""
-    # The log has this line if the long job ended before the second bot was up.
-    assert [line for line in rest.err.splitlines() if "host_gone" not in line] == []
+    assert rest.err == ""

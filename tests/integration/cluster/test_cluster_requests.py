@@ -43,3 +43,15 @@ async def test_a_node_that_is_down_matters_only_if_no_other_has_the_request(
 async def test_a_request_that_no_bots_sink_can_post_is_denied(make_node, make_cluster):
     async with make_node("a"), make_cluster(sink=Recorder(), approver=lambda _: AskUser()) as pool:
         assert (await pool.session("chat").ask(ASKS)).text.startswith("denied: Nobody could be")
+
+
+async def test_a_request_outlives_its_nodes_process(node_process, make_cluster):
+    async with node_process("a") as node, make_cluster(sink=(sink := Buttons())) as cluster:
+        turn = await cluster.session("chat").submit(ASKS)
+        [request] = await until(lambda: sink.asked)
+        await cluster.session("chat").send("on record")
+        await node.stop()
+        await node.start()
+        assert await cluster.answer(request.id, TEA)
+        await turn.deliveries()
+    assert sink.calls == ["approval", "on record", "ended True b1", "answer: tea"]

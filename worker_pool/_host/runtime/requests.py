@@ -111,17 +111,15 @@ class SessionRequests:
             if not request.is_asked:
                 self.withdraw(request.row.id)
 
-    def on_turn_ended(self, *, is_in_turn: bool) -> None:
-        open_turns = {None, *(turn.number for turn in self._stored.turns.values())}
-        for request in [*self._open.values()]:
-            if not request.is_asked and request.row.turn not in open_turns:
-                self.withdraw(request.row.id)
-        if not is_in_turn:
-            self._forget_ended()
+    def forget_ended(self) -> None:
+        """Call this between turns, when the worker has had every answer."""
+        if self._answers:
+            self._answers.clear()
+            self._write(requests.forget_ended, set(self._open), for_sink=True)
 
     def on_worker_gone(self) -> None:
         self.withdraw_unasked()
-        self._forget_ended()
+        self.forget_ended()
 
     def abandon(self) -> None:
         """Leave the open requests to the next pool."""
@@ -212,11 +210,6 @@ class SessionRequests:
         allowed = approvals.to_answer(id, answer).answer.allow
         self._write(requests.end, id, answer, allowed, for_sink=True)
         self._changes.notify()
-
-    def _forget_ended(self) -> None:
-        if self._answers:
-            self._answers.clear()
-            self._write(requests.forget_ended, set(self._open), for_sink=True)
 
     def _write(
         self, query: Callable[..., Any], *args: Any, for_sink: bool = False

@@ -350,7 +350,7 @@ class Runner:
     def on_outcome_recorded(self) -> None:
         if not self.status.in_turn:
             self._retries.cause = None
-        self.requests.on_turn_ended(is_in_turn=self.status.in_turn)
+            self.requests.forget_ended()
         self.handle(inputs.OutcomeRecorded(self._slot_wanted_since()))
 
     def on_call_result(self, result: do.CallResult) -> None:
