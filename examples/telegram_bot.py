@@ -132,6 +132,8 @@ class Chats(wp.Sink):
             when = f" Try again after {error.retry_at:%H:%M %Z}." if error.retry_at else ""
             text = f"No answer: {reply.outcome} ({error.code}).{when}"
             await post(self.bot.send_message, route, reply.metadata, text=text)
+        elif reply.truncated:
+            await post(self.bot.send_message, route, reply.metadata, text="(Cut off at a limit.)")
 
     async def approval(self, request: wp.ApprovalRequest) -> str:
         pages: list[dict[str, Any]] = []

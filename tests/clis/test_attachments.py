@@ -6,8 +6,12 @@ import re
 import pytest
 from PIL import Image
 
+from tests.support import real_clis
 from tests.support.contract import said
+from tests.support.contract_bot import PNG, PNG_BASE64
+from tests.support.mock_model.script import Answer
 from tests.support.pictures import encoded, noise, pictures_in, strict_provider
+from tests.support.sinks import Recorder
 
 
 def pictures_seen(model):
@@ -42,3 +46,21 @@ async def test_three_albums_fit_through_a_gateway(name, make_agent, make_pool, m
             assert (await chat.ask("look {{say:nice}}", files=files)).text == "nice"
         assert said(await chat.ask("and now")) == ("replied", "echo: and now")
     assert len(pictures_seen(model)) >= 10 and "2-9.jpg" in model.requests[-1].body
+
+
+@pytest.mark.parametrize("name", real_clis.AGENTS)
+async def test_a_refused_picture_costs_at_most_its_own_turn(name, make_agent, make_pool, model):
+    # Hermes tries again without its pictures after a 400, but not after a 413.
+    refusal = Answer(status=413, error="Request Entity Too Large")
+    if name != "hermes":
+        refusal = Answer(status=400, error="Unsupported content")
+    model.refusal = lambda body: refusal if PNG_BASE64[:10].encode() in body else None
+    async with make_pool(make_agent(name), sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        await chat.ask("walrus")
+        await chat.ask("look", files=[("cat.png", PNG)])
+        reply = await chat.ask("and now {{say:fine}}")
+        assert (*said(reply), reply.context_lost) == ("replied", "fine", False)
+        await chat.close()
+    assert sink.texts == ["echo: walrus", "fine"]
+    assert "walrus" in model.requests[-1].body

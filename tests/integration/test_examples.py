@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -231,6 +233,15 @@ async def test_the_agent_gets_albums_quotes_and_every_kind_of_attachment(api, st
     assert "51.5" in await answer(api, None, location={"latitude": 51.5, "longitude": 0})
     link = {"type": "text_link", "offset": 0, "length": 4, "url": "https://x.example/a"}
     assert "https://x.example/a" in await answer(api, "this", entities=[link])
+
+
+async def test_the_bot_says_when_an_answer_was_cut_off(api, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    example = runpy.run_path(str(EXAMPLES / "telegram_bot.py"))
+    reply = SimpleNamespace(error=None, truncated=True, metadata=7)
+    async with example["Bot"]("1:made-up", f"{api.url}/bot") as bot:
+        await example["Chats"](bot).turn_ended(reply, str(CHAT))
+    assert api.replies_to(7) == ["(Cut off at a limit.)"]
 
 
 async def test_restarting_the_bot_loses_and_repeats_nothing(api, start_bot):

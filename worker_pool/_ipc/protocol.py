@@ -155,7 +155,7 @@ class Attach:
 
 @dataclass(frozen=True)
 class Attachment:
-    """A file that comes with a prompt. The prompt's text names its path already."""
+    """A picture for the model to see, which the host has checked and made small enough."""
 
     path: str
     media_type: str

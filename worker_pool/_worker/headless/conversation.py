@@ -47,6 +47,7 @@ from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.result_log import ResultLog
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import TurnMatcher
+from worker_pool._worker.transcripts.pictures import may_be_for_pictures, remove_pictures
 
 LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
@@ -86,6 +87,8 @@ class Conversation:
         self._watchdog = TurnWatchdog(time.monotonic())
         self._ready: Ready | None = None
         self._turn_began_at = 0.0
+        self._last_with_pictures: str | None = None
+        """The key of the last prompt that gave this CLI pictures."""
         self._task_count = 0
         self._report_due_by = 0.0
         """Until this time, a task that has ended still counts as background work."""
@@ -376,6 +379,7 @@ class Conversation:
             self._driver.compact(request.key, request.focus)
         else:
             self._driver.prompt(request)
+            self._last_with_pictures = request.key if request.files else self._last_with_pictures
 
     def _report(self, message: FromWorker) -> None:
         if isinstance(message, ResultReport):
@@ -388,8 +392,22 @@ class Conversation:
                 self._interrupting = False  # An end event that named no prompt has left this set.
             if message.bookmark and not self._has_driver_state(message.bookmark):
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
+            if self._drops_pictures(message):
+                message = replace(message, needs_restart=True)
             self._log.append(message)
         self._host.send(message)
+
+    def _drops_pictures(self, report: ResultReport) -> bool:
+        """If pictures may have failed this turn, remove them, and return whether there were any."""
+        can_resume = self._driver.job.resumable and self._ready and self._ready.resumable
+        brought = report.key == self._last_with_pictures
+        is_suspect = may_be_for_pictures(report.result, brought_pictures=brought)
+        if not (is_suspect and can_resume and report.bookmark):
+            return False
+        # An agent that saves no pictures forgets them at the restart.
+        if had_any := bool(remove_pictures(report.bookmark) or self._last_with_pictures):
+            self._host.send(Log("the provider refused a request, so its pictures were dropped"))
+        return had_any
 
     def _has_driver_state(self, bookmark: Bookmark) -> bool:
         driver = self._driver

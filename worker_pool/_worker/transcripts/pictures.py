@@ -1,0 +1,60 @@
+"""Takes the pictures out of a conversation that a provider has refused because of them.
+
+A CLI sends its whole conversation with each request, so every later prompt would be refused too.
+The host keeps pictures small, but a model may take none at all, and an agent's tools add others.
+Each picture becomes a note of the same length, so no place in the file moves. A CLI that resumes
+then has only the prompts' paths.
+"""
+
+import glob
+import json
+import os
+import re
+from contextlib import suppress
+
+from bridge.tail import MAX_ROW_BYTES
+from worker_pool._ipc.protocol import Bookmark, TurnResult
+
+BLAMES_PICTURES = r"(?i)image|picture|\bvision|multimodal|\bpdf\b|too large|\b413\b"
+PICTURE = (
+    rb'\{"type": ?"(image|input_image|image_url|document)",'
+    rb'(?=[^{}]{0,60}?(?:\{[^{}]{0,100}?)?(?:"data": ?"|;base64,)[\w+/]{40})'
+    rb"(?:[^{}]++|\{[^{}]*+\})*+\}"
+)
+"""A content block with base64 in it, as each provider's API and so each CLI writes one."""
+NOTE = "[Refused by the provider]"
+
+
+def may_be_for_pictures(result: TurnResult, *, brought_pictures: bool) -> bool:
+    """Return whether pictures may be why this turn failed."""
+    is_named = re.search(BLAMES_PICTURES, result.error_message or "")
+    if result.error_code == "rejected":
+        return brought_pictures or bool(is_named)
+    return result.error_code == "api" and bool(is_named)
+
+
+def remove_pictures(bookmark: Bookmark) -> int:
+    """Change the conversation's files of JSON lines in place, and count the pictures they had."""
+    paths = {bookmark.path or ""}
+    for pattern in bookmark.extra_files:
+        paths.update(glob.glob(pattern), glob.glob(f"{pattern}/*.jsonl"))
+    # An agent could make any step of a path a link to another conversation.
+    own = (path for path in paths if path.endswith(".jsonl") and os.path.realpath(path) == path)
+    return sum(map(_remove_from, own))
+
+
+def _remove_from(path: str) -> int:
+    count = 0
+    with suppress(OSError), open(path, "r+b", opener=_open_no_link) as file:
+        while line := file.readline(MAX_ROW_BYTES):
+            start = file.tell() - len(line)
+            for block in re.finditer(PICTURE, line):
+                kind = "input_text" if block[1] == b"input_image" else "text"
+                note = json.dumps({"type": kind, "text": NOTE}).encode()
+                os.pwrite(file.fileno(), note.ljust(len(block[0])), start + block.start())
+                count += 1
+    return count
+
+
+def _open_no_link(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
