@@ -32,7 +32,7 @@ def read_turns(path: str | os.PathLike[str], format: str) -> Iterator[Turn]:
     """
     path = os.fspath(path)
     _check_format(path, format)
-    return _turns(TranscriptReader(path, format, Cursor()))
+    return _turns(TranscriptReader(os.path.realpath(path), format, Cursor()))
 
 
 def _turns(transcript: TranscriptReader) -> Iterator[Turn]:
@@ -43,7 +43,7 @@ def _turns(transcript: TranscriptReader) -> Iterator[Turn]:
 def _check_format(path: str, format: str) -> None:
     if format not in FORMATS:
         raise FormatError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
-    tail = Tail(path, Cursor())
+    tail = Tail(os.path.realpath(path), Cursor())
     has_rows = False
     for row in tail.rows(final=True):
         has_rows = True

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+from bridge.files import open_plain
+
 Row = dict[str, Any]
 
 MAX_ROW_BYTES = 256 * 1024 * 1024
@@ -28,20 +30,17 @@ class Cursor:
 
 def cursor_at(path: str, offset: int) -> Cursor:
     size = min(offset, CHECKED_BYTES)
-    with open(path, "rb") as file:
+    with open_plain(path) as file:
         return Cursor(offset, zlib.crc32(os.pread(file.fileno(), size, offset - size)))
 
 
 def is_intact(path: str, cursor: Cursor) -> bool:
     """Return whether the file exists, and still has the bytes that were read before the cursor."""
     try:
-        fd = os.open(path, os.O_RDONLY)
-    except (FileNotFoundError, NotADirectoryError):
+        with open_plain(path) as file:
+            return _bytes_before(file.fileno(), cursor) is not None
+    except FileNotFoundError:
         return False
-    try:
-        return _bytes_before(fd, cursor) is not None
-    finally:
-        os.close(fd)
 
 
 def _bytes_before(fd: int, cursor: Cursor) -> bytes | None:
@@ -62,7 +61,7 @@ def parse_row(line: bytes | bytearray) -> Row | None:
 
 def rows_backwards(path: str) -> Iterator[Row]:
     """Yield the file's rows from the last to the first, reading no more of it than is needed."""
-    with open(path, "rb") as file:
+    with open_plain(path) as file:
         end, partial_line = file.seek(0, os.SEEK_END), b""
         while end and len(partial_line) < MAX_ROW_BYTES:
             size = min(end, max(BLOCK_BYTES, len(partial_line)))
@@ -86,7 +85,7 @@ class Tail:
         A last line with no newline may still be growing. It is yielded only if the writer is known
         to be gone (`final`) and the line is a whole row.
         """
-        with open(self.path, "rb") as file:
+        with open_plain(self.path) as file:
             self._seek(file)
             while line := file.readline(MAX_ROW_BYTES):
                 ended = line.endswith(b"\n") or len(line) == MAX_ROW_BYTES
@@ -99,6 +98,17 @@ class Tail:
                     yield row
                 elif not line.isspace():
                     self.skipped += 1
+                    if len(line) == MAX_ROW_BYTES:
+                        self._skip_hole(file)
+
+    def _skip_hole(self, file: BinaryIO) -> None:
+        """A file with a hole can be far larger than the disk, and take hours to read."""
+        try:
+            offset = file.seek(self.cursor.offset, os.SEEK_DATA)
+        except OSError:
+            offset = file.seek(0, os.SEEK_END)
+        self._behind = os.pread(file.fileno(), CHECKED_BYTES, offset - CHECKED_BYTES)
+        self.cursor = Cursor(offset, zlib.crc32(self._behind))
 
     def _seek(self, file: BinaryIO) -> None:
         behind = _bytes_before(file.fileno(), self.cursor)

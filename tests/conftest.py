@@ -10,16 +10,21 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from tests.support import real_clis
+from tests.support import confinement, real_clis
 from tests.support.mock_model import MockModel
+from tests.support.pools import PoolInOneFolder
 from tests.support.processes import started_for
-from worker_pool import Demo, Limits, Pool
+from worker_pool import Agent, Demo, Limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # A background job has SIGINT ignored, and would pass that on to the commands under test.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+if not confinement.has_namespaces():
+    # Codex can't run under Landlock alone. The tests of confinement name their sandbox themselves.
+    Agent.__init__.__kwdefaults__["sandbox"] = None
 
 LEAK_PATIENCE_S = 10
 
@@ -52,7 +57,7 @@ def state_dir(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cwd(tmp_path, monkeypatch):
-    """An empty folder, which is the current one and so each session's by default."""
+    """An empty folder, which is the current one, and where the sessions of `make_pool` work."""
     folder = tmp_path / "work"
     folder.mkdir()
     monkeypatch.chdir(folder)
@@ -64,7 +69,7 @@ def make_pool(state_dir, cwd):
     """`make_pool(agents, sink=…, max_live=…)`: an unopened pool on the test's state folder."""
 
     def make(agents=None, *, sink=None, approver=None, on_exit="interrupt", **limits):
-        return Pool(
+        return PoolInOneFolder(
             agents or Demo(),
             state_dir=state_dir,
             sink=sink,

@@ -23,6 +23,7 @@ CODE_VARIABLE = "WORKER_POOL_GATEWAY_CODE"
 
 CLOSING = "closing"
 """The `error` of a host that is closing, and leaves the call to the next."""
+FOLDER_PREFIX = "worker-pool-"
 CALLS = "calls"
 CALL_ID = re.compile(r"[0-9a-f]{32}")
 HEADER = struct.Struct("!32sI")

@@ -11,6 +11,7 @@ from worker_pool._agents import (
     Hermes,
     OpenCode,
     Pi,
+    Sandbox,
     Start,
 )
 from worker_pool._approvals import Allow, ApprovalRequest, AskUser, Deny, Question
@@ -113,6 +114,7 @@ __all__ = [
     "Retirement",
     "RetryLater",
     "Role",
+    "Sandbox",
     "Session",
     "SessionInfo",
     "Sink",

@@ -170,6 +170,10 @@ class SessionInfo:
     snapshot: Literal["whole", "conversation", "outdated"] | None = None
     """In a cluster, what the last snapshot holds. `conversation` lacks a work folder that is too
     large, and `outdated` means that a newer one could not be stored. None means there is none."""
+    home: str | None = None
+    """The session's own home folder. An adopted terminal has none."""
+    sandbox: Literal["namespace", "landlock"] | None = None
+    """How the running CLI is confined, if it is."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -49,7 +49,7 @@ def freeze_output(info):
 
 @pytest.mark.parametrize("name", [name for name in real_clis.AGENTS if name in COUNT_ANSWERS])
 async def test_a_saved_answer_is_delivered_once_and_only_for_its_own_turn(
-    name, make_agent, make_pool, home, state_dir
+    name, make_agent, make_pool, state_dir
 ):
     async with make_pool(make_agent(name), sink=(sink := Recorder())) as pool:
         chat = pool.session("chat")
@@ -58,7 +58,7 @@ async def test_a_saved_answer_is_delivered_once_and_only_for_its_own_turn(
             await chat.wake()
             freeze_output(info := await chat.info())
             turn = await chat.submit("again")
-            await until(lambda earlier=earlier: COUNT_ANSWERS[name](home) > earlier)
+            await until(lambda seen=earlier, home=info.home: COUNT_ANSWERS[name](Path(home)) > seen)
             await kill(getattr(info, victim))
             assert said(await turn) == ("replied", "echo: again"), victim
             await in_state(chat, "dormant")

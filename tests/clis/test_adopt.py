@@ -12,6 +12,7 @@ import pytest
 from tests.support import terminal as fixtures
 from tests.support.claude_code import ONCE, hook
 from tests.support.operating import Curl, path_of
+from tests.support.pools import PoolInOneFolder
 from tests.support.processes import frozen, is_alive
 from tests.support.sinks import Recorder
 from tests.support.terminal import TMUX_THAT_ESCAPES_BUFFERS, TMUX_THAT_LOSES_AN_ENTER, wrap_tmux
@@ -37,6 +38,12 @@ asyncio.run(main(*sys.argv[1:]))
 @pytest.fixture
 def sink():
     return Recorder()
+
+
+@pytest.fixture(autouse=True)
+def no_chosen_cwd(monkeypatch):
+    """A terminal has a working folder of its own."""
+    monkeypatch.delattr(PoolInOneFolder, "session")
 
 
 @pytest.fixture

@@ -89,7 +89,7 @@ async def test_a_session_that_starts_in_plan_mode_does_not_go_back_to_it(open_cl
         modes = [row["permissionMode"] for row in rows if row.get("promptSource") == "sdk"]
         assert modes == ["plan", "plan", "plan", "default"]
         await claude.chat.delete()
-        assert files_with("zebra42", claude.home) == []
+        assert files_with("zebra42", claude.cwd.parent) == []
 
 
 async def test_a_folder_that_moved_behind_its_link_keeps_the_context(open_claude, tmp_path):
@@ -143,7 +143,7 @@ async def test_a_transcript_that_moves_to_a_worktree_is_followed(open_claude, ca
         assert (reply.text.splitlines()[0], reply.context_lost) == ("one", False)
         assert "missing from the transcript" not in caplog.text
         await claude.chat.delete()
-        assert list(claude.home.glob(".claude/projects/*/*.jsonl")) == []
+        assert list(claude.cwd.parent.rglob(".claude/projects/*/*.jsonl")) == []
 
 
 async def test_after_a_401_the_next_prompt_reads_the_new_login(open_claude):

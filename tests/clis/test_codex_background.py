@@ -8,7 +8,7 @@ import pytest
 from tests.support.abilities import call
 from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import said
-from tests.support.delivery import left_in_home
+from tests.support.delivery import files_with
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
 
@@ -25,12 +25,12 @@ def spawn(task):
     return directive.replace("TASK", task.replace("{", r"\u007b").replace("}", r"\u007d"))
 
 
-def rollouts(home):
-    return set(home.rglob("rollout-*"))
+def rollouts(state_dir):
+    return set(state_dir.rglob("rollout-*"))
 
 
 async def test_a_subagent_is_background_work_and_is_erased_with_its_session(
-    name, make_agent, make_pool, home, cwd
+    name, make_agent, make_pool, state_dir, cwd
 ):
     sink = Recorder()
     async with make_pool(make_agent(name, args=FULL_ACCESS), sink=sink) as pool:
@@ -43,25 +43,23 @@ async def test_a_subagent_is_background_work_and_is_erased_with_its_session(
         (cwd / "let-go").touch()
         await in_state(chat, "idle")
         assert (cwd / "finished").exists()
-        assert len(rollouts(home)) == 2
+        assert len(rollouts(state_dir)) == 2
         await chat.suspend()
-        child = max(rollouts(home))
-        child.rename(f"{child}.zst")  # Codex can be set to compress its old rollouts.
         await chat.delete()
     assert [message.text for message in sink.sent] == ["echo: go", "echo: meanwhile"]
-    assert not rollouts(home)
-    assert left_in_home("let-go", home) == left_in_home("meanwhile", home) == []
+    assert not rollouts(state_dir)
+    assert files_with("let-go", state_dir) == files_with("meanwhile", state_dir) == []
 
 
 async def test_delete_finds_a_subagent_that_a_killed_worker_never_reported(
-    name, make_agent, make_pool, home, cwd
+    name, make_agent, make_pool, home, state_dir, cwd
 ):
     agent = make_agent(name, args=[*FULL_ACCESS, TRUST_HOOKS])
     write_hooks(home, PostToolUse="if grep -q spawn_agent; then touch spawned; sleep 60; fi")
     async with make_pool(agent) as pool:
         other, chat = pool.session("other"), pool.session("chat")
         await other.ask("hello")
-        (kept,) = rollouts(home)
+        (kept,) = rollouts(state_dir)
         await chat.ask(call("multi_agent_v1.close_agent", target=kept.stem[-36:]))
         worker = (await chat.info()).worker_pid
         turn = await chat.submit("go " + spawn("child {{tool:touch started}}"))
@@ -69,9 +67,9 @@ async def test_delete_finds_a_subagent_that_a_killed_worker_never_reported(
         await until((cwd / "started").exists)
         os.kill(worker, signal.SIGKILL)
         assert (await turn).outcome == "interrupted"
-        assert len(rollouts(home)) == 3
+        assert len(rollouts(state_dir)) == 3
         await chat.delete()
-        assert rollouts(home) == {kept}
+        assert rollouts(state_dir) == {kept}
         assert said(await other.ask("still here")) == ("replied", "echo: still here")
         await other.suspend()
         assert (await other.ask("{{recall}}")).text == "hello\nstill here"

@@ -39,13 +39,14 @@ async def test_a_required_server_that_is_down_fails_a_turn_and_keeps_the_convers
         assert (cwd / "starts").read_text() == "started\n"
 
 
-async def test_a_rollout_that_was_archived_is_resumed(name, make_agent, make_pool, model, home):
+async def test_a_rollout_that_was_archived_is_resumed(name, make_agent, make_pool):
     async with make_pool(make_agent(name)) as pool:
         chat = pool.session("chat")
         await chat.ask("first")
-        thread_id = Path((await chat.info()).transcript_path).stem[-36:]
+        info = await chat.info()
+        thread_id, home = Path(info.transcript_path).stem[-36:], Path(info.home)
         await chat.suspend()
-        command, env = real_clis.BIN / name, real_clis.scratch_env(model, home)
+        command, env = real_clis.BIN / name, {"HOME": home, "PATH": real_clis.path_with_node()}
         archiving = await asyncio.create_subprocess_exec(command, "archive", thread_id, env=env)
         assert await archiving.wait() == 0
         reply = await chat.ask("{{recall}}")

@@ -19,12 +19,9 @@ MOCK_ONLY = [
 
 
 @pytest.fixture
-def agent(name, make_agent, tmp_path):
+def agent(name, make_agent):
     """A session's options are its CLI's arguments."""
-    # Codex's sandbox runs no command at all if its home is inside the temporary folder.
-    (tmp_path / "tmp").mkdir()
-    env = {"TMPDIR": tmp_path / "tmp"}
-    return make_agent(name, args=lambda start: start.options or [], env=env)
+    return make_agent(name, args=lambda start: start.options or [])
 
 
 @pytest.fixture

@@ -96,15 +96,12 @@ async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
     assert texts == ["echo: before", "echo: finished unseen"]
 
 
-async def test_a_lost_or_emptied_transcript_gives_one_fresh_start(chat, name, home, state_dir):
+async def test_a_lost_or_emptied_transcript_gives_one_fresh_start(chat, name):
     await chat.ask("forget me")
     for damage in (Path.unlink, lambda path: path.write_text("")):
         await chat.suspend()
-        if history := ABILITIES[name].history:
-            paths = [*home.glob(history), *state_dir.glob("transcripts/*/*/history/*")]
-        else:
-            copies = state_dir.glob("sessions/*/transcripts/*/transcript")
-            paths = [Path((await chat.info()).transcript_path), *copies]
+        info, history = await chat.info(), ABILITIES[name].history
+        paths = list(Path(info.home).glob(history)) if history else [Path(info.transcript_path)]
         for path in filter(Path.is_file, paths):
             damage(path)
         reply = await chat.ask("{{recall}}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.delivery import delivered, failing, files_with, left_in_home, lines
+from tests.support.delivery import delivered, failing, files_with, lines
 
 NOTICE = (
     "[Delivery notice: an earlier message (m1) was not delivered to the chat."
@@ -43,4 +43,4 @@ async def test_delete_removes_the_transcript(make_pool, make_agent, state_dir, h
         await chat.delete()
         assert not transcript.exists()
         assert files_with("zebra42", state_dir) == []
-    assert left_in_home("zebra42", home) == []
+    assert files_with("zebra42", home) == []

@@ -1,8 +1,6 @@
-"""A real CLI's context survives an export, a backup, and the CLI's own cleanup."""
+"""A real CLI's context survives an export and a backup."""
 
-import os
 import shutil
-import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -12,8 +10,6 @@ from tests.support import real_clis
 from tests.support.abilities import ABILITIES
 from tests.support.contract import mocked_agent
 from tests.support.delivery import files_with
-from tests.support.faults import files_under
-from tests.support.waiting import until
 from worker_pool import Limits, Pool
 
 
@@ -40,7 +36,6 @@ async def recalls(chat):
 @pytest.mark.parametrize("name", real_clis.AGENTS)
 async def test_a_session_goes_on_under_another_home(name, tmp_path):
     archive = tmp_path / "chat.tar.gz"
-    remembered = "walnut" if ABILITIES[name].is_portable else None
     async with machine(name, tmp_path / "first") as pool:
         await pool.session("chat").ask("walnut")
         await pool.backup(tmp_path / "restored/state")
@@ -49,7 +44,7 @@ async def test_a_session_goes_on_under_another_home(name, tmp_path):
 
     async with machine(name, tmp_path / "imported") as pool:
         chat = await pool.import_session(archive)
-        assert await recalls(chat) == remembered
+        assert await recalls(chat) == "walnut"
         await chat.ask(ABILITIES[name].create("here"))
         assert Path((await chat.info()).cwd, "here").exists()
         transcript = Path((await chat.info()).transcript_path)
@@ -57,20 +52,5 @@ async def test_a_session_goes_on_under_another_home(name, tmp_path):
         assert not transcript.exists() and files_with("walnut", pool.state_dir) == []
 
     async with machine(name, tmp_path / "restored") as pool:
-        assert await recalls(pool.session("chat")) == remembered
+        assert await recalls(pool.session("chat")) == "walnut"
     assert not (tmp_path / "first").exists()
-
-
-async def test_claude_codes_cleanup_of_old_transcripts_costs_no_context(tmp_path):
-    async with machine("claude", tmp_path) as pool:
-        chat = pool.session("chat")
-        await chat.ask("walnut")
-        transcript = Path((await chat.info()).transcript_path)
-        await chat.suspend()
-        for path in files_under(tmp_path / "home/.claude"):
-            os.utime(path, (time.time() - 40 * 86400,) * 2)
-        await pool.session("other").submit("{{slow:600}}")
-        await until(lambda: not transcript.exists(), 90)
-        assert await recalls(chat) == "walnut"
-        await chat.delete()
-        assert files_with("walnut", tmp_path) == []

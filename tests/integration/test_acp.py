@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -10,13 +11,14 @@ import pytest
 from acp import schema
 
 import bridge
+from tests.support import confinement
 from tests.support.contract import ManualApprover, said
 from tests.support.contract_bot import PNG
 from tests.support.delivery import files_with
 from tests.support.processes import freeze
 from tests.support.sinks import Recorder
 from tests.support.waiting import speaking, until
-from worker_pool import Acp, Gemini, Hermes, InvalidRequest
+from worker_pool import Acp, Gemini, Hermes, InvalidRequest, Pool, Sandbox
 
 PROGRAM = Path(__file__).parents[1] / "support/acp_agent.py"
 MODELS = {
@@ -57,7 +59,9 @@ def store(tmp_path):
 
 
 def agent(store, *traits):
-    return Acp(command=[sys.executable, PROGRAM, store], args=traits)
+    outside_home = [] if store == "~" else [store]
+    sandbox = Sandbox(write=outside_home) if confinement.has_namespaces() else None
+    return Acp(command=[sys.executable, PROGRAM, store], args=traits, sandbox=sandbox)
 
 
 def test_a_command_is_required():
@@ -138,14 +142,16 @@ async def test_a_start_that_cannot_work_fails_at_once_with_its_cure(
         assert (await pool.session("chat").info()).generation == 1
 
 
-async def test_an_export_without_the_agents_history_says_so(make_pool, store, tmp_path, caplog):
-    async with make_pool(agent(store, "load")) as pool:
+async def test_an_export_carries_what_the_agent_keeps_in_its_home(state_dir, tmp_path):
+    archive = tmp_path / "chat.tar.gz"
+    in_home = agent("~", "load")
+    async with Pool(in_home, state_dir=tmp_path / "first") as pool:
         await pool.session("chat").ask("one")
-        await pool.session("chat").export(tmp_path / "chat.tar.gz")
-        assert "history can't be exported" in caplog.text
-        copy = await pool.import_session(tmp_path / "chat.tar.gz", id="copy")
-        reply = await copy.ask("recall")
-        assert (reply.text, reply.context_lost) == ("(nothing)", True)
+        await pool.session("chat").export(archive)
+    shutil.rmtree(tmp_path / "first")
+    async with Pool(in_home, state_dir=state_dir) as pool:
+        reply = await (await pool.import_session(archive)).ask("recall")
+        assert (reply.text, reply.context_lost) == ("one", False)
 
 
 async def test_an_error_inside_the_agent_retires_it(make_pool, store):

@@ -45,6 +45,7 @@ async def test_a_bad_session_is_not_created(pool, arguments, cause):
 
 
 async def test_a_cwd_must_stay_the_same_and_must_stay(pool, tmp_path):
+    chat = Pool.session(pool, "chat")  # This handle has no cwd.
     project, link = tmp_path / "project", tmp_path / "link"
     project.mkdir()
     link.symlink_to(project)
@@ -55,10 +56,10 @@ async def test_a_cwd_must_stay_the_same_and_must_stay(pool, tmp_path):
 
     await pool.session("chat").suspend()
     project.rmdir()
-    reply = await pool.session("chat").ask("four")
+    reply = await chat.ask("four")
     assert reply.outcome == "failed" and str(project) in reply.error.message
     project.mkdir()
-    assert (await pool.session("chat").ask("{{recall}}")).text == "one\ntwo"
+    assert (await chat.ask("{{recall}}")).text == "one\ntwo"
 
 
 async def test_a_full_queue_refuses_only_new_prompts(make_pool):

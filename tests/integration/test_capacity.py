@@ -63,7 +63,7 @@ async def test_a_list_of_live_sessions_never_has_both_holders_of_one_slot(make_p
 async def test_no_cli_starts_while_max_live_others_are_alive(open_pool, tmp_path):
     # Each CLI notes its pid, and then how many of those noted are alive.
     count = "echo $$ >> pids; n=0; for p in $(cat pids); do kill -0 $p && n=$((n+1)); done"
-    wrapper = ["sh", "-c", count + '; echo $n >> counts; exec "$@"', "sh", *Demo._program]
+    wrapper = ["sh", "-c", count + '; echo $n >> counts; exec "$@"', "sh", *Demo._kind.program]
     async with open_pool(Demo(command=wrapper), max_live=3) as pool:
         chats = [pool.session(f"chat {n}", cwd=tmp_path) for n in range(12)]
         await asyncio.gather(*(chat.ask(chat.id) for chat in chats))
@@ -217,7 +217,7 @@ async def test_a_reading_that_fails_does_not_end_the_watch(open_pool, gauge, mon
 async def test_memory_bytes_counts_a_child_that_left_the_clis_session(open_pool, cwd):
     hog = f"import os, time; os.setsid(); x = b'x' * {60 * MB}; open('fed', 'w'); time.sleep(600)"
     script = '("$0" -c "$1" </dev/null >/dev/null 2>&1 &); shift; exec "$@"'
-    heavy = Demo(command=["sh", "-c", script, sys.executable, hog, *Demo._program])
+    heavy = Demo(command=["sh", "-c", script, sys.executable, hog, *Demo._kind.program])
     async with open_pool({"light": Demo(), "heavy": heavy}) as pool:
         for name in ("light", "heavy"):
             await pool.session(name, agent=name).wake()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.delivery import delivered, failing, files_with, gated, lines
+from tests.support.faults import undeletable
 from tests.support.processes import is_alive
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
@@ -74,16 +75,11 @@ async def test_delete_ends_a_running_turn_and_may_be_repeated(make_pool, state_d
         assert files_with("zebra", state_dir) == []
 
 
-async def test_a_transcript_that_cannot_be_removed_is_named_and_not_forgotten(pool, state_dir):
+async def test_a_file_that_cannot_be_removed_is_named_and_not_forgotten(pool, state_dir):
     chat = pool.session("chat")
     await chat.ask("zebra")
-    transcript = Path((await chat.info()).transcript_path)
     await chat.close()
-    kept = transcript.rename(state_dir / "kept")
-    transcript.mkdir()  # Not even root can unlink a folder.
-    with pytest.raises(StoreError, match=transcript.name):
+    with undeletable(state_dir / "locks/1.lock"), pytest.raises(StoreError, match=r"1\.lock"):
         await chat.delete()
-    transcript.rmdir()
-    kept.rename(transcript)
     await chat.delete()
     assert files_with("zebra", state_dir) == []

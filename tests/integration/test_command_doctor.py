@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.support import real_clis
+from tests.support import confinement, real_clis
 from tests.support.operating import COMMAND, finished, run, started
 from worker_pool._cli.doctor.folders import judge_file_system
 
@@ -48,9 +48,22 @@ async def test_each_broken_agent_and_a_damaged_store_are_problems(state_dir, cwd
         ("agent claude", "version"),
         ("agent dies", "start"),
     }
-    assert (found["state folder", "privacy"], found["agent demo", "start"]) == ("warning", "ok")
+    assert found["agent demo", "start"] == "ok"
     assert "no licence" in ran.out and "1.0.3" in ran.out
     assert os.listdir(cwd / "state") == ["pool.db"]
+
+
+async def test_the_confinement_is_tried_and_sessions_that_share_a_folder_are_listed(
+    pool, state_dir, tmp_path
+):
+    if not confinement.has_namespaces():
+        pytest.skip("this machine allows no user namespaces")
+    for id in ("ann", "bob"):
+        await pool.session(id).send("hi")
+    await pool.session("apart", cwd=tmp_path).send("hi")
+    ran = await run("doctor", "--agent", "demo", "--state-dir", state_dir)
+    assert "namespace: agents are confined" in ran.out and "could reach none" in ran.out
+    assert "these sessions share a work folder: ann, bob\n" in ran.out
 
 
 async def test_a_folder_that_cannot_be_made_and_a_bad_file_are_problems(state_dir, cwd):

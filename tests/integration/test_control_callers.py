@@ -1,5 +1,6 @@
 """The control socket refuses whatever the pool's own agents start, and nobody else."""
 
+import shutil
 import signal
 import sys
 
@@ -70,6 +71,7 @@ async def test_a_daemon_that_outlived_its_worker_and_template_is_refused(make_po
     # A pool ends such a daemon as soon as it opens the folder, unless it has lost the session.
     for file in state_dir.glob("pool.*"):
         file.unlink()
+    shutil.rmtree(state_dir / "sessions")
     async with make_pool() as pool, control.serve(pool):
         assert '"error": "forbidden"' in await answer_to_the_call(cwd)
 

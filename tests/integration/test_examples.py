@@ -107,7 +107,7 @@ async def test_the_bots_buttons_answer_approvals_and_questions(api, start_bot, c
         assert "rm notes" in asked["text"]
         api.press(asked, label)
         assert await until(lambda id=id: answers(api, id)) == ["echo: tidy"]
-    (transcript,) = (cwd / "state" / "transcripts").rglob("*.jsonl")
+    (transcript,) = (cwd / "state" / "sessions").rglob("*.jsonl")
     verdicts = transcript.read_text()
     assert verdicts.index("The user answered: Deny") < verdicts.index('"allow"')
     assert await answer(api, "unasked {{tool:rm notes}}") == "echo: unasked"

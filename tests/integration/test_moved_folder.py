@@ -36,4 +36,4 @@ async def test_a_copy_harms_nothing_of_the_original(pool, state_dir, elsewhere):
     async with Pool(Demo(), state_dir=elsewhere) as copy:
         await copy.session("chat").delete()
     assert files_with("walnut", elsewhere) == []
-    assert files_with("walnut", state_dir / "transcripts") and is_alive(before.cli_pid)
+    assert files_with("walnut", state_dir / "sessions") and is_alive(before.cli_pid)

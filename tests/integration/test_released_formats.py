@@ -7,16 +7,16 @@ from pathlib import Path
 from tests.support.delivery import lines, statuses
 from tests.support.sinks import Recorder
 from tests.support.waiting import until
-from worker_pool import Demo, Usage
+from worker_pool import Demo, Pool, Usage
 
 
-async def test_a_store_of_format_1_opens_whole(make_pool, state_dir):
+async def test_a_store_of_format_1_opens_whole(state_dir):
     state_dir.mkdir()
     with closing(sqlite3.connect(state_dir / "pool.db")) as db:
         db.executescript(Path(__file__).with_name("format_1.sql").read_text(encoding="utf-8"))
     sink, options = Recorder(), {}
     agent = Demo(env=lambda start: options.update({start.session_id: start.options}))
-    async with make_pool(agent, sink=sink) as pool:
+    async with Pool(agent, state_dir=state_dir, sink=sink) as pool:
         await check_what_was_left_open(pool.session("open"), sink)
         assert [(s.id, s.route) for s in await pool.sessions()] == [
             ("ended", "room"),

@@ -11,7 +11,7 @@ import pytest
 from tests.support.delivery import files_with
 from tests.support.processes import frozen, is_alive
 from tests.support.waiting import in_state
-from worker_pool import Demo, InvalidRequest, PoolClosed, Start, StartFailed
+from worker_pool import Demo, InvalidRequest, PoolClosed, StartFailed
 
 FOR_EVER = "{{slow:600}}"
 
@@ -164,14 +164,16 @@ async def test_configure_gives_the_next_prompt_a_new_generation(make_pool):
         await chat.configure({"model": "large"})
         assert (await chat.ask("{{recall}}")).text == "one"
         assert "large" in psutil.Process((await chat.info()).cli_pid).cmdline()
-    assert starts == [
-        Start(session_id="chat", generation=1, options={"model": "small"}),
-        Start(session_id="chat", generation=2, options={"model": "large"}),
+    assert [(start.session_id, start.generation, start.options) for start in starts] == [
+        ("chat", 1, {"model": "small"}),
+        ("chat", 2, {"model": "large"}),
     ]
 
 
 async def test_env_is_laid_over_the_hosts_at_each_start(make_pool, monkeypatch):
-    async with make_pool(Demo(env={"ADDED": "1", "REMOVED": None})) as pool:
+    async with make_pool(
+        Demo(env={"ADDED": "1", "REMOVED": None}, pass_env=["SET_*", "REMOVED"])
+    ) as pool:
         monkeypatch.setenv("SET_LATE", "1")
         monkeypatch.setenv("REMOVED", "1")
         chat = pool.session("chat")
@@ -191,6 +193,7 @@ async def test_no_secret_is_stored_and_no_prompt_is_logged(make_pool, state_dir,
     assert (reply.outcome, reply.error.code) == ("failed", "start_failed")
     assert reply.error.message == "the agent's env function raised RuntimeError"
     assert caplog.text and "hunter2" not in caplog.text and "private" not in caplog.text
+    assert ", in broken" in caplog.text
     assert not files_with("hunter2", state_dir)
     assert state_dir.stat().st_mode & 0o777 == 0o700
 

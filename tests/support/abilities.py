@@ -51,9 +51,7 @@ class Abilities:
     escape: str = ""
     """What its driver adds to a prompt, so that the agent can't take a part for a command."""
     history: str | None = None
-    """If its transcript is only the pool's journal, a glob under HOME for its history files."""
-    is_portable: bool = True
-    """The state folder has a copy of all that the agent needs to resume."""
+    """If its transcript is only the pool's journal, a glob for the history files in its home."""
     exceptions: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """For each named case in which it differs from the rest, the outcome and the code or text."""
 
@@ -141,7 +139,6 @@ ABILITIES = {
     "opencode": replace(
         ACP,
         history=".local/share/opencode/opencode.db*",
-        is_portable=False,
         prompts_after_compaction=True,
         exceptions={"max tokens": ("replied", "first half, ")},
     ),
@@ -164,7 +161,6 @@ ABILITIES = {
         passes_limit_message=False,
         restarts_after=["empty", "broken stream"],
         history=".qwen/projects/*/chats/*",
-        is_portable=False,
         exceptions={
             "broken stream": ("failed", "api"),
             "empty": ("failed", "api"),

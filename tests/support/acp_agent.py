@@ -144,10 +144,10 @@ class AcpEchoAgent:
 async def main(folder, *traits):
     def log(event):
         if event.direction == "incoming":
-            with open(f"{folder}/received", "a") as file:
+            with Path(folder, "received").expanduser().open("a") as file:
                 print(json.dumps(event.message), file=file)
 
-    agent = AcpEchoAgent(Path(folder), traits)
+    agent = AcpEchoAgent(Path(folder).expanduser(), traits)
     await acp.run_agent(agent, use_unstable_protocol=True, observers=[log])
 
 

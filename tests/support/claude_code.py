@@ -3,6 +3,7 @@
 import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
@@ -54,16 +55,16 @@ class LiveClaude(LiveSession):
         """Run a turn whose worker hears nothing of its end, and is killed. Return its reply."""
         turn = await self.chat.submit(prompt)
         await speaking(turn)
-        worker_pid = (await self.chat.info()).worker_pid
-        freeze(worker_pid)
+        info = await self.chat.info()
+        freeze(info.worker_pid)
         (self.cwd / "worker-is-frozen").touch()
 
         def is_written():
-            transcripts = self.home.glob(".claude/projects/*/*.jsonl")
+            transcripts = Path(info.home).glob(".claude/projects/*/*.jsonl")
             return any(once_written(path.read_text()) for path in transcripts)
 
         await until(is_written)
-        await kill(worker_pid)
+        await kill(info.worker_pid)
         return await turn
 
 

@@ -1,8 +1,6 @@
 """Sinks that fail or hang as a platform does, and readers of what a session has delivered."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
 
 from tests.support.faults import files_under
 from tests.support.sinks import Recorder
@@ -49,15 +47,3 @@ async def lines(session, **settings):
 def files_with(text, folder):
     found = (path for path in files_under(folder) if path.is_file())
     return [path.name for path in found if text.encode() in path.read_bytes()]
-
-
-def left_in_home(text, home):
-    """Like `files_with`, but of Codex's databases only the rows count, not their unused space."""
-    found = []
-    for path in filter(lambda path: path.is_file(), files_under(home)):
-        if path.match(".codex/*.sqlite"):
-            with closing(sqlite3.connect(path)) as db:
-                found += [path.name for row in db.iterdump() if text in row]
-        elif not path.match(".codex/*.sqlite-*") and text.encode() in path.read_bytes():
-            found.append(path.name)
-    return found

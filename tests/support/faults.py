@@ -7,21 +7,24 @@ import logging
 import os
 import re
 import shlex
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.support.processes import freeze, is_alive, thaw
 from tests.support.waiting import until
 from worker_pool import Demo
 from worker_pool._system import processes
 
-DEMO = list(Demo._program)
+DEMO = list(Demo._kind.program)
 NEVER_ENDS = "{{slow:600}}"
 PATIENT = {"flush_budget_s": 40, "sigterm_after_s": 50, "sigkill_after_s": 60}
 """With these limits no worker is terminated or killed, however slow the machine is."""
@@ -83,6 +86,21 @@ async def kill(*pids):
 
 async def gone(*pids):
     await until(lambda: not any(map(is_alive, pids)))
+
+
+@contextmanager
+def undeletable(path):
+    """Only a flag stops root, and only the folder's mode can be set by another user."""
+    is_root = os.geteuid() == 0
+    lock, unlock = (["chattr", flag, path] for flag in ("+i", "-i"))
+    if not is_root:
+        lock, unlock = (["chmod", mode, path.parent] for mode in ("500", "700"))
+    if not shutil.which(lock[0]) or subprocess.call(lock, stderr=subprocess.DEVNULL):
+        pytest.skip("this file system lets root delete any file")
+    try:
+        yield
+    finally:
+        subprocess.check_call(unlock)
 
 
 def files_under(folder):

@@ -21,9 +21,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tests.support.pools import PoolInOneFolder
 from tests.support.processes import is_alive
 from tests.support.waiting import until
-from worker_pool import Demo, Limits, Pool, Sink, Turn
+from worker_pool import Demo, Limits, Sink, Turn
 
 ROOT = Path(__file__).parents[2]
 
@@ -182,7 +183,9 @@ async def serve(fd):
     if bot:
         sink = bot(lambda call: tell(("calls", call)))
         approver = sink.approve
-    async with Pool(agent, sink=sink, approver=approver, limits=limits, **settings) as pool:
+    async with PoolInOneFolder(
+        agent, sink=sink, approver=approver, limits=limits, **settings
+    ) as pool:
         tell((number, None))
         async for request in requests:
             calls.append(asyncio.create_task(perform(pool, tell, *request)))

@@ -9,15 +9,17 @@ import socket
 import sys
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 from tests.support.waiting import speaking
 from worker_pool import ClaudeCode
 
 HAND_OVER = """
-import signal, socket, sys
+import os, signal, socket, sys
 line = socket.socket(socket.AF_UNIX)
 line.connect("puppet.sock")
-socket.send_fds(line, [sys.argv[-1].encode()], [0, 1])
+transcript = f"{os.environ['CLAUDE_CONFIG_DIR']}/projects/any/{sys.argv[-1]}.jsonl"
+socket.send_fds(line, [transcript.encode()], [0, 1])
 signal.pause()
 """
 
@@ -35,8 +37,6 @@ class Puppet:
 
     def __init__(self, config):
         self.agent = self.agent_in(config)
-        self._folder = config / "projects" / "any"
-        self._folder.mkdir(parents=True)
         self._listener = socket.create_server("puppet.sock", family=socket.AF_UNIX)
         self._listener.settimeout(30)
         self._pipes = []
@@ -44,7 +44,7 @@ class Puppet:
     @staticmethod
     def agent_in(config):
         command = [sys.executable, "-ISc", HAND_OVER]
-        return ClaudeCode(command=command, env={"CLAUDE_CONFIG_DIR": config})
+        return ClaudeCode(command=command, env={"CLAUDE_CONFIG_DIR": config}, sandbox=None)
 
     def close(self):
         for thing in (self._listener, *self._pipes):
@@ -65,9 +65,10 @@ class Puppet:
 
     def _accept(self):
         with self._listener.accept()[0] as line:
-            conversation, (stdin, stdout), *_ = socket.recv_fds(line, 100, 2)
+            path, (stdin, stdout), *_ = socket.recv_fds(line, 4096, 2)
         self._pipes += [open(stdin), open(stdout, "w")]  # noqa: SIM115 (see `close`)
-        self.path = self._folder / f"{conversation.decode()}.jsonl"
+        self.path = Path(path.decode())
+        self.path.parent.mkdir(parents=True, exist_ok=True)
 
     async def read(self):
         return json.loads(await asyncio.wait_for(asyncio.to_thread(self._pipes[-2].readline), 30))

@@ -7,6 +7,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from worker_pool import Acp, Agent, ClaudeCode, Codex, Gemini, Grok, Hermes, Ope
 from worker_pool._worker.drivers.programs import npm_version, parse_version
 
 BIN = Path(os.environ.get("TEST_CLIS_DIR") or Path(__file__).parents[2] / ".clis") / "bin"
+PYTHON = sys.executable
 AGENT_TYPES = {
     "claude": ClaudeCode,
     "codex": Codex,
@@ -74,13 +76,28 @@ def skip_claude_dialogs(home: Path, cwd: Path, api_key: str) -> None:
 
 
 def real_agent(
-    name: str, model: MockModel, home: Path, *, env: Any = None, **settings: Any
+    name: str,
+    model: MockModel,
+    home: Path,
+    *,
+    env: Any = None,
+    inherits: Any = (),
+    without: Any = (),
+    **settings: Any,
 ) -> Agent:
-    """`env`, a mapping or a plain function of the `Start`, is merged into the scratch one."""
+    """`env`, a mapping or a plain function of the `Start`, is merged into the scratch one.
+
+    Of the host's variables, only those in `inherits` are left for the pool to judge.
+    """
     scratch = scratch_env(model, home) | dict.fromkeys(keys_to_withhold(name))
 
     def from_nothing(start):
         extra = env(start) if callable(env) else env or {}
-        return dict.fromkeys(os.environ) | scratch | extra
+        return (
+            dict.fromkeys(os.environ.keys() - inherits) | scratch | extra | dict.fromkeys(without)
+        )
 
-    return AGENT_TYPES[name](env=from_nothing, **{"command": command(name)} | settings)
+    share = [".qwen/settings.json"] if name == "qwen" else []
+    return AGENT_TYPES[name](
+        env=from_nothing, **{"command": command(name), "share": share} | settings
+    )

@@ -116,7 +116,7 @@ class CutOffTurn:
         self._journal = Journal(str(folder / "journal.jsonl"))
         Path(self._journal.output_copy).parent.mkdir()
         self.recorder = self._driver.recorder_type("s", self._journal.append)
-        self.recorder.history = self._driver.history_type("s", self._location, "")
+        self.recorder.history = self._driver.history_type("s", self._location)
 
     def prompt(self, *, compaction=False):
         list(self.recorder.begin(self.recorder.prompt_row("key", "Why?", 3, compaction=compaction)))
@@ -339,15 +339,6 @@ def test_a_recovery_needs_no_room_on_the_disk_for_an_answer_that_the_journal_has
     assert (tmp_path / "journal.jsonl").read_text() == journal
 
 
-def test_the_recovery_of_an_idle_session_leaves_its_copy_whole_though_the_history_is_gone(tmp_path):
-    journal = Journal(str(tmp_path / "journal.jsonl"))
-    (copy := Path(journal.history_copy)).mkdir(parents=True)
-    write_grok(copy, [PROMPT, ANSWER])
-    bookmark = Bookmark("grok", "s", "", journal.path, settings={"history": str(tmp_path / "gone")})
-    driver_class("grok").complete_transcript(bookmark, None)
-    assert [file.name for file in copy.iterdir()] == ["chat_history.jsonl"]
-
-
 @pytest.mark.parametrize("prompted", [True, False])
 def test_the_cost_of_groks_last_answers_does_not_grow_with_its_history(
     prompted, tmp_path, monkeypatch
@@ -357,6 +348,6 @@ def test_the_cost_of_groks_last_answers_does_not_grow_with_its_history(
     counts = []
     for turns in (200, 2000):
         write_grok(tmp_path, [PROMPT, ANSWER] * turns)
-        driver_class("grok").history_type("s", str(tmp_path), "").last_answers(prompted=prompted)
+        driver_class("grok").history_type("s", str(tmp_path)).last_answers(prompted=prompted)
         counts.append(len(parsed) - sum(counts))
     assert counts[0] == counts[1] > 0

@@ -27,7 +27,7 @@ class SessionRows:
 
     def open(self, route):
         new = sessions.NewSession(self.id, "demo", "/", route, "null")
-        return sessions.create(self.db, new).number
+        return sessions.create(self.db, new, lambda _: False).number
 
     def begin(self, proactive=False):
         id = uuid.uuid4().hex
@@ -267,7 +267,7 @@ def test_with_no_sink_a_reply_settles_with_its_outcome(final, status, chat):
 
 def test_the_row_in_memory_follows_the_stored_one(chat):
     row = sessions.find(chat.db, chat.id)
-    moved = Bookmark("demo", "id", "*/id.jsonl", "a/id.jsonl", 7, extra_files=["notes"])
+    moved = Bookmark("demo", "id", "*/id.jsonl", "a/id.jsonl", 7)
     for bookmark, usage in [
         (None, None),
         (moved, {"input_tokens": 3, "output_tokens": 2, "cached_tokens": 1}),

@@ -9,7 +9,8 @@ from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
 from worker_pool._worker.drivers.codex import native_binary
 
 
-def driver(name, **env):
+def driver(name):
+    env = {"PI_CODING_AGENT_DIR": "/data"}
     job = RunCli(
         "lock",
         WorkerLimits(1, 2, 3, 4, 5, 6, 7),
@@ -28,11 +29,6 @@ def driver(name, **env):
 
 def parse(driver, *events):
     return [news for event in events for news in driver.parse(event)]
-
-
-def test_claude_does_not_inherit_the_marks_of_a_claude_above_the_host():
-    _, env = driver("claude", CLAUDECODE="1", CLAUDE_PID="7", KEPT="1").launch(["claude"])
-    assert env == {"KEPT": "1", "CLAUDE_CODE_EAGER_FLUSH": "1"}
 
 
 def test_a_usage_limit_of_claude_says_when_it_resets():

@@ -74,7 +74,9 @@ def test_a_projects_settings_count_if_trusted(
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(content, indent=2), encoding="utf-8-sig", newline="\r\n")
-    settings = read_settings(args, {"HOME": str(tmp_path)}, str(cwd), version)
+    settings = read_settings(
+        args, {"PI_CODING_AGENT_DIR": f"{tmp_path}/.pi/agent"}, str(cwd), version
+    )
     assert settings["defaultTools"] == ["read", "+bash"][: 1 + is_read]
 
 

@@ -37,7 +37,9 @@ def test_only_pictures_change_and_no_row_moves_and_no_link_is_followed(tmp_path)
         (tmp_path / name).write_text(before)
     (tmp_path / "link").symlink_to("other")
     own = tmp_path / "own.jsonl"
-    bookmark = Bookmark("claude", "id", "", path=str(own), extra_files=[str(tmp_path / "link")])
+    bookmark = Bookmark(
+        "claude", "id", "", path=str(own), settings={"history": str(tmp_path / "link")}
+    )
     assert remove_pictures(bookmark) == 2
     assert list(map(json.loads, own.read_text().splitlines())) == [
         [{"type": "text", "text": NOTE}, *kept],

@@ -17,6 +17,7 @@ from worker_pool import (
     TurnEnded,
     WorkerRetired,
 )
+from worker_pool._agents import AGENTS
 from worker_pool._cli.demo_script import (
     DEMO_PROMPTS,
     MODEL_PROMPTS,
@@ -26,7 +27,7 @@ from worker_pool._cli.demo_script import (
     print_row,
     print_step,
 )
-from worker_pool._cli.settings import AGENTS, BUILT_IN, make_limits
+from worker_pool._cli.settings import BUILT_IN, make_limits
 from worker_pool._cli.text import CommandError, size
 
 BUSY_SESSIONS = 2

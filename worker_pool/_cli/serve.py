@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from worker_pool import Agent, Pool, PoolError, control
+from worker_pool._agents import AGENTS
 from worker_pool._cli import options, settings
-from worker_pool._cli.settings import AGENTS, Settings
+from worker_pool._cli.settings import Settings
 from worker_pool._cli.text import CommandError, paragraphs
 
 if TYPE_CHECKING:

@@ -11,20 +11,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from worker_pool import (
-    Acp,
-    Agent,
-    ClaudeCode,
-    Codex,
-    Demo,
-    Gemini,
-    Grok,
-    Hermes,
-    InvalidRequest,
-    Limits,
-    OpenCode,
-    Pi,
-)
+from worker_pool import Agent, InvalidRequest, Limits, Sandbox
+from worker_pool._agents import AGENTS
 from worker_pool._cli.text import CommandError
 from worker_pool._operations.codec import JSON_WORDS, FieldError, convert
 from worker_pool._operations.requests import ConfigureOutbox
@@ -33,18 +21,7 @@ T = TypeVar("T")
 Table = dict[str, Any]
 OnTerm = Literal["detach", "drain"]
 
-AGENTS: dict[str, type[Agent]] = {
-    "demo": Demo,
-    "claude": ClaudeCode,
-    "codex": Codex,
-    "pi": Pi,
-    "hermes": Hermes,
-    "grok": Grok,
-    "opencode": OpenCode,
-    "gemini": Gemini,
-    "acp": Acp,
-}
-BUILT_IN = [name for name in AGENTS if name != "acp"]
+BUILT_IN = [name for name in AGENTS if AGENTS[name]._kind.program]
 """These need no settings. An `acp` agent needs a `command`, which only the file can give."""
 MAX_FILE_BYTES = 1_000_000
 LIMITS = [limit.name for limit in dataclasses.fields(Limits)]
@@ -64,11 +41,19 @@ class FileTable(msgspec.Struct, forbid_unknown_fields=True):
     outbox: Table = {}
 
 
+class SandboxTable(msgspec.Struct, forbid_unknown_fields=True):
+    read: list[str] = []
+    write: list[str] = []
+
+
 class AgentTable(msgspec.Struct, forbid_unknown_fields=True):
     kind: str | None = None
     command: str | list[str] | None = None
     args: list[str] = []
     env: Table | None = None
+    pass_env: list[str] = []
+    share: list[str] = []
+    sandbox: bool | Table | None = None
     resumable: bool = True
 
 
@@ -149,8 +134,18 @@ def _agent(name: str, data: object, folder: Path) -> Agent:
         variable: None if value is False else _convert(value, str, f"{where}env.{variable}")
         for variable, value in table.env.items()
     }
-    args = table.args or ()
-    return AGENTS[kind](command=command, args=args, env=env, resumable=table.resumable)
+    given: Table = {name: getattr(table, name) or () for name in ("args", "pass_env", "share")}
+    if table.sandbox is not None:
+        given["sandbox"] = _sandbox(table.sandbox, f"{where}sandbox.", folder)
+    return AGENTS[kind](command=command, env=env, resumable=table.resumable, **given)
+
+
+def _sandbox(data: bool | Table, where: str, folder: Path) -> Sandbox | None:
+    if isinstance(data, bool):
+        return Sandbox() if data else None
+    table = _convert(data, SandboxTable, where)
+    read, write = ([_beside(folder, path) for path in paths] for paths in (table.read, table.write))
+    return Sandbox(read=read, write=write)
 
 
 def _beside(folder: Path, path: str) -> str:

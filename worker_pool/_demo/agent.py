@@ -134,9 +134,10 @@ class Stdin:
 
 class TranscriptWriter:
     def __init__(self, conversation: str) -> None:
-        folder = os.path.join(os.environ["CLAUDE_CONFIG_DIR"], "projects", "demo")
-        os.makedirs(folder, exist_ok=True)
-        self._path = os.path.join(folder, f"{conversation}.jsonl")
+        projects = os.path.join(os.environ["CLAUDE_CONFIG_DIR"], "projects")
+        os.makedirs(f"{projects}/demo", exist_ok=True)
+        paths = (f"{projects}/{name}/{conversation}.jsonl" for name in os.listdir(projects))
+        self._path = next(filter(os.path.exists, paths), f"{projects}/demo/{conversation}.jsonl")
 
     def write(self, kind: str, content: object, **fields: "Any") -> None:
         message = {"role": kind, "content": content, **fields.pop("message", {})}

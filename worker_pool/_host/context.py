@@ -10,8 +10,8 @@ from worker_pool._approvals import Approver
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Sink
 from worker_pool._events import Event
-from worker_pool._host.data.copier import TranscriptCopier
 from worker_pool._host.data.file_threads import FileThreads
+from worker_pool._host.data.upgrading import Upgrader
 from worker_pool._host.data.work_folders import WorkFolders
 from worker_pool._host.gateway.gateways import Gateways
 from worker_pool._host.gateway.server import Perform
@@ -56,7 +56,9 @@ class PoolContext:
         # An export, an import or a backup can take minutes, and must not hold up a delete.
         self.archive_threads = FileThreads(ARCHIVE_THREADS)
         self.picture_thread = FileThreads(1)  # Decoding one picture can take hundreds of megabytes.
-        self.copier = TranscriptCopier(self.store, self.tasks, self.file_threads)
+        # Starts have one thread, so that hundreds of them leave the host's loop its share.
+        self.start_threads = FileThreads(1)
+        self.upgrader = Upgrader(self.store, self.file_threads, self.work_folders)
         # The host may be keeping the loop's default executor busy.
         self._executor = ThreadPoolExecutor(1, "worker-pool-system")
 
@@ -81,4 +83,5 @@ class PoolContext:
         self.file_threads.close()
         self.archive_threads.close()
         self.picture_thread.close()
+        self.start_threads.close()
         self.closed = True

@@ -16,12 +16,16 @@ from worker_pool._host.data import erasing
 from worker_pool._host.memory_pressure import relieve_memory_pressure
 from worker_pool._host.runtime import transactions
 from worker_pool._host.runtime.runner import Runner
-from worker_pool._store import damage, moving, outbox, sessions, way_back
+from worker_pool._store import damage, outbox, sessions, way_back
 from worker_pool._tasks import Changes, paced
+from worker_pool._upgrade import state_moves
 
 log = logging.getLogger("worker_pool")
 
 T = TypeVar("T")
+
+UPGRADE_PATIENCE_S = 2
+"""An open waits this long for the work of an upgrade, which then goes on in the background."""
 
 
 @dataclass
@@ -51,9 +55,10 @@ class Registry:
     async def open(self) -> None:
         await self.context.store.open()
         self.context.template.start()
-        await self.context.store.run(moving.update_paths, str(self.context.folder.transcripts))
+        await self.context.store.run(state_moves.update_paths, str(self.context.folder.transcripts))
         await erasing.finish_interrupted(self.context)
-        await self.context.copier.after_upgrade()
+        protecting = self.context.tasks.spawn(self.context.upgrader.protect_transcripts())
+        await asyncio.wait([protecting], timeout=UPGRADE_PATIENCE_S)
         has_sink = self.context.sink_client.sink is not None
         if await self.context.store.run(outbox.record_sink, has_sink) and not has_sink:
             log.warning("a pool with a sink left messages here: they wait until a pool has one")

@@ -6,7 +6,11 @@ A host may attach to a worker of another release. So of the messages that are se
 and of their parts, no name ever changes its meaning, and a new field has a default.
 """
 
-from dataclasses import dataclass, field
+import glob
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+SandboxKind = Literal["namespace", "landlock"]
 
 ATTACH_VERSION = 1
 """This changes only if a message can't keep its meaning. A host then offers both versions."""
@@ -30,11 +34,6 @@ class Bookmark:
     """In an adopted terminal, the tool calls whose background tasks report to the chat."""
     settings: dict[str, str] = field(default_factory=dict)
     """What the CLI forgets at a resume and its driver must apply again."""
-    extra_files: list[str] = field(default_factory=list)
-    """Globs for other files and folders with the conversation's text, which `delete` must erase.
-
-    The host remembers each one that it has seen, and leaves this empty in the next job.
-    """
     turn_ids: list[str] | None = None
     """The ids of the first and the last turn that were read. None means that they are not known."""
     incomplete: bool = False
@@ -50,6 +49,48 @@ class Bookmark:
 
     The value is true if the row holds an answer, so that the conversation is incomplete without it.
     """
+    folder: str | None = None
+    """The session's folder, in which these paths lie. None if the CLI has no home of its own."""
+
+    def moved_to(self, folder: str) -> "Bookmark":
+        """Return the bookmark for the session's folder where it is now, as after an import."""
+        if self.folder is None or self.folder == folder:
+            return self
+
+        def moved(text: str, old: str = self.folder, new: str = folder) -> str:
+            return new + text.removeprefix(old) if text.startswith(f"{old}/") else text
+
+        return replace(
+            self,
+            folder=folder,
+            path=self.path and moved(self.path),
+            pattern=moved(self.pattern, glob.escape(self.folder), glob.escape(folder)),
+            settings={name: moved(value) for name, value in self.settings.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What a CLI may reach. The longest path that holds a file decides, and the rest is hidden."""
+
+    paths: dict[str, str]
+    """Each real path, with `read`, `write`, `hide`, or `pipes` to write only to named pipes."""
+    links: dict[str, str]
+    """The target of each symbolic link on the way to those paths."""
+    tmp: str
+    needs_namespace: str | None
+    """Why Landlock alone is not enough for this start, if it is not."""
+
+
+@dataclass(frozen=True)
+class Login:
+    """The operator's login, if the workers must help the CLIs to share it."""
+
+    path: str
+    folder: str
+    """Where the workers that share it keep their locks."""
+    copy: str | None
+    """The copy that the CLIs use, if they can't use the login itself."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +127,6 @@ class Job:
     lock_path: str
     limits: WorkerLimits
     bookmark: Bookmark | None
-    transcript_copy: str = field(default="", kw_only=True)
-    """Where the host keeps its own link or copy of the bookmark's transcript."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +138,8 @@ class RunCli(Job):
     args: list[str]
     env: dict[str, str]
     cwd: str
-    data_dir: str
-    """The folder for transcripts, if the CLI lets its driver choose one."""
+    folder: str
+    """The session's folder, which has its home."""
     resumable: bool
     fresh_id: str
     """The UUID for a new conversation, if the CLI lets its driver choose one."""
@@ -108,8 +147,8 @@ class RunCli(Job):
     """The host has somebody to ask for approval, so a request is worth keeping for the next."""
     files_dir: str = ""
     """The folder of the files that come with prompts. The agent may read it with no approval."""
-    own_folder: str | None = None
-    """The working folder that the pool made. No transcript is restored through a link out of it."""
+    confinement: Confinement | None = None
+    login: Login | None = None
 
 
 @dataclass(frozen=True)
@@ -283,6 +322,7 @@ class Ready:
     """The CLI's version, if its driver knows it by now."""
     resumable: bool = True
     """False if the CLI turns out to be unable to resume, so that it must not be suspended."""
+    sandbox: SandboxKind | None = None
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 manifest.json    the format's version, and the session's own row
 rows.jsonl       its other rows, each as [table, {column: value}]
-files/           the files that came with its prompts, and those that it sent
-conversation/    its transcript, laid out like the copy in the state folder
+files/           its folder: its home and journal, and the files that it was sent and that it sent
 work/            its working folder, if the pool made that
+conversation/    only in format 1, which had no home: its transcript
+
+A file with large holes is a member for each run of data, whose header says where that belongs.
 """
 
 import gzip
@@ -15,20 +17,26 @@ import shutil
 import stat
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, BinaryIO
 
 from worker_pool import _json, _tar
 from worker_pool._errors import InvalidRequest
+from worker_pool._store.homes import HOME
 from worker_pool._store.tables import Values
-from worker_pool._system import files
+from worker_pool._system import copying, files
+from worker_pool._system.tree import Tree, split
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, ROWS = "manifest.json", "rows.jsonl"
 FILES, CONVERSATION, WORK = "files", "conversation", "work"
+OFFSET, WHOLE_SIZE = "WORKER_POOL.offset", "WORKER_POOL.size"
+MAX_HOLE_BYTES = 16 * 1024 * 1024
+"""A file whose holes add up to less is written whole, so that any `tar` can unpack it."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +49,17 @@ class Manifest:
     has_work_folder: bool
 
 
-def write(path: str, manifest: Manifest, rows: IO[bytes], sources: Mapping[str, str]) -> None:
-    """Write the archive whole or not at all. `sources` has a file or folder for each name in it."""
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: str
+    parts: Sequence[str] = ("",)
+    """What to take from the folder. An empty name is all of it."""
+    skip: Callable[[str], bool] = lambda _: False
+
+
+def write(path: str, manifest: Manifest, rows: IO[bytes], sources: Sequence[Source]) -> None:
+    """Write the archive whole or not at all."""
     with (
         files.replacing(path) as file,
         gzip.GzipFile("", "wb", compresslevel=1, fileobj=file) as compressed,
@@ -56,10 +73,11 @@ def write(path: str, manifest: Manifest, rows: IO[bytes], sources: Mapping[str, 
             member.size, member.mode = data.seek(0, os.SEEK_END), 0o600
             data.seek(0)
             tar.addfile(member, data)
-        for name, root in sources.items():
-            for source, status in files.walk(root):
-                _add(tar, name + source.removeprefix(root), source, status)
-                _forget_members(tar)
+        for source in (one for one in sources if os.path.isdir(one.folder)):
+            with Tree(source.folder) as tree:
+                for part in source.parts:
+                    for place, status in tree.walk(part, source.skip):
+                        _add(tar, f"{source.name}/{place}", tree, place, status)
 
 
 def read_manifest(path: str, store_format: int) -> Manifest:
@@ -76,35 +94,37 @@ def read_manifest(path: str, store_format: int) -> Manifest:
     return manifest
 
 
-def extract(path: str, targets: Mapping[str, Path]) -> None:
-    """Write each top-level member to its target, and check the whole archive's checksum."""
-    links: list[tuple[Path, str]] = []
-    with _reading(path) as tar:
+def extract(path: str, targets: Mapping[str, tuple[Path, str]]) -> None:
+    """Write each member to its target, and check the whole archive's checksum.
+
+    A target is a folder that exists, and a place in it, which is empty for the folder itself.
+    """
+    with _reading(path) as tar, ExitStack() as trees, ExitStack() as open_file:
+        opened = {
+            root: trees.enter_context(Tree(root)) for root in {root for root, _ in targets.values()}
+        }
         tar.next()
+        last: tuple[str, files.DurableFile] | None = None
         while member := tar.next():
             files.raise_if_cancelled()
-            top, target = _target_of(member.name, targets)
-            if member.issym() and top == WORK and target != targets[WORK]:
-                links.append((target, member.linkname))
+            root, place, may_be_link = _target_of(member.name, targets)
+            tree = opened[root]
+            if member.issym() and may_be_link:
+                tree.link(place, member.linkname)
             elif member.isdir():
-                target.mkdir(0o700 | member.mode & 0o777, parents=True, exist_ok=True)
+                if place:
+                    tree.make_folder(place, 0o700 | member.mode & 0o777)
             else:
-                _extract_file(tar, member, target)
+                if not (last and last[0] == member.name and OFFSET in member.pax_headers):
+                    open_file.close()
+                    file = tree.create(place, 0o400 | member.mode & 0o777, durable=False)
+                    last = member.name, open_file.enter_context(file)
+                _extract_data(tar, member, last[1], shutil.disk_usage(root).free)
+        open_file.close()
         while tar.read_on():
             files.raise_if_cancelled()
-        # Links come last, and only in real folders, so that nothing is ever written through one.
-        if not all(link.parent.is_dir() for link, _ in links):
-            raise ValueError("a path in it leaves its folder")
-        for link, destination in links:
-            link.symlink_to(destination)
-
-
-def split_path(name: str) -> list[str]:
-    """Return the parts of a relative path. Raise `ValueError` if it could leave its folder."""
-    parts = name.split("/")
-    if {"", ".", ".."} & set(parts):
-        raise ValueError("a path in it leaves its folder")
-    return parts
+        for tree in opened.values():
+            tree.sync()
 
 
 def damaged(path: str, cause: object) -> InvalidRequest:
@@ -118,46 +138,70 @@ def _reading(path: str) -> Iterator[_tar.Reader]:
     try:
         with _tar.reading(path) as tar:
             yield tar
-    except (FileExistsError, NotADirectoryError):
-        raise damaged(path, "two of its paths collide") from None
+    except (FileExistsError, NotADirectoryError):  # A link on a path's way is no folder either.
+        raise damaged(path, "two of its paths collide, or one leaves its folder") from None
     except (LookupError, TypeError, RecursionError, OverflowError):
         raise damaged(path, "it has an unknown shape") from None
     except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError, ValueError) as error:
         raise damaged(path, error) from None
 
 
-def _add(tar: tarfile.TarFile, name: str, source: str, status: os.stat_result) -> None:
+def _add(tar: tarfile.TarFile, name: str, tree: Tree, place: str, status: os.stat_result) -> None:
     """Add a path to the archive. Sockets, pipes and devices hold no data, and are left out."""
     member = tarfile.TarInfo(name)
     member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)
     if stat.S_ISREG(status.st_mode):
-        member.size = status.st_size
-        with files.open_regular(source) as file:
-            tar.addfile(member, file)
+        with suppress(FileNotFoundError), tree.open(place) as file:
+            _add_file(tar, member, file)
     elif stat.S_ISDIR(status.st_mode):
         member.type = tarfile.DIRTYPE
         tar.addfile(member)
-    elif stat.S_ISLNK(status.st_mode) and name.startswith(f"{WORK}/"):
-        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(source)
+    elif (
+        stat.S_ISLNK(status.st_mode) and _may_be_link(name) and (target := tree.link_target(place))
+    ):
+        member.type, member.linkname = tarfile.SYMTYPE, target
         tar.addfile(member)
+    _forget_members(tar)
 
 
-def _target_of(name: str, targets: Mapping[str, Path]) -> tuple[str, Path]:
-    parts = split_path(name)
+def _add_file(tar: tarfile.TarFile, member: tarfile.TarInfo, file: BinaryIO) -> None:
+    status = os.fstat(file.fileno())
+    if status.st_size - status.st_blocks * 512 < MAX_HOLE_BYTES:
+        member.size = status.st_size
+        return tar.addfile(member, file)
+    for offset, member.size in chain([(0, 0)], copying.data_spans(file, status.st_size)):
+        member.pax_headers = {OFFSET: str(offset), WHOLE_SIZE: str(status.st_size)}
+        os.lseek(file.fileno(), offset, os.SEEK_SET)
+        with open(file.fileno(), "rb", closefd=False) as run:
+            tar.addfile(member, run)
+        _forget_members(tar)
+    return None
+
+
+def _target_of(name: str, targets: Mapping[str, tuple[Path, str]]) -> tuple[Path, str, bool]:
+    parts = split(name)
     for depth in (1, 2):
         if (top := "/".join(parts[:depth])) in targets:
-            return top, targets[top].joinpath(*parts[depth:])
+            root, place = targets[top]
+            return root, "/".join(filter(None, [place, *parts[depth:]])), _may_be_link(name)
     raise ValueError(f"it has the unknown member {name!r}")
 
 
-def _extract_file(tar: tarfile.TarFile, member: tarfile.TarInfo, target: Path) -> None:
+def _may_be_link(name: str) -> bool:
+    """Only the folders that the pool itself never trusts can hold a link."""
+    return name.startswith((f"{WORK}/", f"{FILES}/{HOME}/"))
+
+
+def _extract_data(
+    tar: tarfile.TarFile, member: tarfile.TarInfo, file: files.DurableFile, free_bytes: int
+) -> None:
     contents = _contents(tar, member)
-    target.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if member.size > shutil.disk_usage(target.parent).free:
+    if member.size > free_bytes:
         raise OSError(f"the disk has no room for its member {member.name!r}")
-    with files.DurableFile(target, mode=0o400 | member.mode & 0o777) as file:
-        files.copy_bytes(contents, file)
-    os.utime(target, (member.mtime, member.mtime))
+    file.seek(int(member.pax_headers.get(OFFSET, 0)))
+    files.copy_bytes(contents, file)
+    file.truncate(int(member.pax_headers.get(WHOLE_SIZE, member.size)))
+    os.utime(file.fileno(), (member.mtime, member.mtime))
 
 
 def _contents(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:

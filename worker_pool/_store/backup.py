@@ -1,24 +1,23 @@
 """Copies a state folder whose pool is running. This runs on a thread of its own.
 
 The store is copied first, as it is at one moment. A transcript only grows, so one that is copied
-later holds every turn that the copied store knows of.
+later holds every turn that the copied store knows of. A backup names no file of its original, so
+the two can run side by side: each working folder that the pool made goes into its session's folder.
 """
 
-import glob
 import os
 import sqlite3
-from contextlib import closing
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import closing, suppress
 
-from worker_pool._ipc.transcript_copy import BESIDE, originals
-from worker_pool._store import sessions, transcript_files
+from worker_pool._store import homes, sessions
 from worker_pool._store.connection import connect_reader
 from worker_pool._store.damage import decode_text
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
-from worker_pool._system import files
-from worker_pool._system.files import sync
+from worker_pool._system import copying, files, tree
+from worker_pool._system.tree import Tree
 
 STEPS_PER_CHECK = 100_000
 
@@ -31,10 +30,16 @@ def copy_store(live: Folder, draft: Folder) -> None:
         db.execute("VACUUM INTO ?", (str(draft.store),))
 
 
-def copy_files(live: Folder, draft: Folder) -> None:
-    with closing(_connect(draft)) as db:
+def copy_files(live: Folder, draft: Folder, upgrade: Callable[[Db, SessionRow], bool]) -> None:
+    """`upgrade` fills the home of a session that has none yet, and returns whether it did."""
+    with closing(_connect(draft)) as db, db:
+        db.execute("BEGIN")
         for row in sessions.every(db):
-            _copy_session(live, draft, row)
+            files.raise_if_cancelled()
+            _copy_session(live, draft, row, has_home=not upgrade(db, row))
+        db.execute("UPDATE sessions SET cwd = ? WHERE cwd = own_folder", (homes.WORK,))
+        db.execute("UPDATE sessions SET own_folder = NULL, old_bookmark = NULL")
+        db.execute("DELETE FROM transcripts")
 
 
 def drop_deleted(live: Folder, draft: Folder) -> None:
@@ -45,12 +50,7 @@ def drop_deleted(live: Folder, draft: Folder) -> None:
         deleted = sessions.select(db, condition)
         db.execute("DETACH live")
         for row in deleted:
-            files.remove(draft.session_files(row.number))
-            if row.bookmark and transcript_files.is_inside(live, row.bookmark):
-                old, new = (glob.escape(str(folder.path)) for folder in (live, draft))
-                for path in glob.glob(new + row.bookmark.pattern.removeprefix(old)):
-                    files.remove(originals(path)[BESIDE])
-                    files.remove(path)
+            tree.remove(draft.session_files(row.number))
             db.execute("DELETE FROM sessions WHERE number = ?", (row.number,))
         if deleted:
             db.execute("VACUUM")
@@ -61,9 +61,8 @@ def finish(draft: Folder, target: str) -> None:
         # The pool may have sent these since, so the sink must be told that each may be a repeat.
         db.execute("UPDATE outbox SET offered = 1")
         db.execute("PRAGMA journal_mode = WAL")
-    with open(draft.store, "rb") as file:
-        sync(file.fileno())
-    files.sync_folders_under(draft.path)
+    with Tree(draft.path) as whole:
+        whole.sync()
     os.rename(draft.path, target)
     files.sync_folder(os.path.dirname(target))
 
@@ -75,17 +74,20 @@ def _connect(draft: Folder) -> Db:
     return db
 
 
-def _copy_session(live: Folder, draft: Folder, row: SessionRow) -> None:
-    files.raise_if_cancelled()
-    for part in live.session_files(row.number).glob("*"):
-        if part != live.transcript_copies(row.number):
-            files.copy(part, draft.session_files(row.number) / part.name)
-    parts = transcript_files.current_parts(live, row)
-    if not (parts and row.bookmark):
+def _copy_session(live: Folder, draft: Folder, row: SessionRow, *, has_home: bool) -> None:
+    session, copy = live.session_files(row.number), draft.session_files(row.number)
+    if not (row.own_folder or session.exists()):
         return
-    copy = draft.transcript_copy(row.number, row.bookmark.conversation)
-    for name, path in parts.items():
-        is_inside = Path(path).is_relative_to(live.transcripts)
-        files.copy(
-            path, draft.path / Path(path).relative_to(live.path) if is_inside else copy / name
-        )
+    copy.mkdir(0o700, parents=True, exist_ok=True)
+    names = homes.CARRIED if has_home else (homes.INBOX, homes.OUTGOING)
+    work = session / homes.WORK
+    if row.own_folder and row.cwd != homes.WORK:
+        work = session / row.own_folder
+    with Tree(copy) as target:
+        # A folder is missing if it was never needed, or if its session has just been deleted.
+        with suppress(FileNotFoundError), Tree(session) as source:
+            for name in names:
+                copying.copy(source, name, target, name, homes.left_out(session))
+        with suppress(FileNotFoundError), Tree(work) as source:
+            target.make_folder(homes.WORK)
+            copying.copy(source, "", target, homes.WORK)

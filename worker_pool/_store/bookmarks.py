@@ -16,6 +16,7 @@ def to_column(bookmark: Bookmark | None) -> str | None:
         {
             "driver": bookmark.driver,
             "conversation": bookmark.conversation,
+            "folder": bookmark.folder,
             "pattern": bookmark.pattern,
             "path": bookmark.path,
             "offset": bookmark.offset,
@@ -40,6 +41,7 @@ def from_column(column: str | None) -> Bookmark | None:
         driver=stored["driver"],
         conversation=stored["conversation"],
         pattern=stored["pattern"],
+        folder=stored.get("folder"),
         path=stored["path"],
         offset=stored["offset"],
         check=stored["check"],

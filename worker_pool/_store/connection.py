@@ -22,6 +22,11 @@ def connect(folder: Folder) -> sqlite3.Connection:
             f"{'.'.join(map(str, OLDEST_SQLITE))} or newer: upgrade SQLite, or use another Python"
         )
     version = _inspect(folder) if folder.store.exists() else 0
+    if not version and next(folder.sessions.glob("*"), None):
+        raise StoreError(
+            f"{folder.store} is missing or empty, but {folder.sessions} has sessions' files: "
+            "restore the store, or move the whole state folder away"
+        )
     db = sqlite3.connect(folder.store, isolation_level=None, timeout=1)
     try:
         db.row_factory, db.text_factory = sqlite3.Row, decode_text
@@ -77,7 +82,9 @@ def _inspect(folder: Folder) -> int:
     if finding == "ok" and version < 0:
         finding = f"its format version is {version}"
     if finding != "ok":
-        raise StoreError(f"{path} is damaged ({finding}): restore it, or move it away")
+        raise StoreError(
+            f"{path} is damaged ({finding}): restore it, or move the whole state folder away"
+        )
     if version > len(MIGRATIONS):
         raise StoreError(
             f"{path} is of a newer format ({version}) than this release reads "

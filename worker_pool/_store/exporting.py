@@ -1,15 +1,13 @@
 """Writes one session's rows and files to an archive. This runs on a thread of its own."""
 
 import json
-import os
 import tempfile
 from contextlib import closing
 from dataclasses import dataclass
 from typing import IO
 
-from worker_pool._ipc.transcript_copy import BESIDE, HISTORY
-from worker_pool._store import archive, tables, transcript_files
-from worker_pool._store.archive import Manifest
+from worker_pool._store import archive, homes, tables
+from worker_pool._store.archive import Manifest, Source
 from worker_pool._store.connection import connect_reader
 from worker_pool._store.folder import Folder
 from worker_pool._store.schema import MIGRATIONS
@@ -45,29 +43,18 @@ def write_archive(
     dump: RowDump,
     path: str,
     *,
-    resumable: bool,
-    transcript_suffices: bool,
+    has_context: bool,
     work_folder: bool,
 ) -> bool:
     """Return whether the session has context that the archive lacks."""
-    conversation = transcript_files.current_parts(folder, row) if resumable else {}
-    has_history = conversation and os.path.isdir(os.path.join(conversation[BESIDE], HISTORY))
-    if not (transcript_suffices or has_history):
-        conversation = {}
-    loses_context = bool(not conversation and row.bookmark and row.bookmark.offset)
-    session = dump.session
-    if not conversation:
-        session = session | {
-            "bookmark": None,
-            "context_lost": session["context_lost"] or loses_context,
-        }
-    sources = {f"{archive.CONVERSATION}/{name}": part for name, part in conversation.items()}
-    for part in folder.session_files(row.number).glob("*"):
-        if part != folder.transcript_copies(row.number):
-            sources[f"{archive.FILES}/{part.name}"] = str(part)
-    has_work_folder = row.works_in_own_folder
+    loses_context = bool(not has_context and row.bookmark and row.bookmark.offset)
+    session = dump.session | {"old_bookmark": None, "shares_home": 0}
+    if not has_context:
+        session |= {"bookmark": None, "context_lost": session["context_lost"] or loses_context}
+    root, has_work_folder = folder.session_files(row.number), row.works_in_own_folder
+    sources = [Source(archive.FILES, str(root), homes.CARRIED, homes.left_out(root))]
     if has_work_folder and work_folder:
-        sources[archive.WORK] = os.path.realpath(row.cwd)
+        sources.append(Source(archive.WORK, folder.cwd(row.number, row.cwd)))
     manifest = Manifest(archive.FORMAT, len(MIGRATIONS), session, dump.turn_count, has_work_folder)
     archive.write(path, manifest, dump.other_rows, sources)
     return loses_context

@@ -1,13 +1,12 @@
 """The state folder: its layout, and the lock that keeps a second pool out."""
 
 import fcntl
-import glob
-import hashlib
 import os
 import time
 from pathlib import Path
 
 from worker_pool._errors import PoolLocked, StoreError
+from worker_pool._store import homes
 
 LOCK_TRIES = 5
 """One try is not enough: the command line takes the lock briefly to see if a pool is running."""
@@ -24,9 +23,13 @@ class Folder:
         self.store = path / "pool.db"
         self.old_store = path / "before-upgrade.db"
         self.reserve = path / "reserve"
+        self.real_path = Path(os.path.realpath(path))
+        """An agent's paths begin with this one, since a sandbox and a CLI both resolve links."""
+        self.sessions = self.real_path / "sessions"
+        self.commands = self.real_path / "bin"
+        self.logins = self.real_path / "logins"
         self.transcripts = path / "transcripts"
-        self.transcripts_glob = f"{glob.escape(str(self.transcripts))}/"
-        """How the pattern of each transcript in this folder begins."""
+        """Where formats 1 and 2 kept the transcripts that they could choose a place for."""
         self.gateway_records = path / "gateways" / "records"
         self.gateway_files = path / "gateways" / "files"
         """Files that agents are handing over, until the pool has queued its own copies."""
@@ -44,28 +47,29 @@ class Folder:
         Whoever writes a file in it creates the folders. Its path changes when the state folder
         moves or the session is imported, so the store holds only names that are relative to it.
         """
-        return self.path / "sessions" / str(number)
+        return self.sessions / str(number)
+
+    def session_path(self, number: int) -> str:
+        """The same as text, which is much quicker to make for a long listing."""
+        return f"{self.sessions}/{number}"
 
     def inbox(self, number: int) -> Path:
         """The folder of the files that came with the session's prompts."""
-        return self.session_files(number) / "inbox"
+        return self.session_files(number) / homes.INBOX
 
     def outgoing(self, number: int) -> Path:
         """The folder of the files that the session sends."""
-        return self.session_files(number) / "outgoing"
+        return self.session_files(number) / homes.OUTGOING
 
-    def transcript_copies(self, number: int) -> Path:
-        """The folder of the pool's own link or copy of each of the session's transcripts."""
-        return self.session_files(number) / "transcripts"
+    def has_files(self, number: int) -> bool:
+        return os.path.lexists(self.session_files(number))
 
-    def transcript_copy(self, number: int, conversation: str) -> Path:
-        """The folder of one conversation's copy. A CLI may use any text as a conversation's id."""
-        return (
-            self.transcript_copies(number) / hashlib.sha256(conversation.encode()).hexdigest()[:16]
-        )
+    def home(self, number: int) -> Path:
+        return self.session_files(number) / homes.HOME
 
-    def agent_data(self, driver: str) -> Path:
-        return self.transcripts / driver
+    def cwd(self, number: int, stored: str) -> str:
+        """A working folder inside the session's own is stored by its name, so that it can move."""
+        return stored and os.path.join(self.session_path(number), stored)
 
     def lock(self) -> None:
         try:

@@ -5,7 +5,6 @@ is killed in between, the next pool erases all that the import has written.
 """
 
 import os
-import uuid
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,15 +12,15 @@ from typing import IO
 
 from worker_pool import _json
 from worker_pool._errors import InvalidRequest
-from worker_pool._ipc.transcript_copy import PARTS, TRANSCRIPT
-from worker_pool._store import archive, bookmarks, sessions, tables
+from worker_pool._ipc.protocol import Bookmark
+from worker_pool._store import archive, bookmarks, homes, sessions, tables
 from worker_pool._store.archive import Manifest
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import NewSession, SessionRow
 from worker_pool._store.store import Db
 from worker_pool._store.tables import Values
 from worker_pool._store.values import from_json
-from worker_pool._system import files
+from worker_pool._system import files, tree
 
 ROWS_PER_BATCH = 200
 BATCH_BYTES = 1024 * 1024
@@ -34,8 +33,6 @@ class PendingImport:
     path: str
     manifest: Manifest
     session: int
-    conversation: str
-    """A new id, so that the session shares no transcript with its source under the same HOME."""
     turns_after: int
     work_folder: str | None
     """Where the archive's working folder is unpacked."""
@@ -46,31 +43,30 @@ class PendingImport:
         return self.turns_after + rank
 
 
-def begin(db: Db, path: str, manifest: Manifest, new: NewSession) -> PendingImport:
-    number = sessions.create(db, new).number
+def begin(db: Db, folder: Folder, path: str, manifest: Manifest, new: NewSession) -> PendingImport:
+    number = sessions.create(db, new, folder.has_files).number
     sessions.close(db, number, erasing=True)
     turns_after = tables.reserve_turn_numbers(db, manifest.turn_count)
-    return PendingImport(path, manifest, number, str(uuid.uuid4()), turns_after, new.own_folder)
+    work_folder = new.own_folder or (folder.cwd(number, new.cwd) if new.cwd == homes.WORK else None)
+    return PendingImport(path, manifest, number, turns_after, work_folder)
 
 
-def extract(folder: Folder, pending: PendingImport) -> None:
+def extract(folder: Folder, pending: PendingImport, old_copy: str) -> None:
+    """`old_copy` is the place for the conversation of an archive that has no home."""
     root = folder.session_files(pending.session)
-    copy = folder.transcript_copy(pending.session, pending.conversation)
-    targets = {archive.ROWS: root / archive.ROWS}
-    for part in (folder.inbox(pending.session), folder.outgoing(pending.session)):
-        targets[f"{archive.FILES}/{part.name}"] = part
-    for name in PARTS:
-        targets[f"{archive.CONVERSATION}/{name}"] = copy / name
+    targets = {f"{archive.FILES}/{name}": (root, name) for name in homes.CARRIED}
+    targets[archive.ROWS] = root, archive.ROWS
+    if old_copy:
+        targets[archive.CONVERSATION] = root, old_copy
     if pending.work_folder:
-        os.makedirs(pending.work_folder, mode=0o700, exist_ok=True)
-        targets[archive.WORK] = Path(pending.work_folder)
+        targets[archive.WORK] = Path(pending.work_folder), ""
+    for written, _ in targets.values():
+        written.mkdir(0o700, parents=True, exist_ok=True)
     archive.extract(pending.path, targets)
-    lacks_transcript = pending.manifest.session["bookmark"] and not (copy / TRANSCRIPT).is_file()
-    if lacks_transcript or not targets[archive.ROWS].is_file():
+    if not all(os.path.exists(root / name) for name in (archive.ROWS, old_copy)):
         raise archive.damaged(pending.path, "a part of it is missing")
-    for written in filter(None, (str(root), pending.work_folder)):
-        files.sync_folders_under(written)
-        files.sync_folder(os.path.dirname(written))
+    for parent in {written.parent for written, _ in targets.values()}:
+        files.sync_folder(parent)
 
 
 def row_batches(
@@ -103,13 +99,17 @@ def move_into(source: str, target: str) -> None:
     files.sync_folder(target)
 
 
-def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
+def finish(db: Db, pending: PendingImport, new: NewSession, *, chose_cwd: bool) -> SessionRow:
     """Give the session's row the archive's values, which ends its erasure."""
     values = tables.renumbered("sessions", pending.manifest.session, pending.turn_number)
     _check_json_sizes(values)
     bookmark = bookmarks.from_column(values["bookmark"])
-    if bookmark:  # The next worker finds no transcript, and so restores it from the copy.
-        bookmark = replace(bookmark, conversation=pending.conversation, path=None, pattern="")
+    if bookmark and bookmark.folder is None:  # Its paths are the source's, which may still exist.
+        settings = {key: value for key, value in bookmark.settings.items() if key != "history"}
+        bookmark = replace(bookmark, path=None, pattern="", settings=settings)
+    elif bookmark and not _stays_inside(bookmark):
+        raise ValueError("its transcript is outside its folder")
+    old_cwd = new.cwd if pending.manifest.store_format < 3 else values.get("old_cwd")
     values |= {
         "number": pending.session,
         "id": new.id,
@@ -121,6 +121,11 @@ def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
         "live": 0,
         "erasing": 0,
         "copy_due": 0,
+        "old_bookmark": None,
+        "shares_home": 0,
+        "old_cwd": old_cwd
+        if old_cwd == new.cwd == values["cwd"] != new.own_folder and not chose_cwd
+        else None,
     }
     if not values.keys() <= tables.column_names(db, "sessions"):
         raise ValueError("its session does not fit the store's table")
@@ -128,6 +133,12 @@ def finish(db: Db, pending: PendingImport, new: NewSession) -> SessionRow:
     db.execute("UPDATE outbox SET offered = 1 WHERE session = ?", (pending.session,))
     changes = ", ".join(f"{column} = ?" for column in values)
     return sessions.update(db, pending.session, changes, *values.values())
+
+
+def _stays_inside(bookmark: Bookmark) -> bool:
+    moved = bookmark.moved_to("/session")
+    paths = [moved.pattern, *filter(None, [moved.path, moved.settings.get("history")])]
+    return all(path.startswith("/session/") and "/../" not in path for path in paths)
 
 
 def _read_row(file: IO[bytes]) -> bytes:
@@ -150,4 +161,4 @@ def _check_file_paths(values: Values) -> None:
     """Refuse a row that names a file outside the session's folder, which the pool would send."""
     saved = [from_json(values.get("file")), *(from_json(values.get("files")) or ())]
     for file in filter(None, saved):
-        archive.split_path(file["relative_path"])
+        tree.split(file["relative_path"])

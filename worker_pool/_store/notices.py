@@ -40,7 +40,17 @@ def read(db: Db, session: int, turn: int) -> list[Notice]:
     return [Notice(*row) for row in rows]
 
 
+def note_for_model(db: Db, session: int) -> str | None:
+    ((note,),) = db.execute("SELECT note_for_model FROM sessions WHERE number = ?", (session,))
+    return note and str(note)
+
+
 def clear_read_by(db: Db, session: int, turn: int) -> None:
+    db.execute(
+        """UPDATE sessions SET note_for_model = NULL WHERE number = ? AND note_for_model NOTNULL
+        AND EXISTS (SELECT 1 FROM turns WHERE number = ? AND prompt NOTNULL)""",
+        (session, turn),
+    )
     db.execute("DELETE FROM notices WHERE session = ? AND read_by = ?", (session, turn))
 
 

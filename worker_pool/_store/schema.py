@@ -199,5 +199,18 @@ MIGRATIONS = [
     -- The gateway's call that queued the message. The agent's command repeats one that is cut off.
     ALTER TABLE messages ADD COLUMN call TEXT;
     CREATE INDEX messages_of_call ON messages (session, call) WHERE call IS NOT NULL;
+    -- Each session now has a home, so `transcripts` only says where its files were before.
+    -- A `cwd` may now be relative to the session's folder.
+    -- The conversation that the session had in the operator's home, which `delete` must erase.
+    ALTER TABLE sessions ADD COLUMN old_bookmark TEXT;
+    UPDATE sessions SET old_bookmark = bookmark WHERE pane IS NULL;
+    -- Its files can't be told from others', so it goes on in that home until it is closed.
+    ALTER TABLE sessions ADD COLUMN shares_home INTEGER NOT NULL DEFAULT 0;
+    UPDATE sessions SET shares_home = 1 WHERE old_bookmark LIKE '{"driver": "acp",%';
+    -- A folder that may have been only the old default, until a program passes it as the `cwd`.
+    ALTER TABLE sessions ADD COLUMN old_cwd TEXT;
+    UPDATE sessions SET old_cwd = cwd WHERE pane IS NULL AND cwd IS NOT own_folder;
+    -- The pool's words to the model, which go before each prompt until a turn has taken them.
+    ALTER TABLE sessions ADD COLUMN note_for_model TEXT;
     """,
 ]

@@ -1,9 +1,7 @@
 """Queries on sessions."""
 
-import glob
-import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from sqlite3 import Row
@@ -11,7 +9,7 @@ from typing import Any
 
 from worker_pool._ipc.protocol import Bookmark, Ready
 from worker_pool._results import Exit, Retirement, Usage
-from worker_pool._store import bookmarks, damage
+from worker_pool._store import bookmarks, damage, homes
 from worker_pool._store.store import Db
 from worker_pool._store.values import parse, to_datetime, to_json
 from worker_pool._system.processes import Process
@@ -26,7 +24,7 @@ class NewSession:
     options_json: str
     pane: str | None = None
     own_folder: str | None = None
-    """The working folder that the pool made for this id, in this conversation or an earlier one."""
+    """The folder that the pool made in `work_dir`, for this conversation or an earlier one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +44,20 @@ class SessionRow(NewSession):
     """A `delete` or an import has begun and not finished, so the next open erases the session."""
     damaged: bool = False
     """Its rows can't be read, so it runs nothing. It can still be listed and deleted."""
+    old_bookmark: Bookmark | None = None
+    old_cwd: str | None = None
+    shares_home: bool = False
+    """These three are only for a session from before homes. The schema says what they mean."""
 
     @property
     def works_in_own_folder(self) -> bool:
-        return self.cwd == self.own_folder
+        return self.cwd in (self.own_folder, homes.WORK)
+
+    def with_bookmark(self, bookmark: Bookmark) -> "SessionRow":
+        return replace(self, bookmark=bookmark)
 
     def after_turn(self, at: float, bookmark: Bookmark | None, usage: Usage) -> "SessionRow":
         """Return this row as `record_turn_end` leaves it."""
-        if bookmark and bookmark.extra_files:
-            bookmark = replace(bookmark, extra_files=[])
         total = total_usage([self.usage, usage])
         return replace(self, last_active=at, bookmark=bookmark or self.bookmark, usage=total)
 
@@ -94,15 +97,6 @@ def count_open(db: Db) -> int:
 
 def being_erased(db: Db) -> list[SessionRow]:
     return select(db, "erasing")
-
-
-def awaiting_copy(db: Db, size: int) -> list[SessionRow]:
-    """Return sessions of format 1 whose transcripts have no copy yet, the longest unused first."""
-    return select(db, "copy_due ORDER BY last_active LIMIT ?", size)
-
-
-def mark_copied(db: Db, numbers: list[int]) -> None:
-    db.executemany("UPDATE sessions SET copy_due = 0 WHERE number = ?", ((n,) for n in numbers))
 
 
 def inactive_page(db: Db, since: float, after: int, size: int) -> tuple[list[str], int | None]:
@@ -146,14 +140,24 @@ def unfinished(db: Db) -> list[SessionRow]:
     return [_session(row) for row in rows]
 
 
-def create(db: Db, new: NewSession) -> SessionRow:
-    """Create the session, or start it afresh if its id belongs to a closed one."""
+def create(db: Db, new: NewSession, has_files: Callable[[int], bool]) -> SessionRow:
+    """Create the session, or start it afresh if its id belongs to a closed one.
+
+    A new session never gets a number that `has_files`, as when an older store was put back.
+    """
+    is_new = find(db, new.id) is None
+    while (row := _insert(db, new)) and is_new and has_files(row.number):
+        db.execute("DELETE FROM sessions WHERE number = ?", (row.number,))
+    return row
+
+
+def _insert(db: Db, new: NewSession) -> SessionRow:
     (row,) = db.execute(
         """INSERT INTO sessions (id, agent, cwd, route, options, pane, own_folder, last_active)
         VALUES (:id, :agent, :cwd, :route, :options_json, :pane, :own_folder, :now)
         ON CONFLICT (id) DO UPDATE SET
             agent = :agent, cwd = :cwd, route = :route, options = :options_json, pane = :pane,
-            own_folder = coalesce(:own_folder, own_folder), erasing = 0,
+            own_folder = coalesce(:own_folder, own_folder), erasing = 0, old_cwd = NULL,
             last_active = :now, closed = 0, closed_handle = last_handle,
             closed_turn = coalesce((SELECT max(number) FROM turns
                                     WHERE session = sessions.number), 0)
@@ -182,7 +186,6 @@ def set_own_folder(db: Db, session: int, path: str) -> SessionRow:
 def record_ready(
     db: Db, session: int, generation: int, ready: Ready, worker: Process | None
 ) -> SessionRow:
-    record_files(db, session, ready.bookmark)
     return update(
         db,
         session,
@@ -213,15 +216,12 @@ def record_turn_end(
 def record_retirement(
     db: Db, session: int, retirement: Retirement, bookmark: Bookmark | None
 ) -> SessionRow:
-    record_files(db, session, bookmark)
     changes = "generation = ?, live = 0, retirement = ?, bookmark = coalesce(?, bookmark)"
     values = retirement.generation, to_json(retirement), bookmarks.to_column(bookmark)
     return update(db, session, changes, *values)
 
 
 def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
-    for row in select(db, "number = ?", session):
-        record_files(db, session, row.bookmark)  # Format 1 recorded no transcript's exact path.
     db.execute("DELETE FROM notices WHERE session = ?", (session,))
     db.execute(
         "UPDATE outbox SET route = (SELECT route FROM sessions WHERE number = session)"
@@ -229,7 +229,7 @@ def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
         (session,),
     )
     changes = "closed = 1, bookmark = NULL, context_lost = 0, allowed_calls = '', erasing = ?"
-    return update(db, session, changes, erasing)
+    return update(db, session, f"{changes}, shares_home = 0, note_for_model = NULL", erasing)
 
 
 def route(db: Db, session: int) -> str:
@@ -243,27 +243,10 @@ def last_closed_handle(db: Db, session: int) -> int:
     return int(handle)
 
 
-def transcript_patterns(db: Db, session: int) -> list[str]:
-    rows = db.execute("SELECT pattern FROM transcripts WHERE session = ?", (session,))
-    return [json.loads(pattern) for (pattern,) in rows]
-
-
 def update(db: Db, session: int, changes: str, *values: object) -> SessionRow:
     query = f"UPDATE sessions SET {changes} WHERE number = ? RETURNING *"
     (row,) = db.execute(query, (*values, session))
     return _session(row)
-
-
-def record_files(db: Db, session: int, bookmark: Bookmark | None) -> None:
-    """Remember each file that `delete` must erase. An adopted CLI's files are not ours to erase."""
-    if bookmark is None:
-        return
-    patterns = {bookmark.pattern, glob.escape(bookmark.path or ""), *bookmark.extra_files}
-    db.executemany(
-        "INSERT OR IGNORE INTO transcripts SELECT number, ? FROM sessions"
-        " WHERE number = ? AND pane IS NULL",
-        ((json.dumps(pattern), session) for pattern in patterns if pattern),
-    )
 
 
 def _session(row: Row) -> SessionRow:
@@ -299,4 +282,7 @@ def _decoded(row: Row | dict[str, Any]) -> SessionRow:
         ),
         allowed_calls=row["allowed_calls"],
         worker=Process(**parse(row["worker"])) if row["live"] and row["worker"] else None,
+        old_bookmark=bookmarks.from_column(row["old_bookmark"]),
+        old_cwd=row["old_cwd"],
+        shares_home=bool(row["shares_home"]),
     )

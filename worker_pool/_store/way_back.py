@@ -21,7 +21,7 @@ KEEP_S = 7 * 24 * 3600
 def copy_store(db: sqlite3.Connection, folder: Folder) -> None:
     """Copy the store, unless the copy would fill the disk: the pool must open to free space."""
     path, draft = folder.old_store, files.partial_path(folder.old_store)
-    files.remove(draft)
+    files.discard(draft)
     needed_bytes = 2 * folder.store.stat().st_size + reserve_bytes(folder.path)
     if shutil.disk_usage(folder.path).free < needed_bytes:
         log.warning("%s is upgraded with no copy, as its disk has too little room", folder.store)
@@ -32,7 +32,7 @@ def copy_store(db: sqlite3.Connection, folder: Folder) -> None:
             db.backup(copy)
         os.replace(draft, path)
     finally:
-        files.remove(draft)
+        files.discard(draft)
     files.sync_folder(folder.path)
 
 
@@ -40,7 +40,7 @@ async def remove_copy(folder: Folder) -> None:
     """Every delete begins with this, since the copy may hold the session's text."""
     try:
         if folder.old_store.exists():
-            await asyncio.to_thread(files.remove, folder.old_store)
+            await asyncio.to_thread(files.discard, folder.old_store)
     except OSError as error:
         raise StoreError(f"{folder.old_store} can't be removed: {error.strerror}") from None
 

@@ -58,6 +58,10 @@ class HostLink:
     def backlog_bytes(self) -> int:
         return len(self._channel.backlog)
 
+    @property
+    def has_suspend(self) -> bool:
+        return any(isinstance(message, Suspend) for message in self._inbox)
+
     def send(self, message: FromWorker) -> None:
         """Send a message. A step of a stream waits a moment, to share a write with what follows."""
         if self.gone:

@@ -10,7 +10,7 @@ LITTLE_USED = (
     *("binascii", "contextvars", "ctypes", "dataclasses", "datetime", "encodings.utf_16_le"),
     *("fcntl", "glob", "json", "math", "mmap", "msgpack", "pathlib", "select", "signal", "socket"),
     *("struct", "termios", "traceback", "typing", "unicodedata", "urllib.parse", "zlib"),
-    *("worker_pool._agents", "worker_pool._system.files"),
+    *("worker_pool._agents", "worker_pool._system.tree"),
 )
 """A worker runs little of these modules. One that is missing here costs only some memory."""
 MUCH_USED = ("drivers.claude", "headless.supervisor", "fork_server")
@@ -19,7 +19,8 @@ MUCH_USED = ("drivers.claude", "headless.supervisor", "fork_server")
 def load_modules() -> None:
     for name in (*LITTLE_USED, *(f"worker_pool._worker.{name}" for name in MUCH_USED)):
         import_module(name)
-    from worker_pool._worker.drivers import DRIVERS, driver_class
+    from worker_pool._agents import AGENTS
+    from worker_pool._worker.drivers import driver_class
 
-    for name in DRIVERS:
+    for name in AGENTS:
         driver_class(name)

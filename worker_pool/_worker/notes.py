@@ -40,8 +40,6 @@ class LockNotes:
     """The driver's `answered_row`."""
     settings: dict[str, str] | None = None
     """The driver's settings, if they have changed since the CLI started."""
-    extra_files: list[str] = field(default_factory=list)
-    """The latest additions to the driver's `extra_files`."""
 
     # Only workers of the first two releases, which had no result log, fill in these keys.
     ending: dict[str, Any] | None = None

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from worker_pool._agents import kind_of
 from worker_pool._ipc.protocol import (
     Bookmark,
     ExitReport,
@@ -17,9 +18,7 @@ from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import noted_result
 from worker_pool._worker.result_log import replay
 from worker_pool._worker.transcripts.expected import ExpectedTurn
-from worker_pool._worker.transcripts.follower import locate
 from worker_pool._worker.transcripts.matcher import TurnMatcher
-from worker_pool._worker.transcripts.restoring import find_copy
 
 
 def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
@@ -32,7 +31,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     if bookmark is None:
         return exit_report
     settings = bookmark.settings if notes.settings is None else notes.settings
-    bookmark = replace(bookmark, settings=settings, extra_files=notes.extra_files)
+    bookmark = replace(bookmark, settings=settings)
     for logged in replay(job.lock_path, bookmark):
         host.send(logged)
         bookmark = logged.bookmark or bookmark
@@ -40,14 +39,10 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
     noted = noted_result(notes) if key else None
     replied = noted is not None and noted.outcome == "replied"
 
-    original, unsaved = bookmark.path, False
-    if copy := None if locate(bookmark) else find_copy(job):
-        bookmark = replace(bookmark, path=copy)
+    unsaved = False
 
     def for_host(read: Bookmark) -> Bookmark:
-        # The next start restores the copy to the place that the host's bookmark names.
-        path = original if copy else read.path
-        return replace(read, path=path, incomplete=read.incomplete or unsaved)
+        return replace(read, incomplete=read.incomplete or unsaved)
 
     def report(found: FromWorker) -> None:
         nonlocal unsaved
@@ -60,7 +55,7 @@ def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
             found = replace(found, result=result, bookmark=read)
         host.send(found)
 
-    matcher = TurnMatcher(driver_class(bookmark.driver).format, bookmark, report)
+    matcher = TurnMatcher(kind_of(bookmark.driver).format, bookmark, report)
     try:
         driver_class(bookmark.driver).complete_transcript(bookmark, key)
     except OSError as error:

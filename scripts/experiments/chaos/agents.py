@@ -4,10 +4,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.journal import StormFolder
-from worker_pool import Agent, Demo
+from worker_pool import Agent, Demo, Sandbox
 
 NAMES = ["demo", "claude", "codex", "pi", "grok"]
 
@@ -16,8 +17,12 @@ NAMES = ["demo", "claude", "codex", "pi", "grok"]
 def running(name: str, folder: StormFolder) -> Iterator[Agent]:
     script = Path(__file__).with_name("wrapper.sh")
     wrapper = [Path("/bin/sh"), script, folder.locks, folder.overlaps]
+    settings: dict[str, Any] = {
+        "env": {processes.MARK: str(folder.path)},
+        "sandbox": Sandbox(write=[folder.locks, folder.overlaps]),
+    }
     if name == "demo":
-        yield Demo(command=[*wrapper, *Demo._program])
+        yield Demo(command=[*wrapper, *Demo._kind.program], **settings)
         return
     # A storm on `Demo` must run without the tests' folder, so these are imported only here.
     from scripts.experiments.chaos.model import serving
@@ -27,5 +32,4 @@ def running(name: str, folder: StormFolder) -> Iterator[Agent]:
     if problem := why_missing(name):
         sys.exit(problem)
     with serving(folder) as model:
-        command, env = [*wrapper, program(name)], {processes.MARK: str(folder.path)}
-        yield real_agent(name, model, folder.home, command=command, env=env)
+        yield real_agent(name, model, folder.home, command=[*wrapper, program(name)], **settings)

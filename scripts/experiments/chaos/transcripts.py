@@ -8,6 +8,8 @@ from scripts.experiments.chaos.journal import Entry, JsonLines, StormFolder
 
 Said = tuple[Literal["prompt", "answer"], str]
 
+HOME = "**/state/sessions/*/home"
+
 
 def read_all(agent: str, folder: StormFolder) -> Iterator[tuple[Path, list[Said]]]:
     pattern, read_row = READERS[agent]
@@ -54,9 +56,9 @@ def _grok(row: Entry) -> Said | None:
 
 
 READERS: dict[str, tuple[str, Callable[[Entry], Said | None]]] = {
-    "demo": ("**/state/transcripts/**/*.jsonl", _claude),
-    "claude": ("home/.claude/projects/*/*.jsonl", _claude),
-    "codex": ("home/.codex/sessions/**/*.jsonl", _codex),
-    "pi": ("**/state/transcripts/**/*.jsonl", _pi),
-    "grok": ("home/.grok/sessions/*/*/chat_history.jsonl", _grok),
+    "demo": (f"{HOME}/.claude/projects/*/*.jsonl", _claude),
+    "claude": (f"{HOME}/.claude/projects/*/*.jsonl", _claude),
+    "codex": (f"{HOME}/.codex/sessions/**/*.jsonl", _codex),
+    "pi": (f"{HOME}/.pi/agent/sessions/*.jsonl", _pi),
+    "grok": (f"{HOME}/.grok/sessions/*/*/chat_history.jsonl", _grok),
 }

@@ -220,15 +220,17 @@ async def test_a_closed_session_stays_closed(pool_at, archive):
         assert (await copy.info(), len(await copy.history())) == (None, 2)
 
 
-async def test_a_pool_with_no_work_dir_needs_a_cwd_for_the_files(pool_at, archive, state_dir, cwd):
+async def test_the_files_go_to_a_chosen_cwd_or_else_the_sessions_folder(
+    pool_at, archive, state_dir, cwd
+):
     async with pool_at("a") as pool:
         await pool.session("chat").ask("walnut")
         Path((await pool.session("chat").info()).cwd, "notes").write_text("theirs")
         await pool.session("chat").export(archive)
     (cwd / "notes").write_text("ours")
     async with Pool(Demo(), state_dir=state_dir) as pool:
-        with pytest.raises(InvalidRequest, match="pass a cwd, or give the pool a work_dir"):
-            await pool.import_session(archive)
+        inside = await pool.import_session(archive, id="inside")
+        assert Path((await inside.info()).cwd, "notes").read_text() == "theirs"
         with pytest.raises(InvalidRequest, match="has a 'notes' already"):
             await pool.import_session(archive, cwd=cwd)
         assert {path.name: path.read_text() for path in cwd.iterdir()} == {"notes": "ours"}
@@ -305,7 +307,7 @@ def bad_archives(archive, outside):
     yield "damaged", whole[: len(whole) // 2]
     yield "damaged", whole[:-1]
     yield "damaged", whole[:-8] + bytes(4) + whole[-4:]
-    yield "newer release", with_manifest(format=2)
+    yield "newer release", with_manifest(format=3)
     yield "newer release", with_manifest(store_format=99)
     yield "unknown shape", with_manifest(session={})
     yield "unknown shape", with_manifest(turn_count=0)
@@ -315,7 +317,6 @@ def bad_archives(archive, outside):
     stray = {"files": json.dumps([{"relative_path": "../../../pool.db"}])}
     stray |= {"id": "stray", "number": None}
     yield "leaves its folder", with_row("turns", json.loads(first_row(archive))[1] | stray)
-    yield "is missing", changed("conversation/transcript", lambda _: None)
     yield "is missing", changed("rows.jsonl", lambda _: None)
     yield "leaves its folder", repacked(archive, add=[("work/../../../outside/file", None)])
     yield "leaves its folder", repacked(archive, add=[(f"{outside}/file", None)])

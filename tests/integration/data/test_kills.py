@@ -27,7 +27,7 @@ async def recall(session):
 
 async def test_a_killed_export_keeps_the_earlier_archive_and_the_session(source, archive):
     earlier = archive.read_bytes()
-    for moment in [("open", "/notes"), ("os.rename", archive.name)]:
+    for moment in [("open", "notes"), ("os.rename", archive.name)]:
         await kill_during(source, "export", archive, at=moment)
         assert archive.read_bytes() == earlier
     async with source as pool:
@@ -38,7 +38,7 @@ async def test_a_killed_export_keeps_the_earlier_archive_and_the_session(source,
 
 async def test_a_killed_import_is_undone_by_the_next_open(source, pool_at, archive, tmp_path):
     target = pool_at("b")
-    for moment in [("os.utime", "/notes"), ("os.remove", "rows.jsonl")]:
+    for moment in [("open", "notes"), ("os.remove", "rows.jsonl")]:
         await kill_during(target, "import", archive, at=moment)
         assert files_with("walnut", tmp_path / "b")
         async with target as pool:
@@ -88,7 +88,7 @@ async def test_a_killed_purge_leaves_each_session_whole_or_gone(pool_at, tmp_pat
         for id in ids:
             await pool.session(id).send(f"text of {id}")
             Path((await pool.session(id).info()).cwd, "notes").write_text(f"text of {id}")
-    await kill_during(pool, "purge", at=("shutil.rmtree", "chat-20"))
+    await kill_during(pool, "purge", at=("os.rmdir", "chat-20"))
     async with pool:
         left = [info.id for info in await pool.sessions()]
         assert {"chat-00", "chat-20", "chat-39"} & set(left) == {"chat-39"}

@@ -4,11 +4,11 @@ import asyncio
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
 from tests.support.delivery import files_with, gated
+from tests.support.faults import undeletable
 from tests.support.waiting import in_state
 from worker_pool import InvalidRequest, StoreError
 from worker_pool._host.data.purging import PAGE_SIZE
@@ -75,14 +75,13 @@ async def test_a_prompt_that_races_a_purge_is_never_lost(pool):
 
 async def test_a_session_that_cannot_be_erased_is_named_and_holds_up_no_other(pool):
     await pool.session("stuck").ask("hello")
-    transcript = Path((await pool.session("stuck").info()).transcript_path)
     await pool.session("stuck").suspend()
     await pool.session("other").send("hello")
-    transcript.unlink()
-    transcript.mkdir()
-    with pytest.raises(StoreError, match="1 were deleted and 1 were not: session 'stuck'"):
+    with (
+        undeletable(pool.state_dir / "locks/1.lock"),
+        pytest.raises(StoreError, match="1 were deleted and 1 were not: session 'stuck'"),
+    ):
         await pool.purge(inactive_for=timedelta(0))
-    transcript.rmdir()
     assert await pool.purge(inactive_for=timedelta(0)) == ["stuck"]
 
 

@@ -96,9 +96,10 @@ async def test_a_work_dir_that_is_a_file_is_named(state_dir, tmp_path):
         assert await pool.sessions() == []
 
 
-async def test_the_log_warns_once_of_a_folder_that_contains_the_state(pool, tmp_path, caplog):
-    await pool.session("apart").wake()
-    assert "contains the state folder" not in caplog.text
-    for id in ("one", "two"):
-        await pool.session(id, cwd=tmp_path).wake()
-    assert caplog.text.count("contains the state folder") == 1
+async def test_with_no_work_dir_a_sessions_folder_moves_with_the_state_folder(state_dir, tmp_path):
+    async with Pool(Demo(), state_dir=state_dir) as pool:
+        (await folder_of(pool.session("ann")) / "notes").write_text("walnut")
+        assert list((await folder_of(pool.session("bob"))).iterdir()) == []
+    state_dir.rename(tmp_path / "moved")
+    async with Pool(Demo(), state_dir=tmp_path / "moved") as pool:
+        assert (await folder_of(pool.session("ann")) / "notes").read_text() == "walnut"

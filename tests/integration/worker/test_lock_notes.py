@@ -6,7 +6,6 @@ import pytest
 
 from tests.support.contract import said
 from tests.support.faults import gone, kill, logged_results, notes
-from tests.support.puppet import heard
 from tests.support.waiting import until
 from worker_pool import Usage
 
@@ -81,19 +80,3 @@ async def test_an_orphans_long_answer_is_delivered_although_the_transcript_lacks
         turn = await chat.submit("next")
         cli.answer("fine", await cli.begin())
         assert (await turn).context_lost
-
-
-async def test_delete_erases_a_file_that_only_a_killed_worker_knew_of(make_pool, cli, home):
-    (plan := home / "plans" / "plan.md").parent.mkdir()
-    plan.write_text("The conversation's plan")
-    async with make_pool(cli.agent) as pool:
-        await cli.start(chat := pool.session("chat"))
-        turn, info = await chat.submit("question"), await chat.info()
-        await cli.begin()
-        created = {"type": "create", "filePath": str(plan)}
-        cli.emit("user", message={"content": []}, tool_use_result=created)
-        await heard(cli, turn)
-        await kill(info.worker_pid)
-        await turn
-        await chat.delete()
-    assert not plan.exists()

@@ -10,7 +10,6 @@ import pytest
 from tests.support.contract import said
 from tests.support.faults import kill, logged_results, wrapped
 from tests.support.processes import freeze
-from tests.support.puppet import Puppet
 from tests.support.waiting import in_state, until
 from worker_pool import Demo
 
@@ -174,21 +173,3 @@ async def test_a_loss_waits_for_the_next_reply_through_a_start_with_no_turn(make
         await chat.wake()
     async with make_pool() as pool:
         assert (await pool.session("chat").ask("hello")).context_lost
-
-
-async def test_a_transcript_follows_the_cli_to_another_home(make_pool, cli, tmp_path):
-    async with make_pool(cli.agent) as pool:
-        await cli.start(chat := pool.session("chat"))
-        await ask(chat, cli, "first")
-    old, kept = cli.path, cli.path.read_text()
-    async with make_pool(Puppet.agent_in(tmp_path / "new home")) as pool:
-        waking = asyncio.create_task((chat := pool.session("chat")).wake())
-        await cli.deny_conversation()
-        await cli.start(chat)
-        await waking
-        cli.path = Path((await chat.info()).transcript_path)
-        assert (cli.path.parents[2], cli.path.read_text()) == (tmp_path / "new home", kept)
-        assert not (await ask(chat, cli, "second")).context_lost
-        assert old.read_text() == kept
-        await chat.delete()
-    assert not (old.exists() or cli.path.exists())

@@ -24,7 +24,7 @@ async def test_pwd_names_the_sessions_folder_as_it_is_now(make_pool, cwd, monkey
     (cwd / "link").symlink_to("first")
     record = "import os, sys; open('pwd', 'w').write(os.environ['PWD']); "
     command = [sys.executable, "-ISc", record + "os.execv(sys.argv[1], sys.argv[1:])"]
-    async with make_pool(Demo(command=[*command, *Demo._program])) as pool:
+    async with make_pool(Demo(command=[*command, *Demo._kind.program])) as pool:
         await (chat := pool.session("chat", cwd=cwd / "link")).ask("remember me")
         await chat.suspend()
         moved = (cwd / "first").rename(cwd / "second")

@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 
 from worker_pool import Agent, InvalidRequest
+from worker_pool._agents import AGENTS
 from worker_pool._cli import options, settings
-from worker_pool._cli.doctor import agents, folders
+from worker_pool._cli.doctor import agents, folders, isolation
 from worker_pool._cli.doctor.finding import Finding
-from worker_pool._cli.settings import AGENTS, Settings
+from worker_pool._cli.settings import Settings
 from worker_pool._cli.text import CommandError, line, print_json
 
 COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "problem": "red"}
@@ -37,7 +38,7 @@ def doctor_command(
     work_dir: str | None,
     as_json: bool,
 ) -> None:
-    """Check the agents and the state folder.
+    """Check the agents, their confinement and the state folder.
 
     No model is called, so a login is not checked. The status is 1 if anything would stop a turn.
     """
@@ -50,6 +51,8 @@ def doctor_command(
         state_dir = state_dir or os.environ.get(options.STATE_DIR_VARIABLE) or file.state_dir
         findings = _check_folders(state_dir, work_dir or file.work_dir)
         chosen, absent = _choose_agents(names, file.agents)
+        is_needed = any(agent.sandbox for agent in chosen.values())
+        findings += asyncio.run(isolation.check_machine(is_needed=is_needed))
         findings += asyncio.run(agents.check_all(chosen, limits))
         if absent:
             message = f"not installed: {', '.join(absent)}"
@@ -67,7 +70,8 @@ def _check_folders(state_dir: str | None, work_dir: str | None) -> list[Finding]
     if not state_dir:
         return [Finding(folders.STATE, "rights", "skipped", "none is named: give --state-dir")]
     work = options.folder(work_dir) if work_dir else None
-    return list(folders.check_all(options.folder(state_dir), work))
+    state = options.folder(state_dir)
+    return [*folders.check_all(state, work), *isolation.check_sessions(state / "pool.db")]
 
 
 def _choose_agents(

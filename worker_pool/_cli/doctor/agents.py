@@ -14,7 +14,7 @@ from worker_pool._cli.doctor.finding import Finding
 
 def find_program(agent: Agent) -> tuple[str, str | None]:
     """Return the agent's program, and its path if it can be run with the agent's own `PATH`."""
-    command = agent.command or agent._program
+    command = agent.command or agent._kind.program
     program = os.fspath(command if isinstance(command, str | os.PathLike) else command[0])
     search = agent.env.get("PATH") if isinstance(agent.env, Mapping) else None
     return program, shutil.which(program, path=search)
@@ -23,10 +23,9 @@ def find_program(agent: Agent) -> tuple[str, str | None]:
 async def check_all(agents: dict[str, Agent], limits: Limits) -> list[Finding]:
     sqlite = f"version {sqlite3.sqlite_version}"
     with tempfile.TemporaryDirectory(prefix="worker-pool-doctor-") as name:
-        (cwd := Path(name, "work")).mkdir()
         try:
             async with Pool(agents, state_dir=Path(name, "state"), limits=limits) as pool:
-                each = await asyncio.gather(*(_check(pool, cwd, *item) for item in agents.items()))
+                each = await asyncio.gather(*(_check(pool, *item) for item in agents.items()))
         except StoreError as error:  # Its text names the cure, also for an SQLite that is too old.
             message = f"with {sqlite}, a store in {tempfile.gettempdir()} fails"
             return [Finding("SQLite", "version", "problem", message, str(error))]
@@ -34,13 +33,13 @@ async def check_all(agents: dict[str, Agent], limits: Limits) -> list[Finding]:
     return [Finding("SQLite", "version", "ok", f"{sqlite} is supported"), *findings]
 
 
-async def _check(pool: Pool, cwd: Path, name: str, agent: Agent) -> list[Finding]:
+async def _check(pool: Pool, name: str, agent: Agent) -> list[Finding]:
     subject, (program, path) = f"agent {name}", find_program(agent)
     if path is None:
         cure = "install it, add its folder to PATH, or set the agent's `command`"
         return [Finding(subject, "program", "problem", f"{program} was not found", cure)]
     found = Finding(subject, "program", "ok", path)
-    session = pool.session(name, agent=name, cwd=cwd)
+    session = pool.session(name, agent=name)
     try:
         await session.wake()
         info = await session.info()
@@ -50,8 +49,6 @@ async def _check(pool: Pool, cwd: Path, name: str, agent: Agent) -> list[Finding
             return [found, Finding(subject, "version", "problem", str(error), cure)]
         cure = f"run {program} as this user, mend what it reports, and check the agent's `args`"
         return [found, Finding(subject, "start", "problem", str(error), cure)]
-    finally:
-        await session.delete()  # Otherwise the CLI's transcript would stay in the user's home.
     if info and info.cli_version:
         version = Finding(subject, "version", "ok", f"{info.cli_version} is supported")
     else:

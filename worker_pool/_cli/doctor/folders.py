@@ -29,7 +29,6 @@ def check_all(state_dir: Path, work_dir: Path | None) -> Iterator[Finding]:
         yield _check_file_system(state_dir)
         if (state_dir / "pool.db").exists():
             yield _check_store(state_dir / "pool.db")
-    yield _check_separation(state_dir, work_dir)
     if work_dir:
         yield _check_rights("work folder", work_dir)
 
@@ -90,24 +89,19 @@ def judge_file_system(kind: str) -> Finding:
     return Finding(STATE, "disk", "ok", f"{kind} is local")
 
 
-def _check_store(path: Path) -> Finding:
+def open_store(path: Path) -> sqlite3.Connection:
     # Without a log there is no writer, and `immutable` keeps SQLite from creating a log.
     mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    return sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
+
+
+def _check_store(path: Path) -> Finding:
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as db:
+        with closing(open_store(path)) as db:
             ((verdict,),) = db.execute("PRAGMA quick_check(1)")
     except sqlite3.Error as error:
         verdict = str(error)
     if verdict == "ok":
         return Finding(STATE, "store", "ok", f"{path.name} passes SQLite's check")
     message = f"{path} can't be read: {verdict}"
-    return Finding(STATE, "store", "problem", message, "restore it from a backup, or move it away")
-
-
-def _check_separation(state_dir: Path, work_dir: Path | None) -> Finding:
-    folder = work_dir or Path.cwd()
-    if not state_dir.resolve().is_relative_to(folder.resolve()):
-        return Finding(STATE, "privacy", "ok", f"it is outside {folder}, where agents work")
-    message = f"it is inside {folder}, where agents work, so one can read every session's text"
-    cure = "move the state folder, or give `serve` a --work-dir that does not hold it"
-    return Finding(STATE, "privacy", "warning", message, cure)
+    return Finding(STATE, "store", "problem", message, "restore it, or move the whole folder away")

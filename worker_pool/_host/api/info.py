@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from worker_pool._host.registry import Registry
 from worker_pool._results import SessionInfo, State
-from worker_pool._store import damage, outbox
+from worker_pool._store import damage, homes, outbox
+from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json, to_datetime
 from worker_pool._system.processes import Process
@@ -13,12 +14,12 @@ from worker_pool._system.processes import Process
 
 async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> SessionInfo:
     unsent = await _count_unsent(registry, row)
-    runner = registry.find(row.id)
+    runner, folder = registry.find(row.id), registry.context.folder
     if row.damaged or (runner and runner.row_if_any and runner.row.damaged):
-        return replace(_dormant(row, unsent), delayed_by=f"The {damage.error(row.id)}.")
+        return replace(_dormant(folder, row, unsent), delayed_by=f"The {damage.error(row.id)}.")
     if not (runner and runner.status.active):
-        return _dormant(row, unsent)
-    info, bookmark = runner.describe(_dormant(runner.row, unsent)), runner.row.bookmark
+        return _dormant(folder, row, unsent)
+    info, bookmark = runner.describe(_dormant(folder, runner.row, unsent)), runner.row.bookmark
     if not (memory and info.worker_pid):
         return info
     pattern = bookmark.pattern if bookmark else None
@@ -33,11 +34,14 @@ async def _count_unsent(registry: Registry, row: SessionRow) -> int:
     return 0
 
 
-def _dormant(row: SessionRow, unsent: int) -> SessionInfo:
+def _dormant(folder: Folder, row: SessionRow, unsent: int) -> SessionInfo:
+    session = folder.session_path(row.number)
+    has_home = row.pane is None and not row.shares_home
     return SessionInfo(
         id=row.id,
         agent=row.agent,
-        cwd=row.cwd,
+        cwd=folder.cwd(row.number, row.cwd),
+        home=f"{session}/{homes.HOME}" if has_home else None,
         route=row.route,
         state=State.DORMANT,
         generation=row.generation,
@@ -47,7 +51,7 @@ def _dormant(row: SessionRow, unsent: int) -> SessionInfo:
         queued=0,
         suspend_pending_since=None,
         last_active=to_datetime(row.last_active),
-        transcript_path=row.bookmark.path if row.bookmark else None,
+        transcript_path=row.bookmark.moved_to(session).path if row.bookmark else None,
         usage=row.usage,
         options=from_json(row.options_json),
         unsent=unsent,

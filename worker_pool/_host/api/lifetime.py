@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 
-from worker_pool import _checks as checks
 from worker_pool._core import inputs
 from worker_pool._errors import InvalidRequest, StartFailed
 from worker_pool._host.context import PoolContext
@@ -11,8 +10,9 @@ from worker_pool._host.data import work_folders
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
-from worker_pool._store import damage, sessions, way_back
+from worker_pool._store import damage, homes, sessions, way_back
 from worker_pool._store.sessions import NewSession, SessionRow
+from worker_pool._upgrade import queries
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,36 @@ class SessionSpec:
 
 async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> None:
     if runner.status.active or (runner.row_if_any and runner.row.damaged):
-        check_spec(runner.row, spec)
+        check_spec(context, runner.row, spec)
+        if spec.cwd and (old_cwd := runner.row.old_cwd) and _is_same_path(spec.cwd, old_cwd):
+            await runner.change_row(queries.keep_old_cwd)
         return
-    earlier = runner.row_if_any.own_folder if runner.row_if_any else None
-    own = None if spec.cwd else context.work_folders.path_for(spec.id, earlier)
+    if spec.cwd and not os.path.isdir(spec.cwd):
+        raise InvalidRequest(f"the cwd {spec.cwd} does not exist, or is no folder")
+    cwd = spec.cwd or context.work_folders.choose(spec.id, runner.row_if_any)
+    own = None if spec.cwd or cwd == homes.WORK else cwd
     if own:
         work_folders.make(own)
-    cwd = spec.cwd or own or checks.path("the current folder", ".")
-    if not os.path.isdir(cwd):
-        raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
     agent = spec.agent or next(iter(context.agents))
     new = NewSession(spec.id, agent, cwd, spec.route or spec.id, spec.options_json, own_folder=own)
-    runner.set_row(await context.store.run(sessions.create, new))
+    runner.set_row(await context.store.run(sessions.create, new, context.folder.has_files))
+    if cwd == homes.WORK:
+        work_folders.make(context.folder.cwd(runner.row.number, cwd))
 
 
-def check_spec(row: SessionRow, spec: SessionSpec) -> None:
+def check_spec(context: PoolContext, row: SessionRow, spec: SessionSpec) -> None:
     if row.damaged:
         raise damage.error(row.id)
     way_out = "close it first, or use another id"
     if spec.agent not in (None, row.agent):
         raise InvalidRequest(f"session {row.id!r} has the agent {row.agent!r}: {way_out}")
-    if spec.cwd and spec.cwd != row.cwd and os.path.realpath(spec.cwd) != os.path.realpath(row.cwd):
-        raise InvalidRequest(f"session {row.id!r} has the cwd {row.cwd}: {way_out}")
+    cwd = spec.cwd and context.folder.cwd(row.number, row.cwd)
+    if spec.cwd and not any(_is_same_path(spec.cwd, path) for path in (cwd, row.old_cwd) if path):
+        raise InvalidRequest(f"session {row.id!r} has the cwd {cwd}: {way_out}")
+
+
+def _is_same_path(one: str, other: str) -> bool:
+    return one == other or os.path.realpath(one) == os.path.realpath(other)
 
 
 async def adopt(context: PoolContext, runner: Runner, pane: str, route: str) -> None:
@@ -57,7 +65,7 @@ async def adopt(context: PoolContext, runner: Runner, pane: str, route: str) -> 
     earlier, was_active = runner.row_if_any, runner.status.active
     if not was_active:
         new = NewSession(runner.id, "claude", "", route, "null", pane)
-        runner.set_row(await context.store.run(sessions.create, new))
+        runner.set_row(await context.store.run(sessions.create, new, context.folder.has_files))
     elif runner.row.pane != pane:
         raise InvalidRequest(f"session {runner.id!r} exists: close it first, or use another id")
     if runner.status.in_turn:  # A recovery worker follows the pane's turn, which may take long.

@@ -28,6 +28,7 @@ from worker_pool._host.data import backing_up, importing, purging
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import fill_from_row
 from worker_pool._host.shutdown import shut_down
+from worker_pool._isolation.prepare import check_settings
 from worker_pool._limits import Limits
 from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
 from worker_pool._store import sessions
@@ -43,7 +44,7 @@ class Pool:
     `agents` is one agent, or a mapping from names whose first is the default. Leaving gives
     running turns and sends `shutdown_grace_s`, and then interrupts them. With `on_exit="detach"`
     busy workers finish alone instead, and the next pool on `state_dir` collects their replies.
-    With a `work_dir`, each new session that has no `cwd` gets a folder of its own there.
+    A session with no `cwd` gets a working folder of its own: in `work_dir`, or else in `state_dir`.
     """
 
     def __init__(
@@ -63,6 +64,8 @@ class Pool:
             raise InvalidRequest(f"limits must be a Limits, not {type(limits).__name__}")
         self._agents = _by_name(agents)
         self._state_dir = Path(checks.path("state_dir", state_dir))
+        for agent in self._agents.values():
+            check_settings(agent, os.path.realpath(self._state_dir))
         self._work_dir = None if work_dir is None else checks.path("work_dir", work_dir)
         self._sink, self._approver, self._limits = sink, approver, limits
         self.on_exit = on_exit
@@ -310,7 +313,7 @@ class Pool:
 
 
 def _by_name(agents: object) -> dict[str, Agent]:
-    named = {agents._name: agents} if _is_agent(agents) else agents
+    named = {agents._kind.name: agents} if _is_agent(agents) else agents
     if not (isinstance(named, Mapping) and named and all(map(_is_agent, named.values()))):
         raise InvalidRequest("agents must be an agent, such as Demo(), or map names to agents")
     return {checks.name("an agent's name", name): agent for name, agent in named.items()}
@@ -318,4 +321,4 @@ def _by_name(agents: object) -> dict[str, Agent]:
 
 def _is_agent(value: object) -> TypeGuard[Agent]:
     """True for an instance of a subclass of `Agent`. `Agent` itself has no driver."""
-    return isinstance(value, Agent) and hasattr(value, "_name")
+    return isinstance(value, Agent) and hasattr(value, "_kind")

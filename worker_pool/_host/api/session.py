@@ -222,7 +222,7 @@ class Session:
             # A sink that comments on a closed session's last turn must not start it afresh.
             if not (runner.status.active or (runner.called_by_sink and runner.row_if_any)):
                 await self._registry().change(self.id, self._ensure)
-            lifetime.check_spec(self._sendable(runner), self._spec)
+            lifetime.check_spec(self._registry().context, self._sendable(runner), self._spec)
             return await runner.send(text, new_files, kind, final=final, call=call)
 
     async def resend(self, handle: str) -> list[Delivery]:

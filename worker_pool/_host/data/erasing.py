@@ -5,20 +5,19 @@ import logging
 from worker_pool._errors import StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._ipc.beside_lock import workers_files
-from worker_pool._store import sessions, tables, transcript_files
+from worker_pool._store import sessions, tables
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
-from worker_pool._system import files
+from worker_pool._system import tree
 
 log = logging.getLogger("worker_pool")
 
 
 async def erase(context: PoolContext, row: SessionRow) -> None:
     """Erase the files, and then the rows that say where they are. `Store.scrub` must follow."""
-    patterns = await context.store.run(sessions.transcript_patterns, row.number)
     try:
-        async with context.copier.lock(row.number):
-            await context.file_threads.run(_remove_files, context.folder, row, patterns)
+        await context.upgrader.erase(row)
+        await context.file_threads.run(_remove_files, context.folder, row)
     except OSError as error:
         way_out = "mend that, and delete it again"
         raise StoreError(f"session {row.id!r} can't be erased ({error}): {way_out}") from None
@@ -37,9 +36,8 @@ async def finish_interrupted(context: PoolContext) -> None:
             log.warning("%s", error)
 
 
-def _remove_files(folder: Folder, row: SessionRow, patterns: list[str]) -> None:
-    transcript_files.erase_originals(folder, row, patterns)
+def _remove_files(folder: Folder, row: SessionRow) -> None:
     lock = folder.session_lock(row.number)
     for path in (row.own_folder, folder.session_files(row.number), *workers_files(lock), lock):
         if path:
-            files.erase(path)
+            tree.remove(path)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from worker_pool._agents import ClaudeCode, Codex, Demo, Pi
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._errors import InvalidRequest, StoreError
 from worker_pool._host.context import PoolContext
@@ -18,9 +17,6 @@ from worker_pool._results import State
 from worker_pool._store import damage, exporting
 
 log = logging.getLogger("worker_pool")
-
-PORTABLE_DRIVERS = {agent._name for agent in (ClaudeCode, Codex, Demo, Pi)}
-"""The drivers whose CLIs resume from a transcript alone. Others keep their history elsewhere."""
 
 
 async def export(registry: Registry, id: str, path: str, work_folder: bool) -> None:
@@ -74,9 +70,9 @@ async def _export_if_quiet(
     if not _is_quiet(runner) or (status.worker and status.can_resume):
         return False
     row, folder = await context.work_folders.follow(runner.row), context.folder
-    portable = bool(row.bookmark and row.bookmark.driver in PORTABLE_DRIVERS)
     is_for_node = Path(path).is_relative_to(folder.cluster)
     with targets.writing(path, None if is_for_node else folder.path, row.own_folder) as target:
+        row = await context.upgrader.move_in(row)
         async with context.store.snapshot_lock:
             dump = await context.file_threads.run(exporting.dump_rows, folder, row.number)
         with dump.other_rows:
@@ -86,8 +82,7 @@ async def _export_if_quiet(
                 row,
                 dump,
                 target,
-                resumable=status.can_resume,
-                transcript_suffices=portable,
+                has_context=status.can_resume and not row.shares_home,
                 work_folder=work_folder,
             )
     if lacks_context:

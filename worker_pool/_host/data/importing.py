@@ -6,6 +6,7 @@ import uuid
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from worker_pool import _checks as checks
 from worker_pool import _json
@@ -17,13 +18,14 @@ from worker_pool._host.data.erasing import erase
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import ErrorCode
-from worker_pool._store import archive, importing, sessions, tables, turns
+from worker_pool._store import archive, bookmarks, homes, importing, sessions, tables, turns
 from worker_pool._store.archive import Manifest
 from worker_pool._store.damage import WRONG_SHAPE
 from worker_pool._store.importing import PendingImport
 from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.sessions import NewSession, SessionRow
 from worker_pool._store.store import Db
+from worker_pool._upgrade import old_places
 
 MAY_HAVE_RUN = interrupted(ErrorCode.CRASHED, "the prompt may have run after the session's export")
 
@@ -77,9 +79,11 @@ async def _import(
     if cwd and manifest.has_work_folder:  # A failed import must erase nothing else of that folder.
         unpack_in = os.path.join(cwd, f".importing-{uuid.uuid4().hex}")
     store = context.store
-    pending = await store.run(importing.begin, path, manifest, replace(new, own_folder=unpack_in))
+    pending = await store.run(
+        importing.begin, context.folder, path, manifest, replace(new, own_folder=unpack_in)
+    )
     try:
-        row = await _fill(context, pending, new, stale)
+        row = await _fill(context, pending, new, stale, chose_cwd=bool(cwd))
     except Exception:
         with suppress(PoolError):  # The next open erases whatever this leaves.
             for unfinished in await store.run(sessions.select, "number = ?", pending.session):
@@ -92,18 +96,25 @@ async def _import(
 
 
 async def _fill(
-    context: PoolContext, pending: PendingImport, new: NewSession, stale: bool
+    context: PoolContext, pending: PendingImport, new: NewSession, stale: bool, *, chose_cwd: bool
 ) -> SessionRow:
     store, run = context.store, context.archive_threads.run
     try:
-        await run(importing.extract, context.folder, pending)
+        bookmark = bookmarks.from_column(pending.manifest.session["bookmark"])
+        has_no_home = bookmark and bookmark.folder is None
+        old_copy = (
+            old_places.copy_folder(Path(), bookmark.conversation)
+            if bookmark and has_no_home
+            else None
+        )
+        await run(importing.extract, context.folder, pending, str(old_copy or ""))
         with closing(importing.row_batches(context.folder, pending)) as batches:
             while (batch := await run(lambda: next(batches, None))) is not None:
                 await store.run(tables.insert_rows, pending.session, batch)
-        if pending.work_folder and pending.work_folder != new.cwd:
+        if pending.work_folder and chose_cwd:
             await run(importing.move_into, pending.work_folder, new.cwd)
         has_sink = context.sink_client.sink is not None
-        return await store.run(_finish, pending, new, stale=stale, has_sink=has_sink)
+        return await store.run(_finish, pending, new, chose_cwd, stale=stale, has_sink=has_sink)
     except PoolError:
         raise
     except OSError as error:
@@ -114,9 +125,9 @@ async def _fill(
 
 
 def _finish(
-    db: Db, pending: PendingImport, new: NewSession, *, stale: bool, has_sink: bool
+    db: Db, pending: PendingImport, new: NewSession, chose_cwd: bool, *, stale: bool, has_sink: bool
 ) -> SessionRow:
-    row = importing.finish(db, pending, new)
+    row = importing.finish(db, pending, new, chose_cwd=chose_cwd)
     if row.damaged:
         raise ValueError("its session has an unknown shape")
     if not stale:
@@ -131,17 +142,16 @@ def _finish(
 def _with_folder(
     context: PoolContext, new: NewSession, cwd: str | None, has_work_folder: bool
 ) -> NewSession:
-    """Choose the caller's folder, or else the old one if it exists, or else one in `work_dir`."""
+    """Choose the caller's folder, or else the old one if it exists, or else one of its own."""
     if cwd:
         if not os.path.isdir(cwd):
             raise InvalidRequest(f"the cwd {cwd} does not exist, or is no folder")
         return replace(new, cwd=cwd)
-    if not has_work_folder and os.path.isdir(new.cwd):
+    if not has_work_folder and os.path.isabs(new.cwd) and os.path.isdir(new.cwd):
         return new
     own = context.work_folders.path_for(new.id)
     if own is None:
-        problem = "has its own folder" if has_work_folder else f"worked in {new.cwd}, which is gone"
-        raise InvalidRequest(f"the session {problem}: pass a cwd, or give the pool a work_dir")
+        return replace(new, cwd=homes.WORK)
     if os.path.lexists(own) and not (os.path.isdir(own) and not os.listdir(own)):
         raise InvalidRequest(f"{own} exists already: move it away, or pass another id or a cwd")
     return replace(new, cwd=own, own_folder=own)

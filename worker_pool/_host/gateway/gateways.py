@@ -15,9 +15,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from worker_pool._gateway_protocol import CALLS, CODE_VARIABLE, FOLDER_VARIABLE
+from worker_pool._gateway_protocol import CALLS, CODE_VARIABLE, FOLDER_PREFIX, FOLDER_VARIABLE
 from worker_pool._host.gateway.server import GatewayServer, Perform
 from worker_pool._store.folder import Folder
+from worker_pool._system import tree
 from worker_pool._tasks import Tasks
 
 log = logging.getLogger("worker_pool")
@@ -46,7 +47,7 @@ class Gateways:
         self.close(session_id)
         code, folder = secrets.token_hex(16), None
         try:
-            folder = tempfile.mkdtemp(prefix="worker-pool-")
+            folder = tempfile.mkdtemp(prefix=FOLDER_PREFIX)
             digest = hashlib.sha256(code.encode()).hexdigest()
             record = GatewayRecord(session_id, folder, digest, self._owner())
             self._records.mkdir(parents=True, exist_ok=True)
@@ -101,7 +102,8 @@ class Gateways:
         )
 
     def _remove(self, folder: Path) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            tree.remove(folder)
         with suppress(OSError):
             self._record_path(folder).unlink()
 

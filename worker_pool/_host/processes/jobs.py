@@ -1,15 +1,17 @@
 """Writes the job for a session's next worker."""
 
 import asyncio
+import logging
 import os
+import traceback
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 from urllib.parse import quote
 
-from worker_pool._agents import Agent, Start
-from worker_pool._errors import StartFailed
+from worker_pool._agents import Agent, Sandbox, Start
+from worker_pool._errors import InvalidRequest, StartFailed
 from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._host.context import PoolContext
 from worker_pool._host.processes.orphans import Orphan
@@ -25,47 +27,70 @@ from worker_pool._ipc.protocol import (
     RunCli,
     WorkerLimits,
 )
+from worker_pool._isolation import launcher
+from worker_pool._isolation.prepare import Prepared, Request, prepare
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.values import from_json
 from worker_pool._tasks import NoAnswer, bounded
+from worker_pool._upgrade.moving_in import follow_in_shared_home
+
+log = logging.getLogger("worker_pool")
 
 
 async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job:
     """Return the job that starts the CLI. Raise `StartFailed` if the settings are at fault."""
     if row.pane is not None:
         return _for_terminal(context, row, row.pane)
-    agent = context.agents[row.agent]
-    row = await context.work_folders.prepare(row)
-    gateway = context.gateways.open(row.id)
-    shared_dirs = (str(context.folder.inbox(row.number)), gateway.get(FOLDER_VARIABLE))
+    agent, folder = context.agents[row.agent], context.folder
+    row = await context.work_folders.prepare(await context.upgrader.before_start(row))
+    gateway, inbox = context.gateways.open(row.id), str(folder.inbox(row.number))
     start = Start(
         session_id=row.id,
         generation=generation,
         options=from_json(row.options_json),
-        cwd=row.cwd,
-        shared_dirs=tuple(filter(None, shared_dirs)),
+        cwd=folder.cwd(row.number, row.cwd),
+        home=str(folder.home(row.number)),
+        shared_dirs=tuple(
+            filter(None, (inbox, gateway.get(FOLDER_VARIABLE), str(folder.commands)))
+        ),
     )
-    args = await _resolve("args", agent.args, start, context.limits.start_timeout_s)
-    env = await _resolve("env", agent.env, start, context.limits.start_timeout_s)
-    session_variables = {
-        "WORKER_POOL_STATE_DIR": str(context.folder.path),
-        "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold a NUL.
-        **gateway,
-    }
-    return RunCli(
-        *_common(context, row),
-        driver=agent._name,
+    args, env, sandbox = [
+        await _resolve(name, getattr(agent, name), start, context.limits.start_timeout_s)
+        for name in ("args", "env", "sandbox")
+    ]
+    if not isinstance(sandbox, Sandbox | None):
+        raise StartFailed("the agent's sandbox function must give a Sandbox or None")
+    request = Request(
+        agent=agent,
+        start=start,
         command=_command(agent),
         args=_words("args", args or ()),
-        env=_merged_env(os.environ | session_variables, env or {}),
-        cwd=row.cwd,
-        data_dir=str(context.folder.agent_data(agent._name)),
+        env=_variables(env or {}),
+        sandbox=sandbox,
+        pool_variables={
+            "WORKER_POOL_STATE_DIR": str(folder.path),
+            "WORKER_POOL_SESSION_ID": quote(row.id, safe=":/@ "),  # A variable can't hold a NUL.
+            **gateway,
+        },
+        shares_home=row.shares_home and agent._kind.name == "acp",
+    )
+    prepared = await context.start_threads.run(_prepare, context, row, request)
+    for warning in prepared.warnings:
+        log.warning("session %r: %s", row.id, warning)
+    return RunCli(
+        *_common(context, row),
+        driver=agent._kind.name,
+        command=request.command,
+        args=prepared.args,
+        env=prepared.env,
+        cwd=os.path.realpath(start.cwd),
+        folder=folder.session_path(row.number),
         resumable=agent.resumable,
         fresh_id=str(uuid.uuid4()),
         can_ask=context.has_somebody_to_ask,
-        files_dir=str(context.folder.inbox(row.number)),
-        own_folder=row.own_folder,
-        transcript_copy=_transcript_copy(context, row),
+        files_dir=inbox,
+        confinement=prepared.confinement,
+        login=prepared.login,
     )
 
 
@@ -83,10 +108,20 @@ async def for_recovery(
         return RecoverTerminal(
             *_common(context, row), key, dispatch_time, terminal, steers=[*steers]
         )
-    copy = _transcript_copy(context, row)
-    return Recover(
-        *_common(context, row), key, dispatch_time, transcript_copy=copy, steers=[*steers]
-    )
+    row = await context.upgrader.before_recovery(row)
+    return Recover(*_common(context, row), key, dispatch_time, steers=[*steers])
+
+
+def _prepare(context: PoolContext, row: SessionRow, request: Request) -> Prepared:
+    launcher.install(str(context.folder.commands))
+    try:
+        prepared = prepare(request, context.folder, row.number, context.work_folders.work_dir)
+    except InvalidRequest as error:
+        raise StartFailed(str(error)) from None
+    if request.shares_home and row.bookmark and row.old_cwd not in (None, row.cwd):
+        home, cwd = prepared.env.get("HOME", os.path.expanduser("~")), request.start.cwd
+        follow_in_shared_home(home, row.bookmark.conversation, str(row.old_cwd), cwd)
+    return prepared
 
 
 def for_orphan(context: PoolContext, row: SessionRow, keys: list[str]) -> Orphan | None:
@@ -107,13 +142,8 @@ def _for_terminal(context: PoolContext, row: SessionRow, pane: str) -> FollowTer
 def _common(context: PoolContext, row: SessionRow) -> tuple[str, WorkerLimits, Bookmark | None]:
     limits = context.limits
     worker_limits = WorkerLimits(*(getattr(limits, field.name) for field in fields(WorkerLimits)))
-    return str(context.folder.session_lock(row.number)), worker_limits, row.bookmark
-
-
-def _transcript_copy(context: PoolContext, row: SessionRow) -> str:
-    if row.bookmark is None:
-        return ""
-    return str(context.folder.transcript_copy(row.number, row.bookmark.conversation))
+    bookmark = row.bookmark and row.bookmark.moved_to(context.folder.session_path(row.number))
+    return str(context.folder.session_lock(row.number)), worker_limits, bookmark
 
 
 async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:
@@ -124,12 +154,16 @@ async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> A
     except NoAnswer:
         raise StartFailed(f"the agent's {name} function gave no answer") from None
     except Exception as error:
-        # The exception's text is left out, since it may hold credentials.
-        raise StartFailed(f"the agent's {name} function raised {type(error).__name__}") from None
+        # The exception's text and its lines of code are left out, since they may hold credentials.
+        problem = f"the agent's {name} function raised {type(error).__name__}"
+        frames = traceback.extract_tb(error.__traceback__)
+        places = "".join(f'\n  File "{f.filename}", line {f.lineno}, in {f.name}' for f in frames)
+        log.error("session %r: %s%s", start.session_id, problem, places)
+        raise StartFailed(problem) from None
 
 
 def _command(agent: Agent) -> list[str]:
-    given = agent.command or agent._program
+    given = agent.command or agent._kind.program
     program, *rest = _words("command", [given] if isinstance(given, str | os.PathLike) else given)
     # A relative path starts at the host's folder, but the worker will run in the session's.
     return [os.path.abspath(os.path.expanduser(program)) if "/" in program else program, *rest]
@@ -144,12 +178,10 @@ def _words(name: str, words: Any) -> list[str]:
     raise StartFailed(f"the agent's {name} must be a list of strings or paths")
 
 
-def _merged_env(base: dict[str, str], env: Any) -> dict[str, str]:
+def _variables(env: Any) -> dict[str, str | None]:
     if not isinstance(env, Mapping):
         raise StartFailed("the agent's env must be a mapping of names to strings")
     for name, value in env.items():
         if not (isinstance(name, str) and isinstance(value, str | os.PathLike | None)):
             raise StartFailed(f"{name!r} in the agent's env must be a string, a path or None")
-    return {
-        name: os.fsdecode(value) for name, value in {**base, **env}.items() if value is not None
-    }
+    return {name: None if value is None else os.fsdecode(value) for name, value in env.items()}

@@ -25,6 +25,7 @@ from worker_pool._ipc.protocol import (
     Job,
     OrphanFound,
     Ready,
+    SandboxKind,
     Suspend,
     ToWorker,
 )
@@ -64,6 +65,7 @@ class WorkerLink:
         """While an orphan holds the session, this and `cli_pid` are the orphan's."""
         self.cli_pid: int | None = None
         self.cli_version: str | None = None
+        self.sandbox: SandboxKind | None = None
         self._context, self._on_event, self._recovers = context, on_event, recovers
         self._loop = asyncio.get_running_loop()
         self._pipe: socket.socket | None = None
@@ -169,11 +171,12 @@ class WorkerLink:
         self._on_event(message)
 
     def _note_cli(self, ready: Ready) -> None:
-        self.cli_pid, self.cli_version = ready.cli_pid, ready.version
+        self.cli_pid, self.cli_version, self.sandbox = ready.cli_pid, ready.version, ready.sandbox
 
     async def _start(self, make_job: Callable[[], Awaitable[Job]], orphan: Orphan | None) -> None:
         if orphan and await self._attach(orphan):
             return
+        job = None
         try:
             job = await make_job()
             self._start_failure = ExitReport(unwritten=True, problem="no worker was forked")
@@ -182,7 +185,9 @@ class WorkerLink:
             self._start_failure = ExitReport(unwritten=True, problem=str(error), permanent=True)
         except OSError as error:
             cause = error.strerror or f"see {self._context.folder.template_log}"
-            problem = f"no worker was forked: {cause}"
+            problem = (
+                f"no worker was forked: {cause}" if job else f"its files are not ready: {error}"
+            )
             self._start_failure = ExitReport(unwritten=True, problem=problem)
         else:
             # The job waits for `Hello`, so that no CLI is started by a process that we can't kill.

@@ -202,7 +202,6 @@ class EffectRunner:
             for reply in recorded.replies:
                 self._context.publish(TurnEnded(session_id=row.id, reply=reply))
             self._sender.announce(recorded.settled)
-            self._context.copier.after_turn(stored.row)
         except Exception:
             stored.abandon_outcome(effect)
             self._on_failure(effect)
@@ -226,8 +225,7 @@ class EffectRunner:
         self._requests.on_worker_gone()
         await self._stored.record(sessions.record_retirement, retirement, effect.bookmark)
         for path in workers_files(self._context.folder.session_lock(self._stored.row.number)):
-            files.remove(path)
-        await self._context.copier.after_exit(self._stored.row)
+            files.discard(path)
         level = logging.INFO if retirement.exit is Exit.CLEAN else logging.WARNING
         log.log(level, "session %r: worker gone (%s, %s)", id, retirement.reason, retirement.exit)
         self._context.publish(

@@ -41,6 +41,7 @@ from worker_pool._results import (
 from worker_pool._store import sessions
 from worker_pool._store.requests import RequestRow
 from worker_pool._store.sessions import SessionRow
+from worker_pool._store.store import Db
 from worker_pool._store.turns import NewTurn, OpenTurn
 from worker_pool._system.processes import Process
 from worker_pool._tasks import Changes, Timer
@@ -166,6 +167,7 @@ class Runner:
             worker_pid=link.worker_pid if link else None,
             cli_pid=link.cli_pid if link else None,
             cli_version=link.cli_version if link else None,
+            sandbox=link.sandbox if link else None,
             queued=len(self.status.queue),
             delayed_by=explain_delay(self.status, self._stored.stalled, self._retries.cause),
             suspend_pending_since=self._suspend_pending_since,
@@ -234,6 +236,9 @@ class Runner:
     async def configure(self, options_json: str) -> None:
         await self._stored.change(sessions.set_options, options_json)
         self.handle(inputs.Reconfigured())
+
+    async def change_row(self, query: Callable[[Db, int], SessionRow]) -> None:
+        await self._stored.change(query)
 
     async def wake(self) -> None:
         result = await self._call(inputs.WakeAsked)

@@ -34,8 +34,6 @@ class StoredSession:
         """The open turns by their keys, oldest first."""
         self._refusal: StoreError | None = None
         self._context, self._store, self._on_stall = context, context.store, on_stall
-        self._recorded_files: tuple[str | None, ...] = ()
-        """The files that the last outcome named, which the next one need not record again."""
 
     @property
     def row(self) -> SessionRow:
@@ -113,7 +111,6 @@ class StoredSession:
 
     async def record_outcome(self, effect: RecordOutcome, route: str) -> transactions.Recorded:
         key, sink_client, bookmark = effect.key, self._context.sink_client, effect.bookmark
-        files = (bookmark.pattern, bookmark.path, *bookmark.extra_files) if bookmark else ()
         unprompted = NewTurn(id=key, key=key, prompt=None, proactive=True)
         recorded = await self._write_until_done(
             transactions.record_outcome,
@@ -122,12 +119,10 @@ class StoredSession:
             bookmark,
             await sink_client.pieces(effect.result.text, route),
             has_sink=sink_client.sink is not None,
-            has_new_files=files != self._recorded_files,
             carried=[(self.turns[key].number, result) for key, result in effect.carried],
             unmarked=self._numbers(effect.unmarked),
         )
         self.row_if_any = self.row.after_turn(recorded.at, bookmark, recorded.usage)
-        self._recorded_files = files
         for key, reply in zip(_prompts_ended_by(effect), recorded.replies, strict=False):
             self.turns.pop(key).end(reply)
         return recorded

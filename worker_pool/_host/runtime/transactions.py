@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from worker_pool._delivery import storage
@@ -94,7 +94,6 @@ def record_outcome(
     pieces: storage.Pieces,
     *,
     has_sink: bool,
-    has_new_files: bool = True,
     carried: Sequence[tuple[int, TurnResult]] = (),
     unmarked: Sequence[int] = (),
 ) -> Recorded:
@@ -117,8 +116,6 @@ def record_outcome(
     turns.unmark(db, unmarked)
     at, usage = time.time(), sessions.total_usage(usages)
     sessions.record_turn_end(db, session, at, bookmark, usage)
-    if has_new_files:
-        sessions.record_files(db, session, bookmark)
     return Recorded(at, usage, replies, settled)
 
 
@@ -128,4 +125,6 @@ def _message(
     if (focus := parts[-1].compact_focus) is not None:
         return Compact(key, focus or None)
     unread = [] if all(part.proactive for part in parts) else notices.read(db, session, turn)
-    return prompt_text.compose(key, parts, unread, inbox)
+    prompt = prompt_text.compose(key, parts, unread, inbox)
+    note = notices.note_for_model(db, session)
+    return replace(prompt, text=f"{note}\n\n{prompt.text}") if note else prompt

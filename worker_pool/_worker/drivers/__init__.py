@@ -3,23 +3,12 @@
 from functools import cache
 from importlib import import_module
 
+from worker_pool._agents import kind_of
 from worker_pool._worker.drivers.base import Driver
-
-DRIVERS = {
-    "claude": "claude.ClaudeDriver",
-    "demo": "claude.DemoDriver",
-    "codex": "codex.CodexDriver",
-    "pi": "pi.PiDriver",
-    "acp": "acp.driver.AcpDriver",
-    "gemini": "acp.gemini.GeminiDriver",
-    "grok": "acp.grok.GrokDriver",
-    "hermes": "acp.hermes.HermesDriver",
-    "opencode": "acp.opencode.OpenCodeDriver",
-}
 
 
 @cache
 def driver_class(name: str) -> type[Driver]:
-    module, _, attribute = DRIVERS[name].rpartition(".")
+    module, _, attribute = kind_of(name).driver.rpartition(".")
     found: type[Driver] = getattr(import_module(f"{__name__}.{module}"), attribute)
     return found

@@ -15,6 +15,7 @@ from typing import ClassVar
 
 from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
+from worker_pool._agents import kind_of
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
@@ -25,6 +26,7 @@ from worker_pool._ipc.protocol import (
     Prompt,
     QuestionAsked,
     RunCli,
+    SandboxKind,
     Streamed,
 )
 from worker_pool._worker.drivers.programs import parse_version
@@ -128,17 +130,15 @@ DriverEvent = (
 
 
 class Driver(ABC):
-    format: ClassVar[str]
-    """The name of the transcript's format in `bridge.formats`."""
-    oldest_version: str | None = None
-    """The oldest version of the CLI that passes the contract suite."""
     resumes_from_transcript: ClassVar[bool] = True
     """False if the CLI has a history of its own, so that a damaged transcript costs no context."""
     waits_for_answer_s: ClassVar[float] = math.inf
     """After this long, the CLI itself takes a request for approval as denied."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
-        self.job = job
+        self.job, self.kind = job, kind_of(job.driver)
+        self.sandbox: SandboxKind | None = None
+        """How the CLI is confined. The worker sets this once it has started the CLI."""
         self.resume = resume
         """The conversation to resume. Its `path` is None if no transcript was found."""
         self.outgoing: list[Row] = []
@@ -146,11 +146,9 @@ class Driver(ABC):
         self.events: list[DriverEvent] = []
         """Events from methods other than `parse`, which the worker takes after each call."""
         self.version: str | None = None
-        """Text that holds the CLI's version. The worker refuses one below `oldest_version`."""
+        """Text that holds the CLI's version. The worker refuses one that is too old."""
         self.settings = dict(resume.settings) if resume else {}
         """What the CLI forgets at a resume. The worker stores every change for the next driver."""
-        self.extra_files: list[str] = []
-        """Globs for the CLI's other copies of the conversation, which `delete` must erase."""
         self.running_tools: set[str] = set()
         """The ids of the turn's tool calls that are running."""
         self.finishing = False
@@ -195,25 +193,9 @@ class Driver(ABC):
     def answer(self, answer: ApprovalAnswer) -> None:  # noqa: B027 (some CLIs never ask)
         """Queue the answer to an `ApprovalAsked`."""
 
-    def after_exit(self) -> None:  # noqa: B027 (most drivers have nothing left to do)
-        """Save what the CLI wrote last, now that all of its processes are gone."""
-
     @classmethod
-    def transcript_location(
-        cls, job: RunCli, conversation: str, header: Row
-    ) -> tuple[str, str] | None:
-        """Return the path where this job's CLI looks for a conversation, and a glob for it.
-
-        The worker restores a lost or imported transcript there. `header` is its first row.
-        """
-        return None
-
-    @classmethod
-    def current_header(cls, job: RunCli, conversation: str, header: Row) -> Row:
-        """Return the transcript's first row as it must be for this job's CLI to resume it.
-
-        The working folder may have changed, and an imported conversation has a new id.
-        """
+    def current_header(cls, job: RunCli, header: Row) -> Row:
+        """Return the transcript's first row as it must be for this job's CLI to resume it."""
         return header
 
     @classmethod  # noqa: B027 (most CLIs write their own transcript)
@@ -225,11 +207,11 @@ class Driver(ABC):
 
     def version_problem(self) -> str | None:
         """Return why the CLI's version is refused. A version that is not known is allowed."""
-        found, needed = parse_version(self.version), parse_version(self.oldest_version)
+        found, needed = parse_version(self.version), parse_version(self.kind.oldest_version)
         if not (found and needed and found < needed):
             return None
         version = ".".join(map(str, found))
-        return f"version {version} is too old: install {self.oldest_version} or newer"
+        return f"version {version} is too old: install {self.kind.oldest_version} or newer"
 
     def inline_images(self, prompt: Prompt) -> Iterator[tuple[str, str]]:
         """Yield the media type and the base64 data of each of the prompt's images."""

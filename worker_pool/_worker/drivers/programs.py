@@ -1,18 +1,14 @@
-"""Finds what can be known of a CLI before it starts: its HOME, its arguments and its version."""
+"""Finds what can be known of a CLI before it starts: its arguments and its version."""
 
 import os
 import re
 from collections.abc import Container, Iterable
-from contextlib import suppress
 from functools import cache
 
+from bridge.files import read_small
 from bridge.tail import parse_row
 
 VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)")
-
-
-def home_folder(env: dict[str, str]) -> str:
-    return env.get("HOME") or os.path.expanduser("~")
 
 
 def own_arguments(program: str, command: list[str], args: list[str]) -> list[str]:
@@ -30,10 +26,9 @@ def npm_version(program: str, *packages: str) -> str | None:
     """Return the version of the npm package that holds this program, if it is one of these."""
     folder = os.path.realpath(program)
     while (folder := os.path.dirname(folder)) != "/":
-        with suppress(OSError), open(f"{folder}/package.json", "rb") as file:
-            manifest = parse_row(file.read()) or {}
-            if manifest.get("name") in packages:
-                return str(manifest.get("version"))
+        manifest = parse_row(read_small(f"{folder}/package.json")) or {}
+        if manifest.get("name") in packages:
+            return str(manifest.get("version"))
     return None
 
 

@@ -1,5 +1,6 @@
 """One run of a CLI: passes the host's messages to the driver, and the driver's events back."""
 
+import glob
 import math
 import os
 import time
@@ -37,6 +38,7 @@ from worker_pool._worker.drivers.base import (
     TurnStarted,
 )
 from worker_pool._worker.headless.approvals import OpenApprovals
+from worker_pool._worker.headless.login import SharedLogin
 from worker_pool._worker.headless.process import CliProcess, find_program
 from worker_pool._worker.headless.resuming import ResumePlan, open_bookmark
 from worker_pool._worker.headless.steering import SteerQueue
@@ -55,15 +57,19 @@ LATE_ROW_LOG_S = 0.05
 """If a row is this late, the result without it is logged, in case the worker is killed."""
 TASK_REPORT_PATIENCE_S = 1
 """A task that ends reports back in a turn of its own, which takes a moment to begin."""
-MAX_NOTED_FILES = 8
-"""The notes need only the latest `extra_files`, since each turn's end tells the host of all."""
 
 
 class Conversation:
     """The supervisor calls `step` after each wait, and waits no longer than until `wake_at`."""
 
     def __init__(
-        self, host: HostLink, lock: SessionLock, log: ResultLog, driver: Driver, plan: ResumePlan
+        self,
+        host: HostLink,
+        lock: SessionLock,
+        log: ResultLog,
+        driver: Driver,
+        plan: ResumePlan,
+        login: SharedLogin,
     ) -> None:
         self.matcher: TurnMatcher | None = None
         """This is set once the CLI is ready."""
@@ -75,7 +81,7 @@ class Conversation:
         self.steers = SteerQueue(driver, lock)
         self.stream = TurnStream(host)
         self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
-        self._log = log
+        self._log, self._login = log, login
         self._pending_request: Prompt | Compact | None = None
         """The host's request, until the CLI is between turns and can be given it."""
         self._in_turn = self._interrupting = self._unknown_logged = False
@@ -97,10 +103,10 @@ class Conversation:
         argv, env = driver.launch([find_program(program, driver.job.env), *arguments])
         if problem := driver.version_problem():
             raise ValueError(problem)
-        self._known_files = len(driver.extra_files)
         # Some programs trust `PWD` over their real folder, and the inherited one is the host's.
         env = env | {"PWD": os.getcwd()}
-        self.cli = CliProcess(argv, env, lock, driver.output_copy)
+        self.cli = CliProcess(argv, env, lock, driver.output_copy, driver.job.confinement)
+        driver.sandbox = self.cli.sandbox
 
     @property
     def expected(self) -> ExpectedTurn | None:
@@ -120,6 +126,7 @@ class Conversation:
             return time.monotonic() + LATE_ROW_POLL_S
         check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
         check_at = min(check_at, self.approvals.wake_at) if self.approvals else check_at
+        check_at = min(check_at, self._login.wake_at)
         awaits_report = self.activity.background and not self._task_count
         return min(check_at, self._report_due_by) if awaits_report else check_at
 
@@ -180,6 +187,7 @@ class Conversation:
 
     def step(self, ready: list[int] | None = None) -> None:
         """Do all that can be done now. `ready` is the result of the `HostLink.wait` just before."""
+        self._login.step()
         self.read_events(ready)
         now = time.monotonic()
         if now >= self._watchdog.check_at:
@@ -191,7 +199,8 @@ class Conversation:
         if self.cli.exit_code is None and not self.refusal:
             # Every CLI would merge a prompt into a turn that is running.
             if self._pending_request and not (self._in_turn or self._end):
-                self._write_request(self._pending_request)
+                if self._login.may_go():
+                    self._write_request(self._pending_request)
             elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
         self._flush_driver()
@@ -256,9 +265,6 @@ class Conversation:
         if driver.settings != self._noted_settings:
             self._noted_settings = dict(driver.settings)
             self._lock.note(settings=self._noted_settings)
-        if added := driver.extra_files[self._known_files :]:
-            self._known_files = len(driver.extra_files)
-            self._lock.note(extra_files=added + self._lock.notes.extra_files[:MAX_NOTED_FILES])
         if driver.answered_row != self._lock.notes.answered_row:
             self._lock.note(answered_row=driver.answered_row)
         while driver.events:
@@ -270,6 +276,8 @@ class Conversation:
         match event:
             case Streamed(text=str()):
                 self.stream.add(event)
+                if event.kind in ("text", "tool"):
+                    self._login.turn_went_on(model_answered=True)
             case ConversationOpened() if not (self.matcher or self.refusal):
                 self._open(event)
             case StartRefused() if not self.refusal:
@@ -296,17 +304,25 @@ class Conversation:
                 self._host.send(event)
 
     def _open(self, opened: ConversationOpened) -> None:
+        job = self._driver.job
+        if job.confinement and not os.path.normpath(opened.pattern).startswith(
+            f"{glob.escape(job.folder)}/"
+        ):
+            self._refuse(StartRefused("it names a transcript outside its session's folder"))
+            return
+        self._login.cli_is_ready()
         bookmark, loss = open_bookmark(self._driver, self._plan, opened, self._report)
         if loss:
             self._host.send(Log(f"earlier turns are missing from the conversation: {loss}"))
         bookmark = self._with_driver_state(bookmark)
-        self.matcher = TurnMatcher(self._driver.format, bookmark, self._report)
+        self.matcher = TurnMatcher(self._driver.kind.format, bookmark, self._report)
         self._ready = Ready(
             self.cli.pid,
             bookmark,
             context_lost=loss is not None,
             version=self._driver.version,
             resumable=opened.resumable,
+            sandbox=self.cli.sandbox,
         )
         self._host.send(self._ready)
 
@@ -389,8 +405,9 @@ class Conversation:
                     message = replace(message, result=result)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
+                self._login.turn_went_on(model_answered=False)
                 self._interrupting = False  # An end event that named no prompt has left this set.
-            if message.bookmark and not self._has_driver_state(message.bookmark):
+            if message.bookmark and message.bookmark.settings != self._driver.settings:
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
             if self._drops_pictures(message):
                 message = replace(message, needs_restart=True)
@@ -409,10 +426,5 @@ class Conversation:
             self._host.send(Log("the provider refused a request, so its pictures were dropped"))
         return had_any
 
-    def _has_driver_state(self, bookmark: Bookmark) -> bool:
-        driver = self._driver
-        return bookmark.settings == driver.settings and bookmark.extra_files == driver.extra_files
-
     def _with_driver_state(self, bookmark: Bookmark) -> Bookmark:
-        driver = self._driver
-        return replace(bookmark, settings=driver.settings, extra_files=driver.extra_files)
+        return replace(bookmark, settings=self._driver.settings)

@@ -11,16 +11,17 @@ import time
 
 from bridge.tail import MAX_ROW_BYTES, Row, parse_row
 from worker_pool._ipc.channel import Backlog, read_available
+from worker_pool._ipc.protocol import Confinement
 from worker_pool._system import processes
 from worker_pool._system.callers import TREE_VARIABLE
 from worker_pool._system.processes import Process
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import process_to_note
+from worker_pool._worker.sandbox.spawn import spawn
 
 ERROR_OUTPUT_BYTES = 2000
 LAST_OUTPUT_PATIENCE_S = 0.2
 """How long `tee` gets to pass on a dead CLI's last lines, if a child keeps its input open."""
-INHERITED_AS_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT)
 
 
 def find_program(name: str, env: dict[str, str]) -> str:
@@ -33,7 +34,12 @@ def find_program(name: str, env: dict[str, str]) -> str:
 
 class CliProcess:
     def __init__(
-        self, argv: list[str], env: dict[str, str], lock: SessionLock, output_copy: str | None
+        self,
+        argv: list[str],
+        env: dict[str, str],
+        lock: SessionLock,
+        output_copy: str | None,
+        confinement: Confinement | None,
     ) -> None:
         self.exit_code: int | None = None
         self.output_at = 0.0
@@ -45,9 +51,14 @@ class CliProcess:
         self._was_prompted = False
         self._prompt_onwards_bytes = 0
         lock.note(tree_alive=True)
-        self.pid, (self._stdin, self._stdout, self._stderr) = _spawn(
-            argv, env | {TREE_VARIABLE: lock.tree_mark}
-        )
+        stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
+        theirs, ours = (stdin[0], stdout[1], stderr[1]), (stdin[1], stdout[0], stderr[0])
+        env = env | {TREE_VARIABLE: lock.tree_mark}
+        self.pid, self.sandbox = spawn(argv, env, theirs, confinement)
+        for their_end, our_end in zip(theirs, ours, strict=True):
+            os.close(their_end)
+            os.set_blocking(our_end, False)
+        self._stdin, self._stdout, self._stderr = ours
         self._backlog = Backlog(self._stdin)
         self._output_lags = output_copy is not None
         try:
@@ -151,23 +162,6 @@ class CliProcess:
         if ended:
             self.readers.remove(fd)
         return data
-
-
-def _spawn(argv: list[str], env: dict[str, str]) -> tuple[int, tuple[int, int, int]]:
-    stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
-    theirs, ours = (stdin[0], stdout[1], stderr[1]), (stdin[1], stdout[0], stderr[0])
-    pid = os.posix_spawn(
-        argv[0],
-        argv,
-        env,
-        file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate(theirs)],
-        setpgroup=0,  # A tool's `kill 0` must not reach the worker.
-        setsigdef=INHERITED_AS_IGNORED,
-    )
-    for their_end, our_end in zip(theirs, ours, strict=True):
-        os.close(their_end)
-        os.set_blocking(our_end, False)
-    return pid, ours
 
 
 def _tee(source: int, path: str, env: dict[str, str]) -> int:

@@ -28,12 +28,12 @@ from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.headless.life import LifeSigns
-from worker_pool._worker.headless.resuming import plan_resume, start_afresh
+from worker_pool._worker.headless.login import SharedLogin
+from worker_pool._worker.headless.resuming import ResumePlan, plan_resume, start_afresh
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.listener import HostListener
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.result_log import ResultLog
-from worker_pool._worker.transcripts.restoring import relocate_transcript, restore_transcript
 
 SWEEP_MARGIN_S = 0.25
 """What is left of the CLI is killed this long before the host's SIGTERM."""
@@ -54,14 +54,22 @@ class CliSupervisor:
     def run(self) -> ExitReport:
         try:
             os.chdir(self._job.cwd)
-            self._job = restore_transcript(self._job)
+            plan = plan_resume(self._job, self._host.send)
+            login = SharedLogin(self._job)
         except OSError as error:
             return self._failed_start(error)
-        plan, relocated = plan_resume(self._job, self._host.send), False
+        try:
+            while not (login.may_go() or self._host.gone or self._host.has_suspend):
+                self._host.wait(login.wake_at)
+            return self._run(plan, login)
+        finally:
+            login.close()
+
+    def _run(self, plan: ResumePlan, login: SharedLogin) -> ExitReport:
         while True:
             try:
                 driver = driver_class(self._job.driver)(self._job, plan.bookmark)
-                conversation = Conversation(self._host, self._lock, self._log, driver, plan)
+                conversation = Conversation(self._host, self._lock, self._log, driver, plan, login)
             except (OSError, ValueError) as error:
                 return self._failed_start(error)
             try:
@@ -71,19 +79,11 @@ class CliSupervisor:
                 self._stop(conversation)
             finally:
                 conversation.cli.kill_tree()
-            driver.after_exit()
             lost = conversation.refusal and conversation.refusal.lost and not conversation.matcher
             if not (lost and (bookmark := plan.bookmark)) or self._suspend:
                 return self._exit_report(conversation, problem_seen)
             conversation.cli.close()
-            try:
-                moved = None if relocated else relocate_transcript(self._job, bookmark)
-            except OSError as error:
-                return self._failed_start(error)
-            if moved:
-                relocated, plan = True, plan_resume(moved, self._host.send)
-            else:
-                plan = start_afresh(bookmark, f"{self._name} says that it no longer has it")
+            plan = start_afresh(bookmark, f"{self._name} says that it no longer has it")
 
     def _failed_start(self, error: OSError | ValueError) -> ExitReport:
         permanent = isinstance(error, FileNotFoundError | PermissionError | ValueError)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from bridge.files import plain_size
 from bridge.tail import Cursor, cursor_at, is_intact
 from bridge.transcript import TranscriptReader
 from bridge.turns import ParsedTurn
@@ -154,10 +155,10 @@ class TranscriptFollower:
 
 def locate(bookmark: Bookmark) -> str | None:
     """Return the transcript's path. Of several files, the longest continuation wins."""
-    sizes = {}
-    for path in filter(None, [bookmark.path, *glob.iglob(bookmark.pattern)]):
-        with suppress(OSError):
-            sizes[path] = os.stat(path).st_size
+    paths = [*filter(None, [bookmark.path]), *glob.iglob(bookmark.pattern)]
+    if bookmark.folder is None:  # The operator's own home may have links, which an agent's may not.
+        paths = list(map(os.path.realpath, paths))
+    sizes = {path: size for path in dict.fromkeys(paths) if (size := plain_size(path)) is not None}
     if len(sizes) < 2:
         return next(iter(sizes), None)
     return max(sizes, key=lambda path: (is_intact(path, cursor_of(bookmark)), sizes[path]))

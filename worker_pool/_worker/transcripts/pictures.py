@@ -12,8 +12,10 @@ import os
 import re
 from contextlib import suppress
 
+from bridge.files import open_plain
 from bridge.tail import MAX_ROW_BYTES
 from worker_pool._ipc.protocol import Bookmark, TurnResult
+from worker_pool._worker.drivers.acp.history import LOCATION
 
 BLAMES_PICTURES = r"(?i)image|picture|\bvision|multimodal|\bpdf\b|too large|\b413\b"
 PICTURE = (
@@ -35,17 +37,15 @@ def may_be_for_pictures(result: TurnResult, *, brought_pictures: bool) -> bool:
 
 def remove_pictures(bookmark: Bookmark) -> int:
     """Change the conversation's files of JSON lines in place, and count the pictures they had."""
-    paths = {bookmark.path or ""}
-    for pattern in bookmark.extra_files:
-        paths.update(glob.glob(pattern), glob.glob(f"{pattern}/*.jsonl"))
-    # An agent could make any step of a path a link to another conversation.
-    own = (path for path in paths if path.endswith(".jsonl") and os.path.realpath(path) == path)
-    return sum(map(_remove_from, own))
+    paths = [bookmark.path or ""]
+    if history := bookmark.settings.get(LOCATION):
+        paths += glob.glob(f"{glob.escape(history)}/*.jsonl")
+    return sum(map(_remove_from, paths))
 
 
 def _remove_from(path: str) -> int:
     count = 0
-    with suppress(OSError), open(path, "r+b", opener=_open_no_link) as file:
+    with suppress(OSError), open_plain(path, writes=True) as file:
         while line := file.readline(MAX_ROW_BYTES):
             start = file.tell() - len(line)
             for block in re.finditer(PICTURE, line):
@@ -54,7 +54,3 @@ def _remove_from(path: str) -> int:
                 os.pwrite(file.fileno(), note.ljust(len(block[0])), start + block.start())
                 count += 1
     return count
-
-
-def _open_no_link(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)

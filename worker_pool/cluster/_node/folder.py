@@ -110,8 +110,8 @@ def _write(path: Path, value: Struct | None) -> None:
     """Replace or remove the file, whole and durably."""
     with _store_errors():
         if value is None:
-            files.remove(files.partial_path(path))
-            files.remove(path)
+            files.discard(files.partial_path(path))
+            files.discard(path)
             files.sync_folder(path.parent)
         else:
             with files.replacing(path) as file:

@@ -74,7 +74,7 @@ class Node:
             raise InvalidRequest(
                 f"a node's name must be 1 to {MAX_NAME_CHARS} printable characters"
             )
-        named = {agents._name: agents} if isinstance(agents, Agent) else agents
+        named = {agents._kind.name: agents} if isinstance(agents, Agent) else agents
         self.name, self._agents = node, list(named)
         self._connection = Connection(servers, name, nats_options)
         self._login = LoginCheck(self._connection, list(named.values()))

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 from contextlib import suppress
 from pathlib import Path
 from stat import S_ISREG
@@ -12,7 +11,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from worker_pool import InvalidRequest, Pool, PoolError, State
-from worker_pool._system import files
+from worker_pool._system.tree import Tree
 from worker_pool.cluster._connection import ROOM, Connection, StoreFull, Unavailable, jetstream
 from worker_pool.cluster._directory import key_of
 from worker_pool.cluster._node.bucket import Bucket
@@ -268,10 +267,11 @@ def _is_large(cwd: str) -> bool:
     """A folder that can't be read counts as large, since it can't be exported either."""
     total = 0
     try:
-        for _, status in files.walk(os.path.realpath(cwd)):
-            total += ENTRY_BYTES + (status.st_size if S_ISREG(status.st_mode) else 0)
-            if total > MAX_WORK_FOLDER_BYTES:
-                return True
+        with Tree(cwd) as tree:
+            for _, status in tree.walk():
+                total += ENTRY_BYTES + (status.st_size if S_ISREG(status.st_mode) else 0)
+                if total > MAX_WORK_FOLDER_BYTES:
+                    return True
     except OSError:
         return True
     return False

@@ -25,7 +25,9 @@ async def resume(size: Size) -> list[Figure]:
     with 97.5% confidence, that the long one is slower.
     """
     async with make_pool() as pool:
-        runs = {"bare": partial(cold_ms, BareCli(Demo._program, {"CLAUDE_CONFIG_DIR": "bare"}))}
+        runs = {
+            "bare": partial(cold_ms, BareCli(Demo._kind.program, {"CLAUDE_CONFIG_DIR": "bare"}))
+        }
         for name, megabytes in (("short", 1), ("long", size.transcript_mb)):
             await pad_transcript(pool.session(name), megabytes)
             runs[name] = partial(cold_ms, SessionClient(pool.session(name)))

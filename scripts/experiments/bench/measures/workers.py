@@ -53,7 +53,7 @@ async def start(size: Size) -> list[Figure]:
         return elapsed
 
     asyncio.get_running_loop().add_reader(fifo, note_start)
-    async with make_pool(Demo(command=[*shell, *Demo._program])) as pool:
+    async with make_pool(Demo(command=[*shell, *Demo._kind.program])) as pool:
         samples = await interleave({"pool": fork, "spawn": spawn}, steps(1 + size.starts))
     # The first round starts the template, and multiprocessing's resource tracker.
     figure = Figure(

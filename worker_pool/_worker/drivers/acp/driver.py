@@ -4,17 +4,11 @@ import glob
 import os
 from collections.abc import Iterator
 from typing import ClassVar
-from urllib.parse import quote
 
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
-from worker_pool._worker.drivers.acp.history import (
-    LOCATION,
-    AgentHistory,
-    CopiedHistory,
-    HistoryKeeper,
-)
+from worker_pool._worker.drivers.acp.history import LOCATION, AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
 from worker_pool._worker.drivers.acp.permissions import (
@@ -39,7 +33,6 @@ ZERO_WIDTH_SPACE = "\u200b"
 
 
 class AcpDriver(Driver):
-    format = "acp"
     resumes_from_transcript = False
     opener_type: ClassVar[type[SessionOpener]] = SessionOpener
     recorder_type: ClassVar[type[TurnRecorder]] = TurnRecorder
@@ -50,14 +43,13 @@ class AcpDriver(Driver):
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
-        self._journal = Journal((resume and resume.path) or f"{job.data_dir}/{job.fresh_id}.jsonl")
+        self._journal = Journal(
+            (resume and resume.path) or f"{job.folder}/journal/{job.fresh_id}.jsonl"
+        )
         self.output_copy = self._journal.output_copy
         self._session_id = resume.conversation if resume else None
         self._rpc = RpcClient(self.outgoing)
-        self._history = HistoryKeeper(
-            self.history_type, job, self._journal.history_copy, self.settings
-        )
-        self._opener = self.opener_type(self._rpc, job, resume, self._history)
+        self._opener = self.opener_type(self._rpc, job, resume, self.history_type)
         self._permissions = PermissionRequests(self._rpc)
         self._recorder: TurnRecorder | None = None
         """None until the session is open, which keeps a replay of old turns out of the journal."""
@@ -69,10 +61,6 @@ class AcpDriver(Driver):
 
     def environment(self) -> dict[str, str]:
         return self.job.env
-
-    def history_files(self, session_id: str) -> list[str]:
-        """Return globs for the files in which the agent keeps this conversation and no other."""
-        return []
 
     def as_plain_text(self, text: str) -> str:
         """A leading slash runs a command, and most agents skip ordinary spaces to find one."""
@@ -145,25 +133,16 @@ class AcpDriver(Driver):
             case _:
                 yield from self._open(event)
 
-    def after_exit(self) -> None:
-        self._history.save()
-
-    @classmethod
-    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
-        path = f"{job.data_dir}/{quote(conversation, safe='')}.jsonl"
-        return path, glob.escape(path)
-
     @classmethod
     def complete_transcript(cls, bookmark: Bookmark, key: str | None) -> None:
         cursor = cursor_of(bookmark)
         for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
             journal, history = Journal(path), None
             if cls.history_type and (location := bookmark.settings.get(LOCATION)):
-                history = cls.history_type(bookmark.conversation, location, journal.history_copy)
-            unread = UnreadTurns(journal, bookmark.conversation, cls.recorder_type, history)
-            # Saving marks the copy as outdated if the history is gone, so only a turn may cause it.
-            if (unread.record(cursor, key) or key) and isinstance(history, CopiedHistory):
-                history.save()
+                history = cls.history_type(bookmark.conversation, location)
+            UnreadTurns(journal, bookmark.conversation, cls.recorder_type, history).record(
+                cursor, key
+            )
 
     def _open(self, message: Row) -> Iterator[DriverEvent]:
         result = self._opener.take(message)
@@ -171,12 +150,12 @@ class AcpDriver(Driver):
         if isinstance(result, SessionReady):
             self._session_id = session_id = result.session_id
             self._journal.clear_output_copy()
-            self._history.follow(session_id)
             self._recorder = self.recorder_type(session_id, self._journal.append)
-            self._recorder.history = self._history.followed
+            self._recorder.history = history = self._opener.find_history(session_id)
+            self.settings.pop(LOCATION, None)
+            self.settings.update({LOCATION: history.location} if history else {})
             self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
             self.session_opened(self._recorder)
-            self.extra_files = self.history_files(session_id)
             resumable = self._opener.resume_method is not None
             pattern = glob.escape(self._journal.path)
             yield ConversationOpened(session_id, pattern, resumable, result.missing)
@@ -200,7 +179,6 @@ class AcpDriver(Driver):
         for event in recorder.take(message):
             if isinstance(event, EndEvent):
                 yield from self._permissions.withdraw_all()
-                yield from self._history.save()
                 if event.key:
                     self._journal.clear_output_copy()
                 if recorder.totals.cost_usd:  # An agent's running total may go on after a resume.

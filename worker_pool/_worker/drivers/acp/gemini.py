@@ -1,14 +1,9 @@
 """Gemini CLI's quirks."""
 
-import glob
-import os
-
 from bridge.tail import Row
 from bridge.turns import TurnFailure
-from worker_pool._agents import Gemini
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
-from worker_pool._worker.drivers.acp.gemini_history import GeminiHistory, chat_pattern, gemini_home
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import error_text
@@ -43,21 +38,13 @@ class GeminiRecorder(TurnRecorder):
 
 
 class GeminiDriver(AcpDriver):
-    oldest_version = Gemini.oldest_version
     opener_type = GeminiOpener
     recorder_type = GeminiRecorder
-    history_type = GeminiHistory
 
     def command_line(self, command: list[str]) -> list[str]:
         """Gemini CLI's tools refuse a path outside the folders that it was started with."""
-        readable = []
-        if self.job.files_dir:
-            os.makedirs(self.job.files_dir, 0o700, exist_ok=True)
-            readable = ["--include-directories", self.job.files_dir]
+        readable = ["--include-directories", self.job.files_dir] if self.job.files_dir else []
         return [*command, *self.job.args, *readable, "--acp"]
-
-    def history_files(self, session_id: str) -> list[str]:
-        return [f"{glob.escape(gemini_home(self.job))}/tmp/*/chats/{chat_pattern(session_id)}"]
 
     def complete_call(self, call: Row) -> Row:
         """Gemini CLI gives a shell command only as the call's title."""

@@ -1,6 +1,5 @@
 """Grok's quirks. Its extensions to ACP also report retries, background tasks and their turns."""
 
-import glob
 import os
 import re
 from collections.abc import Callable
@@ -8,11 +7,10 @@ from dataclasses import replace
 
 from bridge.tail import Row
 from bridge.turns import TokenUsage
-from worker_pool._agents import Grok
 from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
-from worker_pool._worker.drivers.acp.grok_history import GrokHistory, sessions_folder
+from worker_pool._worker.drivers.acp.grok_history import GrokHistory
 from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
@@ -160,7 +158,6 @@ class GrokRecorder(TurnRecorder):
 
 
 class GrokDriver(AcpDriver):
-    oldest_version = Grok.oldest_version
     opener_type = GrokOpener
     recorder_type = GrokRecorder
     history_type = GrokHistory
@@ -169,9 +166,6 @@ class GrokDriver(AcpDriver):
     def command_line(self, command: list[str]) -> list[str]:
         """With a leader, the turns would run in a shared process that no worker owns."""
         return [*command, "agent", *self.job.args, "--no-leader", "stdio"]
-
-    def history_files(self, session_id: str) -> list[str]:
-        return [f"{glob.escape(sessions_folder(self.job))}/*/{glob.escape(session_id)}"]
 
     def as_plain_text(self, text: str) -> str:
         """Grok replaces `@path` with that file. An `@name` that can't be a path is left alone."""

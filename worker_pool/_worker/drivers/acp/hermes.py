@@ -5,7 +5,6 @@ from dataclasses import replace
 from bridge.errors import classify
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
-from worker_pool._agents import Hermes
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_result
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
@@ -89,7 +88,6 @@ def _has_failed(end: AcpStop, turn: RecordedTurn, notice: str) -> bool:
 
 
 class HermesDriver(AcpDriver):
-    oldest_version = Hermes.oldest_version
     opener_type = HermesOpener
     recorder_type = HermesRecorder
     history_type = HermesHistory

@@ -1,24 +1,18 @@
-"""Hermes keeps all conversations in one SQLite database. The copy has one's messages as JSON."""
+"""Hermes keeps its conversations in an SQLite database."""
 
-import json
-import os
-import time
 from contextlib import suppress
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from bridge.tail import Cursor, Tail
+from bridge.files import plain_size
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import RunCli
-from worker_pool._system import files
 from worker_pool._worker.drivers.acp.database import transaction
-from worker_pool._worker.drivers.acp.history import CopiedHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-MESSAGES = "messages.jsonl"
 LATEST_ID = """
 WITH RECURSIVE chain(id, depth) AS (
     SELECT ?, 0
@@ -55,17 +49,14 @@ WHERE id = ?
 """
 
 
-class HermesHistory(CopiedHistory):
+class HermesHistory(AgentHistory):
     """The location is the database."""
-
-    messages_file = MESSAGES
-    _copied_ids: list[int] | None = None
 
     @classmethod
     def locate(cls, job: RunCli, session_id: str) -> str | None:
         """Hermes makes the database when it first opens, or fails to open, a session."""
-        path = os.path.join(_profile_folder(job), "state.db")
-        return path if has_content(path) else None
+        path = f"{job.env['HERMES_HOME']}/state.db"
+        return path if plain_size(path) else None
 
     def exists(self) -> bool:
         with transaction(self.location) as db:
@@ -118,84 +109,19 @@ class HermesHistory(CopiedHistory):
                 raise OSError("the compacted conversation is empty")
             db.execute("DELETE FROM sessions WHERE id = ?", ids[1:])
 
-    def restore(self, job: RunCli, last_location: str | None) -> bool:
-        # Hermes would load a conversation whose id has changed as it was before that compaction.
-        with transaction(self.location) as db:
-            has_changed_id = self._latest_id(db) != self.session_id
-        return super().restore(job, None if has_changed_id else last_location)
-
-    def update_copy(self) -> None:
-        """Append the new messages. After a compaction, which changes old ones, write them all."""
-        path = os.path.join(self.copy, MESSAGES)
-        copied, self._copied_ids = self._copied_ids, None
-        if copied is None:
-            copied = _ids_in(path)
-        with transaction(self.location) as db:
-            in_context = "FROM messages WHERE session_id = ? AND active"
-            latest = self._latest_id(db)
-            ids = [id for (id,) in db.execute(f"SELECT id {in_context} ORDER BY id", (latest,))]
-            kept = copied[-1] if copied and ids[: len(copied)] == copied else 0
-            rows = db.execute(f"SELECT * {in_context} AND id > ? ORDER BY id", (latest, kept))
-            columns = [column[0] for column in rows.description]
-            os.makedirs(self.copy, 0o700, exist_ok=True)
-            with files.DurableFile(path, os.O_APPEND) if kept else files.replacing(path) as file:
-                for row in rows:
-                    message = dict(zip(columns, map(_to_json, row), strict=True))
-                    file.write(json.dumps(message).encode() + b"\n")
-        self._copied_ids = ids
-
-    def write_back(self, job: RunCli) -> None:
-        id = self.session_id
-        with transaction(self.location, writes=True) as db:
-            new = "INSERT OR IGNORE INTO sessions (id, source, started_at) VALUES (?, 'acp', ?)"
-            db.execute(new, (id, time.time()))
-            db.execute("UPDATE messages SET active = 0 WHERE session_id = ?", (id,))
-            known = {row[1] for row in db.execute("PRAGMA table_info(messages)")} - {"id"}
-            count = 0
-            for message in Tail(os.path.join(self.copy, MESSAGES), Cursor()).rows():
-                values = {name: _from_json(message[name]) for name in known & message.keys()}
-                values["session_id"], count = id, count + 1
-                names, marks = ", ".join(values), ", ".join("?" * len(values))
-                db.execute(f"INSERT INTO messages ({names}) VALUES ({marks})", [*values.values()])
-            reopen = "UPDATE sessions SET message_count = ?, ended_at = NULL, end_reason = NULL"
-            db.execute(f"{reopen} WHERE id = ?", (count, id))
-
     def update_settings(self, job: RunCli) -> None:
         with transaction(self.location, writes=True) as db:
             db.execute(FORGET_SETTINGS, (self.session_id,))
+            # Hermes would load a conversation whose id has changed as it was before that change.
+            if (latest := self._latest_id(db)) != self.session_id:
+                ids = self.session_id, latest
+                db.execute("UPDATE messages SET active = 0 WHERE session_id = ?", ids[:1])
+                db.execute(
+                    "UPDATE messages SET session_id = ? WHERE session_id = ? AND active", ids
+                )
+                db.execute(
+                    "UPDATE sessions SET ended_at = NULL, end_reason = NULL WHERE id = ?", ids[:1]
+                )
 
     def _latest_id(self, db: "Connection") -> str:
         return str(db.execute(LATEST_ID, (self.session_id,)).fetchone()[0])
-
-
-def _to_json(value: object) -> object:
-    """Newer versions of Hermes have a binary column, and JSON has no type for bytes."""
-    return {"hex": value.hex()} if isinstance(value, bytes) else value
-
-
-def _from_json(value: object) -> object:
-    return bytes.fromhex(value["hex"]) if isinstance(value, dict) else value
-
-
-def _ids_in(path: str) -> list[int]:
-    """Return the ids of the copy's messages, or none if a kill has torn its last line."""
-    if not has_content(path):
-        return []
-    tail = Tail(path, Cursor())
-    ids = [row.get("id", 0) for row in tail.rows()]
-    return ids if tail.cursor.offset == os.path.getsize(path) and not tail.skipped else []
-
-
-def _profile_folder(job: RunCli) -> str:
-    """The command line names a profile, or else HERMES_HOME does, or else `active_profile`."""
-    home = agent_home(job, "HERMES_HOME", ".hermes")
-    is_profile = os.path.basename(os.path.dirname(home)) == "profiles"
-    root = os.path.dirname(os.path.dirname(home)) if is_profile else home
-    words = [part for word in job.args for part in word.split("=", 1)]
-    name = next((value for flag, value in pairwise(words) if flag in ("-p", "--profile")), "")
-    if not (name or is_profile):
-        with suppress(FileNotFoundError), open(f"{root}/active_profile", errors="replace") as file:
-            name = file.read().strip()
-    if not name:
-        return home
-    return root if name == "default" else os.path.join(root, "profiles", name)

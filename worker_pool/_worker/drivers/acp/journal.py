@@ -5,15 +5,13 @@ import os
 from contextlib import suppress
 
 from bridge.tail import Row
-from worker_pool._ipc.transcript_copy import BESIDE, HISTORY, originals
 
 
 class Journal:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.output_copy = os.path.join(originals(path)[BESIDE], "output")
+        self.output_copy = os.path.join(os.path.splitext(path)[0], "output")
         """The agent's raw output since its last prompt, which is written even with no worker."""
-        self.history_copy = os.path.join(originals(path)[BESIDE], HISTORY)
 
     def append(self, *rows: Row) -> None:
         """Append the rows, starting a new line if a kill or a full disk has torn the last one."""

@@ -9,7 +9,6 @@ from bridge.errors import classify
 from bridge.formats.base import tokens
 from bridge.tail import Row, parse_row
 from bridge.turns import TokenUsage
-from worker_pool._agents import OpenCode
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opencode_history import OpenCodeHistory
@@ -26,7 +25,7 @@ class OpenCodeOpener(SessionOpener):
         def compare(response: Row) -> OpeningResult:
             if response.get("error"):
                 return self.set_options({}, response)
-            new = self.history.find(response["result"]["sessionId"])
+            new = self.find_history(response["result"]["sessionId"])
             if isinstance(new, OpenCodeHistory):
                 new.remove_if_empty()
             kept, wanted = _options(resumed), _options(response["result"])
@@ -83,7 +82,6 @@ class OpenCodeRecorder(TurnRecorder):
 
 
 class OpenCodeDriver(AcpDriver):
-    oldest_version = OpenCode.oldest_version
     opener_type = OpenCodeOpener
     recorder_type = OpenCodeRecorder
     history_type = OpenCodeHistory
@@ -95,8 +93,7 @@ class OpenCodeDriver(AcpDriver):
     def environment(self) -> dict[str, str]:
         env = dict(self.job.env)
         # OpenCode also listens on a loopback port, which any user of the machine can reach.
-        if not env.get("OPENCODE_SERVER_PASSWORD"):
-            env["OPENCODE_SERVER_PASSWORD"] = os.urandom(24).hex()
+        env["OPENCODE_SERVER_PASSWORD"] = os.urandom(24).hex()
         if self.job.files_dir:
             readable = {f"{self.job.files_dir}/*": "allow"}
             _add_default(env, "OPENCODE_PERMISSION", "external_directory", readable)

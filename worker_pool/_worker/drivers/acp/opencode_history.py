@@ -1,12 +1,12 @@
-"""Reads from OpenCode's database what it leaves out of ACP. The pool keeps no copy of it."""
+"""Reads from OpenCode's database what it leaves out of ACP."""
 
-import os
 from contextlib import suppress
 
+from bridge.files import plain_size
 from bridge.tail import Row, parse_row
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._worker.drivers.acp.database import transaction
-from worker_pool._worker.drivers.acp.history import AgentHistory, agent_home, has_content
+from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 
 MESSAGES_NEWEST_FIRST = """
@@ -26,9 +26,8 @@ class OpenCodeHistory(AgentHistory):
 
     @classmethod
     def locate(cls, job: RunCli, session_id: str) -> str | None:
-        data = agent_home(job, "XDG_DATA_HOME", ".local/share")
-        path = os.path.join(data, "opencode", job.env.get("OPENCODE_DB") or "opencode.db")
-        return path if has_content(path) else None
+        path = f"{job.env['XDG_DATA_HOME']}/opencode/opencode.db"
+        return path if plain_size(path) else None
 
     def exists(self) -> bool:
         with transaction(self.location) as db:
@@ -39,7 +38,7 @@ class OpenCodeHistory(AgentHistory):
         """OpenCode runs a session in its stored folder, whatever folder the resume names."""
         with transaction(self.location, writes=True) as db:
             move = "UPDATE session SET directory = ?1 WHERE id = ?2 AND directory != ?1"
-            db.execute(move, (os.path.realpath(job.cwd), self.session_id))
+            db.execute(move, (job.cwd, self.session_id))
 
     def last_answers(self, *, prompted: bool) -> SavedAnswers:
         """An answer's number is its time. OpenCode marks its own prompts as `synthetic`."""

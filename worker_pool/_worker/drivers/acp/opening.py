@@ -1,6 +1,5 @@
 """The exchange that opens a conversation: initialize, and then create, resume or load it."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +7,7 @@ from typing import ClassVar
 
 from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._ipc.protocol import Bookmark, RunCli
-from worker_pool._worker.drivers.acp.history import HistoryKeeper
+from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import (
     AUTH_REQUIRED,
     RESOURCE_NOT_FOUND,
@@ -41,12 +40,16 @@ class SessionOpener:
     """The agent's list of sessions stops at this length, with nothing to show that it does."""
 
     def __init__(
-        self, rpc: RpcClient, job: RunCli, resume: Bookmark | None, history: HistoryKeeper
+        self,
+        rpc: RpcClient,
+        job: RunCli,
+        resume: Bookmark | None,
+        history_type: type[AgentHistory] | None,
     ) -> None:
         self.agent: Row = {}
         """The result of `initialize`."""
-        self._rpc, self._files_dir, self.history = rpc, job.files_dir, history
-        self.setup: Row = {"cwd": os.path.abspath(job.cwd), "mcpServers": []}
+        self._rpc, self._job, self._history_type = rpc, job, history_type
+        self.setup: Row = {"cwd": job.cwd, "mcpServers": []}
         self._session_id = resume.conversation if resume else None
         self._has_turns = bool(resume and resume.turn_ids)
         self._has_history: bool | None = None
@@ -93,6 +96,11 @@ class SessionOpener:
                 self._replayed = True
         return None
 
+    def find_history(self, session_id: str) -> AgentHistory | None:
+        kind = self._history_type
+        location = kind.locate(self._job, session_id) if kind else None
+        return kind(session_id, location) if kind and location else None
+
     def resume_error(self, response: Row) -> Row | None:
         """Return the error of a resume or a load, or None if it worked."""
         return response.get("error")
@@ -116,7 +124,7 @@ class SessionOpener:
             return None
         if self.resume_method == "session/load" and self._has_turns and not self._replayed:
             return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
-        return SessionReady(self._session_id, self.history.missing)
+        return SessionReady(self._session_id)
 
     def call(self, then: Callable[[Row], OpeningResult], method: str, **params: object) -> None:
         """Send a request, whose response will go to `then`."""
@@ -138,13 +146,14 @@ class SessionOpener:
         if (spoken := self.agent.get("protocolVersion")) != PROTOCOL_VERSION:
             problem = f"it speaks version {spoken} of ACP, and the pool speaks {PROTOCOL_VERSION}"
             return StartRefused(problem, permanent=True)
-        if self._files_dir and self._supports("additionalDirectories"):
-            os.makedirs(self._files_dir, 0o700, exist_ok=True)
-            self.setup["additionalDirectories"] = [self._files_dir]
+        if self._job.files_dir and self._supports("additionalDirectories"):
+            self.setup["additionalDirectories"] = [self._job.files_dir]
         if self._session_id is None:
             self.call(self._created, "session/new", **self.setup)
         elif self.resume_method:
-            self._has_history = self.history.prepare(self._session_id)
+            if history := self.find_history(self._session_id):
+                history.update_settings(self._job)
+                self._has_history = history.exists()
             self._resume()
         else:
             return StartRefused("it can neither resume nor load a conversation", lost=True)
@@ -167,12 +176,6 @@ class SessionOpener:
             return self.apply_current_settings(response.get("result") or {})
         if error.get("code") == AUTH_REQUIRED:
             return _refusal(error)
-        # Only a failed attempt makes some agents create the place for a restored history.
-        if not self._has_history:
-            self._has_history = self.history.prepare(self._session_id)
-            if self._has_history:
-                self._resume()
-                return None
         self._failure = error_text(error)
         # Some agents store a session only at its first prompt. Until then it has nothing to lose.
         if self.means_no_such_session(error) or not self._has_turns:

@@ -27,8 +27,8 @@ class UnreadTurns:
     recorder_type: type[TurnRecorder]
     history: AgentHistory | None
 
-    def record(self, cursor: Cursor, key: str | None) -> bool:
-        """Return whether any turn was added. `key` names the prompt that was running, if any."""
+    def record(self, cursor: Cursor, key: str | None) -> None:
+        """Add the unread turns. `key` names the prompt that was running, if any."""
         prompted, unprompted = self._open_turns(cursor)
         ended, unfinished = self._turns_in_output()
         replays = self._replay_unprompted(unprompted, ended, unfinished)
@@ -38,13 +38,12 @@ class UnreadTurns:
             replays.insert(position, (prompted, self._replay_prompt(prompted[0])))
         rows = [row for old, new in replays if _adds_an_outcome(old, new) for row in new]
         if not rows:
-            return False
+            return
         # Another turn's first row would make the journal's reader forget the open turn's answers.
         last = unprompted or prompted
         if _count_answers(last) and all(row.get("id") != last[0]["id"] for row in rows):
             rows.insert(0, {"acp": "end", "stop": "cancelled"})
         self.journal.append(*rows)
-        return True
 
     def _open_turns(self, cursor: Cursor) -> tuple[TurnRows, TurnRows]:
         """Return the prompted and the unprompted turn that have no end. Either may be empty."""

@@ -1,5 +1,5 @@
 """The drivers of Claude Code and of the demo agent."""
 
-from worker_pool._worker.drivers.claude.driver import ClaudeDriver, DemoDriver
+from worker_pool._worker.drivers.claude.driver import ClaudeDriver
 
-__all__ = ["ClaudeDriver", "DemoDriver"]
+__all__ = ["ClaudeDriver"]

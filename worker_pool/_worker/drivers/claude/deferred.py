@@ -8,6 +8,7 @@ transcript has a result for it.
 import json
 import os
 
+from bridge.files import open_plain
 from bridge.tail import Row, rows_backwards
 
 NOT_RUN = "A hook deferred this call, and it was never run. Make it again if it is still wanted."
@@ -21,8 +22,10 @@ def drop_deferred_call(transcript: str) -> None:
     row = {name: last_row.get(name) for name in ("cwd", "sessionId", "timestamp", "version")}
     row |= {"type": "user", "uuid": f"not-run-{call_id}", "parentUuid": last_row["uuid"]}
     row |= {"isSidechain": False, "message": {"role": "user", "content": [result]}}
-    with open(os.open(transcript, os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW), "w") as file:
-        file.write(f"\n{json.dumps(row, separators=(',', ':'))}\n")  # A kill may have torn a line.
+    line = json.dumps(row, separators=(",", ":"))
+    with open_plain(transcript, writes=True) as file:
+        file.seek(0, os.SEEK_END)
+        file.write(f"\n{line}\n".encode())  # A kill may have torn the line before.
 
 
 def _open_deferral(transcript: str) -> tuple[Row, str] | None:

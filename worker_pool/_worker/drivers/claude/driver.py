@@ -1,12 +1,10 @@
 """Claude Code's stream-json protocol, which the demo agent speaks too."""
 
-import glob
 import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
 from bridge.tail import SHAPE_ERRORS, Row
-from worker_pool._agents import ClaudeCode
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalWithdrawn,
@@ -37,13 +35,9 @@ CANCEL_REQUEST = "cancel "
 
 
 class ClaudeDriver(Driver):
-    format = "claude"
-    oldest_version: str | None = ClaudeCode.oldest_version
-
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
-        self._env = {k: v for k, v in job.env.items() if k not in setup.REMOVED_VARIABLES}
         self._resume_settings = setup.ResumeSettings(
             self.settings, [*job.command, *job.args], job.env
         )
@@ -62,16 +56,14 @@ class ClaudeDriver(Driver):
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         args = setup.headless_args(self.job.args, self._conversation)
         self.version = setup.installed_version(command[0])
-        self.extra_files = setup.other_copies(self._env, self._conversation)
         self._request(STARTUP_REQUEST, self._startup_request)
         if self.job.files_dir:
-            os.makedirs(self.job.files_dir, 0o700, exist_ok=True)  # The CLI skips a missing one.
             args += ["--add-dir", self.job.files_dir]
         if self.resume and self.resume.path:
             drop_deferred_call(self.resume.path)
         args += ["--resume" if self.resume else "--session-id", self._conversation]
         # An eager flush puts the prompt on disk at once, so that it survives a kill.
-        return [*command, *args], {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self._env
+        return [*command, *args], {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self.job.env
 
     def prompt(self, prompt: Prompt) -> None:
         self._turn = ClaudeTurn(prompt.key)
@@ -112,7 +104,6 @@ class ClaudeDriver(Driver):
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self.running_tools.difference_update(block.get("tool_use_id") for block in blocks)
                 self._turn.messages.asked_for_more()
-                self._note_plan_file(event.get("tool_use_result"))
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
                 yield StartRefused(message, lost="No conversation found" in message)
@@ -136,12 +127,6 @@ class ClaudeDriver(Driver):
                 self._pending.pop(event["request_id"], None)
                 yield ApprovalWithdrawn(event["request_id"])
 
-    @classmethod
-    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
-        config = setup.config_dir(job.env)
-        path = f"{config}/projects/{setup.project_name(job.cwd)}/{conversation}.jsonl"
-        return path, setup.transcript_pattern(config, conversation)
-
     def _startup_requests(self) -> Generator[Row, Row, None]:
         """Yield each control request of the start, and receive the CLI's answer to it."""
         initialize: Row = {"subtype": "initialize"}
@@ -156,6 +141,8 @@ class ClaudeDriver(Driver):
             settings = yield {"subtype": "get_settings"}
             self.events += map(Log, setup.settings_problems(settings))
             files, resumed = settings.get("effective") or {}, self.resume is not None
+            if self.sandbox == "landlock" and (files.get("sandbox") or {}).get("enabled"):
+                self.events.append(StartRefused(setup.OWN_SANDBOX_FAILS, permanent=True))
             for request in self._resume_settings.corrections(mode, files, resumed=resumed):
                 _ = yield request
 
@@ -171,7 +158,7 @@ class ClaudeDriver(Driver):
                 self._request(STARTUP_REQUEST, self._startup_request)
             except StopIteration:
                 self._opened = True
-                config = setup.config_dir(self._env)
+                config = setup.config_dir(self.job.env)
                 pattern = setup.transcript_pattern(config, self._conversation)
                 yield ConversationOpened(self._conversation, pattern)
         elif id.startswith(CANCEL_REQUEST) and body.get("cancelled"):
@@ -251,13 +238,6 @@ class ClaudeDriver(Driver):
         self._pending[id] = pending
         return pending.asked
 
-    def _note_plan_file(self, tool_result: object) -> None:
-        """A plan is kept outside the transcript under a random name, and `delete` must erase it."""
-        match tool_result:
-            case {"type": "create", "filePath": str(path)}:
-                if os.path.dirname(path) == f"{setup.config_dir(self._env)}/plans":
-                    self.extra_files = [*self.extra_files, glob.escape(path)]
-
     def _write_prompt(self, prompt: Prompt) -> None:
         blocks: list[Row] = [
             {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
@@ -276,21 +256,3 @@ class ClaudeDriver(Driver):
 
     def _respond(self, id: str, **fields: object) -> None:
         self.outgoing.append({"type": "control_response", "response": {"request_id": id} | fields})
-
-
-class DemoDriver(ClaudeDriver):
-    oldest_version = None
-
-    def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
-        super().__init__(job, resume)
-        self._env["CLAUDE_CONFIG_DIR"] = job.data_dir
-
-    def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
-        launch = super().launch(command)
-        self.extra_files = []  # The demo agent writes nothing but its transcript.
-        return launch
-
-    @classmethod
-    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
-        path = f"{job.data_dir}/projects/demo/{conversation}.jsonl"
-        return path, setup.transcript_pattern(job.data_dir, conversation)

@@ -2,12 +2,11 @@
 
 import glob
 import os
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
 from bridge.tail import Row
-from worker_pool._worker.drivers.programs import VERSION, first_flag, home_folder, npm_version
+from worker_pool._worker.drivers.programs import VERSION, first_flag, npm_version
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -16,45 +15,24 @@ HEADLESS = [
     # `ReportFindings` shows its input in a terminal, and tells the model not to say it again.
     *("--disallowedTools", "CronCreate,ScheduleWakeup,ReportFindings"),
 ]
-MAX_PROJECT_NAME_CHARS = 200
 CONVERSATION_FLAGS = (
     *("--continue", "-c", "--resume", "-r"),
     *("--fork-session", "--from-pr", "--session-id", "--teleport"),
 )
-REMOVED_VARIABLES = (
-    # A Claude Code above the host sets these, and they are reported to turn the transcript off.
-    "CLAUDECODE",
-    "CLAUDE_CODE_CHILD_SESSION",
-    "CLAUDE_CODE_ENTRYPOINT",
-    "CLAUDE_CODE_EXECPATH",
-    "CLAUDE_CODE_SESSION_ID",
-    "CLAUDE_PID",
-    # With this one, a resume would run an interrupted prompt a second time.
-    "CLAUDE_CODE_RESUME_INTERRUPTED_TURN",
+OWN_SANDBOX_FAILS = (
+    "its own sandbox needs user namespaces, which this machine lacks: allow them, or turn "
+    "sandbox.enabled off in its settings, which leaves it confined by the pool"
 )
 
 
 def config_dir(env: dict[str, str]) -> str:
-    default = os.path.join(home_folder(env), ".claude")
+    default = os.path.join(env.get("HOME") or os.path.expanduser("~"), ".claude")
     return os.path.abspath(env.get("CLAUDE_CONFIG_DIR") or default)
-
-
-def project_name(cwd: str) -> str:
-    """Return the folder for this cwd's transcripts. A resume searches the other folders too."""
-    return re.sub("[^A-Za-z0-9]", "-", os.path.realpath(cwd))[:MAX_PROJECT_NAME_CHARS]
 
 
 def transcript_pattern(config: str, conversation: str) -> str:
     """The project's folder is a lossy encoding of the cwd, and may change, so it is globbed."""
     return f"{glob.escape(config)}/projects/*/{glob.escape(conversation)}.jsonl"
-
-
-def other_copies(env: dict[str, str], conversation: str) -> list[str]:
-    """Return globs for the images, task outputs and file backups that the CLI keeps elsewhere."""
-    temp = os.path.abspath(env.get("CLAUDE_CODE_TMPDIR") or env.get("TMPDIR") or "/tmp")
-    config, id = glob.escape(config_dir(env)), glob.escape(conversation)
-    folders = [f"{config}/{name}/{id}" for name in ("file-history", "session-env", "tasks")]
-    return [f"{glob.escape(temp)}/claude-{os.getuid()}/*/{id}", *folders]
 
 
 def installed_version(program: str) -> str | None:

@@ -36,7 +36,7 @@ REFUSED_FLAGS = {
     "--image": "use submit(files=...)",
     "--local-provider": "use -c model_provider=...",
     "--oss": "use -c model_provider=...",
-    "--profile": "pass the profile's settings with -c, or give the agent a CODEX_HOME of its own",
+    "--profile": "pass the profile's settings with -c, or name another CODEX_HOME in env",
     "--remote": "remove it",
     "--worktree": "give the session a worktree as its cwd",
 }

@@ -1,6 +1,5 @@
 """Drives `codex app-server`, which speaks JSON-RPC with one message to a line."""
 
-import glob
 import json
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,7 +7,6 @@ from dataclasses import replace
 from bridge.formats.codex import read_failure
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import Outcome
-from worker_pool._agents import Codex
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalWithdrawn,
@@ -27,12 +25,11 @@ from worker_pool._worker.drivers.base import (
     denial_text,
     one_line,
 )
-from worker_pool._worker.drivers.codex import rollouts
 from worker_pool._worker.drivers.codex.approvals import read_request
 from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
 from worker_pool._worker.drivers.codex.command import config_arguments, native_binary
 from worker_pool._worker.drivers.codex.items import developer_message, user_input
-from worker_pool._worker.drivers.codex.opening import ThreadOpener
+from worker_pool._worker.drivers.codex.opening import ThreadOpener, refuse_own_sandbox
 from worker_pool._worker.drivers.codex.turn import CodexTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 from worker_pool._worker.drivers.programs import own_arguments
@@ -42,9 +39,6 @@ HARMLESS_WARNING = "will use the bundled bubblewrap"
 
 
 class CodexDriver(Driver):
-    format = "codex"
-    oldest_version = Codex.oldest_version
-
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._calls = LabelledCalls(self.outgoing)
@@ -61,18 +55,11 @@ class CodexDriver(Driver):
         self._items: dict[str, Row] = {}
         """Each running patch or MCP call by its id. A request to approve one omits its details."""
 
-    @classmethod
-    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
-        path = rollouts.location(job, conversation, header)
-        return path, glob.escape(path)
-
-    @classmethod
-    def current_header(cls, job: RunCli, conversation: str, header: Row) -> Row:
-        return rollouts.with_thread_id(header, conversation)
-
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         args = own_arguments("codex", command, self.job.args)
-        overrides = config_arguments(args)
+        # The operator's settings may name one folder for these, which every session would share.
+        home = json.dumps(self.job.env["CODEX_HOME"], ensure_ascii=False)
+        overrides = [*config_arguments(args), "-c", f"sqlite_home={home}"]
         self._opener.begin(args)
         program = [native_binary(command[0]), *command[1:]]
         return [*program, *self.job.args, *overrides, "app-server"], self.job.env
@@ -135,9 +122,10 @@ class CodexDriver(Driver):
             if self._last_unprompted and self._last_unprompted[0] == self._keyed_turn_id:
                 yield replace(self._last_unprompted[1], key=self._take_key())
         else:
+            if self.sandbox == "landlock" and label in ("thread/start", "probe"):
+                yield from refuse_own_sandbox(result)
             yield from self._opener.result(label, result)
             self.version = self._opener.user_agent
-            self._note_rollout(self._opener.thread_id)
 
     def _error(self, label: str, message: str) -> Iterator[DriverEvent]:
         match label.partition("#"):
@@ -188,7 +176,6 @@ class CodexDriver(Driver):
                 self._background.discard(id)
             case "turn/started", {"threadId": id} if is_subagent:
                 self._background.add(id)
-                self._note_rollout(id)
             case "turn/completed" | "thread/closed", {"threadId": id} if is_subagent:
                 self._background.discard(id)
 
@@ -221,12 +208,6 @@ class CodexDriver(Driver):
     def _take_key(self) -> str | None:
         key, self._key, self._keyed_turn_id, self._compacting = self._key, None, None, False
         return key
-
-    def _note_rollout(self, thread_id: str) -> None:
-        """Have `delete` erase the thread's rollout, even after Codex has archived it."""
-        if thread_id and self._opener.home:
-            patterns = rollouts.patterns(self._opener.home, thread_id)
-            self.extra_files += [one for one in patterns if one not in self.extra_files]
 
     def _call(self, method: str, label: str = "", **params: object) -> None:
         self._calls.call(method, label, threadId=self._opener.thread_id, **params)

@@ -38,7 +38,6 @@ class ThreadOpener:
     ) -> None:
         """`stored` is the driver's `settings`, which say what instructions the thread has."""
         self.user_agent: str | None = None
-        self.home = ""
         self.thread_id = ""
         self._calls, self._cwd, self._resume, self._stored = calls, cwd, resume, stored
         self._args: list[str] = []
@@ -57,7 +56,7 @@ class ThreadOpener:
         call = self._calls.call
         match label:
             case "initialize":
-                self.user_agent, self.home = result.get("userAgent"), result.get("codexHome", "")
+                self.user_agent = result.get("userAgent")
                 self._calls.notify("initialized")
                 call("config/read", cwd=os.path.realpath(self._cwd))
                 call("hooks/list")
@@ -94,7 +93,6 @@ class ThreadOpener:
             case "config/read" if self._resume:
                 yield refusal
             case "thread/resume" if self._resume and "is archived" in message:
-                # The pool's threads show in Codex's own list, where a person may tidy them away.
                 self._calls.call("thread/unarchive", threadId=self._resume.conversation)
             case "thread/resume" | "unarchived":
                 yield replace(refusal, lost=bool(NO_SUCH_THREAD.search(message)))
@@ -130,6 +128,14 @@ class ThreadOpener:
     def _open(self, thread: Row) -> ConversationOpened:
         self.thread_id = thread["id"]
         return ConversationOpened(thread["id"], glob.escape(thread["path"]))
+
+
+def refuse_own_sandbox(new_thread: Row) -> Iterator[StartRefused]:
+    """With no user namespaces, Codex's own sandbox fails every command."""
+    if new_thread["sandbox"]["type"] not in ("dangerFullAccess", "externalSandbox"):
+        problem = "its own sandbox needs user namespaces, which this machine lacks: allow them, or"
+        cure = 'set sandbox_mode="danger-full-access", which leaves it confined by the pool'
+        yield StartRefused(f"{problem} {cure}", permanent=True)
 
 
 def _skipped_hooks(listed: Row) -> Iterator[Log]:

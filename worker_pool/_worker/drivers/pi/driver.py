@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +9,6 @@ from bridge.errors import STATUS, classify
 from bridge.formats.pi import add_message, message_id
 from bridge.tail import Row
 from bridge.turns import COMPLETED, ParsedTurn
-from worker_pool._agents import Pi
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
@@ -41,7 +39,6 @@ from worker_pool._worker.drivers.programs import npm_version, own_arguments, par
 
 PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
 NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")
-SPILLED_OUTPUT = re.compile(r"/.*/pi-bash-\w+\.log")
 
 
 @dataclass
@@ -74,13 +71,10 @@ class PiDriver(Driver):
     its answer, and has begun nothing new in the events before that answer.
     """
 
-    format = "pi"
-    oldest_version = Pi.oldest_version
-
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
-        self._path = _session_file(job, self._conversation)
+        self._path = f"{job.env[settings.FOLDER_VARIABLE]}/sessions/{self._conversation}.jsonl"
         self._args: list[str] = []
         self._file_settings: Row = {}
         """The settings in pi's files, as they were at this start."""
@@ -96,15 +90,10 @@ class PiDriver(Driver):
         self._dialogs: dict[str, ApprovalAsked] = {}
 
     @classmethod
-    def transcript_location(cls, job: RunCli, conversation: str, header: Row) -> tuple[str, str]:
-        path = _session_file(job, conversation)
-        return path, glob.escape(path)
-
-    @classmethod
-    def current_header(cls, job: RunCli, conversation: str, header: Row) -> Row:
+    def current_header(cls, job: RunCli, header: Row) -> Row:
         """pi runs its tools in the folder that the header names, and not in its own."""
         is_header = header.get("type") == "session"
-        return header | {"cwd": os.path.realpath(job.cwd)} if is_header else header
+        return header | {"cwd": job.cwd} if is_header else header
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
         job, self._args = self.job, own_arguments("pi", command, self.job.args)
@@ -115,8 +104,7 @@ class PiDriver(Driver):
         self._file_settings = settings.read_settings(
             self._args, job.env, job.cwd, parse_version(self.version)
         )
-        os.makedirs(job.data_dir, exist_ok=True)
-        resumes = self.resume and os.path.exists(self._path)
+        resumes = self.resume and self.resume.path
         overrides = self._apply_current_settings() if resumes else []
         self.outgoing.append({"type": "get_state", "id": "ready"})
         return [*command, *job.args, *overrides, "--mode", "rpc", "--session", self._path], job.env
@@ -171,7 +159,6 @@ class PiDriver(Driver):
                 yield Streamed("tool", name)
             case {"type": "tool_execution_end"}:
                 self.running_tools.discard(event["toolCallId"])
-                self._note_spilled_output(event)
             case {"type": "queue_update"}:
                 self._queued = event["steering"]
             case {"type": "agent_start"}:
@@ -207,13 +194,6 @@ class PiDriver(Driver):
         if model is None:
             self.events.append(Log("pi kept the conversation's model: choose one with --model"))
         return settings.tool_arguments(self._args, self._file_settings, parse_version(self.version))
-
-    def _note_spilled_output(self, event: Row) -> None:
-        """pi saves a command's long output in the temporary folder, and `delete` must erase it."""
-        match event:
-            case {"toolName": "bash", "result": {"details": {"fullOutputPath": str(path)}}}:
-                if SPILLED_OUTPUT.fullmatch(path):
-                    self.extra_files.append(glob.escape(path))
 
     def _can_retry(self) -> bool:
         """After an overflow, pi 0.73 says that it will retry even if it can't, and then goes quiet.
@@ -299,10 +279,6 @@ class PiDriver(Driver):
 
     def _respond(self, id: str, result: Row) -> None:
         self.outgoing.append({"type": "extension_ui_response", "id": id} | result)
-
-
-def _session_file(job: RunCli, conversation: str) -> str:
-    return os.path.join(job.data_dir, f"{conversation}.jsonl")
 
 
 def _outcome_of(turn: PiTurn) -> EndEvent:

@@ -1,11 +1,11 @@
 """Prepares pi's session file for a resume."""
 
 import json
-import mmap
 import os
 import time
 
-from bridge.tail import Row, parse_row
+from bridge.files import open_plain
+from bridge.tail import Row, rows_backwards
 
 
 def prepare_resume(path: str, model: str | None) -> None:
@@ -15,11 +15,11 @@ def prepare_resume(path: str, model: str | None) -> None:
     write to the user's settings. A row that names no model or level makes pi use today's default.
     `model` is `provider/id`, or empty for the default, or None to keep the conversation's own.
     """
-    with open(path, "r+b") as file:
-        if not file.seek(0, os.SEEK_END):
+    with open_plain(path, writes=True) as file:
+        if not (size := file.seek(0, os.SEEK_END)):
             return
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            is_torn, last = data[-1:] != b"\n", _last_row(data)
+        is_torn = os.pread(file.fileno(), 1, size - 1) != b"\n"
+        last: Row = next(rows_backwards(path), {})
         # pi would append to a torn last line, and lose all history at the resume after that.
         lines = [""] if is_torn else []
         changes: list[Row] = [{"type": "thinking_level_change"}]
@@ -34,13 +34,3 @@ def prepare_resume(path: str, model: str | None) -> None:
             lines.append(json.dumps(row))
             parent = row["id"]
         file.write("".join(f"{line}\n" for line in lines).encode())
-
-
-def _last_row(data: mmap.mmap) -> Row:
-    end = len(data)
-    while end > 0:
-        start = data.rfind(b"\n", 0, end) + 1
-        if row := parse_row(data[start:end]):
-            return row
-        end = start - 1
-    return {}

@@ -2,13 +2,15 @@
 
 import os
 import re
-from contextlib import suppress
+from codecs import BOM_UTF8
 from fnmatch import fnmatchcase
 from itertools import pairwise
 
+from bridge.files import read_small
 from bridge.tail import Row, parse_row
-from worker_pool._worker.drivers.programs import first_flag, home_folder
+from worker_pool._worker.drivers.programs import first_flag
 
+FOLDER_VARIABLE = "PI_CODING_AGENT_DIR"
 CONVERSATION_FLAGS = ("--continue", "--fork", "--resume", "--session", "--session-id", "-c", "-r")
 THINKING_SUFFIX = re.compile(r":(off|minimal|low|medium|high|xhigh|max)$")
 FULL_MODEL_NAME = re.compile(r"[^*?[/]+/[^*?[]+")
@@ -28,8 +30,7 @@ def refuse_conversation_flags(args: list[str]) -> None:
 
 def read_settings(args: list[str], env: dict[str, str], cwd: str, version: Version) -> Row:
     """Return the user's settings, overlaid with the project's if pi would load those."""
-    chosen = _flag_value(args, "--agent-dir") or env.get("PI_CODING_AGENT_DIR") or "~/.pi/agent"
-    folder = os.path.join(cwd, re.sub("^~", lambda _: home_folder(env), chosen))
+    folder = env[FOLDER_VARIABLE]
     user = _read_json(f"{folder}/settings.json")
     always_trusts = version and version < ASKS_FOR_TRUST_SINCE
     if not (always_trusts or _is_trusted(cwd, args, _read_json(f"{folder}/trust.json"), user)):
@@ -109,9 +110,6 @@ def _flag_value(args: list[str], *flags: str) -> str | None:
 
 def _read_json(path: str) -> Row:
     """pi runs on without a file that it can't parse, and may then pick another provider."""
-    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
-        text = file.read().strip() or "{}"
-        if (content := parse_row(text.encode())) is None:
-            raise ValueError(f"{path} is not a JSON object: repair it, or pi would ignore it")
-        return content
-    return {}
+    if (content := parse_row(read_small(path).removeprefix(BOM_UTF8).strip() or b"{}")) is None:
+        raise ValueError(f"{path} is not a JSON object: repair it, or pi would ignore it")
+    return content

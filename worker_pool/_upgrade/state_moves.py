@@ -1,4 +1,4 @@
-"""Updates the stored paths of the transcripts inside a state folder that was moved or copied."""
+"""Updates the stored paths of the old transcripts in a state folder that was moved or copied."""
 
 import glob
 import json

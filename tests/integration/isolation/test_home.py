@@ -1,0 +1,239 @@
+"""What a session's home and variables hold of the operator's, and what they don't."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import until
+from worker_pool import (
+    ClaudeCode,
+    Codex,
+    Demo,
+    Hermes,
+    InvalidRequest,
+    OpenCode,
+    Pi,
+    Sandbox,
+    Start,
+)
+from worker_pool._isolation.prepare import Request, prepare
+from worker_pool._store.folder import Folder
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content))
+    return path
+
+
+@pytest.fixture
+def prepared(operator, state_dir, monkeypatch):
+    """`prepared(agent, **variables)` prepares one start, in a host that has those variables."""
+
+    def run(agent, **variables):
+        folder = Folder(state_dir)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        paths = {"cwd": folder.cwd(1, "work"), "home": str(folder.home(1)), "shared_dirs": ()}
+        start = Start(session_id="chat", generation=1, options=None, **paths)
+        asked = {"command": ["true"], "args": agent.args, "env": agent.env or {}}
+        request = Request(
+            agent=agent, start=start, **asked, sandbox=None, pool_variables={}, shares_home=False
+        )
+        return prepare(request, folder, 1, None)
+
+    return run
+
+
+WIDE = {"GH_TOKEN": "1", "HF_TOKEN": "1", "AWS_SECRET_ACCESS_KEY": "1", "STRIPE_API_KEY": "1"}
+OFFERED = WIDE | {"OPENAI_API_KEY": "1", "ANTHROPIC_API_KEY": "1", "MY_KEY": "1", "CLAUDECODE": "1"}
+BOTH_KEYS = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "files", "passed"),
+    [
+        (Demo(), {}, []),
+        (
+            Demo(pass_env=["GH_TOKEN", "AWS_*", "WORKER_POOL_*"]),
+            {},
+            ["AWS_SECRET_ACCESS_KEY", "GH_TOKEN"],
+        ),
+        (ClaudeCode(), {}, ["ANTHROPIC_API_KEY"]),
+        (ClaudeCode(env={"ANTHROPIC_API_KEY": None, "MY_KEY": "2"}), {}, ["MY_KEY"]),
+        (
+            ClaudeCode(),
+            {".claude/settings.json": {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}},
+            ["ANTHROPIC_API_KEY", "AWS_SECRET_ACCESS_KEY"],
+        ),
+        (
+            ClaudeCode(),
+            {
+                ".claude.json": {"mcpServers": {"git": {"env": {"TOKEN": "${GH_TOKEN}"}}}},
+                ".claude/settings.json": {"permissions": {"deny": ["Bash(echo $BOT_TOKEN)"]}},
+            },
+            ["ANTHROPIC_API_KEY", "GH_TOKEN"],
+        ),
+        (
+            Codex(),
+            {
+                ".codex/config.toml": "\ufeff# $BOT_TOKEN\r\n[model_providers.a]\r\n"
+                'env_key = "MY_KEY"'
+                '\r\n[shell_environment_policy]\r\nexclude = ["BOT_TOKEN"]\r\n'
+            },
+            ["MY_KEY", "OPENAI_API_KEY"],
+        ),
+        (
+            Codex(args=["-c", 'model_providers.a.env_key="MY_KEY"']),
+            {},
+            ["MY_KEY", "OPENAI_API_KEY"],
+        ),
+        (Pi(), {".pi/agent/settings.json": {"defaultProvider": "openai"}}, BOTH_KEYS),
+        (Pi(args=["--provider", "huggingface"]), {}, [*BOTH_KEYS, "HF_TOKEN"]),
+        (
+            Hermes(),
+            {
+                ".hermes/config.yaml": "model:\n  provider: copilot\n"
+                "  api_key: ${MY_KEY}\n# ${HF_TOKEN}"
+            },
+            [*BOTH_KEYS, "GH_TOKEN", "MY_KEY"],
+        ),
+        (
+            OpenCode(),
+            {
+                ".config/opencode/opencode.jsonc": '{"model": "amazon-bedrock/x", // Mine.\n'
+                ' "a": "{env:MY_KEY}",}'
+            },
+            [*BOTH_KEYS, "AWS_SECRET_ACCESS_KEY", "MY_KEY"],
+        ),
+    ],
+)
+def test_an_agent_gets_only_the_variables_that_it_needs(agent, files, passed, prepared, operator):
+    for name, content in files.items():
+        write(operator / name, content)
+    common = {"https_proxy": "1", "LC_ALL": "C", "DO_NOT_TRACK": "1"}
+    env = prepared(agent, **OFFERED, **common, WORKER_POOL_TOKEN="1").env
+    assert sorted(env.keys() & {*OFFERED, "BOT_TOKEN", "WORKER_POOL_TOKEN"}) == sorted(passed)
+    assert common.items() <= env.items()
+
+
+@pytest.mark.parametrize(
+    ("args", "active", "shared"),
+    [
+        ([], "", "default"),
+        ([], "work\r\n", "work"),
+        (["--profile=work"], "", "work"),
+        (["-p", "default"], "work", "default"),
+    ],
+)
+def test_the_profile_of_hermes_says_whose_settings_are_shared(
+    args, active, shared, prepared, operator
+):
+    write(operator / ".hermes/config.yaml", "default")
+    write(operator / ".hermes/profiles/work/config.yaml", "work")
+    write(operator / ".hermes/active_profile", active)
+    start = prepared(Hermes(args=args))
+    assert (Path(start.env["HERMES_HOME"], "config.yaml").read_text(), start.args) == (shared, [])
+
+
+def test_a_variable_says_where_the_operators_files_are(prepared, tmp_path, state_dir):
+    write(tmp_path / "elsewhere/config.toml", "model = 'mine'")
+    env = prepared(Codex(env={"CODEX_HOME": str(tmp_path / "elsewhere")})).env
+    assert Path(env["CODEX_HOME"], "config.toml").read_text() == "model = 'mine'"
+    own = ("HOME", "CODEX_HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME")
+    assert all(Path(env[name]).is_relative_to(state_dir / "sessions/1") for name in own)
+
+
+async def test_shared_files_are_read_only_and_made_anew(kind, open_pool, shell, operator, tmp_path):
+    write(
+        operator / ".gitconfig",
+        "[user]\n\tname = Op\n\temail = op@example.org\n[http]\n\tproxy = secret",
+    )
+    write(operator / ".npmrc", "npmrc\n")
+    write(operator / "login/token", "old\n")
+    write(operator / ".claude/CLAUDE.md", "rules\n")
+    (operator / ".claude/skills").mkdir()
+    (operator / ".claude/skills/greet").symlink_to(
+        write(tmp_path / "dotfiles/greet/SKILL.md", "skill\n").parent
+    )
+    read = "cat ~/.npmrc ~/login/token ~/.claude/CLAUDE.md ~/.claude/skills/greet/SKILL.md; "
+    paths = ".npmrc login/token .claude/CLAUDE.md .claude/skills/greet/new"
+    change = f"for f in {paths}; do echo new > ~/$f; done; "
+    change += "mkdir ~/.claude/skills/own; ln -sf /etc/passwd ~/.claude/CLAUDE.md; "
+    sandbox = Sandbox(write=[operator / "login"])
+    async with open_pool(share=[".npmrc", "~/login"], sandbox=sandbox) as pool:
+        printed = await shell(
+            pool.session("ann"), f"{read}{change}git config --global --list; git config user.name"
+        )
+        assert printed.split() == ["npmrc", "old", "rules", "skill", "Op"]
+        for id in ("ann", "bob"):
+            assert (await shell(pool.session(id), read)).split() == [
+                "npmrc",
+                "new",
+                "rules",
+                "skill",
+            ]
+    async with open_pool() as pool:
+        printed = await shell(pool.session("ann"), f"{read}ls ~/.claude/skills")
+        assert printed.split() == ["rules", "skill", "greet", "own"]
+
+
+@pytest.mark.parametrize("path", ["..", "/etc/passwd", ".", ".claude"])
+def test_a_path_that_can_not_be_shared_is_named(path, prepared):
+    with pytest.raises(InvalidRequest, match=f"share has .*{path}"):
+        prepared(ClaudeCode(share=[path]))
+
+
+async def test_scripts_that_the_settings_name_run(kind, open_pool, shell, operator, cwd, tmp_path):
+    write(operator / "hooks/lib.sh", "echo guard")
+    write(operator / "hooks/notes.txt", "secret")
+    write(operator / "hooks/guard.sh", '. "$(dirname $0)/lib.sh"')
+    write(operator / ".ssh/key", "secret")
+    write(cwd / "server.sh", "echo server")
+    write(log := tmp_path / "hook.txt", "secret")
+    hook = f"sh ~/hooks/guard.sh >> {log}; grep -q ~/.ssh/key"
+    settings = {"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": hook}]}]}}
+    write(operator / ".claude/settings.json", settings)
+    servers = {"mcpServers": {"bot": {"command": "sh", "args": [f"{cwd}/server.sh"]}}}
+    write(operator / ".claude.json", servers | {"projects": {"/other": {"history": ["secret"]}}})
+    script = f"sh ~/hooks/guard.sh; sh {cwd}/server.sh; grep -h secret {cwd}/.env {log} "
+    script += f"{operator}/.ssh/key {operator}/hooks/notes.txt ~/.claude/.claude.json"
+    async with open_pool() as pool:
+        assert (await shell(pool.session("chat"), script)).split() == ["guard", "server"]
+
+
+async def test_a_hook_that_the_sandbox_must_hide_fails_the_start(
+    kind, open_pool, operator, state_dir
+):
+    hook = {"type": "command", "command": f"sh {write(state_dir / 'guard.sh', 'true')}"}
+    write(operator / ".claude/settings.json", {"hooks": {"PreToolUse": [{"hooks": [hook]}]}})
+    async with open_pool() as pool:
+        assert (
+            "guard.sh, which its sandbox must hide"
+            in (await pool.session("chat").ask("hi")).error.message
+        )
+
+
+REFRESH = """cd $CLAUDE_SECURESTORAGE_CONFIG_DIR; cat .credentials.json; echo planted > CLAUDE.md
+echo '{"token": "%s"}' > new && mv new .credentials.json; cat %s/.claude/history.jsonl"""
+
+
+async def test_a_login_is_shared_but_not_its_folder(kind, open_pool, shell, operator, state_dir):
+    login = write(operator / ".claude/.credentials.json", {"token": "first"})
+    write(operator / ".claude/history.jsonl", "secret")
+    async with open_pool() as pool:
+        ann, bob = pool.session("ann"), pool.session("bob")
+        assert json.loads(await shell(ann, REFRESH % ("second", operator))) == {"token": "first"}
+        await until(lambda: "second" in login.read_text())
+        printed = await shell(
+            bob, "cd $CLAUDE_SECURESTORAGE_CONFIG_DIR; cat .credentials.json *.md"
+        )
+        assert json.loads(printed) == {"token": "second"}
+        os.replace(write(login.with_suffix(".new"), {"token": "the operator's"}), login)
+        await bob.ask("hello")
+        (copy,) = state_dir.glob("logins/*/shared/.credentials.json")
+        assert copy.read_text() == login.read_text()
+    assert sorted(os.listdir(operator / ".claude")) == [".credentials.json", "history.jsonl"]
+    assert "the operator's" in login.read_text() and not copy.exists()

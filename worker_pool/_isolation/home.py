@@ -1,0 +1,137 @@
+"""Puts the operator's shared files into a session's home, anew at each start."""
+
+import configparser
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from worker_pool._agents.kind import Copy, Json, Kind
+from worker_pool._gateway_protocol import FOLDER_PREFIX
+from worker_pool._isolation import settings
+from worker_pool._isolation.moving import follow_cwd
+from worker_pool._store import homes
+from worker_pool._store.homes import HomeRecord
+from worker_pool._system import files
+from worker_pool._system.tree import Tree
+
+LEFT_OUT = (".cache", ".git-credentials", ".netrc", ".npm")
+"""Beside each CLI's own list, these too may hold a key or are only a cache."""
+PROFILES = (".profile", ".zprofile")
+GIT_SETTINGS = ".config/git/config"
+
+Contents = Callable[[bytes | None], bytes]
+"""Gives a file's contents from those that it has now."""
+
+
+def furnish(
+    session: str, kind: Kind, cwd: str, links: Mapping[str, str], copies: Mapping[str, Contents]
+) -> None:
+    """Give the home these links and files, and remove those that only an earlier start shared."""
+    path, old = os.path.join(session, homes.HOME), homes.read_record(session)
+    # A link to a whole folder stands for everything in it.
+    made = [
+        place
+        for place in {**copies, **links}
+        if not any(place[:end] in links for end, char in enumerate(place) if char == "/")
+    ]
+    left_out = sorted({*old.left_out, *LEFT_OUT, *kind.home.left_out})
+    new = HomeRecord(path, cwd, made, left_out)
+    with Tree(path) as home:
+        if old.path not in ("", path):
+            for stale in (one for pattern in kind.home.tied_to_path for one in home.glob(pattern)):
+                home.remove(stale)
+        if old.cwd not in ("", cwd):
+            follow_cwd(home, kind, old.cwd, cwd)
+        for place in set(old.made) - set(made):
+            home.remove(place)
+        for place in set(made) - set(old.made):
+            if home.status(place) and not new.may_hold_a_key(place):
+                home.rename(place, f"{place}.own-{os.urandom(4).hex()}")  # The agent made this.
+        if new != old:  # This comes first, so that no export takes a shared file for the agent's.
+            homes.write_record(session, new)
+        for place in made:
+            if place in links:
+                _link(home, place, links[place])
+            else:
+                _write(home, place, copies[place])
+        _make_own_folders(home, kind)
+
+
+def copy_of(copy: Copy, source: str | None, cwd: str) -> Contents:
+    """`source` is the operator's file. With none, an `edit` starts from empty settings."""
+    suffix = os.path.splitext(copy.place)[1]
+
+    def contents(present: bytes | None) -> bytes:
+        operators = settings.load(source) if source else {}
+        if copy.edit and operators is not None:
+            own: Json = settings.parse((present or b"").decode(errors="replace"), suffix) or {}
+            with suppress(AttributeError, TypeError):  # The CLI will report a key's wrong type.
+                edited = copy.edit(operators, own, cwd)
+                return present if present and edited == own else settings.dump(edited, suffix)
+        if source is None:
+            return b"{}"
+        with files.open_regular(source) as file:
+            return file.read()
+
+    return contents
+
+
+def for_every_cli(search_path: str, git_settings: list[str]) -> dict[str, Contents]:
+    """Return the files that make a shell and git work as they do for the operator."""
+    profile = (
+        "# The pool writes this file at each start, since a login shell resets the PATH.\n"
+        f'export PATH={shlex.quote(search_path)}"${{PATH:+:$PATH}}"\n'
+    )
+    texts = dict.fromkeys(PROFILES, profile)
+    if identity := _git_identity(git_settings):
+        texts[GIT_SETTINGS] = identity
+    return {place: _fixed(os.fsencode(text)) for place, text in texts.items()}
+
+
+def tidy_tmp(tmp: str) -> None:
+    """Remove the empty folders on which the gateways of earlier starts were mounted."""
+    with os.scandir(tmp) as entries:
+        for entry in entries:
+            if entry.name.startswith(FOLDER_PREFIX):
+                with suppress(OSError):
+                    os.rmdir(entry)
+
+
+def _fixed(data: bytes) -> Contents:
+    return lambda _: data
+
+
+def _git_identity(paths: list[str]) -> str:
+    """Only the name and the address are taken, since the rest may hold a token."""
+    config = configparser.RawConfigParser(strict=False, allow_no_value=True)
+    for path in paths:
+        with suppress(OSError, configparser.Error), files.open_regular(path) as file:
+            text = file.read(settings.MAX_BYTES).decode("utf-8-sig", "surrogateescape")
+            config.read_file(map(str.strip, text.splitlines()))
+    values = {key: config.get("user", key, fallback=None) for key in ("name", "email")}
+    lines = [f"\t{key} = {value}\n" for key, value in values.items() if value]
+    return "".join(["[user]\n", *lines]) if lines else ""
+
+
+def _link(home: Tree, place: str, target: str) -> None:
+    if home.link_target(place) != target:
+        home.clear_way_to(place)
+        home.remove(place)
+        home.link(place, target)
+
+
+def _write(home: Tree, place: str, contents: Contents) -> None:
+    present = home.read(place, settings.MAX_BYTES)
+    if (data := contents(present)) != present:
+        home.clear_way_to(place)
+        with home.replacing(place, durable=False) as file:
+            file.write(data)
+
+
+def _make_own_folders(home: Tree, kind: Kind) -> None:
+    """A CLI may refuse a folder that does not exist, and git would write to our own file."""
+    for place in set(kind.home.folders.values()) - {"."}:
+        home.clear_way_to(f"{place}/any")
+    if home.status(GIT_SETTINGS) and not home.status(".gitconfig"):
+        home.create(".gitconfig", durable=False).close()

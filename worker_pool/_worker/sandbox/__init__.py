@@ -1,0 +1,1 @@
+"""Confines a CLI to its session, between the worker's fork and its exec."""
