@@ -32,7 +32,7 @@ class ApprovalRequest:
     input: Any
     summary: str
     """One short line, for a list or a log. It may lack the end of a command."""
-    details: str = field(init=False)
+    details: str = field(init=False, default="")
     """The tool and all of its input, as text. Show this to the person who decides."""
     session_id: str
     turn_id: str | None
