@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.operating import COMMAND, finished, started
 from tests.support.sinks import Recorder
-from worker_pool import control
 
 
 async def allow(_):
@@ -15,11 +14,10 @@ async def test_only_a_final_message_takes_the_place_of_the_reply(make_pool, make
     sink = Recorder()
     async with make_pool(make_agent("claude"), sink=sink, approver=allow) as pool:
         chat = pool.session("chat/1 %")
-        async with control.serve(pool):
-            first = await chat.submit(f"one {{{{tool:{COMMAND} send 'On it.'}}}}")
-            second = await chat.submit(f"two {{{{tool:{COMMAND} send --final 'Done.'}}}}")
-            assert [one.status for one in await first.deliveries()] == ["sent", "sent"]
-            assert [one.status for one in await second.deliveries()] == ["sent", "suppressed"]
+        first = await chat.submit("one {{tool:worker-pool send 'On it.'}}")
+        second = await chat.submit("two {{tool:worker-pool send --final 'Done.'}}")
+        assert [one.status for one in await first.deliveries()] == ["sent", "sent"]
+        assert [one.status for one in await second.deliveries()] == ["sent", "suppressed"]
     assert sink.texts == ["On it.", "echo: one", "Done."]
 
 

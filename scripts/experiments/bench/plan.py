@@ -6,6 +6,7 @@ ROWS = {
     "warm": "claude:warm codex:warm",
     "cold": "claude:resume codex:resume",
     "woken": "claude:resume",
+    "sandbox": "isolation:resume",
     "throughput": "throughput:compare",
     "start": "workers:start",
     "pss": "workers:idle",

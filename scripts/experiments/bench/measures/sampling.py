@@ -3,12 +3,13 @@
 import asyncio
 import random
 import re
+import subprocess
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from scripts.experiments.common.child import report
+from scripts.experiments.common.child import ROOT, report
 from scripts.experiments.common.machine import MB
 from worker_pool import Agent, Demo, Limits, Message, Pool, Session, Sink
 
@@ -32,6 +33,13 @@ class NullSink(Sink):
 def make_pool(agent: Agent | None = None, state_dir: str = "state") -> Pool:
     """Make a pool with the default settings, except for a `max_live` that no measure reaches."""
     return Pool(agent or Demo(), state_dir=state_dir, sink=NullSink(), limits=Limits(max_live=1000))
+
+
+def unpack_release(commit: str) -> Path:
+    (folder := Path(commit).resolve()).mkdir()
+    archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
 
 
 def check_echo(prompt: str, answer: object) -> None:

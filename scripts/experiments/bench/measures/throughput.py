@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.sampling import interleave, steps
+from scripts.experiments.bench.measures.sampling import interleave, steps, unpack_release
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.child import ROOT
 
@@ -22,10 +22,7 @@ async def compare(size: Size) -> list[Figure]:
     Each round has a fresh host and state folder for each version. The clock runs from when every
     session is live until the sink has the last reply.
     """
-    os.mkdir("release")
-    archive = subprocess.check_output(["git", "-C", ROOT, "archive", FIRST_RELEASE])
-    subprocess.run(["tar", "-x", "-C", "release"], input=archive, check=True)
-    sources = {"now": ROOT, "release": Path("release").resolve()}
+    sources = {"now": ROOT, "release": unpack_release(FIRST_RELEASE)}
     runs = {name: partial(_turns_per_s, source, size) for name, source in sources.items()}
     samples = await interleave(runs, steps(size.busy_rounds))
     figure = Figure(

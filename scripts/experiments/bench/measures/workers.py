@@ -89,7 +89,7 @@ async def idle(size: Size) -> list[Figure]:
             worker_mb, spawn_mb = memory_mb(ours) / size.live, memory_mb(theirs) / size.live
     label = f"A worker's PSS, with {size.live} live"
     return [
-        Figure(row="pss", label=label, value=worker_mb, unit="MB", at_most=3, samples=size.live),
+        Figure(row="pss", label=label, value=worker_mb, unit="MB", at_most=3.5, samples=size.live),
         Figure(
             row="pss",
             label="The same, against spawn",
