@@ -6,7 +6,8 @@ it, never exposes a private folder as a whole, and never follows from an agent's
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.protocol import Confinement
@@ -30,17 +31,20 @@ class Access:
         ]
         self.private = (*self._pools, *self._to_hide, *NEVER_WHOLE)
         self._writable = writable
+        # `can_show` runs for every program and shared file at every start, so these are at hand.
+        self._holds_private = {above for path in self.private for above in _with_parents(path)}
+        self._in_writable, self._in_pools = _prefixes(writable), _prefixes(self._pools)
         self._granted: dict[str, str] = {}
         self._shown: set[str] = set()
         self._links: dict[str, str] = {}
 
     def is_trusted(self, found: Found) -> bool:
         """True if no agent can have chosen where this path leads."""
-        folders = tuple(f"{folder}/" for folder in (*self._writable, *self._pools))
+        folders = self._in_writable + self._in_pools
         return not any(source.startswith(folders) for source in found.sources)
 
     def is_writable(self, path: str) -> bool:
-        return is_within_any(path, self._writable)
+        return f"{path}/".startswith(self._in_writable)
 
     def grant(self, path: str, access: str) -> None:
         """Give access to a path that the pool or the operator has chosen, if it exists."""
@@ -66,13 +70,13 @@ class Access:
     def can_show(self, found: Found) -> bool:
         if self.is_writable(found.path):
             return True
-        is_private = holds_any(found.path, self.private) or is_within_any(found.path, self._pools)
+        is_private = found.path in self._holds_private or found.path.startswith(self._in_pools)
         is_kernels = found.path.startswith(("/dev/", "/proc/"))
         return self.is_trusted(found) and not (is_private or is_kernels)
 
     def plan(self, tmp: str, cwd: str, shared_home: str | None) -> Confinement:
         """`shared_home` is the operator's home, if the session still has that as its own."""
-        system = {found.path: found for found in map(find, SYSTEM) if found}
+        system = _system()
         self._links.update(link for found in system.values() for link in found.links)
         paths = dict.fromkeys(system, "read") | self._granted
         for path in sorted({*self._pools, *self._to_hide, os.path.dirname(cwd)} - paths.keys()):
@@ -100,6 +104,22 @@ def check_not_exposing(what: str, path: str, state: str, own: Sequence[str] = ()
             f"{what} has {path}, which would expose the state folder {state}: "
             "name a path beside that folder, or move it"
         )
+
+
+@cache
+def _system() -> dict[str, Found]:
+    return {found.path: found for found in map(find, SYSTEM) if found}
+
+
+def _prefixes(folders: Iterable[str]) -> tuple[str, ...]:
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
+def _with_parents(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
+    yield "/"
 
 
 def _nearest(path: str, paths: dict[str, str]) -> str:

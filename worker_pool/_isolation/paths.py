@@ -65,4 +65,5 @@ def is_within_any(path: str, folders: Iterable[str]) -> bool:
 
 
 def holds_any(folder: str, paths: Iterable[str]) -> bool:
-    return any(is_within(path, folder) for path in paths)
+    inside = os.path.join(folder, "")
+    return any(path == folder or path.startswith(inside) for path in paths)

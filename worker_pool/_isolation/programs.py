@@ -41,7 +41,7 @@ Private = tuple[str, ...]
 def on_path(folder: str, private: Private) -> tuple[Found, ...]:
     """Return what the programs in one folder of the PATH need, beyond the system."""
     with suppress(OSError):
-        return _on_path(folder, private, os.stat(folder).st_mtime_ns, time.time() // REMEMBER_S)
+        return _on_path(folder, private, _version(folder))
     return ()
 
 
@@ -79,11 +79,26 @@ def installation(program: Found, private: Private) -> Iterator[Found]:
         if modules:
             yield from filter(None, [program.follow(above + modules)])
         elif is_script(path):
-            yield from _prefix_of(os.path.dirname(path), program, private)
+            folder = os.path.dirname(path)
+            yield from _remembered_prefix(folder, program, private, _version(folder))
+
+
+def _version(folder: str) -> object:
+    """What is found from a folder of programs is used until this changes."""
+    with suppress(OSError):
+        return os.stat(folder).st_mtime_ns, time.time() // REMEMBER_S
+    return None
 
 
 @lru_cache(maxsize=256)
-def _on_path(folder: str, private: Private, *_version: float) -> tuple[Found, ...]:
+def _remembered_prefix(
+    folder: str, program: Found, private: Private, _key: object
+) -> tuple[Found, ...]:
+    return tuple(_prefix_of(folder, program, private))
+
+
+@lru_cache(maxsize=256)
+def _on_path(folder: str, private: Private, _key: object) -> tuple[Found, ...]:
     if not (found := find(folder)):
         return ()
     needed = [found, *_prefix_of(found.path, found, private)]
