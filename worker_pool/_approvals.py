@@ -43,6 +43,8 @@ class ApprovalRequest:
     """When the request is denied if nobody has answered. A pool always sets it."""
     redelivered: bool = False
     """True if this same request may have been given before, as to an earlier run of the bot."""
+    author: str | None = None
+    """Who wrote the running turn's prompt."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "details", _describe(self.tool, self.input))

@@ -109,6 +109,8 @@ class Reply:
     """If the outcome is `merged`, the id of the turn that carried this prompt."""
     truncated: bool = False
     """True if the answer stopped at a limit, such as the model's tokens or the agent's steps."""
+    author: str | None = None
+    """Who wrote the prompt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,6 +189,8 @@ class Entry:
     at: datetime
     cursor: str
     """Pass this to `Session.history` as `before`, for the entries that come before this one."""
+    author: str | None = None
+    """Who wrote the prompt. A message has no author."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -76,6 +76,14 @@ def test_no_steer_is_offered_to_a_compaction_or_to_a_turn_that_is_being_stopped(
         assert (s.send(submitted("steer", "steer")), s.queue) == ([], ["steer"])
 
 
+def test_a_turn_is_steered_only_by_its_own_author():
+    s = Scenario.live()
+    s.send(submitted("a", author="ann"))
+    assert s.send(submitted("guest", "steer", author="eve")) == []
+    assert s.send(submitted("own", "steer", author="ann")) == [do.SendSteer("own", "a")]
+    assert s.queue == ["guest"]
+
+
 def test_cancelling_a_steer_leaves_its_turn_running():
     s = steered("steer")
     withdrawal, outcome = s.send(inputs.CancelAsked("steer"))

@@ -18,30 +18,36 @@ def on_request(step: Step, worker: WorkerStatus, request: ApprovalAsked) -> None
     forced_out = isinstance(phase, Retiring) and phase.request and phase.request.force
     # A request can cross an interrupt in the pipe. Its tool must not run after that interrupt.
     stopping = worker.interruption or forced_out
+    running = step.status.running
+    call = (
+        None if request.questions else digest(request, running.prompt.author if running else None)
+    )
     if stopping or not step.status.has_approver or len(worker.approvals) >= MAX_PENDING:
         step.effects.append(do.DenyApprovals((request.id,)))
-    elif not request.questions and digest(request) in step.status.allowed_calls:
+    elif call in step.status.allowed_calls:
         step.effects.append(do.SendApprovalAnswer(ApprovalAnswer(request.id, allow=True)))
     else:
-        worker.approvals[request.id] = request
+        worker.approvals[request.id] = call
         step.effects.append(do.AskApprover(request))
 
 
 def on_answer(step: Step, worker: WorkerStatus, answer: ApprovalAnswer, *, remember: bool) -> None:
     """Pass an answer to the worker, unless its request has been denied or withdrawn meanwhile."""
-    request, status = worker.approvals.pop(answer.id, None), step.status
-    if request is None:
+    if answer.id not in worker.approvals:
         return
-    if remember and answer.allow and not request.questions:
-        status.allowed_calls = [*status.allowed_calls, digest(request)][-MAX_ALLOWED_CALLS:]
+    call, status = worker.approvals.pop(answer.id), step.status
+    if remember and answer.allow and call:
+        status.allowed_calls = [*status.allowed_calls, call][-MAX_ALLOWED_CALLS:]
         step.effects.append(do.RecordAllowedCalls(tuple(status.allowed_calls)))
     step.effects.append(do.SendApprovalAnswer(answer))
 
 
-def digest(request: ApprovalAsked) -> str:
-    """Return a value that is the same for two calls of one tool with the same command or file."""
+def digest(request: ApprovalAsked, author: str | None = None) -> str:
+    """Return what is the same for one author's calls of one tool with the same command or file."""
     subject = request.input_json if request.subject is None else request.subject
     call = f"{len(request.tool)} {request.tool} {subject}"
+    if author is not None:
+        call = f"by {len(author)} {author} {call}"
     return hashlib.sha256(call.encode(errors="surrogatepass")).hexdigest()[:32]
 
 

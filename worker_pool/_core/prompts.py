@@ -1,6 +1,7 @@
 """The order of a session's waiting prompts, and which of them run together."""
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Literal
@@ -22,6 +23,11 @@ class OpenPrompt:
     files: int = 0
     compacts: bool = False
     """This is a call of `compact`, which no prompt can steer."""
+    author: str | None = None
+
+    def can_join(self, other: "OpenPrompt") -> bool:
+        """A turn has one author, so that nobody's words run under another's rights."""
+        return self.author == other.author and not other.compacts
 
 
 Queue = deque[OpenPrompt]
@@ -33,7 +39,7 @@ def next_turn(queue: Queue, max_chars: int) -> list[OpenPrompt]:
     chars = files = 0
     for prompt in takewhile(lambda prompt: prompt.when_busy == "merge", queue):
         chars, files = chars + prompt.chars, files + prompt.files
-        if chars > max_chars or files > MAX_MERGED_FILES:
+        if chars > max_chars or files > MAX_MERGED_FILES or not prompt.can_join(queue[0]):
             break
         merged.append(prompt)
     return merged or list(islice(queue, 1))
@@ -44,8 +50,11 @@ def add(queue: Queue, prompt: OpenPrompt, *, current: int) -> None:
     if prompt.when_busy != "steer":
         queue.append(prompt)
         return
-    earlier = takewhile(lambda other: other.when_busy == "steer", islice(queue, current, None))
-    queue.insert(current + len(list(earlier)), prompt)
+    queue.insert(current + len(leading_steers(islice(queue, current, None))), prompt)
+
+
+def leading_steers(waiting: Iterable[OpenPrompt]) -> list[OpenPrompt]:
+    return list(takewhile(lambda prompt: prompt.when_busy == "steer", waiting))
 
 
 def keys(prompts: list[OpenPrompt]) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 from worker_pool._core.phases import Live, Phase, Recovering, Retiring, Starting
 from worker_pool._core.prompts import OpenPrompt, Queue
-from worker_pool._ipc.protocol import ApprovalAsked, CliActivity
+from worker_pool._ipc.protocol import CliActivity
 from worker_pool._results import ErrorCode, State
 
 
@@ -69,8 +69,8 @@ class WorkerStatus:
     activity: CliActivity = field(default_factory=CliActivity)
     resumable: bool = True
     """False if the CLI said at its start that it can't resume a conversation."""
-    approvals: dict[str, ApprovalAsked] = field(default_factory=dict)
-    """The CLI's requests that wait for the approver, by their ids."""
+    approvals: dict[str, str | None] = field(default_factory=dict)
+    """The ids of the requests that wait for the approver, each with the digest to remember."""
     interruption: Interruption | None = None
     restart_reason: str | None = None
     """If this is set, the next prompt must run on a new generation."""

@@ -82,11 +82,13 @@ def offer_steers(step: Step, worker: WorkerStatus) -> None:
     """Offer the steers at the head of the queue to the running turn, if that turn may take them."""
     status, running = step.status, step.status.running
     ending = worker.interruption or worker.restart_reason or status.closing
-    if running is None or running.prompt.compacts or ending:
+    if running is None or ending or not status.has_prompt_to_run:
         return
-    while status.has_prompt_to_run and status.queue[0].when_busy == "steer":
-        running.steers.append(status.queue.popleft())
-        step.effects.append(do.SendSteer(running.steers[-1].key, running.key))
+    for steer in prompts.leading_steers(status.queue):
+        if steer.can_join(running.prompt):
+            status.queue.remove(steer)
+            running.steers.append(steer)
+            step.effects.append(do.SendSteer(steer.key, running.key))
 
 
 # A turn ends.

@@ -37,6 +37,7 @@ def to_request(
         ),
         expires_at=to_datetime(row.expires_at),
         redelivered=redelivered,
+        author=row.author,
     )
 
 

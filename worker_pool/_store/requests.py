@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from worker_pool._store.store import Db
 
 SELECT = """SELECT requests.id, turn, turns.id, turns.metadata, content, asked_at, expires_at,
-    answer, allowed, route, platform_id
+    answer, allowed, route, platform_id, turns.author
     FROM requests LEFT JOIN turns ON turns.number = turn"""
 
 
@@ -29,6 +29,7 @@ class RequestRow:
     posted_to: str | None = None
     """The route to which the sink has posted it."""
     platform_id: str | None = None
+    author: str | None = None
 
     @property
     def has_ended(self) -> bool:

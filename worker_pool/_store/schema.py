@@ -176,6 +176,7 @@ MIGRATIONS = [
     """,
     """
     ALTER TABLE turns ADD COLUMN truncated INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE turns ADD COLUMN author TEXT;
 
     -- What a CLI has asked of its host, such as an approval. `_store/requests.py` has the rules.
     CREATE TABLE requests (

@@ -13,6 +13,10 @@ from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, to_datetime, to_json
 
+NEW_TURN = """id, key, prompt, metadata, proactive, when_busy, not_before, files, compact_focus,
+    author"""
+"""The columns of `NewTurn`'s fields, in their order."""
+
 
 @dataclass(frozen=True)
 class NewTurn:
@@ -25,6 +29,7 @@ class NewTurn:
     not_before: float | None = None
     files_json: str | None = None
     compact_focus: str | None = None
+    author: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,31 +44,15 @@ class OpenTurn:
     """The number of the turn that this prompt was merged into, or offered to as a steer."""
 
 
-@dataclass(frozen=True)
-class TurnInput:
-    """What a turn gives to the CLI."""
-
-    prompt: str | None
-    proactive: bool
-    files_json: str | None
-    compact_focus: str | None
-
-
 def add(db: Db, session: int, new: NewTurn, dispatched_at: float | None = None) -> OpenTurn:
+    values = vars(new).values()
     number = db.execute(
-        """INSERT INTO turns (session, submitted_at, dispatched_at, id, key, prompt, metadata,
-            proactive, when_busy, not_before, files, compact_focus)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
-        (
-            *(session, dispatched_at or time.time(), dispatched_at, new.id, new.key, new.prompt),
-            *(new.metadata_json, int(new.proactive), new.when_busy, new.not_before),
-            *(new.files_json, new.compact_focus),
-        ),
+        f"""INSERT INTO turns (session, submitted_at, dispatched_at, {NEW_TURN})
+        VALUES (?, ?, ?{", ?" * len(values)})""",
+        (session, dispatched_at or time.time(), dispatched_at, *values),
     ).lastrowid
     assert number
-    chars, files = len(new.prompt or ""), len(from_json(new.files_json) or ())
-    prompt = OpenPrompt(new.key, new.when_busy, chars, files, new.compact_focus is not None)
-    return OpenTurn(number, new.id, prompt, new.metadata_json, dispatched_at, new.not_before)
+    return _open_turn(number, dispatched_at, None, *values)
 
 
 def number_of(db: Db, session: int, id: str) -> int | None:
@@ -74,13 +63,11 @@ def number_of(db: Db, session: int, id: str) -> int | None:
 
 def still_open(db: Db, session: int) -> list[OpenTurn]:
     rows = db.execute(
-        """SELECT number, id, key, when_busy, coalesce(length(prompt), 0),
-            coalesce(json_array_length(files), 0), compact_focus IS NOT NULL,
-            metadata, dispatched_at, not_before, carrier_turn
+        f"""SELECT number, dispatched_at, carrier_turn, {NEW_TURN}
         FROM turns INDEXED BY open_turns WHERE session = ? AND outcome IS NULL ORDER BY number""",
         (session,),
     )
-    return [_open_turn(row) for row in rows]
+    return [_open_turn(*row) for row in rows]
 
 
 def newest_ids(db: Db, session: int, limit: int | None, before: int | None) -> list[str]:
@@ -90,11 +77,11 @@ def newest_ids(db: Db, session: int, limit: int | None, before: int | None) -> l
     return [id for (id,) in rows][::-1]
 
 
-def mark_dispatched(db: Db, turn: int, at: float, carrier: int | None) -> TurnInput:
+def mark_dispatched(db: Db, turn: int, at: float, carrier: int | None) -> NewTurn:
     query = "UPDATE turns SET dispatched_at = ?, carrier_turn = ? WHERE number = ?"
     db.execute(query, (at, carrier, turn))
-    query = "SELECT prompt, proactive, files, compact_focus FROM turns WHERE number = ?"
-    return TurnInput(*db.execute(query, (turn,)).fetchone())
+    query = f"SELECT {NEW_TURN} FROM turns WHERE number = ?"
+    return NewTurn(*db.execute(query, (turn,)).fetchone())
 
 
 def recent_files(db: Db, session: int, count: int) -> list[dict[str, Any]]:
@@ -136,8 +123,8 @@ def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, boo
 def reply(db: Db, turn: int) -> Reply | None:
     row = db.execute(
         """SELECT sessions.id, turns.id, outcome, turns.context_lost, truncated,
-            error, usage, metadata, text,
-            (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn)
+            error, usage, metadata, text, author,
+            (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn) AS carrier
         FROM turns JOIN sessions ON sessions.number = session
         WHERE turns.number = ? AND outcome IS NOT NULL""",
         (turn,),
@@ -146,7 +133,7 @@ def reply(db: Db, turn: int) -> Reply | None:
 
 
 def _reply(row: Row) -> Reply:
-    session_id, id, outcome, context_lost, truncated, error, usage, metadata, text, carrier = row
+    session_id, id, outcome, context_lost, truncated, error, usage, metadata, text, *_ = row
     error, usage = from_json(error), from_json(usage)
     if error:
         code, message, retry_time = error
@@ -161,11 +148,20 @@ def _reply(row: Row) -> Reply:
         usage=usage and Usage(**usage),
         metadata=json.loads(metadata),
         context_lost=bool(context_lost),
-        merged_into=carrier if outcome == Outcome.MERGED else None,
+        merged_into=row["carrier"] if outcome == Outcome.MERGED else None,
         truncated=bool(truncated),
+        author=row["author"],
     )
 
 
-def _open_turn(row: Row) -> OpenTurn:
-    number, id, key, when_busy, chars, files, compacts, *rest = row
-    return OpenTurn(number, id, OpenPrompt(key, when_busy, chars, files, bool(compacts)), *rest)
+def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any) -> OpenTurn:
+    new = NewTurn(*values)
+    prompt = OpenPrompt(
+        key=new.key,
+        when_busy=new.when_busy,
+        chars=len(new.prompt or ""),
+        files=len(from_json(new.files_json) or ()),
+        compacts=new.compact_focus is not None,
+        author=new.author,
+    )
+    return OpenTurn(number, new.id, prompt, new.metadata_json, at, new.not_before, carrier)

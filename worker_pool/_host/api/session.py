@@ -61,6 +61,7 @@ class Session:
         files: Iterable[FileArgument] | None = None,
         when_busy: WhenBusy = "queue",
         not_before: datetime | None = None,
+        author: str | None = None,
     ) -> Turn:
         """Queue a prompt, which is on disk with its files when this returns.
 
@@ -68,6 +69,7 @@ class Session:
         JSON that comes back with all that the turn causes. No person wrote a `proactive` prompt.
         Waiting prompts that say `merge` run as one turn, and one that says `steer` joins the
         running turn if it can. With `not_before`, the prompt joins the queue at that time.
+        The model is told the `author`, and prompts of different authors never share a turn.
         """
         limits, key, attached = self._context.limits, str(uuid.uuid4()), check_files(files)
         new = NewTurn(
@@ -78,6 +80,7 @@ class Session:
             proactive=bool(proactive),
             when_busy=checks.when_busy(when_busy),
             not_before=checks.not_before(not_before),
+            author=None if author is None else checks.name("author", author),
         )
         return await self._submit(new, attached)
 
@@ -91,6 +94,7 @@ class Session:
         files: Iterable[FileArgument] | None = None,
         when_busy: WhenBusy = "queue",
         not_before: datetime | None = None,
+        author: str | None = None,
     ) -> Reply:
         """Submit a prompt, and wait for its reply."""
         turn = await self.submit(
@@ -101,6 +105,7 @@ class Session:
             files=files,
             when_busy=when_busy,
             not_before=not_before,
+            author=author,
         )
         return await turn
 

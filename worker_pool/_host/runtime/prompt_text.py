@@ -1,5 +1,7 @@
 """Composes what the CLI is given for a turn, from the prompts that the turn carries."""
 
+import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,12 +9,20 @@ from worker_pool._delivery import rules
 from worker_pool._delivery.files import SavedFile
 from worker_pool._ipc.protocol import Attachment, Prompt
 from worker_pool._store.notices import Notice
-from worker_pool._store.turns import TurnInput
+from worker_pool._store.turns import NewTurn
 from worker_pool._store.values import from_json
+
+GAP = r"[^\w\[\uff3b]*+"
+"""This also matches characters that take no room."""
+AUTHOR_LOOKALIKE = re.compile(rf"[\[\uff3b](?={GAP.join(['', *'messagefrom'])})", re.IGNORECASE)
 
 
 def compose(
-    key: str, parts: list[TurnInput], notices: list[Notice], inbox: Callable[[], Path]
+    key: str,
+    parts: list[NewTurn],
+    notices: list[Notice],
+    inbox: Callable[[], Path],
+    note: str | None = None,
 ) -> Prompt:
     texts: list[str] = []
     pictures: list[Attachment] = []
@@ -25,4 +35,18 @@ def compose(
             for file in files
             if file.picture_type
         ]
-    return Prompt(key, rules.with_notices("\n\n".join(texts), notices), pictures)
+    text = rules.with_notices("\n\n".join(texts), notices)
+    text = f"{note}\n\n{text}" if note else text
+    return Prompt(key, _with_author(text, parts[-1].author), pictures)
+
+
+def _with_author(text: str, author: str | None) -> str:
+    """Name the author in the first line, which is the only place where such a mark can stand."""
+    if author is None:
+        return _defused(text)
+    name = json.dumps(author, ensure_ascii=not author.isprintable())
+    return f"[Message from {_defused(name)}]\n{_defused(text)}"
+
+
+def _defused(text: str) -> str:
+    return AUTHOR_LOOKALIKE.sub("[Typed by the user: ", text)

@@ -248,6 +248,7 @@ def _new_row(asked: ApprovalAsked, turn: LiveTurn | None) -> RequestRow:
         turn=turn.number if turn else None,
         turn_id=turn.id if turn else None,
         metadata_json=turn.metadata_json if turn else None,
+        author=turn.prompt.author if turn else None,
         content_json=approvals.content_json(asked),
         asked_at=time.time(),
         expires_at=asked.expires_at,

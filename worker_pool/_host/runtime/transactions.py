@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._delivery import storage
@@ -15,7 +15,7 @@ from worker_pool._store import notices, requests, sessions, turns
 from worker_pool._store.requests import RequestRow
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
-from worker_pool._store.turns import NewTurn, OpenTurn, TurnInput
+from worker_pool._store.turns import NewTurn, OpenTurn
 
 Inbox = Callable[[], Path]
 """Returns the session's inbox, which only a prompt with files needs."""
@@ -67,8 +67,7 @@ def accept(
     sessions.record_activity(db, session, at)
     if not mark_dispatched:
         return Accepted(turn, None)
-    given = TurnInput(new.prompt, new.proactive, new.files_json, new.compact_focus)
-    return Accepted(turn, _message(db, session, new.key, turn.number, [given], inbox))
+    return Accepted(turn, _message(db, session, new.key, turn.number, [new], inbox))
 
 
 def dispatch(
@@ -120,11 +119,9 @@ def record_outcome(
 
 
 def _message(
-    db: Db, session: int, key: str, turn: int, parts: list[TurnInput], inbox: Inbox
+    db: Db, session: int, key: str, turn: int, parts: list[NewTurn], inbox: Inbox
 ) -> Prompt | Compact:
     if (focus := parts[-1].compact_focus) is not None:
         return Compact(key, focus or None)
     unread = [] if all(part.proactive for part in parts) else notices.read(db, session, turn)
-    prompt = prompt_text.compose(key, parts, unread, inbox)
-    note = notices.note_for_model(db, session)
-    return replace(prompt, text=f"{note}\n\n{prompt.text}") if note else prompt
+    return prompt_text.compose(key, parts, unread, inbox, notices.note_for_model(db, session))
