@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bridge.formats import FORMATS
 from bridge.tail import Cursor, Tail
@@ -58,4 +58,6 @@ def _check_format(path: str, format: str) -> None:
 
 def _publish(turn: ParsedTurn) -> Turn:
     prompt = turn.prompt and well_formed(turn.prompt)
+    asides = filter(None, turn.asides.values())
+    turn = replace(turn, earlier_answers=[*asides, *turn.earlier_answers])
     return Turn(prompt=prompt, outcome=turn.final_outcome, text=turn.text)

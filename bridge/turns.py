@@ -76,6 +76,8 @@ class ParsedTurn:
     earlier_answers: list[str] = field(default_factory=list)
     narration: str = ""
     """The last text that came before a tool call."""
+    asides: dict[str, str] = field(default_factory=dict)
+    """The messages that the model sent the person on its way, by id. An answered one is empty."""
     truncated: bool = False
     """True if an answer stopped at a limit, such as the model's tokens or the agent's steps."""
     failure: TurnFailure | None = None

@@ -4,7 +4,8 @@ The `acp` field of each row gives its kind:
 
     prompt       A prompt is about to be sent. A second row with the same id begins its turn anew.
     unprompted   The agent began a turn by itself. A prompt that waits for it is written again.
-                 A second row with the same id begins this turn anew too.
+                 A second row with the same id begins this turn anew too. With `stray`, it is text
+                 that came outside any turn. With `request`, the pool reported a task's result.
     text         A chunk of the current message.
     tool_call    The current message was narration before a tool call.
     answer       The current message was a finished answer, and another message follows.

@@ -9,6 +9,8 @@ from bridge.formats.base import TranscriptFormat, text_of, tokens
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, Outcome, ParsedTurn, TokenUsage, TurnFailure
 
+ANSWER_TO = "answer-to-"
+"""This and a question's id make the id of the prompt that answers it."""
 # The transcript writes these names in snake case and the app-server in camel case, so they are
 # compared in lower case, without underscores.
 ERROR_CODES = {
@@ -115,6 +117,10 @@ class CodexFormat(TranscriptFormat):
                 self._records_usage = True  # Every version that writes this item does.
                 self._end_response(turn)
                 _add_prompt(turn, text_of(item["content"]), item.get("client_id"))
+                if (question := turn.prompt_ids[-1].removeprefix(ANSWER_TO)) in turn.asides:
+                    turn.asides[question] = ""
+            case "AgentMessage" if item.get("delivery") == "async":
+                turn.asides[item["id"]] = "".join(block["text"] for block in item["content"])
             case "user_message":
                 _add_prompt(turn, item["message"], item.get("client_id"))
             case "AgentMessage":
@@ -140,7 +146,7 @@ class CodexFormat(TranscriptFormat):
                 turn.failed(read_failure(message, info, self._limit_resets_at))
                 self.end()
             case "task_complete":
-                if not (turn.pieces or turn.earlier_answers):
+                if not (turn.pieces or turn.earlier_answers or turn.asides):
                     turn.pieces = [event.get("last_agent_message") or ""]
                 turn.answered()
                 turn.tentative = turn.tentative and not turn.text

@@ -140,6 +140,35 @@ async def test_hermes_resumes_with_the_turns_after_a_compaction_that_changed_its
 
 
 @only("hermes")
+async def test_hermes_reports_what_it_ran_in_the_background(name, make_agent, make_pool, model):
+    let_go, respond = threading.Event(), model.respond
+
+    def respond_late_to_subagent(request):
+        if request.prompts[-1] == "herons":
+            let_go.wait(60)
+        return respond(request)
+
+    model.respond = respond_late_to_subagent
+    async with make_pool(make_agent(name), sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        await chat.ask("go " + call("delegate_task", goal="herons"))
+        assert (await chat.suspend(dry_run=True)).outcome == "deferred"
+        let_go.set()
+        await until(lambda: len(sink.texts) == 2)
+        assert "echo: herons" in sink.texts[1]
+        await in_state(chat, "idle")
+        assert (await chat.info()).usage.input_tokens == 10 * len(model.requests) == 40
+
+        await chat.ask("go {{background:until [ -e done ]; do sleep 0.05; done}}")
+        await in_state(chat, "background")
+        Path("done").touch()
+        await until(lambda: len(sink.texts) == 4)
+        assert "has ended" in sink.texts[3]
+        await in_state(chat, "idle")
+        assert len(sink.texts) == 4
+
+
+@only("hermes")
 async def test_hermes_stays_compacted_after_a_suspend(name, make_agent, make_pool, model, home):
     agent = make_agent(name)
     with open(home / FILES[name][0], "a") as config:

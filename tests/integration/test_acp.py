@@ -186,6 +186,20 @@ async def test_a_block_that_is_not_text_is_in_the_reply(make_pool, store):
             assert said(reply) == ("replied", text)
 
 
+@pytest.mark.parametrize("killed", [False, True])
+async def test_text_outside_any_turn_is_delivered_once(make_pool, store, killed):
+    async with make_pool(agent(store, "load"), sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        await chat.ask("later")
+        info = await chat.info()
+        (store / "go").touch()
+        await until(lambda: "is done" in Path(info.transcript_path).read_text())
+        if killed:
+            os.kill(info.worker_pid, signal.SIGKILL)
+        await (await chat.submit("next")).deliveries()
+    assert sink.texts == ["echo: later", "The build is done.", "echo: next"]
+
+
 async def test_an_error_that_names_no_request_fails_the_turn(make_pool, store):
     async with make_pool(agent(store, "resume"), turn_timeout_s=20) as pool:
         chat = pool.session("chat")

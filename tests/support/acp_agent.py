@@ -114,6 +114,8 @@ class AcpEchoAgent:
                     chunk = schema.AgentMessageChunk.model_validate(update)
                     await self.client.session_update(session_id, chunk)
                 answer = ""
+            case ["later"]:
+                self.later = asyncio.create_task(self.say_later(session_id))
             case ["garble"]:
                 error = {"code": -32700, "message": "Parse error"}
                 os.write(1, json.dumps({"id": None, "error": error}).encode() + b"\n")
@@ -128,6 +130,12 @@ class AcpEchoAgent:
     async def say(self, session_id, text, chunk=schema.AgentMessageChunk):
         update = chunk(content=schema.TextContentBlock(text=text))
         await self.client.session_update(session_id, update)
+
+    async def say_later(self, session_id):
+        while not (self.folder / "go").exists():
+            await asyncio.sleep(0.005)
+        for piece in ("The build ", "is done."):
+            await self.say(session_id, piece)
 
     def path(self, session_id):
         return self.folder / f"{session_id}.json"

@@ -7,7 +7,14 @@ for those, since they may be held up by a full disk.
 from dataclasses import dataclass
 
 from worker_pool._core.phases import SuspendRequest
-from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, Bookmark, Ready, TurnResult
+from worker_pool._ipc.protocol import (
+    ApprovalAnswer,
+    ApprovalAsked,
+    Aside,
+    Bookmark,
+    Ready,
+    TurnResult,
+)
 from worker_pool._results import Retirement, State, SuspendOutcome
 
 # Ordered effects.
@@ -185,6 +192,11 @@ class WithdrawApprovals:
     ids: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class PostAside:
+    aside: Aside
+
+
 Ordered = (
     StartWorker
     | StartRecovery
@@ -194,6 +206,7 @@ Ordered = (
     | SendSteer
     | SendWithdrawSteer
     | Unmark
+    | PostAside
     | RecordOutcome
     | RecordAllowedCalls
     | SendInterrupt

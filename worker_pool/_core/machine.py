@@ -94,6 +94,8 @@ def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent
             if activity.unprompted_turn != worker.activity.unprompted_turn:
                 worker.last_turn_at = step.now
             worker.activity = activity
+        case protocol.Aside() as aside, _:
+            step.effects.append(do.PostAside(aside))
         case protocol.SignOfLife(at), _:
             worker.alive_at = max(worker.alive_at, at)
         case protocol.ApprovalAsked() as request, _:

@@ -40,4 +40,4 @@ def with_cause(result: TurnResult, cause: ErrorCode, message: str | None) -> Tur
     """Add the cause to an interrupted result. A transcript shows the interruption, but not why."""
     if result.outcome != Outcome.INTERRUPTED or result.error_code:
         return result
-    return replace(interrupted(cause, message), usage=result.usage)
+    return replace(interrupted(cause, message), usage=result.usage, asides=result.asides)

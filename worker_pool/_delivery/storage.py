@@ -73,11 +73,11 @@ def queue_messages(
     """Queue a text and then the files, and return their handles."""
     if outbox.count_messages(db, session) >= MAX_WAITING_MESSAGES:
         raise QueueFull(f"{MAX_WAITING_MESSAGES} messages are waiting for the sink already")
-    handles = _queue_text(db, session, turn, kind, pieces, final=final)
+    handles = queue_text(db, session, turn, kind, pieces, final=final)
     if files:
         # If there is a text, it is the answer. A file that arrives must not hide its failure.
         names = [file.name for file in files]
-        file_handles = _queue_text(db, session, turn, kind, names, final=final and not handles)
+        file_handles = queue_text(db, session, turn, kind, names, final=final and not handles)
         for handle, file in zip(file_handles, files, strict=True):
             messages.attach_file(db, session, handle, file)
         handles += file_handles
@@ -223,7 +223,7 @@ def settle_all(db: Db, session: int) -> list[SettledMessage]:
     return settled
 
 
-def _queue_text(
+def queue_text(
     db: Db, session: int, turn: int | None, kind: str, pieces: Pieces, *, final: bool = False
 ) -> list[int]:
     texts = [pieces] if isinstance(pieces, str) else pieces

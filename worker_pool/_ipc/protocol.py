@@ -104,6 +104,8 @@ class TurnResult:
     retry_time: float | None = None
     usage: dict[str, float | None] | None = None
     truncated: bool = False
+    asides: dict[str, str] = field(default_factory=dict)
+    """The text of each `Aside` of the turn by its id, since a host may have missed any of them."""
 
 
 @dataclass(frozen=True)
@@ -364,6 +366,15 @@ class Streamed:
 
 
 @dataclass(frozen=True)
+class Aside:
+    """A message that the model wants the person to have now, while its turn goes on."""
+
+    turn_key: str | None
+    id: str
+    text: str
+
+
+@dataclass(frozen=True)
 class QuestionAsked:
     text: str
     options: list[str] = field(default_factory=list)
@@ -460,6 +471,7 @@ FromWorker = (
     | CliActivity
     | SignOfLife
     | Streamed
+    | Aside
     | ApprovalAsked
     | ApprovalWithdrawn
     | ResultReport

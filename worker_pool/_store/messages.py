@@ -69,6 +69,16 @@ def of_call(db: Db, session: int, call: str) -> list[int]:
     return sorted(handle for (handle,) in db.execute(query, (session, call)))
 
 
+def set_key(db: Db, session: int, handle: int, key: str) -> None:
+    query = "UPDATE messages SET key = ? WHERE session = ? AND handle = ?"
+    db.execute(query, (key, session, handle))
+
+
+def has_recent_key(db: Db, session: int, key: str) -> bool:
+    recent = "SELECT key FROM messages WHERE session = ? ORDER BY handle DESC LIMIT 10000"
+    return bool(db.execute(f"SELECT 1 FROM ({recent}) WHERE key = ?", (session, key)).fetchone())
+
+
 def attach_file(db: Db, session: int, handle: int, file: object) -> None:
     query = "UPDATE messages SET file = ? WHERE session = ? AND handle = ?"
     db.execute(query, (to_json(file), session, handle))

@@ -112,6 +112,9 @@ class EffectRunner:
                 await self._dispatch(effect)
             case do.RecordOutcome():
                 await self._record_outcome(effect)
+            case do.PostAside(aside) if context.sink_client.sink is not None:
+                await stored.queue_aside(aside, self.next_route or stored.row.route)
+                self._sender.wake(stored.row.number)
             case do.SendSteer():
                 if steer := await stored.offer_steer(effect):
                     self._send(steer)

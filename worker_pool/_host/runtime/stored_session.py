@@ -12,9 +12,9 @@ from worker_pool._core.effects import Dispatch, RecordOutcome, SendSteer
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
 from worker_pool._host.context import PoolContext
-from worker_pool._host.runtime import transactions
+from worker_pool._host.runtime import asides, transactions
 from worker_pool._host.runtime.live_turn import LiveTurn
-from worker_pool._ipc.protocol import Compact, Prompt, Steer
+from worker_pool._ipc.protocol import Aside, Compact, Prompt, Steer
 from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import RETRY_S, Db
@@ -109,7 +109,16 @@ class StoredSession:
         numbers = self._numbers(keys)
         await self._write_until_done(lambda db, _: turns.unmark(db, numbers))
 
+    async def queue_aside(self, aside: Aside, route: str) -> None:
+        turn = self.turns.get(aside.turn_key or "")
+        pieces = await self._context.sink_client.pieces(aside.text, route)
+        await self._write_until_done(asides.queue, turn.number if turn else None, aside.id, pieces)
+
     async def record_outcome(self, effect: RecordOutcome, route: str) -> transactions.Recorded:
+        if self._context.sink_client.sink is None:
+            effect = replace(effect, result=asides.put_in_reply(effect.result))
+        for id, text in effect.result.asides.items():
+            await self.queue_aside(Aside(effect.key, id, text), route)
         key, sink_client, bookmark = effect.key, self._context.sink_client, effect.bookmark
         unprompted = NewTurn(id=key, key=key, prompt=None, proactive=True)
         recorded = await self._write_until_done(

@@ -20,6 +20,7 @@ from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
+    Aside,
     Attachment,
     Bookmark,
     Log,
@@ -93,6 +94,8 @@ class EndEvent:
     """This process must not get another prompt."""
     truncated: bool = False
     """The turn stopped at a limit, so the text so far is all of its answer."""
+    subagents_usage: TokenUsage | None = None
+    """Tokens to add to the turn's own, which neither `usage` nor its rows count."""
     row_ids: Sequence[str] = ()
     """The `TranscriptFormat.row_id` of each of the turn's rows that the CLI's events named."""
     answer_ids: Sequence[str] = ()
@@ -123,6 +126,7 @@ DriverEvent = (
     | SteerDropped
     | BackgroundTasks
     | Streamed
+    | Aside
     | ApprovalAsked
     | ApprovalWithdrawn
     | Log
@@ -155,6 +159,8 @@ class Driver(ABC):
         """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
         self.answered_row: str | None = None
         """The id of the last answer's row, if that row may not say that the answer is finished."""
+        self.tick_at = math.inf
+        """The monotonic time at which the worker is to call `tick`."""
         self.output_copy: str | None = None
         """A file for a copy of the CLI's output, which goes on growing if the worker is killed."""
 
@@ -180,6 +186,9 @@ class Driver(ABC):
     def takes_steer(self) -> bool:
         """While a tool runs is the only time when every CLI that can be steered takes a steer."""
         return bool(self.running_tools)
+
+    def tick(self) -> None:  # noqa: B027 (most CLIs report all that happens)
+        """Look for what the CLI sends no event for. This may add events and lines."""
 
     def steer(self, prompt: Prompt) -> None:
         """Queue a prompt that joins the running turn. This is called only if `takes_steer`."""

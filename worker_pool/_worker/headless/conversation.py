@@ -13,6 +13,7 @@ from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
+    Aside,
     Attach,
     Attached,
     Bookmark,
@@ -126,7 +127,7 @@ class Conversation:
             return time.monotonic() + LATE_ROW_POLL_S
         check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
         check_at = min(check_at, self.approvals.wake_at) if self.approvals else check_at
-        check_at = min(check_at, self._login.wake_at)
+        check_at = min(check_at, self._login.wake_at, self._driver.tick_at)
         awaits_report = self.activity.background and not self._task_count
         return min(check_at, self._report_due_by) if awaits_report else check_at
 
@@ -203,6 +204,9 @@ class Conversation:
                     self._write_request(self._pending_request)
             elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
+            if now >= self._driver.tick_at:
+                self._driver.tick_at = math.inf
+                self._driver.tick()
         self._flush_driver()
         unprompted = bool(self._in_turn or self._end) and not self.expected
         background = bool(self._task_count) or now < self._report_due_by
@@ -300,7 +304,7 @@ class Conversation:
                 self.approvals.add(event)
             case ApprovalWithdrawn():
                 self.approvals.withdraw(event.id)
-            case Log():
+            case Aside() | Log():
                 self._host.send(event)
 
     def _open(self, opened: ConversationOpened) -> None:
@@ -401,7 +405,8 @@ class Conversation:
         if isinstance(message, ResultReport):
             if message.prompted:
                 if self.cut_off and message.result.outcome == Outcome.INTERRUPTED:
-                    result = replace(self.cut_off, usage=message.result.usage)
+                    usage, asides = message.result.usage, message.result.asides
+                    result = replace(self.cut_off, usage=usage, asides=asides)
                     message = replace(message, result=result)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()

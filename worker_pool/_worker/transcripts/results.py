@@ -33,6 +33,7 @@ def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
         pieces=list(last.pieces),
         earlier_answers=[text for part in earlier for text in part.answers] + last.earlier_answers,
         narration=next((part.narration for part in reversed(parts) if part.narration), ""),
+        asides={id: text for part in parts for id, text in part.asides.items()},
         truncated=any(part.truncated for part in parts),
         usage=reduce(TokenUsage.__add__, usages) if usages else None,
     )
@@ -44,6 +45,8 @@ def join(parts: Sequence[ParsedTurn]) -> ParsedTurn:
 def apply_end(turn: ParsedTurn, end: EndEvent) -> str | None:
     """Fill in what only the event knows. Return a line for the log if the two disagree."""
     turn.usage = end.usage or turn.usage
+    if end.subagents_usage:
+        turn.usage = end.subagents_usage + (turn.usage or TokenUsage())
     if turn.outcome is None and (end.outcome in COMPLETED or end.text.strip()):
         turn.answered()
     if end.failure:
@@ -70,7 +73,10 @@ def result_of(turn: ParsedTurn) -> TurnResult:
     if turn.truncated and outcome is Outcome.SILENT:
         outcome, failure = Outcome.FAILED, CUT_BEFORE_ANSWER
     usage = _storable_usage(turn.usage) if turn.usage else None
-    result = TurnResult(str(outcome), turn.text, usage=usage, truncated=turn.truncated)
+    asides = {id: well_formed(text) for id, text in turn.asides.items() if text.strip()}
+    result = TurnResult(
+        str(outcome), turn.text, usage=usage, truncated=turn.truncated, asides=asides
+    )
     if failure is None or outcome is Outcome.REPLIED:
         return result
     delay_s = stated_delay_s(str(failure.message)) if outcome is Outcome.LIMITED else None

@@ -2,12 +2,14 @@
 
 import glob
 import os
+import time
 from collections.abc import Iterator
 from typing import ClassVar
 
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
+from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.history import LOCATION, AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
@@ -17,7 +19,7 @@ from worker_pool._worker.drivers.acp.permissions import (
     only_reads_inside,
     permission_request,
 )
-from worker_pool._worker.drivers.acp.recorder import TurnRecorder
+from worker_pool._worker.drivers.acp.recorder import Events, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
 from worker_pool._worker.drivers.acp.unread import UnreadTurns
 from worker_pool._worker.drivers.base import (
@@ -30,6 +32,7 @@ from worker_pool._worker.drivers.base import (
 from worker_pool._worker.transcripts.follower import cursor_of
 
 ZERO_WIDTH_SPACE = "\u200b"
+STRAY_PAUSE_S = 1.5
 
 
 class AcpDriver(Driver):
@@ -68,6 +71,10 @@ class AcpDriver(Driver):
 
     def session_opened(self, recorder: TurnRecorder) -> None:
         pass
+
+    def turn_ended(self, end: EndEvent) -> Events:
+        """Yield what the worker must know before it hears of this end."""
+        return iter(())
 
     def prompt_extras(self, key: str) -> Row:
         return {}
@@ -115,6 +122,14 @@ class AcpDriver(Driver):
             self._recorder.turn.cancelled = True
             self._rpc.notify("session/cancel", sessionId=self._session_id)
             self.events += self._permissions.withdraw_all()
+
+    def tick(self) -> None:
+        recorder = self._recorder
+        if recorder and (turn := recorder.turn) and turn.is_stray:
+            if self.running_tools and not turn.cancelled:
+                self.tick_at = time.monotonic() + STRAY_PAUSE_S
+            else:
+                self.events += self._handle(recorder.end(AcpStop("finished"), turn), recorder)
 
     def answer(self, answer: ApprovalAnswer) -> None:
         self.events += self._permissions.answer(answer)
@@ -176,9 +191,15 @@ class AcpDriver(Driver):
             case {"method": "session/update", "params": {"update": {"toolCallId": str()} as call}}:
                 self._permissions.note_call(call)
                 self.running_tools = set(self._permissions.open_calls)
-        for event in recorder.take(message):
+        yield from self._handle(recorder.take(message), recorder)
+        if recorder.turn and recorder.turn.is_stray:
+            self.tick_at = time.monotonic() + STRAY_PAUSE_S
+
+    def _handle(self, events: Events, recorder: TurnRecorder) -> Events:
+        for event in events:
             if isinstance(event, EndEvent):
                 yield from self._permissions.withdraw_all()
+                yield from self.turn_ended(event)
                 if event.key:
                     self._journal.clear_output_copy()
                 if recorder.totals.cost_usd:  # An agent's running total may go on after a resume.

@@ -49,6 +49,8 @@ class GrokOpener(SessionOpener):
 class GrokRecorder(TurnRecorder):
     """Grok runs one turn at a time from a queue, which holds our prompts and its tasks' reports."""
 
+    marks_own_turns = True
+
     def __init__(self, session_id: str, append: Callable[[Row], None]) -> None:
         super().__init__(session_id, append)
         self._running_id: str | None = None

@@ -1,5 +1,8 @@
 """Hermes's quirks. It reports a failed turn, and a failed load, as if each had worked."""
 
+import math
+import os
+import time
 from dataclasses import replace
 
 from bridge.errors import classify
@@ -8,13 +11,16 @@ from bridge.turns import TokenUsage
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_result
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
+from worker_pool._worker.drivers.acp.hermes_tasks import HermesTasks
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS, is_response
+from worker_pool._worker.drivers.base import BackgroundTasks, EndEvent
 from worker_pool._worker.drivers.programs import first_flag
 
 NO_REPLY = "⚠️ No reply: "
 EMPTY_ANSWER = NO_REPLY + "the model returned empty content"
+TASKS_POLL_S = 0.5
 STUCK = "Queued for the next turn."
 COMPACTION_FAILURES = ("Compression failed", "Context compression")
 IGNORED_FLAGS = {
@@ -95,6 +101,7 @@ class HermesDriver(AcpDriver):
     waits_for_answer_s = 60
     _compacted: Row | None = None
     """The response to a compaction, which is held back until the result is saved."""
+    _tasks: HermesTasks | None = None
 
     def command_line(self, command: list[str]) -> list[str]:
         if flag := first_flag(self.job.args, IGNORED_FLAGS):
@@ -104,6 +111,29 @@ class HermesDriver(AcpDriver):
     def session_opened(self, recorder: TurnRecorder) -> None:
         assert isinstance(recorder, HermesRecorder)
         recorder.totals += recorder.subagents_usage()
+        self._tasks = HermesTasks(recorder.history) if recorder.history else None
+
+    def turn_ended(self, end: EndEvent) -> Events:
+        if self._tasks:
+            # A process that is to be replaced must get no report, and the next one will.
+            count = 0 if end.needs_restart else self._tasks.refresh()
+            self.tick_at = time.monotonic() + TASKS_POLL_S if count else math.inf
+            yield BackgroundTasks(count)
+
+    def tick(self) -> None:
+        """Between turns, give the model its tasks' results, in a turn that no prompt began."""
+        tasks, recorder = self._tasks, self._recorder
+        if not (tasks and recorder) or recorder.turn:
+            super().tick()
+            return
+        self.events.append(BackgroundTasks(count := tasks.refresh()))
+        if tasks.reports:
+            blocks = [{"type": "text", "text": "\n\n".join(tasks.reports.values())}]
+            id = self._rpc.call("session/prompt", sessionId=self._session_id, prompt=blocks)
+            self.events += recorder.begin_unprompted(os.urandom(16).hex(), request=id)
+            tasks.mark_reported()
+        elif count:
+            self.tick_at = time.monotonic() + TASKS_POLL_S
 
     def record(self, message: Row, recorder: TurnRecorder) -> Events:
         """Hermes compacts only in its memory, but saves a fork, whose messages the pool takes."""

@@ -1,8 +1,10 @@
 """Records each turn in the journal, and then tells the worker of it."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import ClassVar
 
 from bridge.formats.acp import AcpFormat
 from bridge.tail import Row
@@ -26,6 +28,10 @@ class RecordedTurn:
     """None for an unprompted turn."""
     answer_before: Fingerprint | None
     """The last answer in the agent's own history when the turn began, if that could be read."""
+    request: int | None = None
+    """The id of the request whose response ends the turn, if there is one."""
+    is_stray: bool = False
+    """True for text that came outside any turn. Only a pause shows that it is over."""
     message_id: object = None
     called_tool: bool = False
     cancelled: bool = False
@@ -40,6 +46,9 @@ class RecordedTurn:
 class TurnRecorder:
     """A recorder needs no running agent, so a recovery worker can replay saved output into one."""
 
+    marks_own_turns: ClassVar[bool] = False
+    """True if the agent says when it begins a turn by itself, which ACP has no way to say."""
+
     def __init__(self, session_id: str, append: Callable[[Row], None]) -> None:
         self.turn: RecordedTurn | None = None
         self.totals = TokenUsage()
@@ -48,7 +57,8 @@ class TurnRecorder:
         """The agent's own record of the conversation, for what the agent leaves out of ACP."""
         self._session_id, self._append = session_id, append
         self._format = AcpFormat()
-        self._logged_stray_text = False
+        self._takes_stray_text = False
+        """False after a load, a cancel or a compaction, when late text is old or unwanted."""
 
     def prompt_row(self, key: str, text: str, request_id: int, *, compaction: bool) -> Row:
         row = {"acp": "prompt", "id": key, "time": _now(), "text": text, "request": request_id}
@@ -62,18 +72,19 @@ class TurnRecorder:
         assert self._format.open
         prompt_row = row if row["acp"] == "prompt" else None
         self.turn = RecordedTurn(self._format.open, prompt_row, row.get("answer_before"))
+        self.turn.request, self.turn.is_stray = row.get("request"), bool(row.get("stray"))
         yield TurnStarted()
         for later in later_rows:
             yield from self._record(later)
 
-    def begin_unprompted(self, id: str) -> Events:
-        before = self._fingerprint(prompted=False)
-        return self.begin({"acp": "unprompted", "id": id, "time": _now(), "answer_before": before})
+    def begin_unprompted(self, id: str, **fields: object) -> Events:
+        row = {"acp": "unprompted", "id": id, "time": _now(), **fields}
+        return self.begin(row | {"answer_before": self._fingerprint(prompted=False)})
 
     def take(self, message: Row) -> Events:
         """Take any message of the agent."""
         turn = self.turn
-        if turn and turn.prompt_row and is_response(message, turn.prompt_row["request"]):
+        if turn and is_response(message, turn.request):
             yield from self.take_response(message, turn)
         elif "method" in message and self.is_ours(params := message.get("params")):
             assert isinstance(params, dict)
@@ -123,6 +134,9 @@ class TurnRecorder:
             yield from self._record({"acp": "discard"}, Streamed("reset"))
 
     def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
+        if turn.is_stray:
+            end = AcpStop("finished")
+        self._takes_stray_text = not (turn.cancelled or turn.parsed.tentative or end.failure)
         # An agent may answer a cancel with an error, or with an `end_turn` that has no answer.
         if turn.cancelled and (end.failure or not turn.parsed.pieces):
             end = replace(end, stop="cancelled", failure=None)
@@ -195,10 +209,9 @@ class TurnRecorder:
             self.turn.last_block = None if is_text else block
 
     def _text(self, text: str, message_id: object) -> Events:
+        if not self.turn and text.strip() and self._takes_stray_text and not self.marks_own_turns:
+            yield from self.begin_unprompted(os.urandom(16).hex(), stray=True)
         if not (turn := self.turn):
-            if text.strip() and not self._logged_stray_text:
-                self._logged_stray_text = True
-                yield Log("the agent sent text outside any turn, which ACP gives no way to deliver")
             return
         if text:
             yield from self.begin_message(message_id)

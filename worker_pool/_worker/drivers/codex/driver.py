@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bridge.formats.codex import read_failure
+from bridge.formats.codex import ANSWER_TO, read_failure
 from bridge.tail import SHAPE_ERRORS, Row
-from bridge.turns import Outcome
+from bridge.turns import Outcome, well_formed
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalWithdrawn,
+    Aside,
     Bookmark,
     Log,
     Prompt,
@@ -30,6 +31,8 @@ from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
 from worker_pool._worker.drivers.codex.command import config_arguments, native_binary
 from worker_pool._worker.drivers.codex.items import developer_message, user_input
 from worker_pool._worker.drivers.codex.opening import ThreadOpener, refuse_own_sandbox
+from worker_pool._worker.drivers.codex.questions import answer_text, read_questions
+from worker_pool._worker.drivers.codex.subagents import SubagentsUsage
 from worker_pool._worker.drivers.codex.turn import CodexTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 from worker_pool._worker.drivers.programs import own_arguments
@@ -51,6 +54,9 @@ class CodexDriver(Driver):
         self._last_unprompted: tuple[str, EndEvent] | None = None
         self._background: set[str] = set()
         """The ids of the subagents that are working, and of the commands that outlived a turn."""
+        self._subagents_usage = SubagentsUsage(self.settings)
+        self._questions: dict[str, Aside] = {}
+        """The questions that the turn goes on without, each as the message to post if need be."""
         self._approvals: dict[str, tuple[Row, PendingDecision]] = {}
         self._items: dict[str, Row] = {}
         """Each running patch or MCP call by its id. A request to approve one omits its details."""
@@ -90,6 +96,9 @@ class CodexDriver(Driver):
         self._call("turn/interrupt", turnId=self._turn.id)
 
     def answer(self, answer: ApprovalAnswer) -> None:
+        if question := self._questions.pop(answer.id, None):
+            self._answer_question(question, answer)
+            return
         request, approval = self._approvals.pop(answer.id)
         if answer.reason and not answer.allow:
             # A denial has no field for a reason. An earlier steer reaches the model with it.
@@ -116,6 +125,28 @@ class CodexDriver(Driver):
             if len(self._background) != before:
                 yield BackgroundTasks(len(self._background))
 
+    def _answer_question(self, question: Aside, answer: ApprovalAnswer) -> None:
+        is_answered = answer.allow and bool(answer.answers)
+        if text := answer_text(answer):
+            self._call(
+                "turn/steer",
+                label="reason",
+                expectedTurnId=self._turn.id,
+                input=user_input(Prompt("", text)),
+                clientUserMessageId=ANSWER_TO + question.id if is_answered else None,
+            )
+        if not is_answered:
+            self.events.append(question)
+
+    def _pass_on(self, item: Row, *, may_ask: bool) -> DriverEvent:
+        """A question goes to the approver, and to the chat if that gives no answer."""
+        is_prompted = self._key in self._turn.prompt_keys
+        aside = Aside(self._key if is_prompted else None, item["id"], well_formed(item["text"]))
+        if not (may_ask and item.get("questions")):
+            return aside
+        self._questions[aside.id] = aside
+        return read_questions(item)
+
     def _result(self, label: str, result: Row) -> Iterator[DriverEvent]:
         if label == "turn/start":
             self._keyed_turn_id = result["turn"]["id"]
@@ -136,7 +167,7 @@ class CodexDriver(Driver):
                 self._turn.steer_keys.remove(key)
                 yield SteerDropped(key)
             case "reason", _, _:
-                yield Log("Codex did not take the reason for a denial")
+                yield Log("Codex did not take an answer, or the reason for a denial")
             case "focus", _, _:
                 yield Log("Codex did not take the focus for a compaction")
             case _:
@@ -171,9 +202,13 @@ class CodexDriver(Driver):
                 yield Log(f"a {run['eventName']} hook {ending}")
             case "item/started", {"item": {"type": "fileChange" | "mcpToolCall", "id": id} as item}:
                 self._items[id] = item
+            case "item/completed", {"item": {"delivery": "async"} as item}:
+                yield self._pass_on(item, may_ask=not is_subagent)
             case "item/completed", {"item": {"id": id}}:
                 self._items.pop(id, None)
                 self._background.discard(id)
+            case "thread/tokenUsage/updated", {"threadId": id, "tokenUsage": usage} if is_subagent:
+                self._subagents_usage.update(id, usage)
             case "turn/started", {"threadId": id} if is_subagent:
                 self._background.add(id)
             case "turn/completed" | "thread/closed", {"threadId": id} if is_subagent:
@@ -193,7 +228,10 @@ class CodexDriver(Driver):
 
     def _complete_turn(self, summary: Row) -> Iterator[DriverEvent]:
         turn, self._turn = self._turn, CodexTurn()
-        end = turn.ending(summary)
+        questions, self._questions = self._questions, {}
+        for question in questions.values():
+            yield from (ApprovalWithdrawn(question.id), question)
+        end = replace(turn.ending(summary), subagents_usage=self._subagents_usage.take())
         if end.outcome is Outcome.REPLIED:
             self._background |= turn.processes
         if not end.failure:  # After a failure, Codex may still hold a steer for the next turn.

@@ -42,6 +42,8 @@ class CodexTurn:
         match method, params:
             case "item/agentMessage/delta", {"delta": str(text)}:
                 yield Streamed("text", text)
+            case "item/started" | "item/completed", {"item": {"delivery": "async"}}:
+                pass  # The driver passes this message on at once, and it is no part of the answer.
             case "item/started", {"item": {"type": "agentMessage"}}:
                 # A command that runs on while the model speaks is no safe moment for a steer.
                 self.tools.clear()
