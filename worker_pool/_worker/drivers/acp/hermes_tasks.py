@@ -9,6 +9,7 @@ import os
 import time
 from contextlib import suppress
 
+from bridge.files import read_small
 from bridge.tail import SHAPE_ERRORS
 from worker_pool._worker.drivers.acp.database import transaction
 from worker_pool._worker.drivers.acp.history import AgentHistory
@@ -54,10 +55,10 @@ class HermesTasks:
 
     def _count_commands(self) -> int:
         path = os.path.join(os.path.dirname(self._history.location), "processes.json")
-        with suppress(OSError, *SHAPE_ERRORS), open(path, "rb") as file:
+        with suppress(*SHAPE_ERRORS):
             running = {
                 entry["session_id"]
-                for entry in json.load(file)
+                for entry in json.loads(read_small(path))
                 if entry["session_key"] == self._history.session_id
                 and entry["started_at"] >= self._began_at
             }
