@@ -88,14 +88,15 @@ def command_with_version(name, version, folder):
 
 
 async def test_an_old_version_is_refused_by_name_and_a_new_one_runs(
-    name, make_agent, make_pool, model, cwd
+    name, make_agent, make_pool, model, tmp_path
 ):
-    agent = make_agent(name, command=command_with_version(name, "0.9.1", cwd))
+    (folder := tmp_path / "node_modules/cli").mkdir(parents=True)
+    agent = make_agent(name, command=command_with_version(name, "0.9.1", folder))
     async with make_pool(agent) as pool:
         chat = pool.session("chat")
         reply = await chat.ask("hello")
         assert said(reply) == ("failed", "start_failed")
         assert f"0.9.1 is too old: install {agent.oldest_version} or newer" in reply.error.message
         assert not model.requests
-        command_with_version(name, "100.0.0", cwd)
+        command_with_version(name, "100.0.0", folder)
         assert said(await chat.ask("hello")) == ("replied", "echo: hello")

@@ -1,12 +1,14 @@
 """Codex obeys today's flags and configuration, in a new conversation and in a resumed one."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import ManualApprover, said
 from tests.support.real_clis import is_old_codex
+from worker_pool import Sandbox
 
 pytestmark = pytest.mark.parametrize("name", ["codex"])
 
@@ -68,7 +70,9 @@ async def test_a_change_to_the_config_file_holds_after_a_resume(
 ):
     approver, outside = ManualApprover(), tmp_path / "outside"
     outside.mkdir()
+    agent = replace(agent, sandbox=agent.sandbox and Sandbox(write=[outside]))
     workspace = 'sandbox_mode="workspace-write"\nsandbox_workspace_write.exclude_slash_tmp=true'
+    workspace += "\nsandbox_workspace_write.exclude_tmpdir_env_var=true"
     set_config(
         f'{workspace}\napproval_policy="never"\n'
         f'sandbox_workspace_write.writable_roots=["{outside}"]'
