@@ -20,7 +20,6 @@ from tests.support.contract_bot import (
     steer_written,
 )
 from tests.support.delivery import files_with
-from tests.support.operating import COMMAND
 from tests.support.waiting import in_state, speaking, until
 from worker_pool import Allow, Deny
 
@@ -93,7 +92,7 @@ async def test_a_file_needs_no_text_and_a_false_image_harms_no_later_turn(live):
 async def test_the_agent_sends_a_file_before_its_reply(live, bot):
     live.needs("has_model")
     (live.cwd / "chart.png").write_bytes(PNG)
-    sending = live.can.needs_approval(f"{COMMAND} send --file chart.png 'Here it is.'")
+    sending = live.can.needs_approval("worker-pool send --file chart.png 'Here it is.'")
     turn = await live.chat.submit(f"draw {sending}")
     assert [delivery.status for delivery in await turn.deliveries()] == ["sent"] * 3
     assert [name for name, _ in bot.calls if "send" in name] == ["send", "send_file", "send"]
