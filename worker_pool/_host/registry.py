@@ -63,7 +63,7 @@ class Registry:
         if await self.context.store.run(outbox.record_sink, has_sink) and not has_sink:
             log.warning("a pool with a sink left messages here: they wait until a pool has one")
         unfinished = await self.context.store.run(transactions.left_unfinished)
-        self.context.gateways.reopen({row.id for row, *_ in unfinished if row.live})
+        await self.context.gateways.reopen({row.id for row, *_ in unfinished if row.live})
         # Live sessions come first, since an earlier host's workers hold slots already.
         async for row, turns, asked in paced(sorted(unfinished, key=lambda one: not one[0].live)):
             entry = self._entry(row.id)
@@ -74,6 +74,8 @@ class Registry:
                 entry.calls += 1  # It stays in memory, as its own row may not show the damage.
             else:
                 entry.runner.reopen(turns, asked)
+            if row.live:
+                await asyncio.sleep(0)  # Attaching takes several callbacks, which must not pile up.
         self.context.tasks.spawn(relieve_memory_pressure(self.context, self._slots))
         self.context.tasks.spawn(way_back.expire_copy(self.context.folder))
         self._is_open = True

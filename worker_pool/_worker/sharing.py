@@ -20,7 +20,6 @@ def prepare_to_fork() -> None:
     # A worker that evicted an entry of this cache would write to the page of the entry's name.
     sys._clear_type_cache()
     _preload()
-    gc.collect()
     gc.freeze()  # Otherwise each worker's first collection would copy every shared page.
 
 

@@ -13,6 +13,7 @@ ROWS = {
     "idle": "workers:idle",
     "suspend": "mass_suspend:suspend",
     "loop": "mass_suspend:suspend",
+    "attach": "attaching:attach",
     "dormant": "dormant:opening",
     "transcript": "transcript:resume",
     "delete": "data:deleting",
@@ -41,6 +42,7 @@ class Size:
     live: int = 200
     idle_s: float = 10
     suspended_at_once: tuple[int, ...] = (200, 500)
+    attached: int = 100
     dormant: int = 100_000
     opens: int = 15
     purged: int = 10_000
@@ -65,6 +67,7 @@ QUICK = Size(
     live=20,
     idle_s=2,
     suspended_at_once=(20, 50),
+    attached=10,
     dormant=5_000,
     opens=3,
     purged=500,

@@ -51,6 +51,10 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
         yield "loss", f"came after the storm, and yet is {outcome}"
     if turn.stored["error"] == "stopped" and not _was_cancelled(turn, evidence):
         yield "loss", "was stopped, though nobody cancelled it"
+    unanswered = {one["id"] for one in turn.entries["approving"]}
+    unanswered -= {one["id"] for one in turn.entries["approved"]}
+    if outcome == "replied" and unanswered and not _was_cancelled(turn, evidence):
+        yield "loss", "went on without the answer to its request for approval"
     if outcome == "merged":
         carrier = evidence.turns.get(turn.stored["merged_into"])
         if turn.asked.get("when_busy", "queue") == "queue":

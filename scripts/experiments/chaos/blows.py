@@ -1,4 +1,4 @@
-"""The blows of a storm: kills, pauses, a full disk, and a host that is out of descriptors."""
+"""The blows of a storm: kills, pauses, redeploys, a full disk, and a lack of descriptors."""
 
 import random
 import time
@@ -33,6 +33,7 @@ OTHER_BLOWS = {
     "paused host": 10,
     "full disk": 10,
     "no descriptors": 10,
+    "redeploy": 12,
 }
 LONGEST_S = {0.1: 70, 0.7: 28, 6.0: 2}
 """The bound on a blow's length. The longest passes the deadlines of a retiring worker."""
@@ -78,12 +79,15 @@ class Blows:
         if "host" in kinds:
             owner.replace_host()
 
-    def disrupt(self, host: Host) -> None:
+    def disrupt(self, owner: HostOwner) -> None:
         """Deal a blow that lasts for a time. One that finds no target is not counted."""
-        kind = draw(self._other_rng, self._weights)
+        kind, host = draw(self._other_rng, self._weights), owner.host
         seconds = self._other_rng.uniform(0.01, draw(self._other_rng, LONGEST_S))
         if kind == "no descriptors":
             host.tell({"do": "use_up_descriptors", "seconds": seconds})
+        elif kind == "redeploy":
+            host.tell({"do": "hold_approvals"})
+            self._lasting[host] = time.monotonic() + seconds, lambda: _redeploy(owner)
         elif kind == "full disk":
             if not (self._disk and self._disk.fill()):
                 return
@@ -118,3 +122,9 @@ class Blows:
 
     def _choose(self, kind: str) -> psutil.Process | None:
         return processes.choose(str(self._folder.path), kind, self._aim_rng)
+
+
+def _redeploy(owner: HostOwner) -> None:
+    """Replace a host that has been leaving its requests for approval open."""
+    owner.host.kill()
+    owner.replace_host()

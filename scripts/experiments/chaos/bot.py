@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import random
 import resource
@@ -61,6 +62,8 @@ class Bot:
     def __init__(self, settings: BotSettings, rng: random.Random) -> None:
         self._folder, self._agent, self._rng = settings.folder, settings.agent, rng
         self._cwd = None if settings.servers else self._folder.work
+        self._holds = False
+        """True once requests for approval are left to the next host."""
         sink = FlakyPlatform(self._folder, rng)
         if settings.servers:
             from worker_pool.cluster import Cluster
@@ -97,8 +100,11 @@ class Bot:
                 return self._folder.note("opened", host=os.getpid())
             await asyncio.sleep(RETRY_S)
 
-    async def _approve(self, _request: ApprovalRequest) -> bool:
-        await asyncio.sleep(self._rng.uniform(0, LONGEST_APPROVAL_S))
+    async def _approve(self, request: ApprovalRequest) -> bool:
+        noted = {"turn_id": request.turn_id, "id": request.id, "host": os.getpid()}
+        self._folder.note("approving", **noted)
+        await asyncio.sleep(math.inf if self._holds else self._rng.uniform(0, LONGEST_APPROVAL_S))
+        self._folder.note("approved", **noted)
         return True
 
     async def _obey_until_done(self, order: Entry) -> None:
@@ -118,6 +124,8 @@ class Bot:
         match order["do"]:
             case "use_up_descriptors":
                 await _use_up_descriptors(order["seconds"])
+            case "hold_approvals":
+                self._holds = True
             case "read_archives":
                 await self._read_archives()
             case "drain":

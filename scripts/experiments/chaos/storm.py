@@ -1,5 +1,6 @@
 """Keeps a host under load, and spreads blows over its turns."""
 
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -40,6 +41,7 @@ class Storm:
         """For each kind of journal entry, the turns that have yet to get it."""
         self._progress_at = time.monotonic()
         self._journal = JsonLines(self._folder.journal)
+        self._host_numbers = itertools.count(1)
         self.host = Host(settings, f"{seed} host")
 
     def run(self, targets: Targets, show: Callable[[int, int], None]) -> None:
@@ -60,7 +62,7 @@ class Storm:
                 blows.kill(self)
                 show(ended, kills + others)
             if others < targets.other_blows * share:
-                blows.disrupt(self.host)
+                blows.disrupt(self)
 
     def finish(self) -> None:
         """Let every turn end, ask each session once more, and have the pool say what it stored."""
@@ -90,7 +92,7 @@ class Storm:
     def replace_host(self) -> None:
         """Repeat only the prompts that were not accepted. The pool must remember the others."""
         self._read_journal()
-        self.host = Host(self._settings, f"{self._seed} host {self.blows.kills['host']}")
+        self.host = Host(self._settings, f"{self._seed} host {next(self._host_numbers)}")
         for id in sorted(self._awaited["accepted"], key=lambda id: int(id[1:])):
             self.host.tell(self._workload.prompts[id])
 

@@ -19,7 +19,7 @@ from worker_pool._gateway_protocol import CALLS, CODE_VARIABLE, FOLDER_PREFIX, F
 from worker_pool._host.gateway.server import GatewayServer, Perform
 from worker_pool._store.folder import Folder
 from worker_pool._system import tree
-from worker_pool._tasks import Tasks
+from worker_pool._tasks import Tasks, paced
 
 log = logging.getLogger("worker_pool")
 
@@ -61,10 +61,10 @@ class Gateways:
             return {}
         return {FOLDER_VARIABLE: folder, CODE_VARIABLE: code}
 
-    def reopen(self, live_ids: set[str]) -> None:
+    async def reopen(self, live_ids: set[str]) -> None:
         """Serve the gateways that an earlier pool left, as its workers may still be running."""
         shutil.rmtree(self._state.gateway_files, ignore_errors=True)
-        for path in self._records.glob("*"):
+        async for path in paced(self._records.glob("*")):
             try:
                 record = GatewayRecord(**json.loads(path.read_bytes()))
                 if record.owner == self._owner():
