@@ -43,6 +43,7 @@ class Checkpointer:
     def __init__(self, db: sqlite3.Connection, store: Path) -> None:
         self._db, self._log = db, f"{store}-wal"
         self._store_fd = os.open(store, os.O_WRONLY)
+        (self._page_bytes,) = self._pragma("page_size")
         self._due_at_bytes, self._changes_seen = LOG_BYTES, 0
 
     def close(self) -> None:
@@ -55,9 +56,11 @@ class Checkpointer:
         A checkpoint then needs no space. Otherwise a full disk would leave a log that can't be
         emptied, and no room in it for the delete that would free the disk.
         """
-        size, needed = os.fstat(self._store_fd).st_size, shrinking.file_bytes(self._db)
+        size = os.fstat(self._store_fd).st_size
+        needed = self._pragma("page_count")[0] * self._page_bytes
         try:
-            allocate(self._store_fd, needed)
+            if needed > size:
+                allocate(self._store_fd, needed)
             yield
         except (OSError, sqlite3.Error):
             if needed > size:
@@ -90,7 +93,7 @@ class Checkpointer:
         busy, frames, moved = self._pragma(f"wal_checkpoint({mode})")
         if busy or moved < frames:
             return False
-        (pages,), (page_bytes,) = self._pragma("page_count"), self._pragma("page_size")
+        (pages,), page_bytes = self._pragma("page_count"), self._page_bytes
         if pages >= MAX_PAGES:
             return True
         stale = _stale_ranges(self._log, frames, page_bytes)

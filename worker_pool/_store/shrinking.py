@@ -28,11 +28,6 @@ def free_pages(db: Db) -> int:
     return _pragma(db, "freelist_count")
 
 
-def file_bytes(db: Db) -> int:
-    """Return the size that the file will have after the next checkpoint."""
-    return _pragma(db, "page_count") * _pragma(db, "page_size")
-
-
 def shrink(db: Db, most_pages: int | None = None) -> None:
     pages = free_pages(db) if can_shrink(db) else 0
     # Python takes a single step of a statement that has no columns, and each step frees one page.
@@ -48,7 +43,7 @@ def rewrite_if_due(db: Db, folder: Folder, reserve: Reserve) -> bool:
     """
     if can_shrink(db):
         return False
-    used_bytes = file_bytes(db) - free_pages(db) * _pragma(db, "page_size")
+    used_bytes = (_pragma(db, "page_count") - free_pages(db)) * _pragma(db, "page_size")
     if shutil.disk_usage(folder.path).free + reserve.held_bytes < REWRITE_OVERHEAD * used_bytes:
         return False
     reserve.shrink_to(0)

@@ -12,7 +12,9 @@ import asyncio
 import base64
 import hashlib
 import json
+import math
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import IO
 
@@ -30,6 +32,7 @@ from worker_pool.cluster._connection import (
 
 SLOTS = ("-a", "-b")
 CHUNKS_AT_ONCE = 2
+LIST_TIMEOUT_S = 1
 NO_MESSAGE = 10037
 
 
@@ -48,8 +51,9 @@ class Bucket:
         self._permits = asyncio.Semaphore(CHUNKS_AT_ONCE)
 
     async def info(self, name: str) -> ObjectInfo | None:
-        message = await self._last(self._info_subject(name))
-        info = ObjectInfo.from_response(json.loads(message.data or b"")) if message else None
+        """There are two descriptions only if a node was killed before it had erased the older."""
+        described = [one async for one in self._messages(self._info_subject(name))]
+        info = ObjectInfo.from_response(json.loads(described[-1])) if described else None
         return None if info and info.deleted else info
 
     async def put(self, name: str, file: IO[bytes]) -> str:
@@ -60,14 +64,14 @@ class Bucket:
         try:
             info = await self._put_chunks(name, slot, file)
             async with jetstream():
-                await self._js.publish(
+                stored = await self._js.publish(
                     self._info_subject(name), json.dumps(info.as_dict()).encode()
                 )
         except StoreFull:  # After any other failure the last write may still land.
             await self._erase(self._chunk_subject(slot))
             raise
         if earlier:
-            await self._erase(self._info_subject(name), keep_last=True)
+            await self._erase(self._info_subject(name), before=stored.seq)
             await self._erase(self._chunk_subject(earlier.nuid))
         return info.digest or ""
 
@@ -127,17 +131,15 @@ class Bucket:
         )
 
     async def _messages(self, subject: str, sequence: int = 1) -> AsyncIterator[bytes]:
-        while message := await self._find(sequence, subject, next=True):
+        while message := await self._next(subject, sequence):
             sequence = (message.seq or 0) + 1
             yield message.data or b""
 
-    async def _last(self, subject: str) -> RawStreamMsg | None:
-        return await self._find(None, subject, next=False)
-
-    async def _find(self, sequence: int | None, subject: str, *, next: bool) -> RawStreamMsg | None:
+    async def _next(self, subject: str, sequence: int = 1) -> RawStreamMsg | None:
+        """After deletes, 2.9.10 can be wrong about a subject's last message and its count."""
         async with self._permits, jetstream():
             try:
-                return await self._js.get_msg(self._stream, sequence, subject, next=next)
+                return await self._js.get_msg(self._stream, sequence, subject, next=True)
             except NotFoundError as error:
                 if error.err_code == NO_MESSAGE:  # A server that is starting has no stream.
                     return None
@@ -148,27 +150,34 @@ class Bucket:
             info = await self._js.stream_info(self._stream, self._chunk_subject("*"))
         return info.state.subjects or {}
 
-    async def _erase(self, subject: str, *, keep_last: bool = False) -> None:
+    async def _erase(self, subject: str, *, before: float = math.inf) -> None:
         """Delete the subject's messages one by one, which overwrites them.
 
         A purge would leave their bytes in the server's files, and 2.9.10 would go on counting them
-        toward its limit until it restarts. That version's count of one subject can be wrong too.
+        toward its limit until it restarts.
         """
-        if (last := await self._last(subject)) is None:
-            return
-        sequences: list[int] = []
-        async with jetstream():
-            headers = await self._js.subscribe(
-                subject, stream=self._stream, ordered_consumer=True, headers_only=True
-            )
+        while (first := await self._next(subject)) and (start := first.seq or 0) < before:
+            async with jetstream():
+                for sequence in sorted({start, *await self._list(subject)}):
+                    if start <= sequence < before:
+                        await self._js.delete_msg(self._stream, sequence)
+
+    async def _list(self, subject: str) -> list[int]:
+        """List messages without fetching their data. A replica that lags may leave some out."""
+        sequences = []
+        headers = await self._js.subscribe(
+            subject, stream=self._stream, ordered_consumer=True, headers_only=True
+        )
+        with suppress(TimeoutError):
             try:
-                while not sequences or sequences[-1] < (last.seq or 0):
-                    message = await headers.next_msg(CHUNK_TIMEOUT_S)
-                    sequences.append(message.metadata.sequence.stream)
+                while True:
+                    listed = (await headers.next_msg(LIST_TIMEOUT_S)).metadata
+                    sequences.append(listed.sequence.stream)
+                    if not listed.num_pending:
+                        break
             finally:
                 await headers.unsubscribe()
-            for sequence in sequences[:-1] if keep_last else sequences:
-                await self._js.delete_msg(self._stream, sequence)
+        return sequences
 
     def _chunk_subject(self, slot: str) -> str:
         return f"$O.{self._bucket}.C.{slot}"
