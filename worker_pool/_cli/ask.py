@@ -82,6 +82,8 @@ def ask_command(
         click.echo(cause(reply), err=True)
     elif reply["outcome"] != "replied":
         raise CommandError(cause(reply))
+    elif reply["truncated"]:
+        click.echo("the answer stopped at a limit, so it is not whole", err=True)
 
 
 def _follow(client: PoolClient, id: str, turn: str, show: Callable[[Json], None]) -> Json:
