@@ -4,7 +4,9 @@ The keys of the JSON here are a stored format.
 """
 
 import json
+from typing import Any
 
+from worker_pool import _json
 from worker_pool._approvals import Allow, ApprovalRequest, Decision, Deny, Question
 from worker_pool._core.inputs import ApproverAnswered
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
@@ -25,7 +27,7 @@ def to_request(
     return ApprovalRequest(
         id=row.id,
         tool=content["tool"],
-        input=json.loads(content["input"]),
+        input=_input(content["input"]),
         summary=content["summary"],
         session_id=session_id,
         turn_id=row.turn_id,
@@ -58,3 +60,13 @@ def to_answer(id: str, stored: str) -> ApproverAnswered:
     fields = json.loads(stored)
     answer = ApprovalAnswer(id, fields["allow"], fields.get("reason"), fields.get("answers", {}))
     return ApproverAnswered(answer, fields.get("remember", False))
+
+
+def _input(text: str) -> Any:
+    """Return an input that is too deep to pass on as its text, so that a person still sees it."""
+    try:
+        value = json.loads(text)
+        _json.check(value, max_chars=len(text))
+    except (ValueError, RecursionError):
+        return text
+    return value

@@ -1,6 +1,5 @@
 """Queries on turns."""
 
-import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from worker_pool._core.prompts import OpenPrompt, WhenBusy
 from worker_pool._ipc.protocol import TurnResult
 from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
 from worker_pool._store.store import Db
-from worker_pool._store.values import from_json, to_datetime, to_json
+from worker_pool._store.values import from_json, parse, to_datetime, to_json
 
 NEW_TURN = """id, key, prompt, metadata, proactive, when_busy, not_before, files, compact_focus,
     author"""
@@ -146,7 +145,7 @@ def _reply(row: Row) -> Reply:
         text=text,
         error=error,
         usage=usage and Usage(**usage),
-        metadata=json.loads(metadata),
+        metadata=from_json(metadata),
         context_lost=bool(context_lost),
         merged_into=row["carrier"] if outcome == Outcome.MERGED else None,
         truncated=bool(truncated),
@@ -160,7 +159,7 @@ def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any)
         key=new.key,
         when_busy=new.when_busy,
         chars=len(new.prompt or ""),
-        files=len(from_json(new.files_json) or ()),
+        files=len(parse(new.files_json or "[]")),
         compacts=new.compact_focus is not None,
         author=new.author,
     )

@@ -1,6 +1,7 @@
 """Whatever is wrong with one session's rows, the pool opens, serves the others, and deletes it."""
 
 import asyncio
+import json
 import sqlite3
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
@@ -40,7 +41,7 @@ async def take_reply_of(api, id):
                 return item["message"]
 
 
-@pytest.mark.parametrize("table", ["sessions", "turns", "messages", "outbox"])
+@pytest.mark.parametrize("table", ["sessions", "turns", "messages", "outbox", "requests"])
 async def test_a_bad_value_in_any_column_harms_only_its_session(table, make_pool, state_dir):
     later = datetime.now(UTC) + timedelta(days=1)
     async with make_pool(sink=control.Outbox()) as pool:
@@ -56,6 +57,11 @@ async def test_a_bad_value_in_any_column_harms_only_its_session(table, make_pool
                     await chat.send("walnut")
 
         await asyncio.gather(*(leave_work(pool.session(id)) for id in victims))
+    if table == "requests":
+        content = {"tool": "T", "input": "{}", "summary": "walnut", "questions": []}
+        query = "INSERT INTO requests (session, id, asked_at, expires_at, content)"
+        query += " SELECT number, number, 1, ?, ? FROM sessions"
+        execute(state_dir, query, later.timestamp(), json.dumps(content))
     for id, (column, value) in victims.items():
         damage(state_dir, id, table, column, value)
     if table == "turns":  # These prompts now compete for the only slot.
@@ -66,6 +72,7 @@ async def test_a_bad_value_in_any_column_harms_only_its_session(table, make_pool
         assert (await take_reply_of(api, "healthy"))["text"] == "echo: hello"
         async with api.http.get("/api/sessions") as response:
             assert "healthy" in [one["id"] for one in (await response.json())["sessions"]]
+        await pool.approvals()
         await pool.suspend_all()
         await pool.backup(state_dir.with_name("backup"))
         await pool.purge(inactive_for=timedelta(hours=1))
@@ -100,4 +107,7 @@ async def test_deep_metadata_of_an_earlier_release_stops_no_reply(
     pool = make_pool(sink=(outbox := control.Outbox()))
     async with pool, served(pool, outbox=outbox) as api, asyncio.timeout(10):
         message = await take_reply_of(api, "chat")
+        async with api.http.post("/api/outbox/take", json={}) as response:
+            [ended] = (await response.json())["items"]
+    assert ended["reply"]["metadata"] == message["metadata"]
     assert message["text"] == "echo: hello" and (message["metadata"] is not None) == is_kept
