@@ -221,7 +221,7 @@ async def test_a_copy_of_the_state_folder_leaves_the_originals_worker_alone(
 ):
     async with make_pool() as pool:
         await speaking(await pool.session("chat").submit(ENDLESS, turn_id="t"))
-        shutil.copytree(state_dir, tmp_path / "copy")
+        shutil.copytree(state_dir, tmp_path / "copy", symlinks=True)
         async with Pool(Demo(), state_dir=tmp_path / "copy") as copy:
             assert said(await copy.session("chat").turn("t")) == ("interrupted", "crashed")
         assert (await pool.session("chat").info()).state == "working"

@@ -31,7 +31,7 @@ async def test_a_moved_folder_keeps_its_context_and_can_forget_it(make_pool, sta
 async def test_a_copy_harms_nothing_of_the_original(pool, state_dir, elsewhere):
     chat = pool.session("chat")
     await chat.ask("walnut")
-    shutil.copytree(state_dir, elsewhere)
+    shutil.copytree(state_dir, elsewhere, symlinks=True)
     before = await chat.info()
     async with Pool(Demo(), state_dir=elsewhere) as copy:
         await copy.session("chat").delete()

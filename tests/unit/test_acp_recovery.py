@@ -28,6 +28,7 @@ HOOK, TASK, REPORT = ("hook", "Go on."), ("task", "It ended."), ("answer", "The 
 def write_grok(folder, messages):
     kinds = {
         "prompt": {"type": "user"},
+        "kept prompt": {"type": "user"},
         "summary": {"type": "user", "synthetic_reason": "compaction_meta"},
         "hook": {"type": "user", "synthetic_reason": "system_reminder"},
         "task": {"type": "user", "synthetic_reason": "task_completed"},
@@ -184,6 +185,25 @@ def test_an_unfinished_turn_gets_no_reply(name, ending, added, streamed, tmp_pat
 def test_a_rewritten_history_repeats_no_answer(name, saved, tmp_path):
     before = [PROMPT, ANSWER, PROMPT, OLD_ANSWER, PROMPT]
     assert CutOffTurn(name, tmp_path, before).prompt().recover(saved) == []
+
+
+def test_the_same_answer_again_is_found_after_hermes_has_compacted_in_the_turn(tmp_path):
+    turn = CutOffTurn("hermes", tmp_path, [PROMPT, ANSWER] * 3).prompt()
+    assert turn.recover([SUMMARY, PROMPT, ANSWER]) == ["Just because."]
+
+
+def compacted_by_grok(summary):
+    return [("kept prompt", "Why?"), ("summary", summary), HOOK]
+
+
+@pytest.mark.parametrize("before", [[PROMPT], [PROMPT, ANSWER, PROMPT], compacted_by_grok("Once.")])
+@pytest.mark.parametrize("has_answered", [False, True])
+def test_the_same_answer_again_is_found_after_grok_has_compacted_in_the_turn(
+    before, has_answered, tmp_path
+):
+    turn = CutOffTurn("grok", tmp_path, [*before, ANSWER]).prompt()
+    saved = [*compacted_by_grok("Again."), ANSWER] if has_answered else [*before, ANSWER]
+    assert turn.recover(saved) == ["Just because."] * has_answered
 
 
 def test_a_compaction_does_not_take_its_summary_for_an_answer(tmp_path):

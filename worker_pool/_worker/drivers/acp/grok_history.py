@@ -2,6 +2,7 @@
 
 import glob
 import os
+import zlib
 from collections.abc import Iterator
 from itertools import islice
 from urllib.parse import quote
@@ -34,7 +35,8 @@ class GrokHistory(AgentHistory):
         """A user row with a `synthetic_reason` is Grok's own, such as a hook's feedback.
 
         If it also has a `prompt_index`, it begins an unprompted turn. The file is read from its
-        end, so an answer's number comes from that index, and not from a count.
+        end, so an answer's number comes from that index, and not from a count. A compaction
+        drops every answer and the turn's index, for which a checksum of its summary then stands.
         """
         if not plain_size(path := os.path.join(self.location, MESSAGES)):
             return SavedAnswers()
@@ -51,11 +53,14 @@ class GrokHistory(AgentHistory):
 def _turns_backwards(path: str) -> Iterator[tuple[Row, tuple[str, ...]]]:
     """Yield each turn's first row and its answers. A compaction may have taken that row away."""
     texts: tuple[str, ...] = ()
+    summary: Row = {}
     for row in rows_backwards(path):
         match row:
             case {"type": "user"} if "prompt_index" in row or not row.get("synthetic_reason"):
-                yield row, texts
-                texts = ()
+                yield summary | row, texts
+                texts, summary = (), {}
+            case {"synthetic_reason": "compaction_meta"} if not summary:
+                summary = {"prompt_index": -zlib.crc32(ascii(row.get("content")).encode())}
             case {"type": "assistant", "content": str(text)} if not row.get("tool_calls"):
                 texts = (text, *texts)
-    yield {}, texts
+    yield summary, texts

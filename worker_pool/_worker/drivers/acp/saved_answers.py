@@ -41,9 +41,11 @@ class SavedAnswers:
             return []
         number, checksum = self.fingerprint
         was_streamed = streamed.strip() and is_same_text(self.texts[-1], streamed)
+        # An agent saves a prompt before it compacts, so no older answer is current after that.
+        was_compacted = before and number < before[0] < UNKNOWN_NUMBER
         if before and number > before[0]:
             texts = self.texts[before[0] - number :]
-        elif (before and checksum != before[1]) or was_streamed:
+        elif (before and checksum != before[1]) or was_compacted or was_streamed:
             texts = self.texts
         else:
             return []
