@@ -25,7 +25,7 @@ from worker_pool._worker import lock, recovery
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.base import EndEvent
-from worker_pool._worker.headless import conversation, resuming
+from worker_pool._worker.headless import conversation, login, resuming
 from worker_pool._worker.result_log import ResultLog
 
 SCRIPTS = int(os.environ.get("RESULT_SCRIPTS", 150))
@@ -76,7 +76,7 @@ class Host:
 class Pipes:
     """This stands in for the CLI's process."""
 
-    pid, exit_code = 1, None
+    pid, exit_code, sandbox = 1, None, None
 
     def __init__(self, cli):
         self.cli, self.events = cli, []
@@ -107,8 +107,8 @@ class Script:
         monkeypatch.setattr(Journal, "append", lambda *args: self._journal(*args))
         self._listen_for_ends()
         self.log, held = ResultLog(self.job.lock_path), lock.SessionLock(self.job.lock_path)
-        plan = resuming.ResumePlan(None)
-        self.worker = conversation.Conversation(self.host, held, self.log, self.driver, plan)
+        start = self.driver, resuming.ResumePlan(None), login.SharedLogin(self.job)
+        self.worker = conversation.Conversation(self.host, held, self.log, *start)
         while not self.host.pipe:
             self.worker.step()
         self.host.commit_all()

@@ -11,6 +11,7 @@ def cli_job(driver, folder, bookmark=None):
     env = {
         "HOME": str(folder),
         "CLAUDE_CONFIG_DIR": str(folder),
+        "CODEX_HOME": str(folder),
         "PI_CODING_AGENT_DIR": str(folder),
     }
     places = {"env": env, "cwd": str(folder), "folder": str(folder)}

@@ -65,7 +65,7 @@ def serve_command(
 ) -> None:
     """Run a pool and its control API, alone or as a node of a cluster.
 
-    SIGTERM detaches: busy workers finish alone, and the next `serve` collects their replies.
+    SIGTERM detaches: busy workers go on, and the next `serve` attaches to them.
     With `--on-term drain` it first waits for them, or for a second SIGTERM. Ctrl-C interrupts them.
     """
     file = settings.read(config) if config else Settings()
@@ -138,7 +138,7 @@ async def _serve(
             )
             if drains and await _drain(pool, terminated):
                 return
-            log.info("detaching: busy workers finish alone, for the next pool to collect")
+            log.info("detaching: busy workers go on, for the next pool to attach to")
 
     def interrupt() -> None:
         log.info("interrupting the running turns")

@@ -43,7 +43,7 @@ class Pool:
 
     `agents` is one agent, or a mapping from names whose first is the default. Leaving gives
     running turns and sends `shutdown_grace_s`, and then interrupts them. With `on_exit="detach"`
-    busy workers finish alone instead, and the next pool on `state_dir` collects their replies.
+    busy workers go on instead, and the next pool on `state_dir` attaches to them.
     A session with no `cwd` gets a working folder of its own: in `work_dir`, or else in `state_dir`.
     """
 
