@@ -38,6 +38,7 @@ class ErrorCode(StrEnum):
     SHUTDOWN = auto()
     REJECTED = auto()
     BUDGET = auto()
+    INVALID_OUTPUT = auto()
 
 
 class ProgressKind(StrEnum):
@@ -111,6 +112,8 @@ class Reply:
     """True if the answer stopped at a limit, such as the model's tokens or the agent's steps."""
     author: str | None = None
     """Who wrote the prompt."""
+    data: Any = None
+    """The answer as JSON values, if the turn had a schema. The pool has checked it."""
 
 
 @dataclass(frozen=True, kw_only=True)

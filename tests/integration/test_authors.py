@@ -16,6 +16,7 @@ async def test_the_author_reaches_the_model_the_reply_and_the_history(make_pool)
         chat = pool.session("team")
         reply = await chat.turn("t")
         assert (reply.author, reply.text) == ("Zoë", 'echo: [Message from "Zoë"]\nHi')
+        assert [entry.author for entry in await chat.history()] == ["Zoë", None]
         with pytest.raises(InvalidRequest, match="author must be a string"):
             await chat.submit("Hi", author=7)
 

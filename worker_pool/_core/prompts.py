@@ -24,10 +24,15 @@ class OpenPrompt:
     compacts: bool = False
     """This is a call of `compact`, which no prompt can steer."""
     author: str | None = None
+    runs_alone: bool = False
+    """Its turn is no plain part of the chat, so it takes no other prompt and joins none."""
+    schema: str | None = None
+    """The JSON Schema for the CLI to enforce. They can do so only for an object's."""
 
     def can_join(self, other: "OpenPrompt") -> bool:
         """A turn has one author, so that nobody's words run under another's rights."""
-        return self.author == other.author and not other.compacts
+        is_plain = not (self.runs_alone or other.runs_alone or other.compacts)
+        return is_plain and self.author == other.author
 
 
 Queue = deque[OpenPrompt]

@@ -58,6 +58,7 @@ class PoolContext:
         self.picture_thread = FileThreads(1)  # Decoding one picture can take hundreds of megabytes.
         # Starts have one thread, so that hundreds of them leave the host's loop its share.
         self.start_threads = FileThreads(1)
+        self.schema_threads = FileThreads(2)
         self.upgrader = Upgrader(self.store, self.file_threads, self.work_folders)
         # The host may be keeping the loop's default executor busy.
         self._executor = ThreadPoolExecutor(1, "worker-pool-system")
@@ -84,4 +85,5 @@ class PoolContext:
         self.archive_threads.close()
         self.picture_thread.close()
         self.start_threads.close()
+        self.schema_threads.close()
         self.closed = True

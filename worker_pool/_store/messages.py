@@ -198,12 +198,12 @@ def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | N
     rows = db.execute(
         """WITH start AS (SELECT closed_turn, closed_handle FROM sessions WHERE number = :session)
         SELECT * FROM (
-            SELECT number AS place, 0 AS handle, id, submitted_at, prompt FROM turns
+            SELECT number AS place, 0 AS handle, id, submitted_at, prompt, author FROM turns
             WHERE session = :session AND number > (SELECT closed_turn FROM start)
                 AND number < :place + (:handle > 0) AND prompt IS NOT NULL
             ORDER BY number DESC LIMIT :limit
         ) UNION ALL SELECT * FROM (
-            SELECT follows, handle, turns.id, settled_at, messages.text
+            SELECT follows, handle, turns.id, settled_at, messages.text, NULL
             FROM messages INDEXED BY messages_in_history LEFT JOIN turns ON turns.number = turn
             WHERE messages.session = :session AND handle > (SELECT closed_handle FROM start)
                 AND (follows, handle) < (:place, :handle) AND status = 'sent' AND NOT recalled
@@ -224,8 +224,9 @@ def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | N
             handle=handle_name(handle) if handle else None,
             at=to_datetime(at),
             cursor=f"{place}-{handle}",
+            author=author,
         )
-        for place, handle, turn_id, at, text in rows
+        for place, handle, turn_id, at, text, author in rows
     ][::-1]
 
 

@@ -177,6 +177,9 @@ MIGRATIONS = [
     """
     ALTER TABLE turns ADD COLUMN truncated INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE turns ADD COLUMN author TEXT;
+    -- JSON: the JSON Schema that the answer must fit.
+    ALTER TABLE turns ADD COLUMN schema TEXT;
+    ALTER TABLE turns ADD COLUMN deliver INTEGER NOT NULL DEFAULT 1;
 
     -- What a CLI has asked of its host, such as an approval. `_store/requests.py` has the rules.
     CREATE TABLE requests (

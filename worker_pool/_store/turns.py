@@ -13,7 +13,7 @@ from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, parse, to_datetime, to_json
 
 NEW_TURN = """id, key, prompt, metadata, proactive, when_busy, not_before, files, compact_focus,
-    author"""
+    author, schema, deliver"""
 """The columns of `NewTurn`'s fields, in their order."""
 
 
@@ -29,6 +29,8 @@ class NewTurn:
     files_json: str | None = None
     compact_focus: str | None = None
     author: str | None = None
+    schema_json: str | None = None
+    deliver: bool = True
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class OpenTurn:
     not_before: float | None = None
     carrier: int | None = None
     """The number of the turn that this prompt was merged into, or offered to as a steer."""
+    schema_json: str | None = None
+    deliver: bool = True
 
 
 def add(db: Db, session: int, new: NewTurn, dispatched_at: float | None = None) -> OpenTurn:
@@ -122,7 +126,7 @@ def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, boo
 def reply(db: Db, turn: int) -> Reply | None:
     row = db.execute(
         """SELECT sessions.id, turns.id, outcome, turns.context_lost, truncated,
-            error, usage, metadata, text, author,
+            error, usage, metadata, text, author, schema,
             (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn) AS carrier
         FROM turns JOIN sessions ON sessions.number = session
         WHERE turns.number = ? AND outcome IS NOT NULL""",
@@ -150,11 +154,14 @@ def _reply(row: Row) -> Reply:
         merged_into=row["carrier"] if outcome == Outcome.MERGED else None,
         truncated=bool(truncated),
         author=row["author"],
+        data=from_json(text) if row["schema"] and outcome == Outcome.REPLIED else None,
     )
 
 
 def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any) -> OpenTurn:
     new = NewTurn(*values)
+    schema = from_json(new.schema_json)
+    is_objects = isinstance(schema, dict) and schema.get("type") == "object"
     prompt = OpenPrompt(
         key=new.key,
         when_busy=new.when_busy,
@@ -162,5 +169,8 @@ def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any)
         files=len(parse(new.files_json or "[]")),
         compacts=new.compact_focus is not None,
         author=new.author,
+        runs_alone=schema is not None or not new.deliver,
+        schema=new.schema_json if is_objects else None,
     )
-    return OpenTurn(number, new.id, prompt, new.metadata_json, at, new.not_before, carrier)
+    rest = new.not_before, carrier, new.schema_json, bool(new.deliver)
+    return OpenTurn(number, new.id, prompt, new.metadata_json, at, *rest)

@@ -62,6 +62,8 @@ class Session:
         when_busy: WhenBusy = "queue",
         not_before: datetime | None = None,
         author: str | None = None,
+        schema: Any = None,
+        deliver: bool = True,
     ) -> Turn:
         """Queue a prompt, which is on disk with its files when this returns.
 
@@ -70,6 +72,7 @@ class Session:
         Waiting prompts that say `merge` run as one turn, and one that says `steer` joins the
         running turn if it can. With `not_before`, the prompt joins the queue at that time.
         The model is told the `author`, and prompts of different authors never share a turn.
+        With a `schema`, the answer is checked JSON. Unless `deliver`, it stays out of the chat.
         """
         limits, key, attached = self._context.limits, str(uuid.uuid4()), check_files(files)
         new = NewTurn(
@@ -81,8 +84,9 @@ class Session:
             when_busy=checks.when_busy(when_busy),
             not_before=checks.not_before(not_before),
             author=None if author is None else checks.name("author", author),
+            deliver=bool(deliver),
         )
-        return await self._submit(new, attached)
+        return await self._submit(new, attached, schema)
 
     async def ask(
         self,
@@ -95,6 +99,8 @@ class Session:
         when_busy: WhenBusy = "queue",
         not_before: datetime | None = None,
         author: str | None = None,
+        schema: Any = None,
+        deliver: bool = True,
     ) -> Reply:
         """Submit a prompt, and wait for its reply."""
         turn = await self.submit(
@@ -106,6 +112,8 @@ class Session:
             when_busy=when_busy,
             not_before=not_before,
             author=author,
+            schema=schema,
+            deliver=deliver,
         )
         return await turn
 
@@ -298,8 +306,8 @@ class Session:
     async def _ensure(self, runner: Runner) -> None:
         await lifetime.ensure(self._context, runner, self._spec)
 
-    async def _submit(self, new: NewTurn, attached: list[NewFile]) -> Turn:
-        submit = partial(submitting.submit, self._context, self._spec, new, attached)
+    async def _submit(self, new: NewTurn, attached: list[NewFile], schema: Any = None) -> Turn:
+        submit = partial(submitting.submit, self._context, self._spec, new, attached, schema)
         return Turn(self._registry, self.id, new.id, await self._registry().change(self.id, submit))
 
     def _stored(self, runner: Runner) -> SessionRow:

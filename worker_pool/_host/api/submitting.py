@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from worker_pool import _schemas
 from worker_pool._delivery import files, pictures
 from worker_pool._delivery.files import NewFile, SavedFile
 from worker_pool._delivery.pictures import RECENT_TURNS
@@ -17,7 +18,12 @@ from worker_pool._store.values import to_json
 
 
 async def submit(
-    context: PoolContext, spec: SessionSpec, new: NewTurn, attached: list[NewFile], runner: Runner
+    context: PoolContext,
+    spec: SessionSpec,
+    new: NewTurn,
+    attached: list[NewFile],
+    schema: object,
+    runner: Runner,
 ) -> LiveTurn | None:
     """Store and queue the turn, or return None for a known id. Run it as one `Registry.change`."""
     row, max_bytes = runner.row_if_any, context.limits.max_file_bytes
@@ -26,6 +32,8 @@ async def submit(
         seen = await context.store.run(turns.number_of, row.number, new.id)
         if seen:
             return None
+    if schema is not None:
+        new = replace(new, schema_json=await context.schema_threads.run(_schemas.to_json, schema))
     if not runner.status.active:
         await files.verify(attached, max_bytes)  # A refused prompt must leave no new session.
     await lifetime.ensure(context, runner, spec)

@@ -188,6 +188,7 @@ class EffectRunner:
     def _follow(self, turn: LiveTurn, *, is_inherited: bool) -> None:
         if link := self.link:
             turn.on_first_reader(partial(link.send, protocol.StartStream(turn.key)))
+        if link and turn.deliver:
             # A worker streams only to a reader, so the preview can't wait for the first text.
             session, activity = self._stored.row.number, partial(self._stored.activity_of, turn)
             self._sender.previews.show(

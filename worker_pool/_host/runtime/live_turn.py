@@ -22,6 +22,7 @@ class LiveTurn:
         self.number, self.id, self.key = turn.number, turn.id, turn.prompt.key
         self.metadata_json, self.dispatched_at = turn.metadata_json, turn.dispatched_at
         self.prompt, self.not_before = turn.prompt, turn.not_before
+        self.schema_json, self.deliver = turn.schema_json, turn.deliver
         self.prepared_message: Prompt | Compact | None = None
         """The message for the worker, if the commit that stored the turn also marked it as
         dispatched. It is None again once the message is sent."""

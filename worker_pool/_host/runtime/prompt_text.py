@@ -35,6 +35,8 @@ def compose(
             for file in files
             if file.picture_type
         ]
+    if schema := parts[-1].schema_json:
+        texts.append(f"[Answer with nothing but JSON that fits this JSON Schema: {schema}]")
     text = rules.with_notices("\n\n".join(texts), notices)
     text = f"{note}\n\n{text}" if note else text
     return Prompt(key, _with_author(text, parts[-1].author), pictures)

@@ -18,7 +18,7 @@ from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.sender import OutboxSender
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._delivery.typing import TypingIndicator
-from worker_pool._errors import PoolClosed, QueueFull, StartFailed, StoreError
+from worker_pool._errors import InvalidRequest, PoolClosed, QueueFull, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.delays import ProviderRetries, explain_delay
 from worker_pool._host.runtime.effect_runner import EffectRunner
@@ -206,7 +206,9 @@ class Runner:
         self._timer.set(self._machine.next_tick_at())
         self._schedule.keep_only({prompt.key for prompt in status.scheduled})
         # An earlier pool's worker counts as in a turn until it exits, also after its last reply.
-        has_turn = turn or (status.worker and status.worker.activity.unprompted_turn)
+        has_turn = (
+            turn.deliver if turn else status.worker and status.worker.activity.unprompted_turn
+        )
         working = status.state is State.WORKING and has_turn and not status.transferring
         self._typing.show((turn.key if turn else "") if working else None)
         self.on_change()
@@ -316,6 +318,8 @@ class Runner:
         call: str | None,
     ) -> list[Delivery]:
         turn = self.current_turn if kind is MessageKind.INTERIM else None
+        if turn and not turn.deliver:
+            raise InvalidRequest("this turn is kept out of the chat, so it can send no message")
         return await self._sender.send(
             self.row.number,
             turn.number if turn else None,

@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
+from worker_pool import _schemas
 from worker_pool._core.effects import Dispatch, RecordOutcome, SendSteer
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime import asides, transactions
 from worker_pool._host.runtime.live_turn import LiveTurn
-from worker_pool._ipc.protocol import Aside, Compact, Prompt, Steer
+from worker_pool._ipc.protocol import Aside, Compact, Prompt, Steer, TurnResult
+from worker_pool._results import ErrorCode, Outcome
 from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import RETRY_S, Db
@@ -121,12 +123,15 @@ class StoredSession:
             await self.queue_aside(Aside(effect.key, id, text), route)
         key, sink_client, bookmark = effect.key, self._context.sink_client, effect.bookmark
         unprompted = NewTurn(id=key, key=key, prompt=None, proactive=True)
+        turn, result = self.turns[key] if effect.prompted else None, effect.result
+        if turn and turn.schema_json and result.outcome in (Outcome.REPLIED, Outcome.SILENT):
+            result = await self._context.schema_threads.run(_checked, result, turn.schema_json)
         recorded = await self._write_until_done(
             transactions.record_outcome,
-            self.turns[key].number if effect.prompted else unprompted,
-            effect.result,
+            turn.number if turn else unprompted,
+            result,
             bookmark,
-            await sink_client.pieces(effect.result.text, route),
+            await sink_client.pieces(result.text if not turn or turn.deliver else "", route),
             has_sink=sink_client.sink is not None,
             carried=[(self.turns[key].number, result) for key, result in effect.carried],
             unmarked=self._numbers(effect.unmarked),
@@ -178,6 +183,18 @@ class StoredSession:
                 await asyncio.sleep(RETRY_S)
         finally:
             self._refusal = None
+
+
+def _checked(result: TurnResult, schema_json: str) -> TurnResult:
+    """Return the result with only its JSON as the text, or as a failure if that does not fit."""
+    problem: str | None = "it is not JSON"
+    if text := _schemas.json_in(result.text):
+        problem = _schemas.problem(from_json(schema_json), from_json(text))
+    if text and not problem:
+        return replace(result, text=text)
+    message = f"the answer does not fit the schema: {problem}"
+    code = ErrorCode.INVALID_OUTPUT
+    return replace(result, outcome=Outcome.FAILED, text="", error_code=code, error_message=message)
 
 
 def _prompts_ended_by(effect: RecordOutcome) -> list[str]:

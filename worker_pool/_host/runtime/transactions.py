@@ -139,5 +139,6 @@ def _message(
 ) -> Prompt | Compact:
     if (focus := parts[-1].compact_focus) is not None:
         return Compact(key, focus or None)
-    unread = [] if all(part.proactive for part in parts) else notices.read(db, session, turn)
+    is_in_chat = any(part.deliver and not part.proactive for part in parts)
+    unread = notices.read(db, session, turn) if is_in_chat else []
     return prompt_text.compose(key, parts, unread, inbox, notices.note_for_model(db, session))

@@ -6,7 +6,7 @@ from functools import wraps
 from types import NoneType
 from typing import Any, TypeVar, get_type_hints
 
-from worker_pool import Turn
+from worker_pool import Turn, _schemas
 from worker_pool import _checks as checks
 from worker_pool._operations.methods import METHODS, Method
 from worker_pool.cluster._wire import typed
@@ -25,7 +25,7 @@ def forwarding(handle: C) -> C:
 
 def _forwarder(method: Method) -> Callable[..., Awaitable[Any]]:
     signature, hints = inspect.signature(method.function), get_type_hints(method.function)
-    encoders: dict[str, Callable[[Any], Any]] = {"not_before": _time}
+    encoders: dict[str, Callable[[Any], Any]] = {"not_before": _time, "schema": _schemas.of}
     encoders |= {name: bool for name, hint in hints.items() if hint is bool}
 
     @wraps(method.function)
