@@ -29,7 +29,7 @@ def dump_rows(folder: Folder, session: int) -> RowDump:
     with closing(connect_reader(folder)) as db:
         db.execute("BEGIN")
         ranks = tables.turn_ranks(db, session)
-        for row in tables.read_rows(db, session, ranks):
+        for row in tables.read_rows(db, session, ranks.__getitem__):
             files.raise_if_cancelled()
             file.write(json.dumps(row).encode() + b"\n")
         (own_row,) = db.execute("SELECT * FROM sessions WHERE number = ?", (session,))
@@ -51,6 +51,7 @@ def write_archive(
     session = dump.session | {"old_bookmark": None, "shares_home": 0}
     if not has_context:
         session |= {"bookmark": None, "context_lost": session["context_lost"] or loses_context}
+        session |= {"hand_over": 1, "cut_due": 0}
     root, has_work_folder = folder.session_files(row.number), row.works_in_own_folder
     sources = [Source(archive.FILES, str(root), homes.CARRIED, homes.left_out(root))]
     if has_work_folder and work_folder:

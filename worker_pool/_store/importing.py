@@ -30,12 +30,9 @@ JSON_COLUMNS = ("metadata", "options", "file", "files", "error", "usage", "retir
 
 @dataclass(frozen=True)
 class PendingImport:
-    path: str
     manifest: Manifest
     session: int
     turns_after: int
-    work_folder: str | None
-    """Where the archive's working folder is unpacked."""
 
     def turn_number(self, rank: int) -> int:
         if not 0 < rank <= self.manifest.turn_count:
@@ -43,28 +40,33 @@ class PendingImport:
         return self.turns_after + rank
 
 
-def begin(db: Db, folder: Folder, path: str, manifest: Manifest, new: NewSession) -> PendingImport:
-    number = sessions.create(db, new, folder.has_files).number
-    sessions.close(db, number, erasing=True)
-    turns_after = tables.reserve_turn_numbers(db, manifest.turn_count)
-    work_folder = new.own_folder or (folder.cwd(number, new.cwd) if new.cwd == homes.WORK else None)
-    return PendingImport(path, manifest, number, turns_after, work_folder)
+def begin(db: Db, folder: Folder, new: NewSession) -> SessionRow:
+    return sessions.close(db, sessions.create(db, new, folder.has_files).number, erasing=True)
 
 
-def extract(folder: Folder, pending: PendingImport, old_copy: str) -> None:
+def reserve_turns(db: Db, session: int, manifest: Manifest) -> PendingImport:
+    return PendingImport(manifest, session, tables.reserve_turn_numbers(db, manifest.turn_count))
+
+
+def work_folder(folder: Folder, row: SessionRow) -> str | None:
+    """Return where the new session's copy of a working folder goes, if it is to have one."""
+    return row.own_folder or (folder.cwd(row.number, row.cwd) if row.cwd == homes.WORK else None)
+
+
+def extract(folder: Folder, path: str, row: SessionRow, old_copy: str) -> None:
     """`old_copy` is the place for the conversation of an archive that has no home."""
-    root = folder.session_files(pending.session)
+    root = folder.session_files(row.number)
     targets = {f"{archive.FILES}/{name}": (root, name) for name in homes.CARRIED}
     targets[archive.ROWS] = root, archive.ROWS
     if old_copy:
         targets[archive.CONVERSATION] = root, old_copy
-    if pending.work_folder:
-        targets[archive.WORK] = Path(pending.work_folder), ""
+    if work := work_folder(folder, row):
+        targets[archive.WORK] = Path(work), ""
     for written, _ in targets.values():
         written.mkdir(0o700, parents=True, exist_ok=True)
-    archive.extract(pending.path, targets)
+    archive.extract(path, targets)
     if not all(os.path.exists(root / name) for name in (archive.ROWS, old_copy)):
-        raise archive.damaged(pending.path, "a part of it is missing")
+        raise archive.damaged(path, "a part of it is missing")
     for parent in {written.parent for written, _ in targets.values()}:
         files.sync_folder(parent)
 

@@ -200,13 +200,14 @@ def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | N
         SELECT * FROM (
             SELECT number AS place, 0 AS handle, id, submitted_at, prompt, author FROM turns
             WHERE session = :session AND number > (SELECT closed_turn FROM start)
-                AND number < :place + (:handle > 0) AND prompt IS NOT NULL
+                AND number < :place + (:handle > 0) AND prompt IS NOT NULL AND NOT rewound
             ORDER BY number DESC LIMIT :limit
         ) UNION ALL SELECT * FROM (
             SELECT follows, handle, turns.id, settled_at, messages.text, NULL
             FROM messages INDEXED BY messages_in_history LEFT JOIN turns ON turns.number = turn
             WHERE messages.session = :session AND handle > (SELECT closed_handle FROM start)
                 AND (follows, handle) < (:place, :handle) AND status = 'sent' AND NOT recalled
+                AND rewound IS NOT 1
             ORDER BY follows DESC, handle DESC LIMIT :limit
         ) ORDER BY place DESC, handle DESC LIMIT :limit""",
         {

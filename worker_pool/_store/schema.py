@@ -216,5 +216,13 @@ MIGRATIONS = [
     UPDATE sessions SET old_cwd = cwd WHERE pane IS NULL AND cwd IS NOT own_folder;
     -- The pool's words to the model, which go before each prompt until a turn has taken them.
     ALTER TABLE sessions ADD COLUMN note_for_model TEXT;
+
+    -- The CLI lacks the earlier turns, so the next prompt brings them from the history.
+    ALTER TABLE sessions ADD COLUMN hand_over INTEGER NOT NULL DEFAULT 0;
+    -- A rewind has moved the bookmark back, and the transcript has yet to be cut there.
+    ALTER TABLE sessions ADD COLUMN cut_due INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE turns ADD COLUMN rewound INTEGER NOT NULL DEFAULT 0;
+    -- JSON: the transcript's offset and check before the turn, if it had all the earlier turns.
+    ALTER TABLE turns ADD COLUMN cursor TEXT;
     """,
 ]

@@ -44,6 +44,8 @@ class SessionRow(NewSession):
     """A `delete` or an import has begun and not finished, so the next open erases the session."""
     damaged: bool = False
     """Its rows can't be read, so it runs nothing. It can still be listed and deleted."""
+    cut_due: bool = False
+    """A rewind has yet to cut the transcript at the bookmark."""
     old_bookmark: Bookmark | None = None
     old_cwd: str | None = None
     shares_home: bool = False
@@ -186,6 +188,8 @@ def set_own_folder(db: Db, session: int, path: str) -> SessionRow:
 def record_ready(
     db: Db, session: int, generation: int, ready: Ready, worker: Process | None
 ) -> SessionRow:
+    if ready.context_lost:  # In an adopted terminal, its owner has chosen to start afresh.
+        db.execute("UPDATE sessions SET hand_over = pane ISNULL WHERE number = ?", (session,))
     return update(
         db,
         session,
@@ -229,6 +233,7 @@ def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
         (session,),
     )
     changes = "closed = 1, bookmark = NULL, context_lost = 0, allowed_calls = '', erasing = ?"
+    changes += ", hand_over = 0, cut_due = 0"
     return update(db, session, f"{changes}, shares_home = 0, note_for_model = NULL", erasing)
 
 
@@ -282,6 +287,7 @@ def _decoded(row: Row | dict[str, Any]) -> SessionRow:
         ),
         allowed_calls=row["allowed_calls"],
         worker=Process(**parse(row["worker"])) if row["live"] and row["worker"] else None,
+        cut_due=bool(row["cut_due"]),
         old_bookmark=bookmarks.from_column(row["old_bookmark"]),
         old_cwd=row["old_cwd"],
         shares_home=bool(row["shares_home"]),

@@ -53,7 +53,7 @@ def renumbered(table: str, values: Values, new_number: Callable[[int], int]) -> 
     }
 
 
-def read_rows(db: Db, session: int, ranks: dict[int, int]) -> Iterator[tuple[str, Values]]:
+def read_rows(db: Db, session: int, rank: Callable[[int], int]) -> Iterator[tuple[str, Values]]:
     for table, key in session_tables().items():
         if table in LOCAL_TABLES:
             continue
@@ -63,7 +63,7 @@ def read_rows(db: Db, session: int, ranks: dict[int, int]) -> Iterator[tuple[str
             del values["session"]
             if table != "turns":
                 values.pop("number", None)  # It only gives the order, and the next store sets it.
-            yield table, renumbered(table, values, ranks.__getitem__)
+            yield table, renumbered(table, values, rank)
 
 
 def reserve_turn_numbers(db: Db, count: int) -> int:

@@ -91,6 +91,12 @@ class Tree:
         if durable:
             sync(self._fd)
 
+    def truncate(self, path: str, size: int) -> None:
+        flags = os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(_open_as_owner(self._reach(path), flags, self._fd, stat.S_IWUSR), "wb") as file:
+            file.truncate(size)
+            sync(file.fileno())
+
     def make_folder(self, path: str, mode: int = 0o700) -> None:
         self._go(split(path), create=True)
         os.fchmod(self._fd, mode)

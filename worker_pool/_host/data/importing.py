@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -72,56 +73,86 @@ async def _import(
     stale: bool,
     runner: Runner,
 ) -> None:
-    if runner.row_if_any:
-        raise InvalidRequest(f"the id {new.id!r} is in use: delete that session, or pass another")
-    new = _with_folder(context, new, cwd, manifest.has_work_folder)
+    check_unused(runner)
+    new = with_folder(context, new, cwd, manifest.has_work_folder)
     unpack_in = new.own_folder
     if cwd and manifest.has_work_folder:  # A failed import must erase nothing else of that folder.
         unpack_in = os.path.join(cwd, f".importing-{uuid.uuid4().hex}")
+    fill = partial(_fill, context, path, manifest, new, stale=stale, chose_cwd=bool(cwd))
+    await create_whole(context, runner, replace(new, own_folder=unpack_in), fill)
+
+
+def check_unused(runner: Runner) -> None:
+    if runner.row_if_any:
+        raise InvalidRequest(
+            f"the id {runner.id!r} is in use: delete that session, or pass another"
+        )
+
+
+async def create_whole(
+    context: PoolContext,
+    runner: Runner,
+    new: NewSession,
+    fill: Callable[[SessionRow], Awaitable[SessionRow]],
+) -> None:
+    """Make a session that is marked as being erased until `fill` ends with `importing.finish`."""
     store = context.store
-    pending = await store.run(
-        importing.begin, context.folder, path, manifest, replace(new, own_folder=unpack_in)
-    )
+    begun = await store.run(importing.begin, context.folder, new)
     try:
-        row = await _fill(context, pending, new, stale, chose_cwd=bool(cwd))
-    except Exception:
+        row = await fill(begun)
+    except Exception as error:
         with suppress(PoolError):  # The next open erases whatever this leaves.
-            for unfinished in await store.run(sessions.select, "number = ?", pending.session):
-                await erase(context, unfinished)
+            await erase(context, begun)
             await store.scrub()
+        if isinstance(error, OSError):
+            raise StoreError(f"session {new.id!r} was not made: {error}") from None
         raise
     open_turns = await store.run(turns.still_open, row.number)
     runner.set_row(row)
     runner.reopen(open_turns)
 
 
+async def store_rows(context: PoolContext, session: int, manifest: Manifest) -> PendingImport:
+    """Move the rows from their file in the session's folder to the store, a few at a time."""
+    pending = await context.store.run(importing.reserve_turns, session, manifest)
+    with closing(importing.row_batches(context.folder, pending)) as batches:
+        while (batch := await context.archive_threads.run(lambda: next(batches, None))) is not None:
+            await context.store.run(tables.insert_rows, session, batch)
+    return pending
+
+
 async def _fill(
-    context: PoolContext, pending: PendingImport, new: NewSession, stale: bool, *, chose_cwd: bool
+    context: PoolContext,
+    path: str,
+    manifest: Manifest,
+    new: NewSession,
+    row: SessionRow,
+    *,
+    stale: bool,
+    chose_cwd: bool,
 ) -> SessionRow:
     store, run = context.store, context.archive_threads.run
     try:
-        bookmark = bookmarks.from_column(pending.manifest.session["bookmark"])
+        bookmark = bookmarks.from_column(manifest.session["bookmark"])
         has_no_home = bookmark and bookmark.folder is None
         old_copy = (
             old_places.copy_folder(Path(), bookmark.conversation)
             if bookmark and has_no_home
             else None
         )
-        await run(importing.extract, context.folder, pending, str(old_copy or ""))
-        with closing(importing.row_batches(context.folder, pending)) as batches:
-            while (batch := await run(lambda: next(batches, None))) is not None:
-                await store.run(tables.insert_rows, pending.session, batch)
-        if pending.work_folder and chose_cwd:
-            await run(importing.move_into, pending.work_folder, new.cwd)
+        await run(importing.extract, context.folder, path, row, str(old_copy or ""))
+        pending = await store_rows(context, row.number, manifest)
+        if row.own_folder and chose_cwd:
+            await run(importing.move_into, row.own_folder, new.cwd)
         has_sink = context.sink_client.sink is not None
         return await store.run(_finish, pending, new, chose_cwd, stale=stale, has_sink=has_sink)
     except PoolError:
         raise
     except OSError as error:
-        raise StoreError(f"{pending.path} was not imported: {error}") from None
+        raise StoreError(f"{path} was not imported: {error}") from None
     except WRONG_SHAPE:
         problem = "a row is too large, or has an unknown shape or a path that leaves its folder"
-        raise archive.damaged(pending.path, problem) from None
+        raise archive.damaged(path, problem) from None
 
 
 def _finish(
@@ -139,7 +170,7 @@ def _finish(
     return sessions.update(db, row.number, "context_lost = NOT closed")
 
 
-def _with_folder(
+def with_folder(
     context: PoolContext, new: NewSession, cwd: str | None, has_work_folder: bool
 ) -> NewSession:
     """Choose the caller's folder, or else the old one if it exists, or else one of its own."""
