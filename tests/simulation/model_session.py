@@ -40,7 +40,7 @@ class ModelSession:
         self.received = []
         self.deferred = {}
         """For each generation that was asked to suspend, the one prompt that it may still take."""
-        self.outdated = None
+        self.outdated = self.attached = None
         self.approvals = []
         """The ids of the requests that are with the approver."""
 
@@ -118,8 +118,25 @@ class ModelSession:
         for process in (self.link, self.files.holder):
             if process and process.can_react():
                 yield process.react
+        if self._can_attach():
+            yield self.attach
         if self.status.closing == "stopped" and self.status.at_rest and not self.effects:
             yield self.finish_closing
+
+    def _can_attach(self):
+        """Every third worker is of a release that can't be attached to."""
+        link, worker = self.link, self.worker
+        is_waiting = isinstance(link, ModelRecovery) and link.alive and not link.pipe
+        if not (is_waiting and worker and worker.serving and worker.generation % 3):
+            return False
+        return not any(isinstance(one, m.Suspend) for one in (*link.inbox, *worker.inbox))
+
+    def attach(self):
+        waiting, self.link = self.link, self.worker
+        began_at = self.dispatch_times.get(waiting.key, self.world.now)
+        self.link.attach([waiting.key, *waiting.steers], self.cursor, began_at)
+        self.link.inbox += waiting.inbox
+        self.attached = self.link.generation
 
     def read(self):
         self.received.append(inputs.WorkerInput(self.link.generation, self.link.pipe.popleft()))
@@ -190,7 +207,7 @@ class ModelSession:
             case do.DenyApprovals(ids):
                 self.link.inbox.extend(m.ApprovalAnswer(id, allow=False) for id in ids)
             case _:
-                assert isinstance(effect, do.FinishWake | do.FinishSuspend)
+                assert isinstance(effect, do.FinishWake | do.FinishSuspend | do.FollowTurn)
 
     def _unmark(self, keys):
         for key in keys:
@@ -248,6 +265,7 @@ class ModelSession:
                 sum(self.prompts[key].chars for key in keys) <= self.world.limits.max_prompt_chars
             )
         assert generation != self.outdated, "it runs with options that were replaced"
+        assert generation != self.attached, "it runs with an earlier host's settings"
         assert not (status.closing or status.draining)
         if self.deferred.get(generation, keys[0]) != keys[0]:
             assert status.transferring or status.worker.activity.background, (

@@ -128,6 +128,19 @@ class ModelWorker(ModelProcess):
             self.die()
         self._exit_if_done_alone()
 
+    def attach(self, keys, cursor, began_at):
+        """Serve a new host, which has these keys open and has stored results up to the cursor."""
+        missed = self.files.transcript[cursor:]
+        if self.turn and self.prompted:
+            self.steers = []
+            keys = [self.turn, *self.joined]
+        elif not any(result.key in keys for result in missed):
+            keys = []
+        asked = [m.ApprovalAsked(id, "Bash", "{}", "") for id in self.approvals]
+        ready = m.Ready(1, bookmark(cursor))
+        self.pipe = deque([m.Attached(1, ready, self.activity, began_at, keys, asked), *missed])
+        self.orphaned_at, self.stays_for_tasks = None, True
+
     def _exit_if_done_alone(self):
         stays = self.turn or (self.stays_for_tasks and (self.tasks or self.reports_due))
         if self.orphaned_at is not None and not stays:
@@ -210,7 +223,7 @@ class ModelRecovery(ModelProcess):
 
     def __init__(self, files, generation, key, steers, cursor):
         super().__init__(files, generation)
-        self._key, self._steers, self._cursor, self._reported = key, steers, cursor, False
+        self.key, self.steers, self._cursor, self._reported = key, steers, cursor, False
 
     def _has_work(self):
         return self.inbox or not self._reported or not self.files.locked
@@ -219,8 +232,8 @@ class ModelRecovery(ModelProcess):
         files = self.files
         if not files.locked:
             self.pipe.extend(files.transcript[self._cursor :])
-            unwritten = self._key not in files.ran
-            steers = [key for key in self._steers if key not in files.ran]
+            unwritten = self.key not in files.ran
+            steers = [key for key in self.steers if key not in files.ran]
             mark = bookmark(len(files.transcript))
             self.pipe.append(m.ExitReport(mark, unwritten, unwritten_steers=steers))
             self.die()

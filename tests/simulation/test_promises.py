@@ -31,6 +31,7 @@ def worlds(turn_timeouts=(None, None, 50)):
         max_live=st.integers(1, 3),
         idle_timeout_s=st.sampled_from([900, 30, None]),
         turn_timeout_s=st.sampled_from(turn_timeouts),
+        stall_timeout_s=st.none(),  # The model workers give no signs of life.
     )
     resumables = st.sampled_from([(True, True, True, True), (True, True, True, False)])
     return st.tuples(limits, resumables, st.integers(0, 2**16))
