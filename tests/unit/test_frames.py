@@ -48,9 +48,9 @@ ATTACH_VERSION_1 = """
     ApprovalAnswer id allow reason answers
     Suspend sent_at force despite_background
     Attached version ready activity turn_began_at keys approvals
-    Ready cli_pid bookmark context_lost cwd version resumable
+    Ready cli_pid bookmark context_lost cwd version resumable sandbox
     Bookmark driver conversation pattern path offset check tasks settings turn_ids incomplete \
-        turn_count counted_to results late_rows
+        turn_count counted_to results late_rows folder
     CliActivity unprompted_turn background
     SignOfLife at
     Streamed kind text wait_s
@@ -58,7 +58,8 @@ ATTACH_VERSION_1 = """
     QuestionAsked text options multiple
     ApprovalWithdrawn id
     ResultReport key prompted result bookmark joined maybe_joined needs_restart
-    TurnResult outcome text error_code error_message retry_time usage truncated
+    TurnResult outcome text error_code error_message retry_time usage truncated asides
+    Aside turn_key id text
     Busy
     SuspendReady
     ExitReport bookmark unwritten problem permanent cleaned_up unwritten_steers
