@@ -147,7 +147,6 @@ ABILITIES = {
         compaction_mark=None,
         read_tool="read_file",
         passes_limit_message=False,
-        marks_truncation=False,
         history=".gemini/tmp/*/chats/*",
         exceptions={"broken stream": ("failed", "api"), "max tokens": ("replied", "first half, ")},
     ),

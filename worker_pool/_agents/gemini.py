@@ -7,6 +7,13 @@ from worker_pool._agents.acp import Acp
 from worker_pool._agents.kind import Copy, Home, Json, Kind, LinkedLogin, Provider, Variables, under
 
 FOLDER = ".gemini"
+EXTENSION = f"{FOLDER}/extensions/worker-pool"
+"""Only a hook hears that an answer stopped at the token limit, and only an extension's hooks run
+in a folder that is not trusted."""
+FINISH_FILE = f"{FOLDER}/tmp/finish-reason"
+NOTE_FINISH = f"""r=$(grep -o '"finishReason":"[A-Z_]*"') && echo "$r" >~/{FINISH_FILE}; true"""
+MANIFEST = {"name": "worker-pool", "version": "1.0.0"}
+HOOKS = {"hooks": {"AfterModel": [{"hooks": [{"type": "command", "command": NOTE_FINISH}]}]}}
 
 
 def _locate(args: list[str], paths: dict[str, str]) -> None:
@@ -39,6 +46,8 @@ class Gemini(Acp):
             ],
             copied=[
                 Copy(f"{FOLDER}/settings.json", _edit_settings),
+                Copy(f"{EXTENSION}/gemini-extension.json", lambda *_: MANIFEST),
+                Copy(f"{EXTENSION}/hooks/hooks.json", lambda *_: HOOKS),
                 *map(Copy, under(FOLDER, "GEMINI.md google_accounts.json trustedFolders.json")),
             ],
             settings=under(FOLDER, "settings.json GEMINI.md"),

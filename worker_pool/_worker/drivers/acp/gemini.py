@@ -1,7 +1,11 @@
 """Gemini CLI's quirks."""
 
+from dataclasses import replace
+
+from bridge.files import read_small
 from bridge.tail import Row
 from bridge.turns import TurnFailure
+from worker_pool._agents.gemini import FINISH_FILE
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opening import SessionOpener
@@ -19,6 +23,8 @@ class GeminiOpener(SessionOpener):
 
 
 class GeminiRecorder(TurnRecorder):
+    finish_file: str | None = None
+
     def take_notification(self, method: str, params: Row) -> Events:
         match params:
             case {"update": {"sessionUpdate": "agent_thought_chunk", "_meta": {"retry": True}}}:
@@ -36,6 +42,12 @@ class GeminiRecorder(TurnRecorder):
                 usage["outputTokens"] += thinking
         return super().take_response(response, turn)
 
+    def end(self, end: AcpStop, turn: RecordedTurn) -> Events:
+        is_finished = end.stop == "finished"
+        if is_finished and self.finish_file and b"MAX_TOKENS" in read_small(self.finish_file):
+            end = replace(end, stop="truncated")
+        return super().end(end, turn)
+
 
 class GeminiDriver(AcpDriver):
     opener_type = GeminiOpener
@@ -45,6 +57,10 @@ class GeminiDriver(AcpDriver):
         """Gemini CLI's tools refuse a path outside the folders that it was started with."""
         readable = ["--include-directories", self.job.files_dir] if self.job.files_dir else []
         return [*command, *self.job.args, *readable, "--acp"]
+
+    def session_opened(self, recorder: TurnRecorder) -> None:
+        assert isinstance(recorder, GeminiRecorder)
+        recorder.finish_file = f"{self.job.env['HOME']}/{FINISH_FILE}"
 
     def complete_call(self, call: Row) -> Row:
         """Gemini CLI gives a shell command only as the call's title."""
