@@ -29,7 +29,8 @@ def name(what: str, value: object, most: int = MAX_NAME_CHARS) -> str:
     if len(value) > most:
         raise InvalidRequest(f"{what} is too long: {len(value):,} characters, of at most {most:,}")
     try:
-        value.encode()
+        if not value.isascii():  # A long text is then not copied, which would hold the loop.
+            value.encode()
     except UnicodeEncodeError as error:
         raise InvalidRequest(f"{what} has a lone surrogate at {error.start}") from None
     return value

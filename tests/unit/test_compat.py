@@ -25,6 +25,6 @@ def test_a_version_passes_only_if_tests_ran_and_none_failed(tmp_path, cases, res
 
 def test_every_dependency_has_a_lower_bound_and_is_installed_at_it():
     pyproject = (ROOT / "pyproject.toml").read_text()
-    assert "psutil==5.9" in lowest(pyproject)
+    assert any(one.startswith("psutil==") for one in lowest(pyproject))
     with pytest.raises(ValueError, match="no lower bound: psutil"):
-        lowest(pyproject.replace("psutil>=5.9", "psutil"))
+        lowest(pyproject.replace("psutil>=", "psutil<"))

@@ -229,7 +229,7 @@ class Session:
         call: str | None = None,
     ) -> list[Delivery]:
         new_files = check_files(files)
-        is_blank = isinstance(text, str) and not text.strip()
+        is_blank = isinstance(text, str) and (not text or text.isspace())
         text = "" if new_files and is_blank else checks.words("the text", text)
         async with self._hold() as runner:
             # A sink that comments on a closed session's last turn must not start it afresh.
