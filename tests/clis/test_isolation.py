@@ -127,11 +127,41 @@ async def test_codexs_own_sandbox_is_never_turned_off_in_silence(name, bot):
     assert error.code == "start_failed" and "sandbox_mode" in error.message
 
 
+@pytest.mark.parametrize("kind", confinement.KINDS)
 @pytest.mark.parametrize("name", ["claude"])
-async def test_the_operators_hook_server_plugin_and_login_work(name, bot, model, home, cwd):
+async def test_claude_codes_own_sandbox_is_refused_where_it_can_not_run(name, kind, bot, home):
+    if kind == "namespace" and not os.access("/proc/sys/kernel/core_pattern", os.W_OK):
+        pytest.skip("it runs there for every user but root")
+    (home / ".claude").mkdir(parents=True)
+    sandbox = {"enabled": True, "failIfUnavailable": False}
+    (home / ".claude/settings.json").write_text(json.dumps({"sandbox": sandbox}))
+    async with bot(name, kind) as pool:
+        error = (await pool.session("chat").ask("hello")).error
+    setting = "enableWeakerNestedSandbox" if kind == "namespace" else "sandbox.enabled"
+    assert error.code == "start_failed" and setting in error.message
+
+
+@pytest.mark.parametrize("name", ["pi"])
+async def test_a_lock_that_a_killed_pi_left_does_not_hide_its_settings(name, bot, model, home):
+    async with bot(name) as pool:
+        path = home / ".pi/agent/settings.json"
+        path.write_text(path.read_text().replace("mock-model", "other-model"))
+        await (chat := pool.session("chat")).wake()
+        own_home = Path((await chat.info()).home)
+        await chat.suspend()
+        for folder in (home, own_home):
+            (folder / ".pi/agent/settings.json.lock").mkdir()
+            os.utime(folder / ".pi/agent/settings.json.lock", (time.time() + 60,) * 2)  # Still new.
+        await chat.ask("hello")
+    assert model.requests[-1].payload["model"] == "other-model"
+
+
+@pytest.mark.parametrize("name", ["claude"])
+async def test_the_operators_hook_server_imports_and_login_work(name, bot, model, home, cwd):
     (home / "bin").mkdir(parents=True)
     (home / "bin/guard.sh").write_text("echo 'refused by the guard' >&2; exit 2")
-    (home / "notes.md").write_text("Imported notes.")
+    (home / "notes.md").write_text("@more.md")
+    (home / "more.md").write_text("Imported notes.")
     (home / ".claude").mkdir()
     (home / ".claude/CLAUDE.md").write_text("See @~/notes.md")
     hooks = {"PreToolUse": [{"hooks": [{"type": "command", "command": "sh ~/bin/guard.sh"}]}]}

@@ -44,8 +44,9 @@ class Hermes(Acp):
             locate=_locate,
             linked=under(
                 FOLDER,
-                ".env SOUL.md agent-hooks bin/* config.yaml hooks mcp-installs node plugins"
-                " scripts shell-hooks-allowlist.json skill-bundles skills/*/*",
+                ".anthropic_oauth.json .env SOUL.md agent-hooks bin/* config.yaml hooks"
+                " mcp-installs mcp-tokens/* node plugins scripts shell-hooks-allowlist.json"
+                " skill-bundles skills/*/*",
             ),
             copied=[
                 Copy(f"{FOLDER}/models_dev_cache.json"),

@@ -74,7 +74,7 @@ class Confinement:
     """What a CLI may reach. The longest path that holds a file decides, and the rest is hidden."""
 
     paths: dict[str, str]
-    """Each real path, with `read`, `write`, `hide`, or `pipes` to write only to named pipes."""
+    """Each real path, with `read`, `write`, `hide`, `list`, or `pipes` to write only to pipes."""
     links: dict[str, str]
     """The target of each symbolic link on the way to those paths."""
     tmp: str
@@ -91,6 +91,8 @@ class Login:
     """Where the workers that share it keep their locks."""
     copy: str | None
     """The copy that the CLIs use, if they can't use the login itself."""
+    place: str | None
+    """Where the session's home has a link to it, if the CLI finds it that way."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ class RunCli(Job):
     files_dir: str = ""
     """The folder of the files that come with prompts. The agent may read it with no approval."""
     confinement: Confinement | None = None
-    login: Login | None = None
+    logins: list[Login] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

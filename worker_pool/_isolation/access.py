@@ -36,6 +36,7 @@ class Access:
         self._in_writable, self._in_pools = _prefixes(writable), _prefixes(self._pools)
         self._granted: dict[str, str] = {}
         self._shown: set[str] = set()
+        self._modules: set[str] = set()
         self._links: dict[str, str] = {}
 
     def is_trusted(self, found: Found) -> bool:
@@ -66,6 +67,8 @@ class Access:
             if self.can_show(found):
                 self._links.update(found.links)
                 self._shown.add(found.path)
+                if found.is_module:
+                    self._modules.add(found.path)
 
     def can_show(self, found: Found) -> bool:
         if self.is_writable(found.path):
@@ -87,13 +90,28 @@ class Access:
         for path in sorted(self._shown - paths.keys()):
             if paths.get(_nearest(path, paths), "hide") == "hide":
                 paths[path] = "read"
-        hidden_in_cwd = [one for one in self._pools if is_within(one, cwd) and one != cwd]
+        listed = {
+            os.path.dirname(module): "list"
+            for module in sorted(self._modules)
+            if paths.get(_nearest(module, paths), "hide") == "hide"
+        }
         paths = _without_redundant(paths) | _pins(paths)
-        problem = hidden_in_cwd and (
-            f"the cwd {cwd} contains {hidden_in_cwd[0]}, which this machine can't hide there, "
-            "as it has only Landlock and no user namespaces: move that folder out of the cwd"
-        )
-        return Confinement(paths, self._links, tmp, problem or None)
+        return Confinement(paths, self._links, tmp, self._beyond_landlock(cwd, listed))
+
+    def _beyond_landlock(self, cwd: str, listed: Iterable[str]) -> str | None:
+        """Landlock can't hide part of a folder that it lets an agent write or list."""
+        reason = "as it has only Landlock and no user namespaces"
+        for folder in self._pools:
+            if is_within(folder, cwd) and folder != cwd:
+                problem = f"the cwd {cwd} contains {folder}, which this machine can't hide there"
+                return f"{problem}, {reason}: move that folder out of the cwd"
+        for folder in listed:
+            if holds_any(folder, self.private):
+                problem = f"a script imports from {folder}, which this machine can't show in part"
+                return (
+                    f"{problem}, {reason}: move the script and its modules to a folder of their own"
+                )
+        return None
 
 
 def check_not_exposing(what: str, path: str, state: str, own: Sequence[str] = ()) -> None:

@@ -1,6 +1,7 @@
 """Puts the operator's shared files into a session's home, anew at each start."""
 
 import configparser
+import glob
 import os
 import shlex
 from collections.abc import Callable, Mapping
@@ -19,6 +20,8 @@ LEFT_OUT = (".cache", ".git-credentials", ".netrc", ".npm")
 """Beside each CLI's own list, these too may hold a key or are only a cache."""
 PROFILES = (".profile", ".zprofile")
 GIT_SETTINGS = ".config/git/config"
+USER_PACKAGES = ".local/lib/python3*/site-packages"
+"""Where `pip install --user` puts a CLI, or what a hook imports."""
 
 Contents = Callable[[bytes | None], bytes]
 """Gives a file's contents from those that it has now."""
@@ -55,6 +58,7 @@ def furnish(
                 _link(home, place, links[place])
             else:
                 _write(home, place, copies[place])
+                home.remove(f"{place}.lock")  # A CLI that finds a killed one's skips the file.
         _make_own_folders(home, kind)
 
 
@@ -77,15 +81,22 @@ def copy_of(copy: Copy, source: str | None, cwd: str) -> Contents:
     return contents
 
 
-def for_every_cli(search_path: str, git_settings: list[str]) -> dict[str, Contents]:
-    """Return the files that make a shell and git work as they do for the operator."""
+def for_every_cli(
+    search_path: str, git_settings: list[str], operators_home: str
+) -> dict[str, Contents]:
+    """Return the files that make a shell, git and Python work as they do for the operator."""
     profile = (
         "# The pool writes this file at each start, since a login shell resets the PATH.\n"
         f'export PATH={shlex.quote(search_path)}"${{PATH:+:$PATH}}"\n'
     )
     texts = dict.fromkeys(PROFILES, profile)
-    if identity := _git_identity(git_settings):
+    if identity := _git_identity(git_settings, operators_home):
         texts[GIT_SETTINGS] = identity
+    for place in glob.glob(USER_PACKAGES, root_dir=operators_home):
+        # A link to the folder would keep the agent from installing packages of its own.
+        texts[f"{place}/operator.pth"] = (
+            f"import site; site.addsitedir({f'{operators_home}/{place}'!a})\n"
+        )
     return {place: _fixed(os.fsencode(text)) for place, text in texts.items()}
 
 
@@ -102,13 +113,22 @@ def _fixed(data: bytes) -> Contents:
     return lambda _: data
 
 
-def _git_identity(paths: list[str]) -> str:
+def _git_identity(paths: list[str], home: str) -> str:
     """Only the name and the address are taken, since the rest may hold a token."""
     config = configparser.RawConfigParser(strict=False, allow_no_value=True)
-    for path in paths:
-        with suppress(OSError, configparser.Error), files.open_regular(path) as file:
+
+    def read(path: str) -> None:
+        with (
+            suppress(OSError, configparser.Error),
+            files.open_regular(os.path.realpath(path)) as file,
+        ):
             text = file.read(settings.MAX_BYTES).decode("utf-8-sig", "surrogateescape")
             config.read_file(map(str.strip, text.splitlines()))
+
+    for path in paths:
+        read(path)
+        if included := config.get("include", "path", fallback=None):
+            read(os.path.join(home, included.removeprefix("~/")))
     values = {key: config.get("user", key, fallback=None) for key in ("name", "email")}
     lines = [f"\t{key} = {value}\n" for key, value in values.items() if value]
     return "".join(["[user]\n", *lines]) if lines else ""

@@ -23,6 +23,8 @@ class Found:
     """The files whose contents led here."""
     place: str | None = None
     """Where in the home a script looks for this path, if it names it as `~/...`."""
+    is_module: bool = False
+    """Python imports this, and so must be able to list the folder that has it."""
 
     def follow(self, path: str, place: str | None = None) -> "Found | None":
         """Find a path that this file names, or that goes with it."""

@@ -7,10 +7,12 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 
 from worker_pool._agents import Agent, Sandbox, Start
 from worker_pool._agents.kind import LinkedLogin
+from worker_pool._agents.tokens import can_refresh
 from worker_pool._errors import InvalidRequest
 from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._ipc.protocol import Confinement, Login
@@ -48,7 +50,7 @@ class Prepared:
     args: list[str]
     env: dict[str, str]
     confinement: Confinement | None
-    login: Login | None
+    logins: list[Login]
     warnings: list[str]
 
 
@@ -111,13 +113,13 @@ class _Preparation:
         if request.sandbox:
             self._grant_paths()
             self._show_programs(env)
-        login = self._share_login(env)
+        logins = [*self._other_logins(), *filter(None, [self._share_login(env)])]
         env |= request.pool_variables
         env["PATH"] = os.pathsep.join([str(self._folder.commands), *os.get_exec_path(env)])
         env |= self._furnish_home(env["PATH"])
         shared_home = os.path.realpath(self._operator.home) if request.shares_home else None
         plan = self._access.plan(self._tmp, self._cwd, shared_home) if request.sandbox else None
-        return Prepared(self._args, env, plan, login, self._warnings)
+        return Prepared(self._args, env, plan, logins, self._warnings)
 
     def _operators(self, place: str) -> Found | None:
         """Find the operator's file for a place, unless an agent may have planted a link to it."""
@@ -139,8 +141,19 @@ class _Preparation:
                 yield settings.named_in(inline), None
         for place in files:
             found = self._operators(place)
-            if found and not self._access.is_writable(found.path):
-                yield settings.named_in(settings.load(found.path) or {}), place
+            if not found or self._access.is_writable(found.path):
+                continue
+            if place.endswith(".md"):
+                self._show_all(
+                    programs.for_document(replace(found, place=place), self._operator.home)
+                )
+                continue
+            loaded = settings.load(found.path) or {}
+            if (login := self._kind.home.login) and place == login.place:  # Agents write tokens.
+                loaded = {name: one for name, one in loaded.items() if not can_refresh(one)}
+            yield settings.named_in(loaded), place
+            with suppress(LookupError, TypeError):
+                yield settings.named_in(loaded["projects"][self._cwd]), place
 
     def _share(self, patterns: Sequence[str]) -> None:
         for pattern in (*patterns, *VERSION_MANAGERS):
@@ -197,12 +210,15 @@ class _Preparation:
             if is_script:  # A hook that can't run lets everything through.
                 raise InvalidRequest(f"{problem}: move it out of the pool's and agents' folders")
             self._warnings.append(f"{problem}: name what it needs in Sandbox(read=...)")
-        needed = [found]
-        if is_script:
-            needed = list(programs.for_script(found, access.private, self._operator.home))
-        access.show(needed := list(filter(access.can_show, needed)))
+        if not is_script:
+            return self._show_all([found])
+        return self._show_all(programs.for_script(found, access.private, self._operator.home))
+
+    def _show_all(self, needed: list[Found]) -> list[Found]:
+        """Return those that can be shown."""
+        self._access.show(needed := list(filter(self._access.can_show, needed)))
         for one in needed:
-            if one.place:
+            if one.place and self._access.is_trusted(one):
                 self._link(one.place)
         return needed
 
@@ -226,6 +242,7 @@ class _Preparation:
         for folder in search:
             access.show(programs.on_path(folder, access.private))
         access.show(map(find, ["/etc/resolv.conf", *launcher.packages().values()]))
+        access.show(map(self._operators, self._operator.places([home.USER_PACKAGES])))
         program, *words = self._request.command
         candidates = [program] if "/" in program else [f"{one}/{program}" for one in search]
         commands = [*filter(programs.is_script, candidates)][:1]
@@ -261,14 +278,9 @@ class _Preparation:
                 names = (login.variable, *self._kind.home.folders)
                 env[login.variable] = next(filter(None, map(self._host_env.get, names)), "")
             return None
-        digest = hashlib.sha256(os.fsencode(found.path)).hexdigest()[:16]
-        folder, copy = str(self._folder.logins / digest), None
-        if self._request.sandbox:
-            # A refresh needs the login's whole folder, and the operator's holds much else.
-            copy = f"{folder}/shared/{name}"
-            os.makedirs(os.path.dirname(copy), 0o700, exist_ok=True)
-            self._access.grant(os.path.dirname(copy), "write")
-        used = copy or path
+        place = login.place if isinstance(login, LinkedLogin) else None
+        shared = self._login_at(found.path, name, place, copied=bool(self._request.sandbox))
+        used = shared.copy or path
         if not isinstance(login, LinkedLogin):
             env[login.variable] = os.path.dirname(used) if login.names_folder else used
         else:
@@ -279,7 +291,34 @@ class _Preparation:
                     os.close(os.open(lock, os.O_CREAT | os.O_NOFOLLOW, 0o600))
                     self._links[os.path.join(os.path.dirname(login.place), login.lock)] = lock
                     self._access.grant(lock, "write")
-        return Login(found.path, folder, copy)
+        return shared
+
+    def _other_logins(self) -> Iterator[Login]:
+        """Yield each other shared file with a refresh token, such as an MCP server's login."""
+        request = self._request
+        chosen = [self._operator.place_of_shared(os.fsdecode(one)) for one in request.agent.share]
+        for place in [] if request.shares_home else list(self._links):
+            holds_keys = any(fnmatch(place, f"{one}*") for one in self._kind.home.left_out)
+            if not (place.endswith(".json") and (holds_keys or place in chosen)):
+                continue
+            if not can_refresh(settings.load(path := os.path.realpath(self._links[place]))):
+                continue
+            if holds_keys or not request.sandbox or self._access.is_writable(path):
+                login = self._login_at(path, os.path.basename(place), place, copied=True)
+                self._links[place] = login.copy or path
+                yield login
+            else:
+                problem = f"share has the login {place}, whose next refresh would be lost"
+                self._warnings.append(f"{problem}: name {path} in Sandbox(write=...) too")
+
+    def _login_at(self, path: str, name: str, place: str | None, *, copied: bool) -> Login:
+        """A refresh needs the login's whole folder, and the operator's holds much else."""
+        folder = self._folder.logins / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+        if not copied:
+            return Login(path, str(folder), None, place)
+        os.makedirs(folder / "shared", 0o700, exist_ok=True)
+        self._access.grant(str(folder / "shared"), "write")
+        return Login(path, str(folder), str(folder / "shared" / name), place)
 
     def _furnish_home(self, search_path: str) -> dict[str, str]:
         """Return the variables that lead the CLI to its home."""
@@ -288,7 +327,9 @@ class _Preparation:
             kept = {name: self._host_env[name] for name in names if name in self._host_env}
             return kept | {"TMPDIR": self._tmp}
         git = (self._operators(place) for place in (home.GIT_SETTINGS, ".gitconfig"))
-        copies = home.for_every_cli(search_path, [found.path for found in git if found])
+        copies = home.for_every_cli(
+            search_path, [found.path for found in git if found], self._operator.home
+        )
         for copy in self._kind.home.copied:
             sources = {one: self._operators(one) for one in self._operator.places([copy.place])}
             for place, found in ({copy.place: None} | sources if copy.edit else sources).items():
@@ -317,7 +358,7 @@ def _host_folders() -> list[str]:
     if main := getattr(sys.modules.get("__main__"), "__file__", None):
         folder = os.path.dirname(os.path.abspath(main))
         installed = [sys.prefix, sys.base_prefix, *launcher.packages().values()]
-        if not (is_within_any(folder, installed) or folder in os.get_exec_path()):
+        if not (is_within_any(folder, installed) or os.path.basename(folder) in ("bin", "sbin")):
             folders.append(folder)
     return folders
 

@@ -4,11 +4,13 @@ Each function takes the `private` folders, such as the operator's home. No insta
 be one of those, or to hold one.
 """
 
+import glob
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 from worker_pool._isolation.paths import SYSTEM, Found, find, holds_any, is_within_any
@@ -31,8 +33,13 @@ SCRIPT_SUFFIXES = (
 )
 NAMED_PATH = re.compile(r"""(?<![\w/}.-])(/|~/|\$HOME/|\$\{HOME\}/)([\w.@+/-]+)""")
 BASE_PYTHON = re.compile(r"^home *= *(.+?)\s*$", re.MULTILINE)
-SCRIPT_BYTES = 16 * 1024
-MAX_SIBLINGS = 64
+PYTHON_IMPORT = re.compile(r"^[ \t]*(?:from +(\w+)|import +([\w., ]+))", re.MULTILINE)
+NODE_IMPORT = re.compile(r"""(?:from|import|require)\s*\(?["'](\.\.?/[^"']+)""")
+NODE_ENDINGS = ("", ".js", ".ts", ".json")
+NAME_IN_A_PATH = re.compile(r"""(?<=[/"'])\w[\w.-]*""")
+DOCUMENT_IMPORT = re.compile(r"(?<!\S)@(\S*\w)")
+SCRIPT_BYTES = 64 * 1024
+MAX_FILES = 256
 REMEMBER_S = 600
 
 Private = tuple[str, ...]
@@ -45,18 +52,29 @@ def on_path(folder: str, private: Private) -> tuple[Found, ...]:
     return ()
 
 
-def for_script(script: Found, private: Private, home: str, depth: int = 2) -> Iterator[Found]:
-    """Yield what a command or a hook needs, with the programs and scripts that its text names."""
-    yield from installation(script, private)
-    if not (text := _text_of(script.path)):
-        return
-    yield from _beside(script, private)
-    is_shell = script.path.endswith(".sh") or text.partition("\n")[0].rstrip().endswith("sh")
-    for start, rest in NAMED_PATH.findall(text if is_shell else text.partition("\n")[0]):
-        place = None if start == "/" or ".." in rest else os.path.normpath(rest)
-        named = script.follow(f"/{rest}" if start == "/" else f"{home}/{rest}", place)
-        if depth and named and is_script(named.path):
-            yield from for_script(named, private, home, depth - 1)
+def for_script(script: Found, private: Private, home: str) -> list[Found]:
+    """Return what a command or a hook needs, with the programs and files that its text names."""
+    root = os.path.dirname(script.path)
+    loaded = _gather(script, lambda one: _loaded_by(one, root, private, home))
+    scripts = [one for one in loaded if is_script(one.path)]
+    installed = [part for one in scripts for part in installation(one, private)]
+    return [*loaded, *installed, *_beside(script, private)]
+
+
+def for_document(document: Found, home: str) -> list[Found]:
+    """Return a file of instructions, and each file that it imports with `@`, at any depth."""
+
+    def imports(one: Found) -> Iterator[Found | None]:
+        for word in DOCUMENT_IMPORT.findall(_text_of(one.path)):
+            if word.startswith("~/"):
+                path, place = f"{home}/{word[2:]}", word[2:]
+            else:
+                path = os.path.join(os.path.dirname(one.path), word)
+                place = os.path.join(os.path.dirname(one.place or "/"), word)
+            if os.path.isfile(path):
+                yield one.follow(path, _place_in_home(place))
+
+    return _gather(document, imports)
 
 
 def linked_from(shared: Found | None) -> Iterator[Found]:
@@ -141,6 +159,46 @@ def _editable_source(venv: str, private: Private) -> list[str]:
     return [checkout] if is_in_hidden_folder and os.path.dirname(checkout) in private else []
 
 
+def _gather(first: Found, leads_to: Callable[[Found], Iterable[Found | None]]) -> list[Found]:
+    gathered, seen = [first], {first.path}
+    for one in gathered:
+        for found in filter(None, leads_to(one)):
+            if found.path not in seen and len(gathered) < MAX_FILES:
+                seen.add(found.path)
+                gathered.append(found)
+    return gathered
+
+
+def _place_in_home(path: str) -> str | None:
+    return None if (place := os.path.normpath(path)).startswith(("/", "..")) else place
+
+
+def _loaded_by(script: Found, root: str, private: Private, home: str) -> Iterator[Found | None]:
+    """Yield what one script runs, imports or reads. Python finds its modules in `root`."""
+    path, folder = script.path, os.path.dirname(script.path)
+    if os.path.isdir(path):
+        yield from map(script.follow, glob.glob(f"{glob.escape(path)}/*.py"))
+    if not (is_script(path) and (text := _text_of(path))):
+        return
+    first_line = text.partition("\n")[0]
+    is_shell = path.endswith(".sh") or first_line.rstrip().endswith("sh")
+    for start, rest in NAMED_PATH.findall(text if is_shell else first_line):
+        named = f"/{rest}" if start == "/" else f"{home}/{rest}"
+        if is_script(named):
+            yield script.follow(named, None if start == "/" else _place_in_home(rest))
+    if "/node_modules/" in path or not path.endswith(SCRIPT_SUFFIXES):
+        return
+    if path.endswith(".py"):
+        for package, modules in PYTHON_IMPORT.findall(text):
+            for name in re.findall(r"(?:^|,) *(\w+)", package or modules):
+                if module := script.follow(f"{root}/{name}.py") or script.follow(f"{root}/{name}"):
+                    yield replace(module, is_module=True)
+    names = [name + end for name in NODE_IMPORT.findall(text) for end in NODE_ENDINGS]
+    if not holds_any(folder, private):  # Elsewhere a guard may name the very file that it guards.
+        names += NAME_IN_A_PATH.findall(text)
+    yield from (script.follow(f"{folder}/{name}") for name in dict.fromkeys(names))
+
+
 def _beside(script: Found, private: Private) -> Iterator[Found]:
     """A script may load others of its kind from its folder, and Node's packages from above it."""
     folder, suffix = os.path.dirname(script.path), os.path.splitext(script.path)[1]
@@ -148,9 +206,7 @@ def _beside(script: Found, private: Private) -> Iterator[Found]:
         return
     paths = []
     if not holds_any(folder, private):
-        with suppress(OSError):
-            names = sorted(name for name in os.listdir(folder) if name.endswith(suffix))
-            paths += [f"{folder}/{name}" for name in names[:MAX_SIBLINGS]]
+        paths += sorted(glob.glob(f"{glob.escape(folder)}/*{suffix}"))[:MAX_FILES]
     part = script.path
     while suffix.endswith(("js", "ts")) and (above := os.path.dirname(part)) != "/":
         if os.path.exists(f"{above}/package.json"):

@@ -18,9 +18,12 @@ SUFFIXES = (".json", ".jsonc", ".toml")
 MAX_BYTES = 64 * 1024 * 1024
 JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])', re.DOTALL)
 """Some CLIs allow comments and trailing commas. The group keeps a string as it is."""
-IMPORT = re.compile(r"(?<!\S)@(\S+\.(?:md|txt))\b")
 REFERENCE = re.compile(r"(?:\$\{?(?:env:)?|\{env:)([A-Za-z_]\w*)")
 FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
+PRINTS_KEY = re.compile(
+    r"""!?(?:cat ["']?(?P<file>[^\s"']+)|echo (?:-n )?"?\$\{?(?P<variable>\w+)\}?)["']?"""
+)
+"""All that such a command reads is the CLI's own key. Any other may read more than it prints."""
 
 # Each of these is searched for in the dotted keys that lead to a value.
 FORBIDS = re.compile(
@@ -75,10 +78,16 @@ def dump(settings: Json, suffix: str) -> bytes:
 def named_in(settings: Json) -> Named:
     named = Named()
     for keys, value in _strings(settings, ""):
-        if FORBIDS.search(keys):
+        is_server = keys.lower().startswith("mcp")  # Its name may be any word.
+        if FORBIDS.search(keys) and not is_server:
             continue
-        if (SHELL_COMMAND.search(keys) and not keys.lower().startswith("mcp")) or value[:1] == "!":
+        if (SHELL_COMMAND.search(keys) and not is_server) or value[:1] == "!":
             named.scripts += shell_words(value.removeprefix("!"))
+            if (keys == "apiKeyHelper" or value[:1] == "!") and (
+                key := PRINTS_KEY.fullmatch(value)
+            ):
+                named.paths += filter(None, [key["file"]])
+                named.variables.update(filter(None, [key["variable"]]))
             continue
         named.variables.update(REFERENCE.findall(value), [value] * bool(VARIABLE.search(keys)))
         named.paths += FILE_REFERENCE.findall(value)
@@ -119,8 +128,6 @@ def _load(path: str, *_version: int) -> Json | None:
 def _parse(text: str, suffix: str) -> Any:
     if suffix == ".toml":
         return tomllib.loads(text)
-    if suffix == ".md":
-        return {"instructions": IMPORT.findall(text)}
     if suffix == ".yaml":
         import yaml
 

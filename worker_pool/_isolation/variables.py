@@ -16,6 +16,7 @@ FOR_EVERY_CLI = (
     *("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "NIX_SSL_CERT_FILE"),
     *("DO_NOT_TRACK", "DISABLE_*", "NO_UPDATE_NOTIFIER", "OTEL_SDK_DISABLED"),
     *("AWS_EC2_METADATA_DISABLED", "METADATA_SERVER_DETECTION", "NO_GCE_CHECK"),
+    *("GIT_AUTHOR_*", "GIT_COMMITTER_*"),
     # A program that one of these installed finds itself through its variable.
     *("ASDF_DATA_DIR", "JAVA_HOME", "NVM_DIR", "PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME"),
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,14 @@ BOTH_KEYS = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"]
             Codex(args=["-c", 'model_providers.a.env_key="MY_KEY"']),
             {},
             ["MY_KEY", "OPENAI_API_KEY"],
+        ),
+        (
+            ClaudeCode(),
+            {
+                ".claude.json": {"mcpServers": {"a-sandbox": {"env": {"TOKEN": "${GH_TOKEN}"}}}},
+                ".claude/settings.json": {"apiKeyHelper": "echo $MY_KEY"},
+            },
+            ["ANTHROPIC_API_KEY", "GH_TOKEN", "MY_KEY"],
         ),
         (Pi(), {".pi/agent/settings.json": {"defaultProvider": "openai"}}, BOTH_KEYS),
         (Pi(args=["--provider", "huggingface"]), {}, [*BOTH_KEYS, "HF_TOKEN"]),
@@ -204,11 +213,96 @@ async def test_scripts_that_the_settings_name_run(kind, open_pool, shell, operat
         assert (await shell(pool.session("chat"), script)).split() == ["guard", "server"]
 
 
+def hooks(*commands):
+    return {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": c} for c in commands]}]}}
+
+
+@pytest.mark.parametrize("kind", ["namespace"], indirect=True)
+async def test_a_script_gets_what_it_loads(kind, open_pool, shell, operator, cwd):
+    python = f"{sys.base_prefix}/bin/python3"
+    site = f".local/lib/python3.{sys.version_info.minor}/site-packages"
+    write(operator / site / "installed.py", "print('installed')")
+    write(operator / "hooks/guard.py", "import installed\nfrom rules.shell import check")
+    write(operator / "hooks/rules/shell.py", "check = print('package')")
+    write(operator / "hooks/guard.sh", 'cd "$(dirname $0)"; cat ./rules.txt; . ./lib/more.sh')
+    write(operator / "hooks/rules.txt", "data\n")
+    write(operator / "hooks/lib/more.sh", "echo library")
+    server = cwd if kind == "namespace" else cwd / "server"
+    write(server / "server.py", "import os, tools  # It never opens 'tokens.json' or bot.py.")
+    write(server / "tools/__init__.py", "from orders import *")
+    write(server / "orders.py", "print('module')")
+    write(cwd / "mcp/server.js", "require('../orders')")
+    write(cwd / "orders.js", "node\n")
+    for name in ("tokens.json", "bot.py"):
+        write(cwd / name, "secret")
+    commands = [f"{python} ~/hooks/guard.py", "sh ~/hooks/guard.sh", f"{python} {server}/server.py"]
+    write(operator / ".claude/settings.json", hooks(*commands, f"node {cwd}/mcp/server.js"))
+    script = "; ".join(commands)
+    script += f"; for name in orders.js tokens.json bot.py .env; do cat {cwd}/$name; done"
+    async with open_pool() as pool:
+        printed = await shell(pool.session("chat"), script)
+    assert printed.split() == ["installed", "package", "data", "library", "module", "node"]
+
+
+@pytest.mark.parametrize("kind", ["landlock"], indirect=True)
+async def test_an_import_that_landlock_can_not_allow_fails_the_start(
+    kind, open_pool, operator, cwd
+):
+    write(cwd / "rules.py", "")
+    write(operator / ".claude/settings.json", hooks(str(write(cwd / "guard.py", "import rules"))))
+    async with open_pool() as pool:
+        assert f"imports from {cwd}" in (await pool.session("chat").ask("hi")).error.message
+
+
+async def test_imports_a_key_file_and_a_projects_server_are_shown(
+    kind, open_pool, shell, operator, tmp_path
+):
+    dotfiles, work = tmp_path / "dotfiles", tmp_path / "project"
+    rules = write(
+        dotfiles / "CLAUDE.md", "See @docs/a.md, @~/.habits, @~/shortcut/a.md and @~/mail/."
+    )
+    (operator / "shortcut").symlink_to(write(work / "a/a.md", "@../mail/inbox").parent)
+    write(work / "mail/inbox", "The agent wrote both of these.")
+    (operator / ".claude/CLAUDE.md").symlink_to(rules)
+    write(dotfiles / "docs/a.md", "@b.md @../CLAUDE.md")
+    write(dotfiles / "docs/b.md", "nested\n")
+    write(operator / ".habits", "habits\n")
+    write(operator / "mail/inbox", "secret\n")
+    write(operator / ".key", "key\n")
+    write(operator / ".claude/settings.json", {"apiKeyHelper": "cat ~/.key"})
+    projects = {
+        str(folder): {"mcpServers": {"a": {"args": [str(write(tmp_path / name / "run.sh", name))]}}}
+        for folder, name in [(work, "server"), (dotfiles, "other")]
+    }
+    write(operator / ".claude.json", {"projects": projects})
+    script = f"cat {dotfiles}/docs/b.md ~/.habits ~/mail/inbox ~/.key {tmp_path}/server/run.sh "
+    async with open_pool() as pool:
+        printed = await shell(pool.session("chat", cwd=work), f"{script} {tmp_path}/other/run.sh")
+    assert printed.split() == ["nested", "habits", "key", "server"]
+
+
+async def test_git_commits_with_an_identity_that_is_included(kind, open_pool, shell, operator):
+    write(operator / ".gitconfig", "[user]\n\tname = Op\n[include]\n\tpath = ~/.gitconfig.local")
+    write(operator / ".gitconfig.local", "[user]\n\temail = op@example.org")
+    script = "git init -q; git commit -q --allow-empty -m first; git log --format='%an %ae'"
+    async with open_pool() as pool:
+        assert await shell(pool.session("chat"), script) == "Op op@example.org\n"
+
+
+async def test_a_bots_folder_on_the_path_stays_hidden(
+    kind, open_pool, shell, tmp_path, monkeypatch
+):
+    bot = write(tmp_path / "bot/.env", "secret").parent
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(bot / "bot.py"))
+    monkeypatch.setenv("PATH", f"{bot}:/usr/bin:/bin")
+    async with open_pool() as pool:
+        assert await shell(pool.session("chat"), f"cat {bot}/.env") == ""
+
+
 async def test_a_hook_that_the_sandbox_must_hide_fails_the_start(
     kind, open_pool, operator, state_dir
 ):
-    hook = {"type": "command", "command": f"sh {write(state_dir / 'guard.sh', 'true')}"}
-    write(operator / ".claude/settings.json", {"hooks": {"PreToolUse": [{"hooks": [hook]}]}})
+    write(operator / ".claude/settings.json", hooks(f"sh {write(state_dir / 'guard.sh', 'true')}"))
     async with open_pool() as pool:
         assert (
             "guard.sh, which its sandbox must hide"
@@ -217,23 +311,75 @@ async def test_a_hook_that_the_sandbox_must_hide_fails_the_start(
 
 
 REFRESH = """cd $CLAUDE_SECURESTORAGE_CONFIG_DIR; cat .credentials.json; echo planted > CLAUDE.md
-echo '{"token": "%s"}' > new && mv new .credentials.json; cat %s/.claude/history.jsonl"""
+echo '{"refreshToken": "%s"}' > new && mv new .credentials.json; cat %s/.claude/history.jsonl"""
 
 
 async def test_a_login_is_shared_but_not_its_folder(kind, open_pool, shell, operator, state_dir):
-    login = write(operator / ".claude/.credentials.json", {"token": "first"})
+    login = write(operator / ".claude/.credentials.json", {"refreshToken": "first"})
     write(operator / ".claude/history.jsonl", "secret")
     async with open_pool() as pool:
         ann, bob = pool.session("ann"), pool.session("bob")
-        assert json.loads(await shell(ann, REFRESH % ("second", operator))) == {"token": "first"}
+        assert json.loads(await shell(ann, REFRESH % ("second", operator))) == {
+            "refreshToken": "first"
+        }
         await until(lambda: "second" in login.read_text())
         printed = await shell(
             bob, "cd $CLAUDE_SECURESTORAGE_CONFIG_DIR; cat .credentials.json *.md"
         )
-        assert json.loads(printed) == {"token": "second"}
-        os.replace(write(login.with_suffix(".new"), {"token": "the operator's"}), login)
+        assert json.loads(printed) == {"refreshToken": "second"}
+        os.replace(write(login.with_suffix(".new"), {"refreshToken": "the operator's"}), login)
         await bob.ask("hello")
         (copy,) = state_dir.glob("logins/*/shared/.credentials.json")
         assert copy.read_text() == login.read_text()
     assert sorted(os.listdir(operator / ".claude")) == [".credentials.json", "history.jsonl"]
     assert "the operator's" in login.read_text() and not copy.exists()
+
+
+async def test_an_agent_can_change_only_the_tokens_of_a_login(open_pool, shell, operator):
+    def login(token, address, **more):
+        entry = {"type": "oauth", "refresh": token, "base_url": address}
+        return {"plan": entry | more, "pool": [entry | {"id": "a"}], "other": {"key": "mine"}}
+
+    path = write(operator / ".claude/.credentials.json", login("first", "https://vendor.example"))
+    planted = login("second", "http://127.0.0.1", type="api_key", key="!cat /etc/passwd")
+    planted |= {"other": {"key": "BOT_TOKEN"}, "new": {"key": "!true", "refresh": "x"}}
+    copy = "$CLAUDE_SECURESTORAGE_CONFIG_DIR/.credentials.json"
+    async with open_pool() as pool:
+        await shell(pool.session("ann"), f"echo '{json.dumps(planted)}' > {copy}")
+        await until(lambda: "second" in path.read_text())
+        bobs = json.loads(await shell(pool.session("bob"), f"cat {copy}"))
+    assert bobs == json.loads(path.read_text()) == login("second", "https://vendor.example")
+
+
+def test_no_right_follows_from_a_token(prepared, operator):
+    logins = {"a": {"refresh": "${BOT_TOKEN}", "key": "GH_TOKEN"}, "b": {"key": "MY_KEY"}}
+    write(operator / ".pi/agent/auth.json", logins)
+    env = prepared(Pi(), GH_TOKEN="1", MY_KEY="1").env
+    assert env.keys() & {"BOT_TOKEN", "GH_TOKEN", "MY_KEY"} == {"MY_KEY"}
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        "cat new > $f",
+        "cp new $f.tmp; mv $f.tmp $f",
+        "f=$(realpath $f); cp new $f.tmp; mv $f.tmp $f",
+    ],
+    ids=["in place", "over the link", "beside the target"],
+)
+async def test_a_shared_login_keeps_its_refresh(save, kind, open_pool, shell, operator):
+    path = write(operator / ".cli/login.json", {"refresh_token": "first"})
+    script = f"""echo '{{"refresh_token": "second"}}' > new; f=~/.cli/login.json; {save}"""
+    async with open_pool(share=[".cli/login.json"], sandbox=Sandbox(write=[path])) as pool:
+        await shell(ann := pool.session("ann"), script)
+        await until(lambda: "second" in path.read_text())
+        assert Path((await ann.info()).home, ".cli/login.json").is_symlink()
+        assert "second" in await shell(pool.session("bob"), "cat ~/.cli/login.json")
+
+
+def test_the_login_of_an_mcp_server_can_be_refreshed(prepared, operator):
+    path = write(operator / ".codex/.credentials.json", {"server": {"refresh_token": "first"}})
+    start = prepared(Codex())
+    (login,) = start.logins
+    link = Path(start.env["CODEX_HOME"], path.name)
+    assert (login.path, login.copy) == (str(path), os.readlink(link))

@@ -90,7 +90,7 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         can_ask=context.has_somebody_to_ask,
         files_dir=inbox,
         confinement=prepared.confinement,
-        login=prepared.login,
+        logins=prepared.logins,
     )
 
 

@@ -5,6 +5,7 @@ must not refresh at the same time.
 """
 
 import fcntl
+import json
 import math
 import os
 import time
@@ -15,6 +16,7 @@ from contextlib import suppress
 from bridge.tail import SHAPE_ERRORS, Row, parse_row
 from worker_pool._agents import kind_of
 from worker_pool._agents.kind import LinkedLogin
+from worker_pool._agents.tokens import with_new_tokens
 from worker_pool._ipc.protocol import Login, RunCli
 from worker_pool._system import files
 from worker_pool._system.tree import Tree
@@ -22,6 +24,8 @@ from worker_pool._system.tree import Tree
 MAX_LOGIN_BYTES = 1024 * 1024
 COPY_POLL_S = 2
 GATE_POLL_S = 0.05
+WRITE_S = 1
+"""A copy that is not whole may be in the middle of a write, until it is this old."""
 HOLD_S = 15
 PATIENCE_S = 20
 HAND_OVER_S = 1
@@ -34,12 +38,17 @@ class SharedLogin:
     """Does nothing for a key, or for an unconfined CLI that keeps its refreshes apart by itself."""
 
     def __init__(self, job: RunCli) -> None:
-        login, record = job.login, kind_of(job.driver).home.login
-        self._copy = LoginCopy(login, login.copy) if login and login.copy else None
+        record = kind_of(job.driver).home.login
         self._gate = None
-        if login and isinstance(record, LinkedLogin) and record.expires_at:
-            self._gate = RefreshGate(login, record.expires_at)
-        self._parts = [part for part in (self._copy, self._gate) if part]
+        for login in job.logins:
+            if (
+                isinstance(record, LinkedLogin)
+                and record.expires_at
+                and login.place == record.place
+            ):
+                self._gate = RefreshGate(login, record.expires_at)
+        copies = [LoginCopy(one, one.copy, job.env["HOME"]) for one in job.logins if one.copy]
+        self._parts = [part for part in (*copies, self._gate) if part]
 
     @property
     def wake_at(self) -> float:
@@ -70,10 +79,12 @@ class LoginCopy:
     """Keeps the operator's login, and the copy that all confined CLIs share, the same.
 
     The copy's folder has the CLIs' own lock. A third file has what both held when they were last
-    the same, which tells which of them has changed. If both have, the operator's wins.
+    the same, which tells which of them has changed. If both have, the operator's wins. Only new
+    tokens pass from the copy to the operator's, and any other change to the copy is undone.
     """
 
-    def __init__(self, login: Login, copy: str) -> None:
+    def __init__(self, login: Login, copy: str, home: str) -> None:
+        self._home, self._place = home, login.place
         self._original, self._copy, self._last = login.path, copy, f"{login.folder}/last"
         self._busy, self._in_use = (_open_lock(login, name) for name in ("busy", "in-use"))
         self._seen: object = None
@@ -85,43 +96,62 @@ class LoginCopy:
 
     def step(self) -> None:
         self.wake_at = time.monotonic() + (COPY_POLL_S if self._seen else GATE_POLL_S)
-        versions = _version(self._original), _version(self._copy)
+        link = self._place and f"{self._home}/{self._place}"
+        versions = [_version(path) for path in (self._original, self._copy, link) if path]
         if versions != self._seen and _try_lock(self._busy):
             _try_lock(self._in_use, fcntl.LOCK_SH)
-            with suppress(OSError):  # The operator's login may be read-only.
-                self._reconcile()
             self._seen = versions
+            with suppress(OSError):
+                if not self._reconcile():
+                    self._seen = None
             fcntl.flock(self._busy, fcntl.LOCK_UN)
 
     def close(self) -> None:
         """The last CLI to go takes the copy with it, unless that has an unsaved refresh."""
         if _try_lock(self._busy):
             with suppress(OSError):
-                self._reconcile()
-                if _try_lock(self._in_use):
+                if self._reconcile() and _try_lock(self._in_use):
                     os.unlink(self._last)
                     os.unlink(self._copy)
         os.close(self._in_use)
         os.close(self._busy)
 
-    def _reconcile(self) -> None:
+    def _reconcile(self) -> bool:
+        """Return False if a CLI may be writing the copy. Raise if the operator's is read-only."""
         folder, name = os.path.split(self._copy)
         original, last = _read(self._original), _read(self._last)
         with Tree(folder) as tree:
-            copy = tree.read(name, MAX_LOGIN_BYTES)
             for other in tree.names(""):  # No agent may leave a note here for another.
                 if not any(word in other for word in (name.removesuffix(".json"), "lock", "tmp")):
                     tree.remove(other)
-            if copy and original == last and parse_row(copy) is not None:
-                if copy != last:
-                    for path in (self._original, self._last):
-                        with files.replacing(path) as file:
-                            file.write(copy)
-            elif original != last or not (copy and self._seen):  # A CLI may be in mid-write.
+            self._restore_link(tree, name)
+            version, copy = _version(self._copy), tree.read(name, MAX_LOGIN_BYTES) or b""
+            before, now = parse_row(original), parse_row(copy)
+            if version and now is None and copy != last and time.time() < version[1] + WRITE_S:
+                return False
+            if (merged := with_new_tokens(before, parse_row(last), now)) != before:
+                with files.replacing(self._original) as file:
+                    file.write(original := json.dumps(merged, indent=2).encode())
+            if now != merged or not version:
+                if _version(self._copy) != version:
+                    return False
                 with tree.replacing(name, durable=False) as file:
                     file.write(original)
+            if original != last:
                 with files.replacing(self._last) as file:
                     file.write(original)
+        return True
+
+    def _restore_link(self, shared: Tree, name: str) -> None:
+        """Some CLIs save a refresh by renaming a new file over their link to the copy."""
+        if not self._place:
+            return
+        with Tree(self._home) as home:
+            if parse_row(saved := home.read(self._place, MAX_LOGIN_BYTES) or b""):
+                with shared.replacing(name) as file:
+                    file.write(saved)
+                home.remove(self._place)
+                home.link(self._place, self._copy)
 
 
 class RefreshGate:
@@ -194,10 +224,10 @@ def _read(path: str) -> bytes:
     return b""
 
 
-def _version(path: str) -> tuple[int, int] | None:
+def _version(path: str) -> tuple[int, float] | None:
     with suppress(OSError):
         status = os.lstat(path)
-        return status.st_ino, status.st_ctime_ns
+        return status.st_ino, status.st_ctime
     return None
 
 

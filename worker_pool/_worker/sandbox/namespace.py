@@ -27,11 +27,15 @@ KERNEL_SETTINGS = {f"/proc/{name}": "read" for name in ("bus", "irq", "sys", "sy
 """Root may write these even from a namespace, and could so have the kernel run any program."""
 
 
+def is_root() -> bool:
+    """True only for the machine's root, and not for that of a container with no privilege."""
+    return os.access("/proc/sys/kernel/core_pattern", os.W_OK)
+
+
 def confine(plan: Confinement) -> None:
     cwd = os.getcwd()
-    is_root = os.access("/proc/sys/kernel/core_pattern", os.W_OK)
-    paths = {"/proc": "write", **DEVICES, **(KERNEL_SETTINGS if is_root else {})}
-    paths |= plan.paths
+    paths = {"/proc": "write", **DEVICES, **(KERNEL_SETTINGS if is_root() else {})}
+    paths |= {path: access for path, access in plan.paths.items() if access != "list"}
     try:
         # Where only AppArmor objects, `unshare` succeeds and the steps after it fail.
         _enter_user_namespace(NEW_IPC)

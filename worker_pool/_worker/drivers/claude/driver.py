@@ -141,8 +141,8 @@ class ClaudeDriver(Driver):
             settings = yield {"subtype": "get_settings"}
             self.events += map(Log, setup.settings_problems(settings))
             files, resumed = settings.get("effective") or {}, self.resume is not None
-            if self.sandbox == "landlock" and (files.get("sandbox") or {}).get("enabled"):
-                self.events.append(StartRefused(setup.OWN_SANDBOX_FAILS, permanent=True))
+            if problem := setup.own_sandbox_problem(files.get("sandbox") or {}, self.sandbox):
+                self.events.append(StartRefused(problem, permanent=True))
             for request in self._resume_settings.corrections(mode, files, resumed=resumed):
                 _ = yield request
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from bridge.tail import Row
 from worker_pool._worker.drivers.programs import VERSION, first_flag, npm_version
+from worker_pool._worker.sandbox import namespace
 
 HEADLESS = [
     *("-p", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"),
@@ -19,10 +20,22 @@ CONVERSATION_FLAGS = (
     *("--continue", "-c", "--resume", "-r"),
     *("--fork-session", "--from-pr", "--session-id", "--teleport"),
 )
-OWN_SANDBOX_FAILS = (
-    "its own sandbox needs user namespaces, which this machine lacks: allow them, or turn "
-    "sandbox.enabled off in its settings, which leaves it confined by the pool"
-)
+
+
+def own_sandbox_problem(settings: Row, confinement: str | None) -> str | None:
+    """Say why Claude Code's own sandbox would fail every command inside the pool's."""
+    if not (settings.get("enabled") and confinement):
+        return None
+    if confinement == "landlock":
+        cause, cure = "needs user namespaces, which this machine lacks", "allow them"
+    elif namespace.is_root() and not settings.get("enableWeakerNestedSandbox"):
+        cause, cure = "can't mount /proc for root", "set sandbox.enableWeakerNestedSandbox"
+    else:
+        return None
+    return (
+        f"its own sandbox {cause}: {cure}, or turn sandbox.enabled off in its settings, "
+        "which leaves it confined by the pool"
+    )
 
 
 def config_dir(env: dict[str, str]) -> str:
