@@ -111,3 +111,13 @@ async def test_deep_metadata_of_an_earlier_release_stops_no_reply(
             [ended] = (await response.json())["items"]
     assert ended["reply"]["metadata"] == message["metadata"]
     assert message["text"] == "echo: hello" and (message["metadata"] is not None) == is_kept
+
+
+async def test_a_damaged_path_does_not_make_a_delete_erase_another_folder(pool_at):
+    async with pool_at("a") as pool:
+        for id in ("chat", "other"):
+            await pool.session(id).send("hello")
+    damage(pool.state_dir, "chat", "sessions", "own_folder", f"'{pool.work_dir}'")
+    async with pool:
+        await pool.session("chat").delete()
+    assert list(pool.work_dir.glob("other-*"))

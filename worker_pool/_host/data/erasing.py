@@ -4,6 +4,7 @@ import logging
 
 from worker_pool._errors import StoreError
 from worker_pool._host.context import PoolContext
+from worker_pool._host.data.work_folders import MADE_BY_THE_POOL
 from worker_pool._ipc.beside_lock import workers_files
 from worker_pool._store import sessions, tables
 from worker_pool._store.folder import Folder
@@ -38,6 +39,9 @@ async def finish_interrupted(context: PoolContext) -> None:
 
 def _remove_files(folder: Folder, row: SessionRow) -> None:
     lock = folder.session_lock(row.number)
-    for path in (row.own_folder, folder.session_files(row.number), *workers_files(lock), lock):
-        if path:
-            tree.remove(path)
+    if MADE_BY_THE_POOL.fullmatch(own := row.own_folder or ""):
+        tree.remove(own)
+    elif own:
+        log.warning("session %r: its row is damaged, so the folder %r is left alone", row.id, own)
+    for path in map(str, (folder.session_files(row.number), *workers_files(lock), lock)):
+        tree.remove(path)

@@ -14,6 +14,8 @@ log = logging.getLogger("worker_pool")
 
 READABLE_CHARS = 32
 HASH_CHARS = 24
+MADE_BY_THE_POOL = re.compile(rf"/.*-[0-9a-f]{{{HASH_CHARS},}}", re.DOTALL)
+"""The path of a session's own folder, or of the one that an import unpacks in."""
 
 
 class WorkFolders:
