@@ -68,12 +68,13 @@ def cwd(tmp_path, monkeypatch):
 def make_pool(state_dir, cwd):
     """`make_pool(agents, sink=…, max_live=…)`: an unopened pool on the test's state folder."""
 
-    def make(agents=None, *, sink=None, approver=None, on_exit="interrupt", **limits):
+    def make(agents=None, *, sink=None, approver=None, tools=(), on_exit="interrupt", **limits):
         return PoolInOneFolder(
             agents or Demo(),
             state_dir=state_dir,
             sink=sink,
             approver=approver,
+            tools=tools,
             on_exit=on_exit,
             limits=Limits(**{"shutdown_grace_s": 0} | limits),
         )

@@ -30,6 +30,7 @@ class Limits:
     turn_timeout_s: float | None = None
     stall_timeout_s: float | None = 1800
     approval_timeout_s: float = 300
+    tool_timeout_s: float = 300
     send_timeout_s: float = 30
     retry_budget_s: float = 3600
     background_grace_s: float = 600

@@ -67,6 +67,7 @@ from worker_pool._results import (
     TurnError,
     Usage,
 )
+from worker_pool._tools import Tool, ToolContext, ToolError
 
 __all__ = [
     "Acp",
@@ -125,6 +126,9 @@ __all__ = [
     "StoreError",
     "SuspendOutcome",
     "SuspendResult",
+    "Tool",
+    "ToolContext",
+    "ToolError",
     "Turn",
     "TurnEnded",
     "TurnError",

@@ -30,7 +30,9 @@ ROOT = Path(__file__).parents[2]
 
 
 @asynccontextmanager
-async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", bot=None, **limits):
+async def hosted(
+    state_dir, agent=None, *, sink=None, on_exit="interrupt", bot=None, tools=(), **limits
+):
     """`sink` is None, "records" or "blocks". Approvals wait for ever. Leaving closes the pool.
 
     `bot` is an importable `Sink` class with an `approve` method, which replaces both. It is given
@@ -49,7 +51,8 @@ async def hosted(state_dir, agent=None, *, sink=None, on_exit="interrupt", bot=N
     host = RemoteHost(process, *await asyncio.open_connection(sock=ours))
     try:
         limits = Limits(**{"shutdown_grace_s": 0} | limits)
-        await host.request(agent, sink, bot, {"state_dir": state_dir, "on_exit": on_exit}, limits)
+        settings = {"state_dir": state_dir, "on_exit": on_exit, "tools": tools}
+        await host.request(agent, sink, bot, settings, limits)
         yield host
         await host.close()
     finally:

@@ -41,6 +41,7 @@ log = logging.getLogger("worker_pool")
 @click.option("--host", metavar="ADDRESS", help="The address for TCP. Default: 127.0.0.1.")
 @click.option("--outbox", is_flag=True, help="Keep messages until an HTTP client has sent them.")
 @click.option("--approvals", is_flag=True, help="Let HTTP clients answer requests for approval.")
+@click.option("--tools", is_flag=True, help="Let HTTP clients declare tools, and run the calls.")
 @click.option(
     "--on-term",
     type=click.Choice(["detach", "drain"]),
@@ -58,6 +59,7 @@ def serve_command(
     host: str | None,
     outbox: bool,
     approvals: bool,
+    tools: bool,
     on_term: str | None,
     node: str | None,
     nats: str | None,
@@ -75,9 +77,9 @@ def serve_command(
     work_dir = file.work_dir if work_dir is None else work_dir
     if node is None and nats is not None:
         raise click.UsageError("--nats needs --node, the name of this node")
-    if node is not None and (outbox or approvals):
+    if node is not None and (outbox or approvals or tools):
         raise click.UsageError(
-            "a node's bots are its sink and approver: drop --outbox, --approvals"
+            "a node's bots are its sink, approver and tools: drop --outbox, --approvals, --tools"
         )
     if node is not None and work_dir is None:
         raise click.UsageError("a node needs --work-dir, so that a session's folder can move")
@@ -93,8 +95,9 @@ def serve_command(
         if node is None:
             sink = control.Outbox(**file.outbox) if outbox else None
             approver = control.ApprovalQueue() if approvals else None
-            pool, member = Pool(offered, sink=sink, approver=approver, **common), None
-            serving = tcp | {"outbox": sink, "approvals": approver}
+            queue = control.ToolQueue(common["state_dir"]) if tools else None
+            pool = Pool(offered, sink=sink, approver=approver, tools=queue or (), **common)
+            member, serving = None, tcp | {"outbox": sink, "approvals": approver, "tools": queue}
         else:
             from worker_pool.cluster import Node
 

@@ -4,7 +4,7 @@ import hashlib
 
 from worker_pool._core import effects as do
 from worker_pool._core.phases import Retiring
-from worker_pool._core.status import WorkerStatus
+from worker_pool._core.status import TOOL_CALL, WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 
@@ -22,7 +22,8 @@ def on_request(step: Step, worker: WorkerStatus, request: ApprovalAsked) -> None
     call = (
         None if request.questions else digest(request, running.prompt.author if running else None)
     )
-    if stopping or not step.status.has_approver or len(worker.approvals) >= MAX_PENDING:
+    call, has_taker = (TOOL_CALL, True) if request.is_call else (call, step.status.has_approver)
+    if stopping or not has_taker or len(worker.approvals) >= MAX_PENDING:
         step.effects.append(do.DenyApprovals((request.id,)))
     elif call in step.status.allowed_calls:
         step.effects.append(do.SendApprovalAnswer(ApprovalAnswer(request.id, allow=True)))

@@ -9,6 +9,9 @@ from worker_pool._core.prompts import OpenPrompt, Queue
 from worker_pool._ipc.protocol import CliActivity
 from worker_pool._results import ErrorCode, State
 
+TOOL_CALL = ""
+"""This takes the place of a digest for a call of a host tool, which waits for no person."""
+
 
 class Slot(StrEnum):
     """Whether a session holds, or waits for, one of the `max_live` slots."""
@@ -70,7 +73,7 @@ class WorkerStatus:
     resumable: bool = True
     """False if the CLI said at its start that it can't resume a conversation."""
     approvals: dict[str, str | None] = field(default_factory=dict)
-    """The ids of the requests that wait for the approver, each with the digest to remember."""
+    """The ids of the requests that wait for the host, each with the digest to remember."""
     interruption: Interruption | None = None
     restart_reason: str | None = None
     """If this is set, the next prompt must run on a new generation."""
@@ -178,7 +181,7 @@ class Status:
                 return State.WORKING
             case Retiring() | Recovering():
                 return State.RETIRING
-            case Live() if worker.approvals:
+            case Live() if any(digest != TOOL_CALL for digest in worker.approvals.values()):
                 return State.WAITING
             case Live() if self.in_turn or self.unrecorded_outcomes:
                 return State.WORKING

@@ -13,8 +13,13 @@ from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 from worker_pool._store.requests import RequestRow
 from worker_pool._store.values import from_json, to_datetime
 
+TOOL_CALL = '"call"'
+"""The content of a call of a host tool. It is never run from the store, which needs no more."""
+
 
 def content_json(asked: ApprovalAsked) -> str:
+    if asked.is_call:
+        return TOOL_CALL
     questions = [[one.text, one.options, one.multiple] for one in asked.questions]
     call = {"tool": asked.tool, "input": asked.input_json, "summary": asked.summary}
     return json.dumps(call | {"questions": questions})
@@ -58,8 +63,8 @@ def answer_json(decision: Decision) -> str:
 
 def to_answer(id: str, stored: str) -> ApproverAnswered:
     fields = json.loads(stored)
-    answer = ApprovalAnswer(id, fields["allow"], fields.get("reason"), fields.get("answers", {}))
-    return ApproverAnswered(answer, fields.get("remember", False))
+    remember = fields.pop("remember", False)
+    return ApproverAnswered(ApprovalAnswer(id, **fields), remember)
 
 
 def _input(text: str) -> Any:

@@ -51,20 +51,33 @@ def add_pictures(
     return result
 
 
-def _with_picture(file: SavedFile, inbox: Path, room: int) -> SavedFile:
+def fit(data: bytes) -> tuple[str, bytes]:
+    """Return the media type and the bytes of a picture that every provider takes."""
+    media_type, reduced = _fit(io.BytesIO(data), len(data))
+    return media_type, reduced or data
+
+
+def _fit(source: Path | io.BytesIO, size: int) -> tuple[str, bytes | None]:
+    """Return the picture's media type, with new bytes unless it is right as it is."""
     from PIL import Image  # Only a host that gets a picture pays for the import.
 
-    path = inbox / file.relative_path
-    with Image.open(path, formats=FORMATS) as image:
+    with Image.open(source, formats=FORMATS) as image:
         if image.width * image.height > MAX_DECODED_PIXELS:
             raise Image.DecompressionBombError
         image.verify()  # Decoding skips a PNG's checksums, and a provider may not.
-    with Image.open(path, formats=FORMATS) as image:
-        if file.size <= MAX_BYTES and _is_taken_everywhere(image):
+    with Image.open(source, formats=FORMATS) as image:
+        if size <= MAX_BYTES and _is_taken_everywhere(image):
             image.load()
-            shown = replace(file, picture_type=file.media_type, picture_size=file.size)
-            return shown if file.size <= room else file
-        media_type, data = _reduce(image)
+            return Image.MIME[image.format or ""], None
+        return _reduce(image)
+
+
+def _with_picture(file: SavedFile, inbox: Path, room: int) -> SavedFile:
+    path = inbox / file.relative_path
+    media_type, data = _fit(path, file.size)
+    if data is None:
+        shown = replace(file, picture_type=media_type, picture_size=file.size)
+        return shown if file.size <= room else file
     if len(data) > room:
         return file
     shown = replace(file, picture_type=media_type, picture_size=len(data), is_reduced=True)

@@ -13,6 +13,7 @@ This file runs as a script and imports little, so it starts quickly. A prompt is
     status:CODE         that HTTP error
     tool:TEXT           narration and an approval, then the echo; nothing is run
     work:SECONDS        narration and a tool that runs that long with no approval, then the echo
+    call:NAME JSON      a call of that host tool, then its result, or "error: " and its error
     question:TEXT|A|B   a question with those options, then "answer: " and what was chosen
     multi:TEXT|A|B      the same, but several options may be chosen
     retry:SECONDS       a notice that the provider is being retried, that wait, then the echo
@@ -71,6 +72,8 @@ def parse_prompt(content: "str | list[Row]") -> tuple[str, str, str]:
     # The search stops at the last closing braces. Past them it would take quadratic time.
     head, braces, rest = text_of(content).rpartition("}}")
     verb, argument = (DIRECTIVE.findall(head + braces) or [("", "")])[-1]
+    if verb == "call":  # Its JSON may hold closing braces.
+        argument = (head + braces).rpartition("{{call:")[2]
     return verb, argument, (DIRECTIVE.sub("", head + braces) + rest).strip()
 
 
@@ -236,6 +239,8 @@ class EchoAgent:
                 self._use_tool("Bash", {"command": argument})
             case "work":
                 self._use_tool("Bash", {"command": f"sleep {argument}"}, duration(argument))
+            case "call":
+                text = self._call(argument)
             case "question" | "multi":
                 text = self._ask(*argument.split("|"), multiple=verb == "multi")
             case "retry":
@@ -278,6 +283,17 @@ class EchoAgent:
             return f"denied: {verdict['message']}"
         return f"answer: {verdict['updatedInput'].get('answers', {}).get(question, '(none)')}"
 
+    def _call(self, argument: str) -> str:
+        name = re.split(r"[\s}]", argument, maxsplit=1)[0]
+        given = argument.removeprefix(name).lstrip()
+        arguments = {} if given.startswith("}") else json.JSONDecoder().raw_decode(given)[0]
+        response = self._use_tool(f"mcp__host__{name}", arguments)["mcp_response"]
+        if "error" in response:
+            return f"error: {response['error']['message']}"
+        (content,) = response["result"]["content"]
+        text = content.get("text", f"({content.get('mimeType')})")
+        return f"error: {text}" if response["result"].get("isError") else str(text)
+
     def _use_tool(self, name: str, arguments: "Row", seconds: float | None = None) -> "Row":
         """Call a tool that runs for `seconds`, or else asks for approval. Return the verdict."""
         self._say("Let me check.", "tool_use")
@@ -298,6 +314,10 @@ class EchoAgent:
 
     def _approval(self, tool: str, arguments: "Row") -> "Row":
         request = {"subtype": "can_use_tool", "tool_name": tool, "input": arguments}
+        if (name := tool.removeprefix("mcp__host__")) != tool:
+            call = {"id": new_id(), "method": "tools/call"}
+            message = call | {"params": {"name": name, "arguments": arguments}}
+            request = {"subtype": "mcp_message", "server_name": "host", "message": message}
         self._stdin.approvals.clear()
         emit("control_request", request_id=new_id(), request=request)
         while not (self._stdin.approvals or self._stdin.ended or self._stdin.interrupted):

@@ -20,6 +20,7 @@ from worker_pool._limits import Limits
 from worker_pool._store.folder import Folder
 from worker_pool._store.store import Store
 from worker_pool._tasks import Tasks
+from worker_pool._tools import Tools
 
 T = TypeVar("T")
 
@@ -38,12 +39,13 @@ class PoolContext:
         limits: Limits,
         sink: Sink | None,
         approver: Approver | None,
+        tools: Tools,
         publish: Callable[[Event], None],
         work_dir: str | None,
         perform_for_agent: Perform,
     ) -> None:
         self.agents, self.folder, self.limits = agents, folder, limits
-        self.approver, self.publish = approver, publish
+        self.approver, self.tools, self.publish = approver, tools, publish
         self.closed = False
         self.tasks = Tasks()
         self.store = Store(folder)

@@ -24,14 +24,16 @@ async def shut_down(registry: Registry, *, detach: bool, skip_grace: bool) -> No
             began = time.monotonic()
             await _wait(registry, lambda one: not one.is_posting_preview, preview_s)
             grace_s -= time.monotonic() - began
-            await _wait(
-                registry, lambda one: one.ready_for_shutdown and not one.is_sending, grace_s
-            )
+            await _wait(registry, _has_finished, grace_s)
     finally:
         try:
             await uninterrupted(_retire_all(registry, detach))
         finally:
             await _release_despite_cancellation(registry, detach)
+
+
+def _has_finished(runner: Runner) -> bool:
+    return runner.ready_for_shutdown and not (runner.is_sending or runner.requests.runs_a_tool)
 
 
 async def _retire_all(registry: Registry, detach: bool) -> None:

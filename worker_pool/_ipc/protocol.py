@@ -153,6 +153,10 @@ class RunCli(Job):
     """The folder of the files that come with prompts. The agent may read it with no approval."""
     confinement: Confinement | None = None
     logins: list[Login] = field(default_factory=list)
+    tools: dict[str, str] = field(default_factory=dict)
+    """Each of the host's tools by its name, as the JSON that MCP lists."""
+    tools_socket: str = ""
+    """Where the worker may listen for the CLI's calls of those tools."""
 
 
 @dataclass(frozen=True)
@@ -274,6 +278,10 @@ class ApprovalAnswer:
     """What to tell the model about a denial."""
     answers: dict[str, list[str]] = field(default_factory=dict)
     """For the text of each question, the chosen labels or one free text."""
+    content: dict[str, str] | None = None
+    """The result of a host tool, as MCP has it. With no `reason` either, its outcome is unknown."""
+    needs_approval: bool = False
+    """The host tool was not run, and will be if the worker asks for approval and gets it."""
 
 
 @dataclass(frozen=True)
@@ -395,6 +403,9 @@ class ApprovalAsked:
     questions: list[QuestionAsked] = field(default_factory=list)
     expires_at: float = 0
     """The Unix time at which the request is denied. The worker sets it."""
+    is_call: bool = False
+    """This asks the host to run one of its own tools, and is put to no approver."""
+    is_approved: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The operations by which clients act as the pool's sink and approver."""
+"""The operations by which clients act as the pool's sink, approver and tools."""
 
 import asyncio
 from pathlib import Path
@@ -9,6 +9,7 @@ from worker_pool._operations.errors import ApiError, invalid_field
 from worker_pool._operations.outbox import Outbox
 from worker_pool._operations.responses import Done
 from worker_pool._operations.table import Backend, fields_of, operation
+from worker_pool._operations.tools import ToolQueue
 
 FILE_CHUNK_BYTES = 512 * 1024
 
@@ -74,6 +75,35 @@ async def answer_approval(backend: Backend, request: requests.AnswerApproval) ->
     if not was_open:
         raise ApiError("approval_not_found", "this request is no longer open")
     return Done()
+
+
+@operation("POST /api/tools", effect="change", creates=False, retires=False, retry="safe")
+async def declare_tools(backend: Backend, request: requests.DeclareTools) -> Done:
+    """Replace the tools that each session gets at its next start."""
+    await _tools(backend).declare(None if request.per_start else request.tools)
+    return Done()
+
+
+@operation("POST /api/tool-calls/take", effect="finish", creates=False, retires=False, retry="safe")
+async def take_tool_calls(backend: Backend, request: requests.TakeToolCalls) -> responses.ToolCalls:
+    """Take up to `limit` calls, which no other client gets, waiting up to `wait_s` for one."""
+    return await _tools(backend).take(request)
+
+
+@operation(
+    "POST /api/tool-calls/{id}/answer", effect="finish", creates=False, retires=False, retry="safe"
+)
+async def answer_tool_call(backend: Backend, request: requests.AnswerToolCall) -> Done:
+    """Give a call its `result`, an `image`, or an `error` for the model to read."""
+    if not _tools(backend).answer(request):
+        raise ApiError("tool_call_not_found", "this call is no longer open")
+    return Done()
+
+
+def _tools(backend: Backend) -> ToolQueue:
+    if backend.tools is None:
+        raise ApiError("not_found", "this pool serves no tools: start `serve` with --tools")
+    return backend.tools
 
 
 def _outbox(backend: Backend) -> Outbox:

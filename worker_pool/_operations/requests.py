@@ -153,3 +153,32 @@ class AnswerApproval(ApiRequest, kw_only=True):
     reason: str | None = None
     answers: dict[str, str | list[str]] | None = None
     remember: bool = False
+
+
+# The tools whose functions run in clients.
+
+
+class DeclaredTool(Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    description: str = ""
+    input_schema: dict[str, Any]
+    needs_approval: bool = False
+
+
+class DeclareTools(ApiRequest, kw_only=True):
+    tools: Annotated[list[DeclaredTool], Meta(max_length=1000)] = []
+    per_start: bool = False
+
+
+class TakeToolCalls(ApiRequest, kw_only=True):
+    wait_s: WaitSeconds = 30
+    limit: Annotated[int, Meta(ge=0, le=1000)] = 10
+    client: str | None = None
+    holding: list[str] = []
+
+
+class AnswerToolCall(ApiRequest, kw_only=True):
+    id: str
+    result: Any = None
+    image: bytes | None = None
+    error: str | None = None

@@ -1,6 +1,6 @@
 """The result types of the operations, beside the pool's own public types."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -12,7 +12,9 @@ from worker_pool import (
     Reply,
     Retirement,
     SessionInfo,
+    Start,
     SuspendResult,
+    ToolContext,
 )
 
 
@@ -67,6 +69,22 @@ class LastRetirement(Struct):
 
 class ApprovalList(Struct):
     approvals: list[ApprovalRequest]
+
+
+class ToolCall(Struct):
+    """With no `tool`, this asks for the list of tools that the `start` is to get."""
+
+    id: str
+    tool: str | None
+    input: Any
+    context: ToolContext | None
+    start: Start
+
+
+class ToolCalls(Struct):
+    calls: list[ToolCall]
+    ended: list[str]
+    """Those of the ids in `holding` that are no longer open."""
 
 
 class FileChunk(Struct):

@@ -17,6 +17,7 @@ ERROR_STATUSES = {
     "turn_not_found": 404,
     "handle_not_found": 404,
     "approval_not_found": 404,
+    "tool_call_not_found": 404,
     "method_not_allowed": 405,
     "session_transferring": 409,
     "adopt_suspend_unsupported": 409,

@@ -12,6 +12,7 @@ from worker_pool import Pool
 from worker_pool._operations.approvals import ApprovalQueue
 from worker_pool._operations.outbox import Outbox
 from worker_pool._operations.requests import ApiRequest
+from worker_pool._operations.tools import ToolQueue
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,6 +30,7 @@ class Backend:
     pool: Pool
     outbox: Outbox | None = None
     approvals: ApprovalQueue | None = None
+    tools: ToolQueue | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -36,12 +36,14 @@ class RequestRow:
         return self.allowed is not None
 
 
-def add(db: Db, session: int, row: RequestRow) -> None:
-    db.execute(
+def add(db: Db, session: int, row: RequestRow) -> bool:
+    """Return False if the request is stored already."""
+    added = db.execute(
         "INSERT OR IGNORE INTO requests (session, id, turn, content, asked_at, expires_at)"
         " VALUES (?, ?, ?, ?, ?, ?)",
         (session, row.id, row.turn, row.content_json, row.asked_at, row.expires_at),
     )
+    return added.rowcount > 0
 
 
 def find(db: Db, session: int, id: str) -> RequestRow | None:

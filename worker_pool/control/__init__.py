@@ -2,6 +2,7 @@
 
 from worker_pool._operations.approvals import ApprovalQueue
 from worker_pool._operations.outbox import Outbox
+from worker_pool._operations.tools import ToolQueue
 from worker_pool.control._server import serve
 
-__all__ = ["ApprovalQueue", "Outbox", "serve"]
+__all__ = ["ApprovalQueue", "Outbox", "ToolQueue", "serve"]

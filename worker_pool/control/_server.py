@@ -18,6 +18,7 @@ from worker_pool._operations.approvals import ApprovalQueue
 from worker_pool._operations.errors import ApiError, log
 from worker_pool._operations.outbox import Outbox
 from worker_pool._operations.service import Service
+from worker_pool._operations.tools import ToolQueue
 from worker_pool._system import control_socket
 from worker_pool._system.callers import is_from_an_agent
 from worker_pool.control._closing import GRACE_S, RequestTracker
@@ -46,14 +47,16 @@ async def serve(
     token: str | None = None,
     outbox: Outbox | None = None,
     approvals: ApprovalQueue | None = None,
+    tools: ToolQueue | None = None,
     is_node: bool = False,
 ) -> AsyncIterator[Listening]:
     """Serve an open pool on `control.sock` in its state folder, for the length of the block.
 
     The socket needs no token, and refuses any process that one of the pool's agents started.
     With a `port` (0 for any free one) it also serves TCP on `host`, to those who send the bearer
-    `token`. The block is given the `socket_path` and the `port`. If the pool's sink is an `Outbox`
-    or its approver is an `ApprovalQueue`, pass them here too, so that clients can reach them.
+    `token`. The block is given the `socket_path` and the `port`. If the pool's sink is an `Outbox`,
+    its approver an `ApprovalQueue` or its tools a `ToolQueue`, pass them here too, so that clients
+    can reach them. Leaving gives the tool calls that clients have taken `shutdown_grace_s`.
     The pool of a cluster's node needs `is_node`, which allows only reads, suspends and backups.
     """
     _check_tcp(port, host, token)
@@ -63,7 +66,7 @@ async def serve(
     metrics, requests = Metrics(), RequestTracker()
     async with AsyncExitStack() as stack:
         service = await stack.enter_async_context(
-            Service(Backend(pool, outbox, approvals), is_node=is_node)
+            Service(Backend(pool, outbox, approvals, tools), is_node=is_node)
         )
         routes = [route_def(service, one, pool.limits) for one in OPERATIONS.values()]
         routes += _pages(pool, metrics)
@@ -87,6 +90,8 @@ async def serve(
             raise PoolError(f"can't listen on {where}: {error.strerror or error}") from error
         stack.callback(requests.close)
         yield Listening(socket_path=pool.state_dir / control_socket.SOCKET_NAME, port=port)
+        if tools:
+            await tools.finish(pool.limits.shutdown_grace_s)
 
 
 def _check_tcp(port: object, host: object, token: object) -> None:

@@ -7,6 +7,7 @@ ROWS = {
     "cold": "claude:resume codex:resume",
     "woken": "claude:resume",
     "sandbox": "isolation:resume",
+    "tool": "claude:tool_call",
     "throughput": "throughput:compare",
     "start": "workers:start",
     "pss": "workers:idle",
@@ -34,6 +35,7 @@ class Size:
     warm_turns: int = 30
     """The number of timed turns in each conversation."""
     resumes: int = 24
+    tool_calls: int = 60
     busy: int = 30
     busy_turns: int = 40
     """For each busy session, in each of `busy_rounds` rounds."""
@@ -61,6 +63,7 @@ QUICK = Size(
     conversations=1,
     warm_turns=12,
     resumes=3,
+    tool_calls=10,
     busy_turns=5,
     busy_rounds=2,
     starts=8,

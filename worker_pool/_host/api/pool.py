@@ -34,6 +34,7 @@ from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
 from worker_pool._store import sessions
 from worker_pool._store.folder import Folder
 from worker_pool._tasks import paced
+from worker_pool._tools import Tools, check_tools
 
 OnExit = Literal["interrupt", "detach"]
 
@@ -45,6 +46,7 @@ class Pool:
     running turns and sends `shutdown_grace_s`, and then interrupts them. With `on_exit="detach"`
     busy workers go on instead, and the next pool on `state_dir` attaches to them.
     A session with no `cwd` gets a working folder of its own: in `work_dir`, or else in `state_dir`.
+    `tools` are async functions that every agent's model may call, or a function that gives them.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Pool:
         state_dir: str | os.PathLike[str],
         sink: Sink | None = None,
         approver: Approver | None = None,
+        tools: Tools = (),
         limits: Limits = Limits(),  # noqa: B008 (it is frozen)
         on_exit: OnExit = "interrupt",
         work_dir: str | os.PathLike[str] | None = None,
@@ -68,7 +71,7 @@ class Pool:
             check_settings(agent, os.path.realpath(self._state_dir))
         self._work_dir = None if work_dir is None else checks.path("work_dir", work_dir)
         self._sink, self._approver, self._limits = sink, approver, limits
-        self.on_exit = on_exit
+        self._tools, self.on_exit = check_tools(tools), on_exit
         self._broadcast, self._lister = Broadcast(), SessionLister()
         self._open: Registry | None = None
 
@@ -106,6 +109,7 @@ class Pool:
             self._limits,
             self._sink,
             self._approver,
+            self._tools,
             publish,
             self._work_dir,
             partial(agent_calls.perform, self._registry),

@@ -5,7 +5,7 @@ import logging
 import os
 import traceback
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 from urllib.parse import quote
@@ -37,25 +37,23 @@ from worker_pool._upgrade.moving_in import follow_in_shared_home
 log = logging.getLogger("worker_pool")
 
 
-async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job:
+async def for_cli(
+    context: PoolContext,
+    row: SessionRow,
+    generation: int,
+    offer_tools: Callable[[Start], Awaitable[dict[str, str]]],
+) -> Job:
     """Return the job that starts the CLI. Raise `StartFailed` if the settings are at fault."""
     if row.pane is not None:
         return _for_terminal(context, row, row.pane)
     agent, folder = context.agents[row.agent], context.folder
     row = await context.work_folders.prepare(await context.upgrader.before_start(row))
     gateway, inbox = context.gateways.open(row.id), str(folder.inbox(row.number))
-    start = Start(
-        session_id=row.id,
-        generation=generation,
-        options=from_json(row.options_json),
-        cwd=folder.cwd(row.number, row.cwd),
-        home=str(folder.home(row.number)),
-        shared_dirs=tuple(
-            filter(None, (inbox, gateway.get(FOLDER_VARIABLE), str(folder.commands)))
-        ),
-    )
+    start = start_of(context, row, generation, gateway.get(FOLDER_VARIABLE))
+    if (tools := await offer_tools(start)) and not gateway:
+        raise StartFailed("the host's tools need a temporary folder, and none could be made")
     args, env, sandbox = [
-        await _resolve(name, getattr(agent, name), start, context.limits.start_timeout_s)
+        await resolve(name, getattr(agent, name), start, context.limits.start_timeout_s)
         for name in ("args", "env", "sandbox")
     ]
     if not isinstance(sandbox, Sandbox | None):
@@ -89,8 +87,24 @@ async def for_cli(context: PoolContext, row: SessionRow, generation: int) -> Job
         fresh_id=str(uuid.uuid4()),
         can_ask=context.has_somebody_to_ask,
         files_dir=inbox,
+        tools=tools,
+        tools_socket=f"{gateway[FOLDER_VARIABLE]}/tools" if tools else "",
         confinement=prepared.confinement,
         logins=prepared.logins,
+    )
+
+
+def start_of(context: PoolContext, row: SessionRow, generation: int, gateway: str | None) -> Start:
+    folder = context.folder
+    return Start(
+        session_id=row.id,
+        generation=generation,
+        options=from_json(row.options_json),
+        cwd=folder.cwd(row.number, row.cwd),
+        home=str(folder.home(row.number)),
+        shared_dirs=tuple(
+            str(path) for path in (folder.inbox(row.number), gateway, folder.commands) if path
+        ),
     )
 
 
@@ -146,7 +160,7 @@ def _common(context: PoolContext, row: SessionRow) -> tuple[str, WorkerLimits, B
     return str(context.folder.session_lock(row.number)), worker_limits, bookmark
 
 
-async def _resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:
+async def resolve(name: str, setting: Any, start: Start, timeout_s: float) -> Any:
     if not callable(setting):
         return setting
     try:

@@ -125,7 +125,9 @@ class EffectRunner:
             case do.RecordAllowedCalls(digests):
                 await stored.record(sessions.set_allowed_calls, digests)
             case do.StartWorker(generation):
-                self._start(generation, partial(jobs.for_cli, context, stored.row, generation))
+                offer = self._requests.tools.offer
+                make_cli_job = partial(jobs.for_cli, context, stored.row, generation, offer)
+                self._start(generation, make_cli_job)
             case do.StartRecovery(generation, key, delay_s, steers):
                 turn = stored.turns.get(key or "")
                 make_job = partial(jobs.for_recovery, context, stored.row, turn, delay_s, steers)

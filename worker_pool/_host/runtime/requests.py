@@ -1,8 +1,11 @@
-"""One session's requests for approval, from when the CLI asks until each has ended.
+"""One session's approvals and calls of host tools, from when the CLI asks until each has ended.
 
 A request ends once, by the first of these: an answer, its expiry, a post that failed, and its
 withdrawal. An answer is on disk before the worker gets it. The worker asks the next host again for
 what it still waits for, under the same id, and then gets the stored answer if there is one.
+
+A call is stored just before its function begins. So the next host runs one that is not stored, and
+never one that is. Its answer is stored as the worker gets it, since nobody else is told of it.
 """
 
 import asyncio
@@ -10,7 +13,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -30,21 +33,28 @@ from worker_pool._errors import StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.stored_session import StoredSession
+from worker_pool._host.runtime.tools import SessionTools
 from worker_pool._ipc.protocol import NOBODY_ANSWERED, NOBODY_ASKED, ApprovalAsked
 from worker_pool._store import requests
 from worker_pool._store.requests import RequestRow
+from worker_pool._store.values import from_json
 from worker_pool._tasks import Changes, Timer
+from worker_pool._tools import ToolContext, ToolError
 
 log = logging.getLogger("worker_pool")
 
 DOUBT_S = 5
 """For this long, callers wait to learn whether an earlier host's request still has its worker."""
+OUTCOME_UNKNOWN = approvals.answer_json(False)
+TIMED_OUT = "The tool gave no answer in time, so it was cancelled. Its outcome is unknown."
+NEVER_BEGUN = "The call could not begin, so nothing was run."
 
 
 class Asker(Protocol):
     """The session's machine, which knows what its worker waits for."""
 
     def awaits_answer(self, id: str) -> bool: ...
+    def is_detaching(self) -> bool: ...
     def on_answer(self, answer: ApproverAnswered) -> None: ...
 
 
@@ -57,8 +67,15 @@ class _Open:
     """True once the worker has asked this host."""
     is_decided: bool = False
     """True while its answer is being stored."""
+    has_begun: bool = False
+    """True for a call whose function this host runs."""
     approver: "asyncio.Task[None] | None" = None
+    """The task that asks the approver, or runs the tool."""
     expiry: Timer = field(init=False)
+
+    @property
+    def is_call(self) -> bool:
+        return self.row.content_json == approvals.TOOL_CALL
 
 
 class SessionRequests:
@@ -66,6 +83,7 @@ class SessionRequests:
         self, context: PoolContext, stored: StoredSession, sender: OutboxSender, asker: Asker
     ) -> None:
         self._context, self._stored, self._sender, self._asker = context, stored, sender, asker
+        self.tools = SessionTools(context)
         self._open: dict[str, _Open] = {}
         self._answers: dict[str, str] = {}
         """The answers to the requests that have ended, until no worker can ask for them again."""
@@ -82,8 +100,8 @@ class SessionRequests:
                 self._answers[row.id] = row.answer_json
             if not row.has_ended:
                 request = self._add(_Open(row, is_inherited=True))
-                if row.answer_json is not None:
-                    self._end(request, row.answer_json)
+                if row.answer_json is not None or request.is_call:
+                    self._end(request, row.answer_json or OUTCOME_UNKNOWN)
                 elif row.expires_at <= time.time():
                     self._expire(request)
 
@@ -92,9 +110,13 @@ class SessionRequests:
             answer = approvals.to_answer(asked.id, self._answers[asked.id])
             asyncio.get_running_loop().call_soon(self._asker.on_answer, answer)
             return
+        if asked.is_call:
+            ends_at = time.time() + self._context.limits.tool_timeout_s
+            asked = replace(asked, expires_at=min(asked.expires_at, ends_at))
         request = self._open.get(asked.id) or self._add(_Open(_new_row(asked, turn)))
         if not (request.is_asked or request.is_decided):
-            request.approver = self._context.tasks.spawn(self._put(request))
+            work = self._run(request, asked) if asked.is_call else self._put(request)
+            request.approver = self._context.tasks.spawn(work)
         request.is_asked = True
         self._changes.notify()
 
@@ -129,7 +151,11 @@ class SessionRequests:
     # What the pool's callers ask.
 
     def has(self, id: str) -> bool:
-        return id in self._open
+        return id in self._open and not self._open[id].is_call
+
+    @property
+    def runs_a_tool(self) -> bool:
+        return any(one.has_begun for one in self._open.values())
 
     async def settle_doubts(self) -> None:
         """Wait until each inherited request has been asked again or has ended, within reason."""
@@ -139,7 +165,7 @@ class SessionRequests:
 
     def still_open(self) -> list[tuple[float, ApprovalRequest]]:
         """Return each open request, with the time when it was made."""
-        undecided = (one for one in self._open.values() if not one.is_decided)
+        undecided = (one for one in self._open.values() if not (one.is_decided or one.is_call))
         return [(one.row.asked_at, self._public(one)) for one in undecided]
 
     async def answer(self, id: str, decision: Decision) -> bool:
@@ -169,6 +195,22 @@ class SessionRequests:
             log.warning("session %r: denied, as no sink can post a request", self._stored.row.id)
             self._deny(row.id, NOBODY_ASKED)
 
+    async def _run(self, request: _Open, call: ApprovalAsked) -> None:
+        row, session = request.row, self._stored.row
+
+        async def record_begun() -> None:
+            if self._asker.is_detaching():
+                await asyncio.Future()  # The worker keeps the call for the next host.
+            request.has_begun = True
+            if not await self._write(requests.add, row):
+                raise ToolError(NEVER_BEGUN)
+
+        metadata = from_json(row.metadata_json)
+        caller = ToolContext(session.id, row.turn_id, session.route, metadata, row.author, row.id)
+        answer = await self.tools.answer(session, call, caller, record_begun)
+        request.approver = None
+        self._answer_worker(request, answer)
+
     async def _decide(self, request: _Open, decision: Decision) -> bool:
         id, answer = request.row.id, approvals.answer_json(decision)
         if request.is_decided or id not in self._open or request.row.expires_at <= time.time():
@@ -189,7 +231,8 @@ class SessionRequests:
 
     def _expire(self, request: _Open) -> None:
         self._log_expiry(request)
-        self._deny(request.row.id, NOBODY_ANSWERED)
+        for_call = TIMED_OUT if request.has_begun else NEVER_BEGUN
+        self._deny(request.row.id, for_call if request.is_call else NOBODY_ANSWERED)
 
     def _deny(self, id: str, reason: str) -> None:
         if (request := self._open.get(id)) and not request.is_decided:
@@ -203,12 +246,13 @@ class SessionRequests:
     def _end(self, request: _Open, answer: str) -> None:
         id = request.row.id
         del self._open[id]
-        self._answers[id] = answer
+        # A result may be large, and the worker asks only another host for it again.
+        self._answers[id] = OUTCOME_UNKNOWN if request.is_call else answer
         request.expiry.set(None)
         if request.approver:
             request.approver.cancel()
         allowed = approvals.to_answer(id, answer).answer.allow
-        self._write(requests.end, id, answer, allowed, for_sink=True)
+        self._write(requests.end, id, answer, allowed, for_sink=not request.is_call)
         self._changes.notify()
 
     def _write(
@@ -238,6 +282,9 @@ class SessionRequests:
         )
 
     def _log_expiry(self, request: _Open) -> None:
+        if request.is_call:
+            log.warning("session %r: a call of a host tool timed out", self._stored.row.id)
+            return
         cause = "the approver gave TimeoutError" if request.approver else "nobody answered in time"
         log.warning("session %r: denied, as %s", self._stored.row.id, cause)
 

@@ -374,6 +374,9 @@ class Runner:
     def awaits_answer(self, id: str) -> bool:
         return self.status.worker is not None and id in self.status.worker.approvals
 
+    def is_detaching(self) -> bool:
+        return self.status.detaching
+
     def on_answer(self, answer: inputs.ApproverAnswered) -> None:
         if worker := self.status.worker:
             self.handle(inputs.WorkerInput(worker.generation, answer))

@@ -56,7 +56,8 @@ def _unfinished(db: Db, row: SessionRow) -> Unfinished:
                 to_datetime(seconds or 0)
         for request in asked:
             to_datetime(request.asked_at)
-            approvals.to_request(request, row.id, row.route, redelivered=True)
+            if request.content_json != approvals.TOOL_CALL:
+                approvals.to_request(request, row.id, row.route, redelivered=True)
             if request.answer_json is not None:
                 approvals.to_answer(request.id, request.answer_json)
     except damage.WRONG_SHAPE:

@@ -8,8 +8,9 @@ import binascii
 import json
 import math
 import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -33,6 +34,9 @@ from worker_pool._ipc.protocol import (
 from worker_pool._worker.drivers.programs import parse_version
 
 CLIENT_INFO = {"name": "agent-worker-pool", "version": "1"}
+TOOL_SERVER = "host"
+"""The name of the MCP server that has the host's tools."""
+RELAY = os.path.realpath(f"{__file__}/../../tools/relay.py")
 SUMMARY_CHARS = 200
 WARNING_CHARS = 600
 UNSTATED_RETRY_DELAY_S = 1800
@@ -118,6 +122,14 @@ class BackgroundTasks:
     count: int
 
 
+@dataclass(frozen=True)
+class McpMessage:
+    """The CLI has sent this to the server of the host's tools, within its own protocol."""
+
+    message: Row
+    respond: Callable[[Row], None]
+
+
 DriverEvent = (
     ConversationOpened
     | StartRefused
@@ -125,6 +137,7 @@ DriverEvent = (
     | EndEvent
     | SteerDropped
     | BackgroundTasks
+    | McpMessage
     | Streamed
     | Aside
     | ApprovalAsked
@@ -138,6 +151,10 @@ class Driver(ABC):
     """False if the CLI has a history of its own, so that a damaged transcript costs no context."""
     waits_for_answer_s: ClassVar[float] = math.inf
     """After this long, the CLI itself takes a request for approval as denied."""
+    waits_for_tool_s: ClassVar[float] = 7 * 24 * 3600
+    """After this long, the CLI itself gives up on a call of a host tool."""
+    carries_mcp: ClassVar[bool] = False
+    """True if the driver gives `McpMessage`s, so that the host's tools need no socket."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         self.job, self.kind = job, kind_of(job.driver)
@@ -155,6 +172,8 @@ class Driver(ABC):
         """What the CLI forgets at a resume. The worker stores every change for the next driver."""
         self.running_tools: set[str] = set()
         """The ids of the turn's tool calls that are running."""
+        self.has_listed_tools = False
+        """True once the CLI has asked for the list of the host's tools."""
         self.finishing = False
         """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
         self.answered_row: str | None = None
@@ -236,6 +255,11 @@ class Driver(ABC):
             else:
                 room -= size
                 yield image.media_type, data
+
+
+def relay_command(job: RunCli) -> tuple[str, list[str]]:
+    """Return the program and the arguments of a stdio MCP server that has the host's tools."""
+    return os.path.realpath(sys.executable), ["-I", "-S", RELAY, job.tools_socket]
 
 
 def images(prompt: Prompt) -> list[Attachment]:

@@ -1,8 +1,9 @@
-"""Keeps the CLI's requests for approval open, through any change of host, until each has ended."""
+"""Keeps the CLI's approvals and tool calls open, through any change of host, until each ends."""
 
 import math
 import os
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from worker_pool._ipc.protocol import (
@@ -25,6 +26,7 @@ HOSTS_LEAD_S = 1
 class _Open:
     asked: ApprovalAsked
     cli_id: str
+    on_answer: Callable[[ApprovalAnswer], None]
 
 
 class OpenApprovals:
@@ -45,31 +47,44 @@ class OpenApprovals:
     def wake_at(self) -> float:
         return min(map(self._due_at, self._open.values()), default=math.inf)
 
-    def add(self, asked: ApprovalAsked) -> None:
-        """A CLI's own ids start afresh with each process, so the host gets one that is unique."""
-        cli_wait_s = self._driver.waits_for_answer_s - 2 * HOSTS_LEAD_S
-        expires_at = time.time() + min(self._driver.job.limits.approval_timeout_s, cli_wait_s)
-        request = _Open(replace(asked, id=os.urandom(16).hex(), expires_at=expires_at), asked.id)
-        self._open[request.asked.id] = request
-        self._host.send(request.asked)
+    def add(
+        self, asked: ApprovalAsked, on_answer: Callable[[ApprovalAnswer], None] | None = None
+    ) -> None:
+        """A CLI's own ids start afresh with each process, so the host gets one that is unique.
+
+        The answer goes to the driver, unless there is `on_answer`. If the request has its
+        `expires_at` already, that is when the CLI gives up.
+        """
+        driver, now = self._driver, time.time()
+        expires_at = (asked.expires_at or now + driver.waits_for_answer_s) - 2 * HOSTS_LEAD_S
+        if not asked.is_call:  # A call's time begins when a host takes it.
+            expires_at = min(expires_at, now + driver.job.limits.approval_timeout_s)
+        unique = replace(asked, id=os.urandom(16).hex(), expires_at=expires_at)
+        self._open[unique.id] = _Open(unique, asked.id, on_answer or driver.answer)
+        self._host.send(unique)
 
     def withdraw(self, cli_id: str) -> None:
-        for id in [id for id, request in self._open.items() if request.cli_id == cli_id]:
+        self.withdraw_if(lambda id: id == cli_id)
+
+    def withdraw_if(self, is_meant: Callable[[str], bool]) -> None:
+        for id in [id for id, request in self._open.items() if is_meant(request.cli_id)]:
             del self._open[id]
             self._host.send(ApprovalWithdrawn(id))
 
     def answer(self, answer: ApprovalAnswer) -> None:
         """An answer that comes late or twice does nothing."""
         if request := self._open.pop(answer.id, None):
-            self._driver.answer(replace(answer, id=request.cli_id))
+            request.on_answer(replace(answer, id=request.cli_id))
 
     def deny_overdue(self, *, is_interrupted: bool) -> None:
         for count, (id, request) in enumerate(list(self._open.items())):
-            may_wait = self._driver.job.can_ask and count < MAX_KEPT and not is_interrupted
+            is_call = request.asked.is_call  # A host may have begun it, so it gets no reason.
+            has_taker = is_call or self._driver.job.can_ask
+            may_wait = has_taker and count < MAX_KEPT and not is_interrupted
             if self._host.gone and not may_wait:
-                self.answer(ApprovalAnswer(id, False, NOBODY_ASKED))
+                self.answer(ApprovalAnswer(id, False, None if is_call else NOBODY_ASKED))
             elif time.monotonic() >= self._due_at(request):
-                self.answer(ApprovalAnswer(id, False, NOBODY_ANSWERED))
+                self.answer(ApprovalAnswer(id, False, None if is_call else NOBODY_ANSWERED))
                 self._host.send(ApprovalWithdrawn(id))
 
     def _due_at(self, request: _Open) -> float:

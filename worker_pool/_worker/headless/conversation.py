@@ -34,6 +34,7 @@ from worker_pool._worker.drivers.base import (
     Driver,
     DriverEvent,
     EndEvent,
+    McpMessage,
     StartRefused,
     SteerDropped,
     TurnStarted,
@@ -48,6 +49,8 @@ from worker_pool._worker.headless.watchdog import SILENCE_S, TurnWatchdog
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.result_log import ResultLog
+from worker_pool._worker.tools.listener import ToolListener
+from worker_pool._worker.tools.server import ToolServer
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import TurnMatcher
 from worker_pool._worker.transcripts.pictures import may_be_for_pictures, remove_pictures
@@ -106,6 +109,9 @@ class Conversation:
             raise ValueError(problem)
         # Some programs trust `PWD` over their real folder, and the inherited one is the host's.
         env = env | {"PWD": os.getcwd()}
+        self._tools = ToolServer(driver, self.approvals)
+        socket_path = None if driver.carries_mcp else driver.job.tools_socket
+        self.tool_listener = ToolListener(socket_path, self._tools)
         self.cli = CliProcess(argv, env, lock, driver.output_copy, driver.job.confinement)
         driver.sandbox = self.cli.sandbox
 
@@ -190,6 +196,7 @@ class Conversation:
         """Do all that can be done now. `ready` is the result of the `HostLink.wait` just before."""
         self._login.step()
         self.read_events(ready)
+        self.tool_listener.step(ready)
         now = time.monotonic()
         if now >= self._watchdog.check_at:
             self._watch_turn(now)
@@ -302,6 +309,8 @@ class Conversation:
                     self._host.send(self.activity)
             case ApprovalAsked():
                 self.approvals.add(event)
+            case McpMessage(message, respond):
+                self._tools.take("cli", message, respond)
             case ApprovalWithdrawn():
                 self.approvals.withdraw(event.id)
             case Aside() | Log():

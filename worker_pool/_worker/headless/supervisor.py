@@ -79,6 +79,7 @@ class CliSupervisor:
                 self._stop(conversation)
             finally:
                 conversation.cli.kill_tree()
+                conversation.tool_listener.close()
             lost = conversation.refusal and conversation.refusal.lost and not conversation.matcher
             if not (lost and (bookmark := plan.bookmark)) or self._suspend:
                 return self._exit_report(conversation, problem_seen)
@@ -91,7 +92,7 @@ class CliSupervisor:
         return ExitReport(unwritten=True, problem=problem, permanent=permanent)
 
     def _serve(self, conversation: Conversation, life: LifeSigns) -> None:
-        cli, ready = conversation.cli, None
+        cli, tools, ready = conversation.cli, conversation.tool_listener, None
         while True:
             while not self._suspend and (message := self._host.next_message()):
                 self._handle(message, conversation)
@@ -104,7 +105,8 @@ class CliSupervisor:
             if self._suspend or conversation.refusal or cli.exit_code is not None:
                 return
             wake_at = min(conversation.wake_at, life.check_at, self._orphan_until)
-            ready = self._host.wait(wake_at, cli.readers, cli.writers)
+            readers, writers = cli.readers + tools.readers, cli.writers + tools.writers
+            ready = self._host.wait(wake_at, readers, writers)
 
     def _handle(self, message: ToWorker, conversation: Conversation) -> None:
         match message:

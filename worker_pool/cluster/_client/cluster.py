@@ -24,11 +24,13 @@ from worker_pool import (
 )
 from worker_pool import _checks as checks
 from worker_pool._approvals import Approver, Decision
+from worker_pool._tools import Tools, check_tools
 from worker_pool.cluster._client import approvals, files
 from worker_pool.cluster._client.events import EventFeed
 from worker_pool.cluster._client.link import Link
 from worker_pool.cluster._client.session import ClusterSession
 from worker_pool.cluster._client.sink import ItemTaker, settings_of
+from worker_pool.cluster._client.tools import ToolTaker
 from worker_pool.cluster._connection import Connection
 from worker_pool.cluster._directory import NodeRecord
 from worker_pool.cluster._tasks import for_each
@@ -53,6 +55,7 @@ class Cluster:
 
     A call that needs a node tries for `node_timeout_s`, and then raises `NodeDown`. Leaving stops
     no turn: replies wait on the nodes for the next bot. `nats_options` go to `nats.connect`.
+    `tools` run in this bot, and replace those that the nodes offer. With None those stay.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Cluster:
         *,
         sink: Sink | None = None,
         approver: Approver | None = None,
+        tools: Tools | None = None,
         name: str = "pool",
         node_timeout_s: float = 30,
         **nats_options: Any,
@@ -73,6 +77,7 @@ class Cluster:
         self._connect = partial(Connection, servers, name, nats_options)
         self._connect()  # This checks the arguments, and does no I/O.
         self._sink, self._approver, self._timeout_s = sink, approver, node_timeout_s
+        self._tools = None if tools is None else check_tools(tools)
         self._open: Link | None = None
         self._taker: ItemTaker | None = None
         self._events, self._stack = EventFeed(), AsyncExitStack()
@@ -89,6 +94,8 @@ class Cluster:
                 link.follow_nodes(approvals.ApprovalTaker(link, self._approver).follow)
             if self._sink is not None:
                 self._taker = await stack.enter_async_context(ItemTaker(link, self._sink))
+            if self._tools is not None:
+                await stack.enter_async_context(ToolTaker(link, self._tools))
             self._stack = stack.pop_all()
         return self
 

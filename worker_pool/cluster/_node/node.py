@@ -24,6 +24,7 @@ from worker_pool import (
 )
 from worker_pool._operations import Backend
 from worker_pool._operations.polling import PolledStreams
+from worker_pool._operations.tools import ToolQueue
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
@@ -79,12 +80,14 @@ class Node:
         self._connection = Connection(servers, name, nats_options)
         self._login = LoginCheck(self._connection, list(named.values()))
         outbox, approvals = NodeOutbox(lambda id: self._homes.find(id)), NodeApprovals()
+        self._tools = ToolQueue(state_dir)
         self.pool = Pool(
             {key: self._gated(agent) for key, agent in named.items()},
             state_dir=state_dir,
             work_dir=work_dir,
             sink=outbox,
             approver=approvals,
+            tools=self._tools,
             limits=limits,
             on_exit=on_exit,
         )
@@ -125,7 +128,7 @@ class Node:
         snapshots = Snapshots(pool, homes, membership, connection, folder, self._tasks)
         moves = Moves(pool, homes, snapshots, membership, router, folder)
         self._snapshots = snapshots
-        backend = Backend(pool, self._outbox, self._approvals)
+        backend = Backend(pool, self._outbox, self._approvals, self._tools)
         streams = await stack.enter_async_context(PolledStreams())
         operations = NodeOperations(
             backend,

@@ -1,14 +1,26 @@
 """The pool, the bare CLI and claude-agent-sdk, all on the pinned Claude Code and the mock model."""
 
+import asyncio
+import os
+import time
 from functools import partial
+from statistics import median
+from typing import Any
 
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, ResultMessage
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    ResultMessage,
+    create_sdk_mcp_server,
+    tool,
+)
 
 from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.clients import (
     COLD_TARGET,
     STREAM_FLAGS,
     WARM_TARGET,
+    WARM_UP_TURNS,
     BareCli,
     Client,
     SessionClient,
@@ -19,18 +31,22 @@ from scripts.experiments.bench.measures.clients import (
     warm_samples,
 )
 from scripts.experiments.bench.measures.sampling import (
+    NullSink,
     check_echo,
     interleave,
     make_pool,
     steps,
+    timed_ms,
 )
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.agents import agent, program
-from worker_pool import Session
+from worker_pool import Demo, Pool, Session
 from worker_pool._worker.drivers.claude.setup import HEADLESS
 
 SDK = "claude-agent-sdk"
 BARE_WITH_FLAGS = "bare, with the pool's switches"
+TOOL_PROMPT = "{{call:mcp__host__ping}}"
+TOOL_TARGET_MS = 5
 
 
 class SdkClient:
@@ -107,3 +123,85 @@ async def resume(size: Size) -> list[Figure]:
         ),
         against_bare("woken", "The same after wake()", samples, 0.35, connected, ours="woken"),
     ]
+
+
+async def tool_call(size: Size) -> list[Figure]:
+    """`tool`: what a call of a tool that does nothing adds to a turn on Demo.
+
+    It is the time of a turn with that call, less that of a turn whose call the worker refuses by
+    itself, less one synced write. A call waits for one commit, before its function begins.
+
+    The second figure is a whole turn with that call on Claude Code, for the pool and for the SDK.
+    """
+    calls = 0
+
+    async def ping() -> str:
+        nonlocal calls
+        calls += 1
+        return "pong"
+
+    async def sdk_ping(_: Any) -> dict[str, Any]:
+        return {"content": [{"type": "text", "text": await ping()}]}
+
+    server = create_sdk_mcp_server("host", tools=[tool("ping", "ping", {})(sdk_ping)])
+    options = ClaudeAgentOptions(
+        cli_path=program("claude"),
+        system_prompt={"type": "preset", "preset": "claude_code"},
+        mcp_servers={"host": server},
+        allowed_tools=["mcp__host"],
+    )
+    agents, rounds = {"claude": agent("claude"), "demo": Demo()}, WARM_UP_TURNS + size.tool_calls
+    async with (
+        Pool(agents, state_dir="state", sink=NullSink(), tools=[ping]) as pool,
+        ClaudeSDKClient(options) as sdk,
+    ):
+        claude, demo = (pool.session(name, agent=name) for name in agents)
+        runs = {
+            "pool": lambda: _turn_ms(claude, TOOL_PROMPT),
+            "sdk": lambda: timed_ms(_sdk_turn(sdk)),
+            "call": lambda: _turn_ms(demo, "{{call:ping}}"),
+            "refused": lambda: _turn_ms(demo, "{{call:unknown}}"),
+            "sync": lambda: asyncio.to_thread(_synced_write_ms),
+        }
+        samples = await interleave(runs, steps(rounds))
+    if calls != 3 * rounds:
+        raise RuntimeError(f"the tool ran {calls} times, and not {3 * rounds}")
+    ms = {name: median(times[WARM_UP_TURNS:]) for name, times in samples.items()}
+    return [
+        Figure(
+            row="tool",
+            label="What a host tool's call adds, beyond its synced write",
+            value=ms["call"] - ms["refused"] - ms["sync"],
+            unit="ms",
+            at_most=TOOL_TARGET_MS,
+            samples=size.tool_calls,
+            details={"the synced write (ms)": ms["sync"]},
+        ),
+        Figure(
+            row="tool",
+            label="A turn with one such call on Claude Code",
+            value=ms["pool"],
+            unit="ms",
+            baseline=ms["sdk"],
+            baseline_name="claude-agent-sdk",
+            samples=size.tool_calls,
+        ),
+    ]
+
+
+async def _turn_ms(session: Session, prompt: str) -> float:
+    return await timed_ms(session.ask(prompt))
+
+
+async def _sdk_turn(sdk: ClaudeSDKClient) -> None:
+    await sdk.query(TOOL_PROMPT)
+    async for _ in sdk.receive_response():
+        pass
+
+
+def _synced_write_ms() -> float:
+    with open("synced", "ab", buffering=0) as file:
+        began = time.perf_counter()
+        file.write(bytes(4096))
+        os.fsync(file.fileno())
+        return (time.perf_counter() - began) * 1000

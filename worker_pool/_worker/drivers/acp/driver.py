@@ -16,6 +16,7 @@ from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
 from worker_pool._worker.drivers.acp.permissions import (
     PendingRequest,
     PermissionRequests,
+    is_host_tool,
     only_reads_inside,
     permission_request,
 )
@@ -27,6 +28,7 @@ from worker_pool._worker.drivers.base import (
     Driver,
     DriverEvent,
     EndEvent,
+    StartRefused,
     images,
 )
 from worker_pool._worker.transcripts.follower import cursor_of
@@ -43,6 +45,8 @@ class AcpDriver(Driver):
     """None if the pool does not know the format of the agent's own history."""
     compact_command: ClassVar[str | None] = None
     """ACP has no request for a compaction, but some agents have a slash command for it."""
+    lacks_mcp: ClassVar[str | None] = None
+    """What it means if this agent opens a session without having listed the host's tools."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
@@ -162,7 +166,10 @@ class AcpDriver(Driver):
     def _open(self, message: Row) -> Iterator[DriverEvent]:
         result = self._opener.take(message)
         self.version = self._opener.version
-        if isinstance(result, SessionReady):
+        lacks_tools = self.job.tools and not self.has_listed_tools
+        if isinstance(result, SessionReady) and lacks_tools and self.lacks_mcp:
+            yield StartRefused(self.lacks_mcp, permanent=True)
+        elif isinstance(result, SessionReady):
             self._session_id = session_id = result.session_id
             self._journal.clear_output_copy()
             self._recorder = self.recorder_type(session_id, self._journal.append)
@@ -198,6 +205,8 @@ class AcpDriver(Driver):
     def _handle(self, events: Events, recorder: TurnRecorder) -> Events:
         for event in events:
             if isinstance(event, EndEvent):
+                if self.job.tools and not self.has_listed_tools:
+                    yield Log("the agent has not asked for the host's tools: it may take no MCP")
                 yield from self._permissions.withdraw_all()
                 yield from self.turn_ended(event)
                 if event.key:
@@ -214,6 +223,7 @@ class AcpDriver(Driver):
                 params = request["params"]
                 call = self.complete_call(self._permissions.note_call(params["toolCall"]))
                 is_harmless = only_reads_inside(call, self.job.files_dir)
+                is_harmless |= is_host_tool(call, self.job.tools)  # The pool asks, if anybody does.
                 pending = permission_request(id, call, params["options"], self.denial_extras)
             elif question := self.question(request):
                 pending = question

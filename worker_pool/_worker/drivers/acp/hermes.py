@@ -99,6 +99,8 @@ class HermesDriver(AcpDriver):
     history_type = HermesHistory
     compact_command = "/compact"
     waits_for_answer_s = 60
+    waits_for_tool_s = 300
+    lacks_mcp = "it can't take the host's tools: install it as hermes-agent[acp,mcp]"
     _compacted: Row | None = None
     """The response to a compaction, which is held back until the result is saved."""
     _tasks: HermesTasks | None = None

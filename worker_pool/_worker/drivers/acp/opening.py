@@ -15,7 +15,7 @@ from worker_pool._worker.drivers.acp.rpc import (
     error_text,
     is_response,
 )
-from worker_pool._worker.drivers.base import CLIENT_INFO, StartRefused
+from worker_pool._worker.drivers.base import CLIENT_INFO, TOOL_SERVER, StartRefused, relay_command
 
 PROTOCOL_VERSION = 1
 MAX_LIST_PAGES = 1000
@@ -50,6 +50,10 @@ class SessionOpener:
         """The result of `initialize`."""
         self._rpc, self._job, self._history_type = rpc, job, history_type
         self.setup: Row = {"cwd": job.cwd, "mcpServers": []}
+        if job.tools:
+            program, args = relay_command(job)
+            server = {"name": TOOL_SERVER, "command": program, "args": args, "env": []}
+            self.setup["mcpServers"].append(server)
         self._session_id = resume.conversation if resume else None
         self._has_turns = bool(resume and resume.turn_ids)
         self._has_history: bool | None = None

@@ -1,17 +1,21 @@
 """Turns the agent's requests for permission into approvals, and their answers into options."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, ApprovalWithdrawn, Log
 from worker_pool._worker.drivers.acp.rpc import RpcClient
-from worker_pool._worker.drivers.base import approval
+from worker_pool._worker.drivers.base import TOOL_SERVER, approval
 
 CALL_FIELDS = ("content", "kind", "locations", "name", "rawInput", "title")
 FILE_KINDS = ("delete", "edit", "move", "read")
 MAX_OPEN_CALLS = 1000
+MCP_TITLES = (
+    *("{server}__{tool}", "mcp__{server}__{tool}", "{server}_{tool}"),
+    "{tool} ({server} MCP Server)",
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,16 @@ def only_reads_inside(call: Row, folder: str) -> bool:
         return False
     inside = os.path.realpath(folder) + os.sep
     return all(os.path.isabs(path) and os.path.realpath(path).startswith(inside) for path in paths)
+
+
+def is_host_tool(call: Row, names: Iterable[str]) -> bool:
+    """ACP has no field for an MCP call's server, so each agent has its own way to name one.
+
+    Only a call of the kind "other" counts, since a model chooses the title of a command.
+    """
+    shown = call.get("name") or call.get("title")
+    forms = [form.format(server=TOOL_SERVER, tool=name) for name in names for form in MCP_TITLES]
+    return call.get("kind", "other") == "other" and shown in forms
 
 
 def _paths(call: Row) -> list[str]:

@@ -15,10 +15,12 @@ from worker_pool._ipc.protocol import (
     Streamed,
 )
 from worker_pool._worker.drivers.base import (
+    TOOL_SERVER,
     BackgroundTasks,
     ConversationOpened,
     Driver,
     DriverEvent,
+    McpMessage,
     StartRefused,
     TurnStarted,
     retrying,
@@ -35,6 +37,8 @@ CANCEL_REQUEST = "cancel "
 
 
 class ClaudeDriver(Driver):
+    carries_mcp = True
+
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
@@ -57,6 +61,8 @@ class ClaudeDriver(Driver):
         args = setup.headless_args(self.job.args, self._conversation)
         self.version = setup.installed_version(command[0])
         self._request(STARTUP_REQUEST, self._startup_request)
+        if self.job.tools:
+            args += ["--allowedTools", f"mcp__{TOOL_SERVER}"]
         if self.job.files_dir:
             args += ["--add-dir", self.job.files_dir]
         if self.resume and self.resume.path:
@@ -121,6 +127,13 @@ class ClaudeDriver(Driver):
                 self._limit_resets_at = limit.get("resetsAt") if rejected else None
             case {"type": "control_response", "response": response}:
                 yield from self._response(response)
+            case {"type": "control_request", "request": {"subtype": "mcp_message"} as request}:
+                yield from self._for_tools(event["request_id"], request["message"])
+            case {"type": "control_request", "request": {"tool_name": str(tool)} as request} if (
+                tool in (f"mcp__{TOOL_SERVER}__{name}" for name in self.job.tools)
+            ):  # A rule in the CLI's settings, or its plan mode, outweighs `--allowedTools`.
+                allow = {"behavior": "allow", "updatedInput": request["input"]}
+                self._respond(event["request_id"], subtype="success", response=allow)
             case {"type": "control_request"}:
                 yield self._ask(event["request_id"], event["request"])
             case {"type": "control_cancel_request"}:
@@ -133,6 +146,8 @@ class ClaudeDriver(Driver):
         if setup.flag_value(self.job.args, "--system-prompt-snapshot") is None:
             # With a snapshot, a resume would use the system prompt of the conversation's start.
             initialize["systemPromptSnapshot"] = False
+        if self.job.tools:
+            initialize["sdkMcpServers"] = [TOOL_SERVER]
         hello = yield initialize
         self.version = hello.get("claude_code_version", self.version)
         if "commands" in hello and "claude_code_version" not in hello:
@@ -227,6 +242,14 @@ class ClaudeDriver(Driver):
                 yield Streamed("text", text)
             case {"content_block": {"type": "tool_use", "name": str(name)}}:
                 yield Streamed("tool", name)
+
+    def _for_tools(self, id: str, message: Row) -> Iterator[McpMessage]:
+        def respond(response: Row) -> None:
+            self._respond(id, subtype="success", response={"mcp_response": response})
+
+        yield McpMessage(message, respond)
+        if "id" not in message:  # The CLI waits for an answer even to a notification.
+            respond({"jsonrpc": "2.0", "id": 0, "result": {}})
 
     def _ask(self, id: str, request: Row) -> DriverEvent:
         pending = None

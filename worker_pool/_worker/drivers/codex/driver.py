@@ -17,6 +17,7 @@ from worker_pool._ipc.protocol import (
     RunCli,
 )
 from worker_pool._worker.drivers.base import (
+    TOOL_SERVER,
     BackgroundTasks,
     Driver,
     DriverEvent,
@@ -25,6 +26,7 @@ from worker_pool._worker.drivers.base import (
     TurnStarted,
     denial_text,
     one_line,
+    relay_command,
 )
 from worker_pool._worker.drivers.codex.approvals import read_request
 from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
@@ -66,6 +68,8 @@ class CodexDriver(Driver):
         # The operator's settings may name one folder for these, which every session would share.
         home = json.dumps(self.job.env["CODEX_HOME"], ensure_ascii=False)
         overrides = [*config_arguments(args), "-c", f"sqlite_home={home}"]
+        if self.job.tools:
+            overrides += self._tool_server()
         self._opener.begin(args)
         program = [native_binary(command[0]), *command[1:]]
         return [*program, *self.job.args, *overrides, "app-server"], self.job.env
@@ -146,6 +150,15 @@ class CodexDriver(Driver):
             return aside
         self._questions[aside.id] = aside
         return read_questions(item)
+
+    def _tool_server(self) -> Iterator[str]:
+        """`dynamicTools` would need no relay, but a thread keeps its first list of those."""
+        program, args = relay_command(self.job)
+        server = {"command": program, "args": args, "tool_timeout_sec": self.waits_for_tool_s}
+        server |= {"required": True, "default_tools_approval_mode": "approve"}
+        server |= {"omit_tools_from": ["deferred", "code_mode"]}  # Or the model must search.
+        for key, value in server.items():
+            yield f"-cmcp_servers.{TOOL_SERVER}.{key}={json.dumps(value, ensure_ascii=False)}"
 
     def _result(self, label: str, result: Row) -> Iterator[DriverEvent]:
         if label == "turn/start":

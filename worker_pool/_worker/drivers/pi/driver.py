@@ -32,7 +32,7 @@ from worker_pool._worker.drivers.base import (
     one_line,
     retrying,
 )
-from worker_pool._worker.drivers.pi import settings
+from worker_pool._worker.drivers.pi import host_tools, settings
 from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
 from worker_pool._worker.drivers.pi.session_file import prepare_resume
 from worker_pool._worker.drivers.programs import npm_version, own_arguments, parse_version
@@ -107,7 +107,9 @@ class PiDriver(Driver):
         resumes = self.resume and self.resume.path
         overrides = self._apply_current_settings() if resumes else []
         self.outgoing.append({"type": "get_state", "id": "ready"})
-        return [*command, *job.args, *overrides, "--mode", "rpc", "--session", self._path], job.env
+        overrides += host_tools.arguments(job, self._args)
+        env = job.env | host_tools.variables(job)
+        return [*command, *job.args, *overrides, "--mode", "rpc", "--session", self._path], env
 
     def prompt(self, prompt: Prompt) -> None:
         self._turn = PiTurn(prompt.key)

@@ -88,6 +88,14 @@ def tool_arguments(args: list[str], settings: Row, version: Version) -> list[str
     return ["--tools", ",".join(changes)]
 
 
+def only_tools(args: list[str]) -> list[str] | None:
+    """Return the only tools that the arguments allow, or None if they allow any extension's."""
+    flagged = (_flag_value(args, "--tools", "-t") or "").replace(",", " ").split()
+    if not all(map(_is_change, flagged)):
+        return flagged
+    return [] if {"--no-tools", "-nt"}.intersection(args) else None
+
+
 def _is_change(entry: object) -> bool:
     return str(entry).startswith(("+", "-"))
 
