@@ -77,12 +77,21 @@ def for_document(document: Found, home: str) -> list[Found]:
     return _gather(document, imports)
 
 
-def linked_from(shared: Found | None) -> Iterator[Found]:
-    """Yield where the links directly in a shared folder lead, as into a folder of dotfiles."""
-    if shared:
-        with suppress(OSError), os.scandir(shared.path) as entries:
-            links = [entry.path for entry in entries if entry.is_symlink()]
-            yield from filter(None, map(shared.follow, links))
+def linked_from(shared: Found | None, depth: int = 4) -> Iterator[Found]:
+    """Yield where the links in a shared folder lead, as into a folder of dotfiles.
+
+    A folder of plugins is too large to search at each start. So the search goes deeper only in a
+    folder of skills, and where it has found a link, since some tools link every file by itself.
+    """
+    if not (shared and depth):
+        return
+    with suppress(OSError), os.scandir(shared.path) as scan:
+        entries = list(scan)
+        links = [entry.path for entry in entries if entry.is_symlink()]
+        yield from filter(None, map(shared.follow, links))
+        for entry in entries if links or shared.path.endswith("/skills") else ():
+            if entry.is_dir(follow_symlinks=False):
+                yield from linked_from(shared.follow(entry.path), depth - 1)
 
 
 def is_script(path: str) -> bool:

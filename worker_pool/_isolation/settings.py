@@ -115,6 +115,8 @@ def shell_words(command: str) -> list[str]:
     except ValueError:
         words = ["", *command.split()]
     read = [word for before, word in pairwise(words) if ">" not in before and before != "-a"]
+    folders = [word for before, word in pairwise(words) if before == "cd"]
+    read += [os.path.join(folder, word) for folder in folders for word in read]
     return [part for word in read for part in {word, *word.split()}]  # As in `sh -c '...'`.
 
 

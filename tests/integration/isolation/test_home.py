@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -279,6 +280,36 @@ async def test_imports_a_key_file_and_a_projects_server_are_shown(
     async with open_pool() as pool:
         printed = await shell(pool.session("chat", cwd=work), f"{script} {tmp_path}/other/run.sh")
     assert printed.split() == ["nested", "habits", "key", "server"]
+
+
+async def test_a_server_runs_from_the_bots_venv_or_after_a_cd(
+    kind, open_pool, shell, operator, cwd
+):
+    venv = [f"{sys.base_prefix}/bin/python3", "-m", "venv", "--without-pip", cwd / ".venv"]
+    subprocess.run(venv, check=True)
+    write(next(cwd.glob(".venv/lib/*/site-packages")) / "served.py", "print('venv')")
+    server = {"command": f"{cwd}/.venv/bin/python", "args": ["-m", "served"]}
+    write(operator / ".claude.json", {"mcpServers": {"bot": server}})
+    write(operator / "hooks/guard.sh", "echo guard")
+    write(operator / ".claude/settings.json", hooks(hook := "cd ~/hooks && sh ./guard.sh"))
+    async with open_pool() as pool:
+        script = f"{server['command']} -m served; ({hook}); cat {cwd}/.env"
+        assert (await shell(pool.session("chat"), script)).split() == ["venv", "guard"]
+
+
+async def test_dotfiles_that_are_linked_one_by_one_are_shown(open_pool, shell, operator, tmp_path):
+    places = [
+        "skills/greet/SKILL.md",
+        "skills/greet/scripts/run.sh",
+        "hooks/a.sh",
+        "hooks/lib/b.sh",
+    ]
+    for place in places:
+        (link := operator / ".claude" / place).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(write(tmp_path / "dotfiles" / place, f"{place}\n"))
+    async with open_pool() as pool:
+        printed = await shell(pool.session("chat"), f"cd ~/.claude; cat {' '.join(places)}")
+    assert printed.split() == places
 
 
 async def test_git_commits_with_an_identity_that_is_included(kind, open_pool, shell, operator):
