@@ -4,6 +4,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Collection
 from datetime import datetime
 from typing import get_args
 
@@ -68,6 +69,14 @@ def not_before(value: object) -> float | None:
     if not isinstance(value, datetime) or value.utcoffset() is None:
         raise InvalidRequest(f"not_before must be a datetime with a time zone, not {value!r}")
     return value.timestamp() if value.timestamp() > time.time() else None
+
+
+def agent(value: object, known: Collection[str]) -> str | None:
+    if value is None:
+        return None
+    if (chosen := name("agent", value)) not in known:
+        raise InvalidRequest(f"unknown agent {chosen!r}: use one of {', '.join(known)}")
+    return chosen
 
 
 def path(what: str, value: object) -> str:
