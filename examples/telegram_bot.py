@@ -221,6 +221,22 @@ async def on_messages(pool: wp.Pool, chats: Chats, album: list[telegram.Message]
                 await session.submit(prompt, files=files, when_busy="merge", **how)
 
 
+async def on_edit(pool: wp.Pool, message: telegram.Message, update_id: int) -> None:
+    """Go back to before the message, and answer its new words. What came after it is forgotten."""
+    session, turn_id = pool.session(route_of(message)), f"{message.id}/{update_id}"
+    ids = [entry.turn_id or "" for entry in await session.history(limit=200)]
+    earlier = next((id for id in ids if id.partition("/")[0] == str(message.id)), None)
+    if earlier == turn_id:  # A restart has repeated this edit.
+        return
+    prompt, files = await read([message])
+    if earlier:
+        await session.interrupt(queued=True)
+        await session.suspend(force=True)  # The other chats must not wait for a background task.
+        await session.turn(earlier)
+        await session.rewind(earlier)
+    await session.submit(prompt, files=files, turn_id=turn_id, metadata=message.id)
+
+
 async def read(album: list[telegram.Message]) -> tuple[str, list[tuple[str, bytes]]]:
     """Return the words and the files of these messages, after those of one that they quote."""
     quoted, part, lines, files = album[0].reply_to_message, album[0].quote, [], []
@@ -252,9 +268,12 @@ async def on_updates(pool: wp.Pool, chats: Chats, updates: list[Update]) -> None
     if press := updates[0].callback_query:
         is_taken = await take_answer(pool, chats, press.message, data=press.data)
         await press.answer("Noted." if is_taken else "That request is over.")
-    elif album := [update.message for update in updates if update.message]:
+    elif album := [update.effective_message for update in updates if update.effective_message]:
         try:
-            await on_messages(pool, chats, album)
+            if not updates[0].edited_message:
+                await on_messages(pool, chats, album)
+            elif (album[0].text or album[0].caption or "/")[0] != "/":  # A live place moves too.
+                await on_edit(pool, album[0], updates[0].update_id)
         except (wp.QueueFull, wp.InvalidRequest, wp.StoreError) as refusal:
             await retryable(album[-1].reply_text(f"I can't take that: {refusal}"))
 
@@ -263,7 +282,7 @@ async def next_updates(bot: Bot, offset: int, done: list[Update]) -> list[Update
     """Return the next update. If it begins an album, wait for the rest, and return those too."""
     album: list[Update] = []
     while True:
-        kinds = [Update.MESSAGE, Update.CALLBACK_QUERY]
+        kinds = [Update.MESSAGE, Update.EDITED_MESSAGE, Update.CALLBACK_QUERY]
         updates = await bot.get_updates(offset, timeout=30, allowed_updates=kinds)
         groups = {one: one.message and one.message.media_group_id for one in updates}
         if not updates or not groups[updates[0]] or updates[0] in done:

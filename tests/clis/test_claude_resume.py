@@ -110,7 +110,7 @@ async def test_without_a_transcript_the_loss_of_context_is_reported(open_claude,
         assert said(await claude.chat.ask("forget me")) == ("replied", "echo: forget me")
         await claude.suspend()
         reply = await claude.chat.ask("{{recall}}")
-        assert (reply.text, reply.context_lost) == ("(nothing)", True)
+        assert (reply.text, reply.context_lost) == ("forget me", True)  # The pool has told it.
         assert "earlier turns are missing" in caplog.text
 
 

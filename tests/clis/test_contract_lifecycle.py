@@ -97,17 +97,18 @@ async def test_a_reply_that_the_cli_finished_survives_its_worker(chat, name):
 
 
 async def test_a_lost_or_emptied_transcript_gives_one_fresh_start(chat, name):
-    await chat.ask("forget me")
+    await chat.ask("walnut")
+    prompts = ["walnut"]
     for damage in (Path.unlink, lambda path: path.write_text("")):
         await chat.suspend()
         info, history = await chat.info(), ABILITIES[name].history
         paths = list(Path(info.home).glob(history)) if history else [Path(info.transcript_path)]
         for path in filter(Path.is_file, paths):
             damage(path)
-        reply = await chat.ask("{{recall}}")
-        assert (reply.text, reply.context_lost) == ("(nothing)", True), damage
-        reply = await chat.ask("{{recall}}")
-        assert (reply.text, reply.context_lost) == ("{{recall}}", False), damage
+        for is_lost in (True, False):  # The pool tells the model its history, once.
+            reply = await chat.ask("{{recall}}")
+            assert (reply.text, reply.context_lost) == ("\n".join(prompts), is_lost), damage
+            prompts.append("{{recall}}")
 
 
 async def test_a_torn_last_line_costs_no_context_and_the_settings_stay(chat, home):

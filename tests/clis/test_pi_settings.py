@@ -79,7 +79,7 @@ async def test_without_a_session_file_the_loss_of_context_is_reported(name, make
         assert said(await chat.ask("one")) == ("replied", "echo: one")
         await chat.suspend()
         reply = await chat.ask("{{recall}}")
-    assert (reply.text, reply.context_lost) == ("(nothing)", True)
+    assert (reply.text, reply.context_lost) == ("one", True)  # The pool has told it.
 
 
 async def test_delete_erases_a_long_output_that_pi_saved_elsewhere(

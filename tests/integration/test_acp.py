@@ -240,7 +240,8 @@ async def test_only_a_whole_list_shows_that_a_conversation_is_gone(make_pool, st
         await chat.suspend()
         next(store.glob("*.json")).unlink()
         reply = await chat.ask("recall")
-        assert (reply.text, reply.context_lost) == ("(nothing)", True)
+        assert reply.context_lost and reply.text.startswith("echo: <earlier_conversation>")
+        assert '{"user": "one", "you": "echo: one"}' in reply.text
 
 
 async def test_an_answer_that_the_worker_never_read_is_delivered_once(make_pool, store):

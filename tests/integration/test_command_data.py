@@ -1,6 +1,7 @@
 """The commands that page through, copy and delete a pool's sessions."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -44,6 +45,20 @@ async def test_top_and_the_metrics_count_the_dormant_sessions_that_they_do_not_r
     assert "3 dormant sessions are left out" in ran.err
     _, metrics = await Curl.of(pool.state_dir).get("/metrics")
     assert f'sessions{{state="dormant"}} {DORMANT_IN_A_PIPE + 3}.0' in metrics
+
+
+async def test_a_conversation_is_forked_rewound_and_taken_over(pool, here, cwd, monkeypatch):
+    for word in ("walnut", "pecan"):
+        await pool.session("chat").ask(word, turn_id=word)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(cwd))
+    shutil.copy((await pool.session("chat").info()).transcript_path, "old.jsonl")
+    for words, id, recalled in [
+        (("fork", "chat", "fork", "--at", "walnut"), "fork", "walnut"),
+        (("rewind", "chat", "walnut"), "chat", "(nothing)"),
+        (("take-over", "taken", "old.jsonl"), "taken", "walnut\npecan"),
+    ]:
+        assert (await run(*words, *here)).status == 0
+        assert (await pool.session(id).ask("{{recall}}")).text == recalled
 
 
 async def test_an_exported_session_is_imported_under_a_new_id_with_its_context(pool, here):

@@ -2,12 +2,13 @@
 
 import asyncio
 import base64
+import shutil
 
 import openapi_spec_validator
 
 from tests.support.api_client import served
 from tests.support.operating import FOR_EVER
-from worker_pool import control
+from worker_pool import Demo, control
 
 NEEDS_A_TERMINAL = {"adopt"}
 """Only the refusal of `adopt` is checked here. Its success looks like that of `wake`."""
@@ -15,13 +16,16 @@ NEEDS_A_TERMINAL = {"adopt"}
 
 async def test_every_route_answers_as_the_document_says(make_pool, tmp_path):
     outbox, approvals = control.Outbox(), control.ApprovalQueue()
-    pool = make_pool(sink=outbox, approver=approvals)
+    pool = make_pool(
+        Demo(env={"CLAUDE_CONFIG_DIR": tmp_path / "own"}), sink=outbox, approver=approvals
+    )
     async with pool, served(pool, outbox=outbox, approvals=approvals) as api:
         openapi_spec_validator.validate(api.document)
         async with api.events("events") as events:
             await call_the_turn_routes(api)
             await call_the_message_routes(api)
             await call_the_session_routes(api)
+            await call_the_branch_routes(api, tmp_path / "own")
             await call_the_pool_routes(api, tmp_path)
             unseen = {"StateChanged", "TurnEnded", "DeliverySettled", "WorkerRetired"}
             while unseen:
@@ -74,6 +78,16 @@ async def call_the_session_routes(api):
     await api("suspend", id="other", status=404)
     await api("delete", id="other")
     await api("adopt", id="other", tmux_pane="", status=400)
+
+
+async def call_the_branch_routes(api, own_folder):
+    await api("fork", id="chat", new_id="fork", at="t")
+    own_folder.mkdir()
+    original = shutil.copy((await api("get_session", id="fork"))["transcript_path"], own_folder)
+    await api("take_over", id="taken", conversation=original)
+    await api("rewind", id="taken", turn_id="earlier-1")
+    for id in ("fork", "taken"):
+        await api("delete", id=id)
 
 
 async def call_the_pool_routes(api, folder):

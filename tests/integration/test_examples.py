@@ -80,6 +80,19 @@ async def typing(api, text):
     return id
 
 
+async def test_an_edited_message_rewinds_the_conversation(api, start_bot):
+    start_bot()
+    await answer(api, "walnut")
+    id = api.write(CHAT, "pecan")
+    message = api.unconfirmed[-1]["message"]
+    await until(lambda: answers(api, id))
+    await typing(api, "almond {{slow:60}}")
+    for text in ("cashew", "hazel"):
+        api.push(edited_message=message | {"text": text})
+        await until(lambda: f"echo: {text}" in answers(api, id))  # noqa: B023
+    assert await answer(api, "{{recall}}") == "walnut\nhazel"
+
+
 async def test_the_bot_answers_the_allowed_chats_each_in_its_place(api, start_bot, cwd):
     start_bot()
     api.write(STRANGER, "let me in")

@@ -13,6 +13,9 @@ ROOT = Path(__file__).parents[2]
 CALLS = {
     "export": lambda pool, path: pool.session("chat").export(path),
     "import": lambda pool, path: pool.import_session(path),
+    "fork": lambda pool, _: pool.session("chat").fork("new"),
+    "rewind": lambda pool, _: pool.session("chat").rewind("pecan"),
+    "take_over": lambda pool, path: pool.take_over("new", conversation=Path(path)),
     "backup": lambda pool, path: pool.backup(path),
     "delete": lambda pool, _: pool.session("chat").delete(),
     "purge": lambda pool, _: pool.purge(inactive_for=timedelta(0)),

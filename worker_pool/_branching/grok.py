@@ -61,7 +61,7 @@ def journal_rows(session: Tree, bookmark: Bookmark) -> Iterator[Row]:
     prompt: list[str] = []
     steps: list[Row] = []
     for row, _ in _rows(session, f"{_folder(session, bookmark)}/{UPDATES}"):
-        match row["params"]["update"] if "params" in row else None:
+        match row.get("params", {}).get("update"):
             case {"sessionUpdate": "user_message_chunk", "_meta": {"hostTurn": True}}:
                 pass  # A command, such as /compact.
             case {"sessionUpdate": "user_message_chunk", "content": {"text": str(text)}}:

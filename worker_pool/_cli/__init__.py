@@ -16,6 +16,9 @@ MODULES = {
     "why": "why",
     "cancel": "turns",
     "compact": "turns",
+    "fork": "branches",
+    "rewind": "branches",
+    "take-over": "branches",
     "drain": "drain",
     "nodes": "nodes",
     "doctor": "doctor",
@@ -37,7 +40,7 @@ class Commands(click.Group):
         if cmd_name not in MODULES:
             return None
         module = importlib.import_module(f"{__name__}.{MODULES[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
+        command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     Row = dict[str, Any]
 
 DIRECTIVE = re.compile(r"\{\{(\w+)(?::(.*?))?\}\}", re.DOTALL)
+HANDED_OVER = re.compile(r"<earlier_conversation>\n.*?\n</earlier_conversation>\n\n", re.DOTALL)
 USAGE = {"input_tokens": 10, "output_tokens": 5}
 SLOW_PIECES = 10
 LONGEST_S = 1_000_000
@@ -63,8 +64,17 @@ def emit(kind: str, **fields: object) -> None:
     sys.stdout.flush()
 
 
+def prompts_in(content: "str | list[Row]") -> list[str]:
+    """Return the earlier prompts that the pool has handed over with this one, and then this one."""
+    text = content if isinstance(content, str) else str(content[-1]["text"])
+    if not (past := HANDED_OVER.search(text, 0, 100_000)):
+        return [text]
+    turns = [json.loads(line) for line in past[0].split("\n") if line.startswith("{")]
+    return [*(turn["user"] for turn in turns if "user" in turn), text.replace(past[0], "", 1)]
+
+
 def text_of(content: "str | list[Row]") -> str:
-    return content if isinstance(content, str) else str(content[-1]["text"])
+    return prompts_in(content)[-1]
 
 
 def parse_prompt(content: "str | list[Row]") -> tuple[str, str, str]:
@@ -164,7 +174,7 @@ class TranscriptWriter:
                     prompts.append(json.loads(line)["message"]["content"])
                 elif line.endswith(b'"type": "queued_command"}}\n'):
                     prompts.append(json.loads(line)["attachment"]["prompt"])
-        return [text_of(prompt) for prompt in prompts]
+        return [text for prompt in prompts for text in prompts_in(prompt)]
 
 
 class EchoAgent:

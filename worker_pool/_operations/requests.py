@@ -108,6 +108,20 @@ class Adopt(SessionRequest, kw_only=True):
     route: str | None = None
 
 
+class Fork(SessionRequest, kw_only=True):
+    new_id: str
+    at: str | None = None
+    agent: str | None = None
+    route: str | None = None
+
+
+class TakeOver(SessionRequest, kw_only=True):
+    conversation: str
+    agent: str | None = None
+    cwd: str | None = None
+    route: str | None = None
+
+
 class Transfer(SessionRequest, kw_only=True):
     route: str
 

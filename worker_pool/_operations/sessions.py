@@ -27,6 +27,14 @@ method(
     retry="safe",
 )
 method(
+    Session.rewind,
+    f"POST {SESSION}/rewind",
+    effect="change",
+    creates=False,
+    retires=True,
+    retry="safe",
+)
+method(
     Session.export,
     f"POST {SESSION}/export",
     effect="change",
@@ -66,6 +74,21 @@ async def wait_dormant(
 ) -> responses.LastRetirement:
     """Wait until the session's worker has exited, and return how it did."""
     return responses.LastRetirement(await session_of(backend, request).wait_dormant())
+
+
+@operation(f"POST {SESSION}/fork", effect="change", creates=False, retires=False, retry="never")
+async def fork(backend: Backend, request: requests.Fork) -> Done:
+    """Make the session `new_id`, which has this conversation up to the turn `at`."""
+    fields = fields_of(request)
+    await session_of(backend, request).fork(fields.pop("new_id"), **fields)
+    return Done()
+
+
+@operation(f"POST {SESSION}/take-over", effect="change", creates=True, retires=False, retry="never")
+async def take_over(backend: Backend, request: requests.TakeOver) -> Done:
+    """Make a session from a copy of a conversation that a CLI made on the pool's machine."""
+    await backend.pool.take_over(request.id, **fields_of(request))
+    return Done()
 
 
 @operation(f"POST {SESSION}/adopt", effect="change", creates=True, retires=False, retry="safe")

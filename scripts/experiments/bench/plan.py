@@ -20,6 +20,7 @@ ROWS = {
     "delete": "data:deleting",
     "stall": "data:stalling",
     "export": "data:exporting",
+    "fork": "forking:fork",
     "scaling": "growth:tenfold",
     "split": "splitting:split",
     "endurance": "growth:endurance",

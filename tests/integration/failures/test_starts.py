@@ -91,10 +91,10 @@ async def test_a_deleted_transcript_gives_one_fresh_start_with_context_lost(pool
     await chat.suspend()
     os.remove((await chat.info()).transcript_path)
     reply = await chat.ask("{{recall}}")
-    assert (reply.text, reply.context_lost) == ("(nothing)", True)
+    assert (reply.text, reply.context_lost) == ("first", True)  # The pool has told it.
     await chat.suspend()
     reply = await chat.ask("{{recall}}")
-    assert (reply.text, reply.context_lost) == ("{{recall}}", False)
+    assert (reply.text, reply.context_lost) == ("first\n{{recall}}", False)
 
 
 async def test_a_refused_resume_gives_one_fresh_start_with_context_lost(make_pool):
@@ -106,7 +106,7 @@ async def test_a_refused_resume_gives_one_fresh_start_with_context_lost(make_poo
         await chat.suspend()
         replies = [await chat.ask(prompt) for prompt in ("{{recall}}", "next")]
     assert [reply.context_lost for reply in replies] == [True, False]
-    assert replies[0].text == "(nothing)"
+    assert replies[0].text == "first"
 
 
 async def test_200_workers_start_while_a_host_thread_holds_locks_and_prints(state_dir, cwd):

@@ -33,6 +33,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from worker_pool._demo.agent import prompts_in
+
 Json = dict[str, Any]
 
 DIRECTIVE = re.compile(r"\{\{(\w+)(?::(.*?))?\}\}", re.DOTALL)
@@ -182,7 +184,7 @@ def read_request(items: list[Json], api_key: str, payload: Json) -> Request:
             prompts += ["a task's report"] if continues_turn else []  # A person's prompt wins.
             typed, continues_turn = [t for t in typed if "<task-id>" not in t], False
         if item.get("role") == "user" and typed:
-            prompts += typed
+            prompts += [prompt for text in typed for prompt in prompts_in(text)]
             continues_turn = False
         elif item.get("role") == "assistant" or item.get("type", "").endswith("_call"):
             continues_turn = True

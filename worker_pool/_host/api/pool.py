@@ -24,7 +24,7 @@ from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.listing import SessionLister, stored_rows
 from worker_pool._host.api.session import Session
 from worker_pool._host.context import PoolContext
-from worker_pool._host.data import backing_up, importing, purging
+from worker_pool._host.data import backing_up, forking, importing, purging
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import fill_from_row
 from worker_pool._host.shutdown import shut_down
@@ -33,6 +33,7 @@ from worker_pool._limits import Limits
 from worker_pool._results import SessionInfo, SuspendOutcome, SuspendResult
 from worker_pool._store import sessions
 from worker_pool._store.folder import Folder
+from worker_pool._store.sessions import NewSession
 from worker_pool._tasks import paced
 from worker_pool._tools import Tools, check_tools
 
@@ -142,11 +143,9 @@ class Pool:
 
         After that the arguments are ignored, but an `agent` or `cwd` that differs is an error.
         """
-        if agent is not None and checks.name("agent", agent) not in self._agents:
-            raise InvalidRequest(f"unknown agent {agent!r}: use one of {', '.join(self._agents)}")
         spec = SessionSpec(
             checks.name("the session id", id),
-            agent,
+            checks.agent(agent, self._agents),
             None if cwd is None else checks.path("cwd", cwd),
             None if route is None else checks.name("route", route),
             checks.as_json("options", options),
@@ -260,6 +259,27 @@ class Pool:
         pane = checks.name("tmux_pane", tmux_pane)
         adopt = partial(lifetime.adopt, registry.context, pane=pane, route=route or id)
         await registry.change(id, adopt)
+        return session
+
+    async def take_over(
+        self,
+        id: str,
+        *,
+        conversation: str | os.PathLike[str],
+        agent: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        route: str | None = None,
+    ) -> Session:
+        """Make a session from a copy of a conversation that the CLI or its SDK made.
+
+        `conversation` is its id, or its transcript's path. Text must lead to the CLI's own folder
+        in the operator's home, and only a `Path` may lead elsewhere. The original is only read.
+        """
+        session = self.session(id, agent=agent, cwd=cwd, route=route)
+        spec, path = session._spec, checks.path("conversation", conversation)
+        new = NewSession(id, agent or next(iter(self._agents)), "", route or id, spec.options_json)
+        named = conversation if isinstance(conversation, str) else Path(path)
+        await forking.take_over(await self._opened(), new, named, spec.cwd)
         return session
 
     async def import_session(

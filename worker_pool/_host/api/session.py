@@ -22,7 +22,7 @@ from worker_pool._host.api import info, lifetime, submitting
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.turn import Turn
 from worker_pool._host.context import PoolContext
-from worker_pool._host.data import exporting
+from worker_pool._host.data import exporting, forking, rewinding
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import (
@@ -146,6 +146,8 @@ class Session:
         """Stop the running turn, and with `queued` the waiting ones too. The worker stays."""
         async with self._hold() as runner:
             runner.handle(inputs.InterruptAsked(queued))
+            for key in runner.held_prompts if queued else ():
+                runner.handle(inputs.CancelAsked(key))
             await runner.catch_up()
 
     # The worker.
@@ -269,6 +271,32 @@ class Session:
             self._sendable(runner)
             async with runner.transferring(route):
                 yield
+
+    # Branching.
+
+    async def fork(
+        self, id: str, *, at: str | None = None, agent: str | None = None, route: str | None = None
+    ) -> "Session":
+        """Make an independent session that has this conversation up to the turn `at`.
+
+        By default that is the last turn that ended. The fork gets this session's settings and a
+        copy of today's working folder, if the pool made that. Another `agent` gets the history as
+        text. An id in use, and an unknown or unfinished turn, raise `InvalidRequest`.
+        """
+        id, agent = checks.name("the session id", id), checks.agent(agent, self._context.agents)
+        at = None if at is None else checks.name("at", at)
+        route = None if route is None else checks.name("route", route)
+        await forking.fork(self._registry(), self.id, id, at, agent, route)
+        return Session(self._registry, SessionSpec(id))
+
+    async def rewind(self, turn_id: str) -> None:
+        """Make the context and the history forget this turn and all later ones.
+
+        Prompts that are waiting run first, and are forgotten too. Messages stay posted, and the
+        working folder stays as it is. A repeat of the call changes nothing.
+        """
+        rewind = rewinding.rewind(self._registry(), self.id, checks.name("turn_id", turn_id))
+        await self._context.tasks.finish(rewind)
 
     # Exporting, closing and deleting.
 

@@ -14,6 +14,7 @@ from worker_pool._agents import Agent, Sandbox, Start
 from worker_pool._errors import InvalidRequest, StartFailed
 from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._host.context import PoolContext
+from worker_pool._host.data.cutting import finish_cut
 from worker_pool._host.processes.orphans import Orphan
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._ipc.protocol import (
@@ -47,23 +48,22 @@ async def for_cli(
     if row.pane is not None:
         return _for_terminal(context, row, row.pane)
     agent, folder = context.agents[row.agent], context.folder
+    row = await finish_cut(context, row)
     row = await context.work_folders.prepare(await context.upgrader.before_start(row))
     gateway, inbox = context.gateways.open(row.id), str(folder.inbox(row.number))
     start = start_of(context, row, generation, gateway.get(FOLDER_VARIABLE))
     if (tools := await offer_tools(start)) and not gateway:
         raise StartFailed("the host's tools need a temporary folder, and none could be made")
-    args, env, sandbox = [
-        await resolve(name, getattr(agent, name), start, context.limits.start_timeout_s)
-        for name in ("args", "env", "sandbox")
-    ]
+    args, env = await args_and_env(context, row, start)
+    sandbox = await resolve("sandbox", agent.sandbox, start, context.limits.start_timeout_s)
     if not isinstance(sandbox, Sandbox | None):
         raise StartFailed("the agent's sandbox function must give a Sandbox or None")
     request = Request(
         agent=agent,
         start=start,
         command=_command(agent),
-        args=_words("args", args or ()),
-        env=_variables(env or {}),
+        args=args,
+        env=env,
         sandbox=sandbox,
         pool_variables={
             "WORKER_POOL_STATE_DIR": str(folder.path),
@@ -106,6 +106,15 @@ def start_of(context: PoolContext, row: SessionRow, generation: int, gateway: st
             str(path) for path in (folder.inbox(row.number), gateway, folder.commands) if path
         ),
     )
+
+
+async def args_and_env(
+    context: PoolContext, row: SessionRow, start: Start
+) -> tuple[list[str], dict[str, str | None]]:
+    agent, timeout_s = context.agents[row.agent], context.limits.start_timeout_s
+    args = await resolve("args", agent.args, start, timeout_s)
+    env = await resolve("env", agent.env, start, timeout_s)
+    return _words("args", args or ()), _variables(env or {})
 
 
 async def for_recovery(

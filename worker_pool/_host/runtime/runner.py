@@ -3,8 +3,8 @@
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -112,6 +112,11 @@ class Runner:
         return list(self._stored.turns.values())
 
     @property
+    def held_prompts(self) -> list[str]:
+        """The keys of the prompts that wait behind a rewind."""
+        return [key for held in self._schedule.holds for key in held if key in self._stored.turns]
+
+    @property
     def current_turn(self) -> LiveTurn | None:
         return self._stored.turns.get(self.status.running.key) if self.status.running else None
 
@@ -217,16 +222,21 @@ class Runner:
         """Store and queue a prompt. Return None if its id has been seen."""
         status, most, refusal = self.status, self._context.limits.max_queued, None
         is_for_later = new.not_before is not None
-        if (len(status.scheduled) if is_for_later else status.waiting_prompts) >= most:
+        queued = status.waiting_prompts + len(self.held_prompts)
+        if (len(status.scheduled) if is_for_later else queued) >= most:
             waiting = "scheduled" if is_for_later else "waiting"
             refusal = QueueFull(
                 f"session {self.id!r} has max_queued ({most}) prompts {waiting} already"
             )
-        marked = status.takes_prompt_at_once and not is_for_later
+        is_next = self._caught_up and not (is_for_later or self._schedule.holds)
+        marked = status.takes_prompt_at_once and is_next
         turn = await self._stored.accept(new, refusal, mark_dispatched=marked)
         if turn and turn.not_before is not None:
             self._schedule.add(turn.key, turn.not_before)
             self.handle(inputs.Scheduled(turn.prompt))
+        elif turn and self._schedule.holds:
+            self.handle(inputs.Scheduled(turn.prompt))
+            self._schedule.make_due(turn.key)
         elif turn:
             self.handle(inputs.Submitted(turn.prompt, marked))
         return turn
@@ -242,7 +252,17 @@ class Runner:
     async def change_row(self, query: Callable[[Db, int], SessionRow]) -> None:
         await self._stored.change(query)
 
+    @contextmanager
+    def holding_prompts(self) -> Iterator[Callable[[], bool]]:
+        """Keep later prompts and wakes waiting. See `Schedule.holding`."""
+        try:
+            with self._schedule.holding() as is_first:
+                yield is_first
+        finally:
+            self.on_change()
+
     async def wake(self) -> None:
+        await self.until(lambda: not self._schedule.holds)
         result = await self._call(inputs.WakeAsked)
         assert isinstance(result, do.FinishWake)
         if result.pool_closed:

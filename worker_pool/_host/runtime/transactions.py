@@ -11,7 +11,7 @@ from worker_pool._errors import QueueFull
 from worker_pool._host.runtime import prompt_text
 from worker_pool._ipc.protocol import Bookmark, Compact, Prompt, TurnResult
 from worker_pool._results import Reply, Usage
-from worker_pool._store import damage, notices, requests, sessions, turns
+from worker_pool._store import branches, damage, handover, notices, requests, sessions, turns
 from worker_pool._store.requests import RequestRow
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
@@ -125,6 +125,8 @@ def record_outcome(
     for number, outcome in outcomes:
         reply, is_first_outcome = turns.end(db, session, number, outcome)
         if is_first_outcome:
+            if not replies:
+                branches.record_cursor(db, session, number, outcome.outcome, bookmark)
             own = [] if replies else pieces
             settled += storage.queue_reply(db, session, number, reply, own, has_sink=has_sink)
             usages += [reply.usage] if reply.usage else []
@@ -142,4 +144,5 @@ def _message(
         return Compact(key, focus or None)
     is_in_chat = any(part.deliver and not part.proactive for part in parts)
     unread = notices.read(db, session, turn) if is_in_chat else []
-    return prompt_text.compose(key, parts, unread, inbox, notices.note_for_model(db, session))
+    notes = (handover.compose(db, session, inbox), notices.note_for_model(db, session))
+    return prompt_text.compose(key, parts, unread, inbox, "\n\n".join(filter(None, notes)))

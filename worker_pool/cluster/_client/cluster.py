@@ -197,13 +197,27 @@ class Cluster:
         self, id: str, *, tmux_pane: str, route: str | None = None, node: str | None = None
     ) -> ClusterSession:
         """Make a session of the Claude Code in a tmux pane. With several nodes, name its `node`."""
-        session, nodes = self.session(id, route=route), await self._holders()
-        if node is None and len(nodes) == 1:
-            node = nodes[0]
-        if node not in nodes:
-            raise InvalidRequest(f"node must name the pane's machine: one of {', '.join(nodes)}")
+        session, node = self.session(id, route=route), await self._node_with("pane", node)
         await self._link().call_session(
             id, "adopt", {"tmux_pane": tmux_pane, "route": route}, node=node
+        )
+        return session
+
+    async def take_over(
+        self,
+        id: str,
+        *,
+        conversation: str | os.PathLike[str],
+        agent: str | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        route: str | None = None,
+        node: str | None = None,
+    ) -> ClusterSession:
+        """Make a session from a CLI's conversation on a node. With several, name its `node`."""
+        session, name = self.session(id, agent=agent, cwd=cwd, route=route), os.fspath(conversation)
+        fields = {"conversation": name, "agent": agent, "cwd": _folder(cwd), "route": route}
+        await self._link().call_session(
+            id, "take_over", fields, node=await self._node_with("conversation", node)
         )
         return session
 
@@ -296,6 +310,14 @@ class Cluster:
                 f"there is no node {name!r}: use one of {', '.join(sorted(table))}"
             )
         return table[name]
+
+    async def _node_with(self, what: str, node: str | None) -> str:
+        nodes = await self._holders()
+        if node is None and len(nodes) == 1:
+            return nodes[0]
+        if node is None or node not in nodes:
+            raise InvalidRequest(f"node must name the {what}'s machine: one of {', '.join(nodes)}")
+        return node
 
     async def _holders(self) -> list[str]:
         table = await self._link().table()

@@ -88,6 +88,13 @@ class ClusterSession(Session):
         finally:
             keeping.cancel()
 
+    async def fork(
+        self, id: str, *, at: str | None = None, agent: str | None = None, route: str | None = None
+    ) -> "ClusterSession":
+        """The fork begins on this session's node."""
+        await self._call("fork", new_id=id, at=at, agent=agent, route=route)
+        return ClusterSession(self._link, id, {})
+
     async def export(self, path: str | os.PathLike[str], *, work_folder: bool = True) -> None:
         """Write the session's archive to a file on this machine."""
         target = Path(checks.path("the archive's path", path))

@@ -139,6 +139,8 @@ class SessionCalls:
                 return await self._begin_transfer(resident, fields["route"], fields["token"])
             case "step_transfer":
                 return await self._step_transfer(fields["token"], fields["command"])
+            case "fork":
+                return await self._fork(fields)
             case "export":
                 with self._folder.scratch_file() as path:
                     await run_operation(self._backend, name, fields | {"path": str(path)})
@@ -151,6 +153,18 @@ class SessionCalls:
         if body.files:
             fields["files"] = [{"name": n, "data": await offers.read(one)} for n, one in body.files]
         return await run_operation(self._backend, name, fields)
+
+    async def _fork(self, fields: dict[str, Any]) -> Any:
+        """This node becomes the fork's home before it makes the fork."""
+        id = self._backend.pool.session(fields["new_id"]).id
+        with self._homes.use(id) as fork:
+            async with fork.deciding:
+                try:
+                    await self._admit(fork, "import_session", fields)
+                except Elsewhere:
+                    raise InvalidRequest(f"the id {id!r} is in use on another node") from None
+            with fork.changing():
+                return await run_operation(self._backend, "fork", fields)
 
     async def _begin_transfer(self, resident: Resident, route: str, token: str) -> None:
         transfer = _Transfer(asyncio.get_running_loop().create_future())

@@ -68,7 +68,7 @@ async def stalling(size: Size) -> list[Figure]:
             "purge": lambda: pool.purge(inactive_for=timedelta(seconds=time.time() - filled_at)),
         }
         figures = [
-            await _stall(name, other, calls[name])
+            await stall(name, other, calls[name])
             for _, name in zip(steps(len(calls)), calls, strict=True)
         ]
         if (left := await pool.count_sessions()) != 1:
@@ -103,7 +103,7 @@ async def _delete_ms(pool: Pool) -> float:
     return await timed_ms(doomed.delete())
 
 
-async def _stall(name: str, other: Session, call: Callable[[], Awaitable[object]]) -> Figure:
+async def stall(name: str, other: Session, call: Callable[[], Awaitable[object]]) -> Figure:
     running = asyncio.create_task(timed_ms(call()))
     turns = itertools.takewhile(lambda _: not running.done(), itertools.count())
     during = [await timed_ms(echo(other)) for _ in turns]
