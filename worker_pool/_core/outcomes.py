@@ -12,7 +12,7 @@ CAUSES = {
     ErrorCode.TIMEOUT: "the turn ran for longer than turn_timeout_s",
 }
 STALLED = "the turn showed no sign of life for stall_timeout_s"
-REWIND = "if every prompt is now rejected, `rewind` the session to the turn that began it"
+REWIND = "if later prompts are rejected too, `rewind` the turn that caused it"
 MERGED = TurnResult(Outcome.MERGED)
 UNRECORDABLE = TurnResult(
     Outcome.FAILED,
@@ -38,8 +38,8 @@ def steer_unconfirmed(cause: ErrorCode) -> TurnResult:
 
 
 def with_cause(result: TurnResult, cause: ErrorCode, message: str | None) -> TurnResult:
-    """Add the cause to an interrupted result. A transcript shows the interruption, but not why."""
-    if result.error_code == ErrorCode.REJECTED:
+    """Add what no transcript shows: why a turn was interrupted, or the cure for a rejection."""
+    if result.error_code == ErrorCode.REJECTED and not result.error_message.startswith("a hook"):
         return replace(result, error_message=f"{result.error_message} ({REWIND})")
     if result.outcome != Outcome.INTERRUPTED or result.error_code:
         return result

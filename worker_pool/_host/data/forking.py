@@ -103,11 +103,13 @@ async def _copy_context(
 
     def is_untouched() -> bool:
         status, now = parent.status, parent.row_if_any
-        is_busy = status.in_turn or status.unrecorded_outcomes or not status.can_resume
-        return bool(now and now.last_active == read.values["last_active"] and not is_busy)
+        if status.in_turn or status.unrecorded_outcomes or not (now and now.bookmark and bookmark):
+            return False
+        was_rewound = now.bookmark.offset < bookmark.offset
+        return now.last_active == read.values["last_active"] and not was_rewound
 
     has_home = bookmark and bookmark.folder and not read.values["shares_home"]
-    if has_home and read.split.is_all and is_untouched():
+    if has_home and read.split.is_all and parent.status.can_resume and is_untouched():
         await run(forking.copy_home, folder, number, row.number)
         if is_untouched():
             return bookmark

@@ -25,6 +25,8 @@ async def rewind(registry: Registry, id: str, turn_id: str) -> None:
         async with registry.hold(id, exclusive=True) as runner:
             if await _find(context, runner, turn_id) is None:
                 return
+            if runner.status.transferring:
+                raise InvalidRequest(f"session {id!r} is being transferred: rewind it after that")
             await stack.enter_async_context(registry.hold(id))
             is_first = stack.enter_context(runner.holding_prompts())
         await runner.until(is_first)
