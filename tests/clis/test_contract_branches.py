@@ -121,12 +121,14 @@ async def test_a_conversation_of_the_cli_alone_is_taken_over(name, open_pool, mo
         history = await chat.history()
         assert [one.text for one in history] == [WITH_TOOL, "echo: walnut", "pecan", "echo: pecan"]
         assert len(model.requests) == calls
-        early = await chat.fork("early", at=history[0].turn_id)
-        assert files_with("pecan", Path((await early.info()).home).parent) == []
 
         assert await seen(chat, model, "almond") == ["walnut", "pecan", "almond", "tool"]
         await chat.ask(ABILITIES[name].create("here"))
         assert Path((await chat.info()).cwd, "here").exists()
+
+        # By now pi's first row names another folder, which has moved all the others.
+        early = await chat.fork("early", at=history[0].turn_id)
+        assert files_with("pecan", Path((await early.info()).home).parent) == []
         assert await seen(early, model) == ["walnut", "tool"]
         await chat.delete()
     assert not any("walnut" in text or "pecan" in text for text in sink.texts)
