@@ -4,12 +4,15 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from worker_pool._delivery import preview
 from worker_pool._host.context import RETIREMENTS_AT_ONCE
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._system import processes
+from worker_pool._system.callers import TREE_VARIABLE, tree_mark
+from worker_pool._system.processes import Process
 from worker_pool._tasks import paced, poll_until, uninterrupted
 
 
@@ -60,9 +63,17 @@ async def _release(registry: Registry, detach: bool) -> None:
     for runner in runners:
         runner.abandon()
     left = [process for runner in runners if (process := runner.worker_process)]
-    if left and not detach:
-        await context.off_loop(lambda: processes.kill_all(lambda: left))
+    unswept = [runner.row_if_any for runner in runners if runner.status.worker]
+    if (left or unswept) and not detach:
+        locks = [context.folder.session_lock(row.number) for row in unswept if row]
+        await context.off_loop(lambda: _kill(left, locks))
     await context.close(leave_workers=detach and bool(left))
+
+
+def _kill(workers: list[Process], locks: list[Path]) -> None:
+    """A killed worker's processes may have lost their parent, so they are found by their mark."""
+    marks = [tree_mark(lock.stat()) for lock in locks if lock.exists()]
+    processes.kill_all(lambda: workers + processes.marked(TREE_VARIABLE, *marks))
 
 
 async def _begin_shutdown(registry: Registry, *, force: bool, detach: bool) -> None:

@@ -211,15 +211,17 @@ def children(pid: int) -> list[Process]:
     return []
 
 
-def marked(name: str, value: str) -> list[Process]:
-    """Return the processes that were started with this variable, wherever they are in the tree."""
+def marked(name: str, *values: str) -> list[Process]:
+    """Return the processes that were started with one of these values, wherever they are."""
     if LINUX:
-        entry = os.fsencode(f"\0{name}={value}\0")
+        entries = {os.fsencode(f"{name}={value}") for value in values}
         pids = (int(pid) for pid in os.listdir("/proc") if pid.isdigit())
-        return _find_all(pid for pid in pids if entry in b"\0" + _read_proc(f"{pid}/environ"))
+        return _find_all(
+            pid for pid in pids if not entries.isdisjoint(_read_proc(f"{pid}/environ").split(b"\0"))
+        )
     import psutil
 
-    return [process for process in _find_all(psutil.pids()) if process.variable(name) == value]
+    return [process for process in _find_all(psutil.pids()) if process.variable(name) in values]
 
 
 def become_subreaper() -> bool:

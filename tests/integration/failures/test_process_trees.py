@@ -61,10 +61,15 @@ async def test_no_process_is_alive_when_a_crashed_session_is_dormant(victims, ma
         assert not any(map(is_alive, started))
 
 
-async def test_no_process_is_alive_when_a_frozen_worker_has_been_killed(make_pool, cwd):
+@pytest.mark.parametrize("can_recover", [True, False])
+async def test_no_process_is_alive_when_a_frozen_worker_has_been_killed(
+    can_recover, make_pool, cwd
+):
     async with make_pool(wrapped_demo(), **HASTY) as pool:
         info, started = await start_tree(pool.session("chat"), cwd)
         freeze(info.worker_pid)
+        if not can_recover:
+            freeze(template_of(info.worker_pid))
     assert not any(map(is_alive, [info.worker_pid, *started]))
 
 
