@@ -31,8 +31,10 @@ class TranscriptReader:
     def take(self, row: Row) -> Iterator[ParsedTurn]:
         """Feed the format the row that the tail has just given, and yield the turns it ends."""
         was_open, self.row_id = self.format.open, None
-        self.format.saw_damage |= self.tail.skipped > self._skipped
-        self._skipped = self.tail.skipped
+        if self.tail.skipped > self._skipped:
+            self._skipped, self.format.saw_damage = self.tail.skipped, True
+            if was_open:  # The damaged line may have been the answer, so narration can't stand in.
+                was_open.narration = ""
         try:
             self.row_id = self.format.row_id(row)
             self.format.feed(row)

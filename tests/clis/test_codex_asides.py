@@ -7,7 +7,9 @@ import pytest
 
 from tests.support.abilities import OPTIONS, QUESTION, call
 from tests.support.contract import ManualApprover, said
+from tests.support.faults import submit_unread
 from tests.support.mock_model import Answer
+from tests.support.processes import thaw
 from tests.support.real_clis import is_old_codex
 from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
@@ -80,3 +82,19 @@ async def test_with_no_sink_the_reply_has_them_and_a_subagents_tokens_count(
         await chat.suspend()
         await chat.ask("next")
         assert (await chat.info()).usage.input_tokens == 10 * len(model.requests)
+
+
+async def test_a_message_that_met_no_host_is_posted_by_the_next_while_the_turn_goes_on(
+    name, make_agent, make_pool, state_dir, model, waits
+):
+    agent, sink, requests, respond = make_agent(name), Recorder(), [], model.respond
+    model.respond = lambda request: requests.append(request) or respond(request)
+    async with make_pool(agent, sink=sink, on_exit="detach") as pool:
+        info = await submit_unread(pool.session("chat"), state_dir, TELL)
+    thaw(info.cli_pid)
+    await until(lambda: any(request.continues_turn for request in requests))
+    for on_exit in ("detach", "interrupt"):
+        async with make_pool(agent, sink=sink, on_exit=on_exit) as pool:
+            await until(lambda: sink.sent)
+            await pool.session("chat").send("Still there?")
+    assert sink.texts == ["Look out.", "Still there?", "Still there?"]

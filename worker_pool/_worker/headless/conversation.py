@@ -313,7 +313,10 @@ class Conversation:
                 self._tools.take("cli", message, respond)
             case ApprovalWithdrawn():
                 self.approvals.withdraw(event.id)
-            case Aside() | Log():
+            case Aside():
+                self.stream.asides.append(event)
+                self._host.send(event)
+            case Log():
                 self._host.send(event)
 
     def _open(self, opened: ConversationOpened) -> None:
@@ -412,6 +415,7 @@ class Conversation:
 
     def _report(self, message: FromWorker) -> None:
         if isinstance(message, ResultReport):
+            self.stream.asides.clear()  # The result has them.
             if message.prompted:
                 if self.cut_off and message.result.outcome == Outcome.INTERRUPTED:
                     usage, asides = message.result.usage, message.result.asides

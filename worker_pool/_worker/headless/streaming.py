@@ -1,15 +1,17 @@
 """Sends a turn's steps to the host if it has a reader, and keeps the text so far for the next."""
 
 import time
+from collections import deque
 
 from bridge.turns import well_formed
-from worker_pool._ipc.protocol import Streamed
+from worker_pool._ipc.protocol import Aside, Streamed
 from worker_pool._worker.host_link import HostLink
 
 MAX_HELD_CHARS = 16_000
 """Longer text goes to the host even with no reader."""
 MAX_KEPT_CHARS = 200_000
 """The next host gets this much of the text so far. The rest of a longer one comes with its end."""
+MAX_KEPT_ASIDES = 100
 MAX_BACKLOG_BYTES = 1024 * 1024
 
 
@@ -29,6 +31,8 @@ class TurnStream:
         """The length of the text so far, of which `_kept` has the beginning."""
         self._kept_tool: str | None = None
         self._retry: Streamed | None = None
+        self.asides: deque[Aside] = deque(maxlen=MAX_KEPT_ASIDES)
+        """The running turn's latest. The model may wait for an answer to one that met no host."""
 
     def begin(self, key: str) -> None:
         self._key, self.waits_until = key, 0
@@ -48,6 +52,8 @@ class TurnStream:
             self._is_dropped = True
         if self._retry:
             self._send(self._retry)
+        for aside in self.asides:
+            self._host.send(aside)
 
     def end(self, *, has_reply: bool) -> None:
         """The host completes a stream from the reply. With no reply, it needs the text so far."""
