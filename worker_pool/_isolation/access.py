@@ -95,7 +95,7 @@ class Access:
             for module in sorted(self._modules)
             if paths.get(_nearest(module, paths), "hide") == "hide"
         }
-        paths = _without_redundant(paths) | _pins(paths)
+        paths = listed | _without_redundant(paths) | _pins(paths)
         return Confinement(paths, self._links, tmp, self._beyond_landlock(cwd, listed))
 
     def _beyond_landlock(self, cwd: str, listed: Iterable[str]) -> str | None:

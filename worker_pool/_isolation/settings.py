@@ -92,7 +92,7 @@ def named_in(settings: Json) -> Named:
         named.variables.update(REFERENCE.findall(value), [value] * bool(VARIABLE.search(keys)))
         named.paths += FILE_REFERENCE.findall(value)
         if PATH.search(keys):
-            named.paths.append(value.removeprefix("file://"))
+            named.paths.append(value.removeprefix("file://").removeprefix("file:"))
             named.paths += [value.partition("=")[2]] * value.startswith("-")
             named.scripts += shell_words(value) if " " in value else []
         if PROVIDER.search(keys):

@@ -218,7 +218,6 @@ def hooks(*commands):
     return {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": c} for c in commands]}]}}
 
 
-@pytest.mark.parametrize("kind", ["namespace"], indirect=True)
 async def test_a_script_gets_what_it_loads(kind, open_pool, shell, operator, cwd):
     python = f"{sys.base_prefix}/bin/python3"
     site = f".local/lib/python3.{sys.version_info.minor}/site-packages"
@@ -288,13 +287,14 @@ async def test_a_server_runs_from_the_bots_venv_or_after_a_cd(
     venv = [f"{sys.base_prefix}/bin/python3", "-m", "venv", "--without-pip", cwd / ".venv"]
     subprocess.run(venv, check=True)
     write(next(cwd.glob(".venv/lib/*/site-packages")) / "served.py", "print('venv')")
-    server = {"command": f"{cwd}/.venv/bin/python", "args": ["-m", "served"]}
+    package = write(cwd / "package.tgz", "package\n")
+    server = {"command": f"{cwd}/.venv/bin/python", "args": ["-m", "served", f"file:{package}"]}
     write(operator / ".claude.json", {"mcpServers": {"bot": server}})
     write(operator / "hooks/guard.sh", "echo guard")
     write(operator / ".claude/settings.json", hooks(hook := "cd ~/hooks && sh ./guard.sh"))
     async with open_pool() as pool:
-        script = f"{server['command']} -m served; ({hook}); cat {cwd}/.env"
-        assert (await shell(pool.session("chat"), script)).split() == ["venv", "guard"]
+        script = f"{server['command']} -m served; ({hook}); cat {package} {cwd}/.env"
+        assert (await shell(pool.session("chat"), script)).split() == ["venv", "guard", "package"]
 
 
 async def test_dotfiles_that_are_linked_one_by_one_are_shown(open_pool, shell, operator, tmp_path):

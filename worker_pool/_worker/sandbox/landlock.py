@@ -18,7 +18,7 @@ EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
 TRUNCATE, IOCTL, CONNECT = 1 << 14, 1 << 15, 1 << 16
 ON_A_FILE = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL | CONNECT
 READ = EXECUTE | READ_FILE | READ_DIR
-RIGHTS = {"read": READ, "pipes": READ | WRITE_FILE | CONNECT, "write": -1}
+RIGHTS = {"list": READ_DIR, "read": READ, "pipes": READ | WRITE_FILE | CONNECT, "write": -1}
 DEVICES = ("full", "null", "ptmx", "pts", "random", "tty", "urandom", "zero")
 
 
