@@ -14,16 +14,16 @@ NEEDS_A_TERMINAL = {"adopt"}
 """Only the refusal of `adopt` is checked here. Its success looks like that of `wake`."""
 
 
-async def test_every_route_answers_as_the_document_says(make_pool, tmp_path):
+async def test_every_route_answers_as_the_document_says(make_pool, state_dir, tmp_path):
     outbox, approvals = control.Outbox(), control.ApprovalQueue()
-    pool = make_pool(
-        Demo(env={"CLAUDE_CONFIG_DIR": tmp_path / "own"}), sink=outbox, approver=approvals
-    )
-    async with pool, served(pool, outbox=outbox, approvals=approvals) as api:
+    agent, tools = Demo(env={"CLAUDE_CONFIG_DIR": tmp_path / "own"}), control.ToolQueue(state_dir)
+    pool = make_pool(agent, sink=outbox, approver=approvals, tools=tools)
+    async with pool, served(pool, outbox=outbox, approvals=approvals, tools=tools) as api:
         openapi_spec_validator.validate(api.document)
         async with api.events("events") as events:
             await call_the_turn_routes(api)
             await call_the_message_routes(api)
+            await call_the_tool_routes(api)
             await call_the_session_routes(api)
             await call_the_branch_routes(api, tmp_path / "own")
             await call_the_pool_routes(api, tmp_path)
@@ -66,6 +66,14 @@ async def call_the_message_routes(api):
     await sending
     await api("get_history", id="chat")
     await api("transfer", id="chat", route="elsewhere")
+
+
+async def call_the_tool_routes(api):
+    await api("declare_tools", tools=[{"name": "ping", "input_schema": {"type": "object"}}])
+    await api("submit", id="tools", prompt="{{call:ping}}", deliver=False, status=202)
+    [call] = (await api("take_tool_calls"))["calls"]
+    await api("answer_tool_call", id=call["id"], result="pong")
+    await api.settle("turn_ended")
 
 
 async def call_the_session_routes(api):

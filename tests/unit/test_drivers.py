@@ -5,6 +5,7 @@ import pytest
 from bridge.turns import TurnFailure
 from worker_pool._ipc.protocol import Log, RunCli, WorkerLimits
 from worker_pool._worker.drivers import driver_class
+from worker_pool._worker.drivers.acp.permissions import is_host_tool
 from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
 from worker_pool._worker.drivers.codex import native_binary
 
@@ -74,3 +75,16 @@ def test_the_native_codex_is_found_in_a_local_or_a_global_install(tmp_path, home
     native.parent.mkdir(parents=True)
     native.touch()
     assert native_binary(str(link)) == str(native)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ({"kind": "other", "title": "host__add"}, True),
+        ({"kind": "other", "title": "host__other"}, False),
+        ({"kind": "execute", "title": "host__add"}, False),
+        ({"title": "host__add"}, False),
+    ],
+)
+def test_a_command_can_not_pass_for_a_host_tool_by_its_title(call, expected):
+    assert is_host_tool(call, ["add"]) == expected

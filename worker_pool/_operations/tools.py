@@ -7,8 +7,8 @@ polls, so one that is made while there is none can still run after a restart.
 import asyncio
 import json
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -60,7 +60,8 @@ class ToolQueue:
 
     async def __call__(self, start: Start) -> list[Tool]:
         try:
-            declared = json.loads(await asyncio.to_thread(self._path.read_bytes))
+            async with self._declaring:  # A bot declares to a new node as it sends a prompt there.
+                declared = json.loads(await asyncio.to_thread(self._path.read_bytes))
         except FileNotFoundError:
             return []
         if declared is None:
@@ -120,14 +121,17 @@ class ToolQueue:
         waiting.answer.set_result(answer)
         return True
 
-    async def finish(self, grace_s: float) -> None:
-        """Hand out no more calls, and wait for the answers to those that clients have."""
-        self._is_finishing = True
+    @asynccontextmanager
+    async def served(self, grace_s: float) -> AsyncIterator[None]:
+        """After the block no call is handed out, and those that clients have get the grace."""
+        self._is_finishing = False
         try:
+            yield
+            self._is_finishing = True
             if taken := [one.answer for one in self._waiting.values() if one.is_taken]:
                 await asyncio.wait(taken, timeout=grace_s)
         finally:
-            self._is_finishing = False
+            self._is_finishing = True
             for one in self._waiting.values():
                 one.give_up()
 

@@ -89,9 +89,9 @@ async def serve(
             where = pool.state_dir if port is None else f"{pool.state_dir} and {host} port {port}"
             raise PoolError(f"can't listen on {where}: {error.strerror or error}") from error
         stack.callback(requests.close)
-        yield Listening(socket_path=pool.state_dir / control_socket.SOCKET_NAME, port=port)
         if tools:
-            await tools.finish(pool.limits.shutdown_grace_s)
+            await stack.enter_async_context(tools.served(pool.limits.shutdown_grace_s))
+        yield Listening(socket_path=pool.state_dir / control_socket.SOCKET_NAME, port=port)
 
 
 def _check_tcp(port: object, host: object, token: object) -> None:

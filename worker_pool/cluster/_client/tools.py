@@ -29,6 +29,7 @@ class ToolTaker:
         self._limit = CALLS_PER_POLL
         self._followed: set[str] = set()
         """The nodes that may hand this bot a call, or whose calls it runs."""
+        self._refusing: set[str] = set()
         self._changes = Changes()
 
     async def __aenter__(self) -> Self:
@@ -48,9 +49,16 @@ class ToolTaker:
     async def _declare(self, node: str) -> bool:
         tools = self._tools
         fields = {"per_start": True} if callable(tools) else {"tools": _declared(by_name(tools))}
-        with suppress(Unavailable, PoolError):
-            return bool(await self._link.try_node(node, "declare_tools", **fields))
-        return False
+        try:
+            await self._link.try_node(node, "declare_tools", **fields)
+        except PoolError as error:
+            if node not in self._refusing:
+                log.warning("node %r did not take the tools: %s", node, error)
+            self._refusing.add(node)
+            return False
+        except Unavailable:
+            return False
+        return True
 
     async def _poll(self, node: str, **fields: object) -> ToolCalls | None:
         fields = {"client": self._link.bot_id, "limit": self._limit, "wait_s": 0} | fields

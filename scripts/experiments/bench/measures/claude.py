@@ -129,7 +129,7 @@ async def tool_call(size: Size) -> list[Figure]:
     """`tool`: what a call of a tool that does nothing adds to a turn on Demo.
 
     It is the time of a turn with that call, less that of a turn whose call the worker refuses by
-    itself, less one synced write. A call waits for one commit, before its function begins.
+    itself, less two synced writes: one before the function begins, and one for its result.
 
     The second figure is a whole turn with that call on Claude Code, for the pool and for the SDK.
     """
@@ -170,12 +170,12 @@ async def tool_call(size: Size) -> list[Figure]:
     return [
         Figure(
             row="tool",
-            label="What a host tool's call adds, beyond its synced write",
-            value=ms["call"] - ms["refused"] - ms["sync"],
+            label="What a host tool's call adds, beyond its synced writes",
+            value=ms["call"] - ms["refused"] - 2 * ms["sync"],
             unit="ms",
             at_most=TOOL_TARGET_MS,
             samples=size.tool_calls,
-            details={"the synced write (ms)": ms["sync"]},
+            details={"one synced write (ms)": ms["sync"]},
         ),
         Figure(
             row="tool",

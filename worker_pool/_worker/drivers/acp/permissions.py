@@ -121,7 +121,7 @@ def is_host_tool(call: Row, names: Iterable[str]) -> bool:
     """
     shown = call.get("name") or call.get("title")
     forms = [form.format(server=TOOL_SERVER, tool=name) for name in names for form in MCP_TITLES]
-    return call.get("kind", "other") == "other" and shown in forms
+    return call.get("kind") == "other" and shown in forms
 
 
 def _paths(call: Row) -> list[str]:
