@@ -76,10 +76,11 @@ async def test_forks_and_a_rewind(name, open_pool, model):
         assert await seen(early, model, "hazel", turn_id="3") == [
             *("walnut", "cashew", "hazel", *tool)
         ]
-        await early.rewind("3")
-        await early.wake()
-        await early.suspend()
-        assert await seen(early, model) == ["walnut", "cashew", *tool]
+        if name in CUTS:  # A CLI that is started and gets no prompt must not bring the turn back.
+            await early.rewind("3")
+            await early.wake()
+            await early.suspend()
+            assert await seen(early, model) == ["walnut", "cashew", *tool]
 
 
 @pytest.mark.parametrize("name", [one for one in real_clis.AGENTS if one in CUTS])

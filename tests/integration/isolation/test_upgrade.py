@@ -72,6 +72,16 @@ async def test_a_kill_at_any_point_of_the_move_loses_nothing(
     assert files_with("walnut", state_dir) == files_with("walnut", operator) == []
 
 
+async def test_a_released_session_is_forked_and_rewound(agent, state_dir, tmp_path):
+    steps = [*WALNUT, "await pool.session('chat').ask('pecan', turn_id='2')"]
+    await releases.run(2, tmp_path, agent, steps, state_dir=state_dir)
+    async with Pool(agent, state_dir=state_dir) as pool:
+        fork = await pool.session("chat").fork("fork")
+        await pool.session("chat").rewind("2")
+        assert (await pool.session("chat").ask("{{recall}}")).text == "walnut"
+        assert (await fork.ask("{{recall}}")).text == "walnut\npecan"
+
+
 async def test_an_old_worker_finishes_before_its_conversation_moves(agent, state_dir, tmp_path):
     lines = [
         "turn = await pool.session('chat').submit('walnut {{slow:2}}', turn_id='running')",
