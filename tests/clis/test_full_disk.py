@@ -30,7 +30,7 @@ async def the_state_folder_and_home_fill_during_a_turn(disk, elsewhere):
 
 
 async def home_fills_for_some_turns(disk, elsewhere):
-    with mocked_agent("claude", disk) as (agent, _):
+    with mocked_agent("claude", disk) as (agent, model):
         places = {"state_dir": elsewhere / "state", "work_dir": elsewhere / "work"}
         async with Pool(agent, **places, limits=Limits(shutdown_grace_s=0)) as pool:
             chat = pool.session("chat")
@@ -40,8 +40,8 @@ async def home_fills_for_some_turns(disk, elsewhere):
             await chat.ask("hazel")
             await chat.suspend()
             reply = await chat.ask("{{recall}}")
-            is_whole = all(word in reply.text for word in ("walnut", "almond", "hazel"))
-            assert reply.outcome == "replied" and reply.context_lost != is_whole
+            assert all(word in reply.text for word in ("walnut", "almond", "hazel"))
+            assert reply.context_lost == ("<earlier_conversation>" in model.requests[-1].body)
 
 
 SCENARIOS = [the_state_folder_and_home_fill_during_a_turn, home_fills_for_some_turns]
