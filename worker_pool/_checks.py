@@ -18,6 +18,8 @@ MAX_NAME_CHARS = 10_000
 MAX_MESSAGE_CHARS = 10_000_000
 MAX_LIMIT = 2**63 - 1
 CURSOR = re.compile(r"([0-9]{1,18})-([0-9]{1,18})")
+MAX_INSTRUCTIONS_CHARS = 100_000
+MODEL = re.compile(r"[\w@][\w .:/@+()\[\]-]*")
 HANDLE = re.compile(r"m([1-9][0-9]{0,17})")
 
 
@@ -54,6 +56,22 @@ def prompt(value: object, max_prompt_chars: int, *, has_files: bool = False) -> 
             f"and max_prompt_chars is {max_prompt_chars:,}"
         )
     return words("the prompt", value, max_prompt_chars)
+
+
+def model(value: object) -> str | None:
+    if value is None:
+        return None
+    if not MODEL.fullmatch(text := name("model", value)):
+        raise InvalidRequest(f"model must be a model's name, not {text[:100]!r}")
+    return text
+
+
+def instructions(value: object) -> str | None:
+    if value is None or value == "":
+        return None if value is None else ""
+    if "\0" in (text := name("instructions", value, MAX_INSTRUCTIONS_CHARS)):
+        raise InvalidRequest("instructions has a NUL character")
+    return text
 
 
 def when_busy(value: WhenBusy) -> WhenBusy:

@@ -49,6 +49,7 @@ from worker_pool._host.api.session import Session
 from worker_pool._host.api.turn import Turn
 from worker_pool._limits import Limits
 from worker_pool._results import (
+    Command,
     Delivery,
     DeliveryStatus,
     Entry,
@@ -78,6 +79,7 @@ __all__ = [
     "AskUser",
     "ClaudeCode",
     "Codex",
+    "Command",
     "Delivery",
     "DeliverySettled",
     "DeliveryStatus",

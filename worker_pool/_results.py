@@ -196,6 +196,14 @@ class Entry:
     """Who wrote the prompt. A message has no author."""
 
 
+@dataclass(frozen=True)
+class Command:
+    """A slash command or a skill that `Session.command` will run."""
+
+    name: str
+    description: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
     handle: str

@@ -114,4 +114,7 @@ async def call_the_pool_routes(api, folder):
     await api.settle("turn_ended")
     await api("compact", id="chat", wait=True)
     await api.settle("turn_ended")
+    await api("commands", id="chat")
+    await api("command", id="chat", name="echo", deliver=False, wait=True)
+    await api.settle("turn_ended")
     await api("drain")

@@ -9,6 +9,7 @@ from tests.support.contract import said
 from tests.support.contract_bot import ContractBot
 from tests.support.waiting import in_state
 from worker_pool import InvalidRequest
+from worker_pool._worker.drivers.strict_schema import output_schema
 
 
 @dataclass
@@ -28,9 +29,11 @@ async def test_an_answer_is_checked_and_the_next_turn_is_plain(pool):
     for prompt in (say('{"urgent": 1}'), say('{"urgent": true, "x": NaN}'), "Hi", "{{empty}}"):
         reply = await chat.ask(prompt, schema=Triage)
         assert (said(reply), reply.data) == (("failed", "invalid_output"), None)
+    assert (await chat.info()).generation == 1
     reply = await chat.ask("Hi")
-    assert (reply.text, reply.data) == ("echo: Hi", None)
+    assert (reply.text, reply.data, (await chat.info()).generation) == ("echo: Hi", None, 2)
     assert (await chat.ask(say("[1]"), schema=list[int])).data == [1]
+    assert (await chat.info()).generation == 2
 
 
 async def test_a_bad_schema_is_refused_and_reads_nothing(pool, tmp_path):
@@ -63,3 +66,11 @@ async def test_a_turn_can_stay_out_of_the_chat(make_pool):
         assert ((await hidden).text, await hidden.deliveries()) == ("echo: Secret", [])
         await shown.deliveries()
     assert [name for name, one in calls if one.turn_id == hidden.id] == ["turn_ended"]
+
+
+def test_a_provider_gets_only_a_schema_that_its_strict_mode_takes():
+    whole = {"type": "object", "properties": {"a": {"type": "string"}}, "required": ["a"]}
+    closed = whole | {"additionalProperties": False}
+    assert output_schema(json.dumps(whole)) == {"outputSchema": closed}
+    for change in ({"required": []}, {"not": {}}, {"properties": {"a": {"type": "object"}}}):
+        assert output_schema(json.dumps(whole | change)) == {}

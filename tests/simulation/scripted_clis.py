@@ -102,6 +102,7 @@ class Codex(ScriptedCli):
     def respond(self, request):
         results = {
             "initialize": {},
+            "config/read": {"config": {}},
             "thread/start": {"thread": {"id": "thread", "path": str(self.path)}},
         }
         result = results.get(request["method"])

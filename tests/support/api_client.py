@@ -21,7 +21,7 @@ class ApiClient:
             for method, operation in methods.items()
         }
 
-    async def __call__(self, name, *, status=200, headers=None, **fields):
+    async def __call__(self, name, /, *, status=200, headers=None, **fields):
         async with self._request(name, fields, headers) as response:
             is_json = response.content_type == "application/json"
             body = await response.json() if is_json else await response.read()

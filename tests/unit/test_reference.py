@@ -19,6 +19,8 @@ CLASSES = [value for value in PUBLIC.values() if isinstance(value, type)]
 
 
 def literal(value):
+    if value is ...:
+        return "..."
     if is_dataclass(value):
         return f"{type(value).__name__}()"
     if isinstance(value, str):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from worker_pool._agents.kind import Kind
+from worker_pool._agents.kind import Copy, Kind
 from worker_pool._errors import InvalidRequest
 
 Word = str | os.PathLike[str]
@@ -56,6 +56,8 @@ class Agent:
     variables that it needs or that `pass_env` names, and then `env`, where None removes one.
     `share` names more of the operator's files that appear in each session's home. With
     `sandbox=None` the CLI is not confined. A CLI that is not `resumable` is never suspended.
+    `instructions` are added to the CLI's system prompt. A session may have its own, and its own
+    `model`.
     """
 
     command: Word | Args | None = None
@@ -67,6 +69,8 @@ class Agent:
         Sandbox()
     )
     resumable: bool = True
+    model: str | None = None
+    instructions: str | None = field(default=None, repr=False)
 
     oldest_version: ClassVar[str | None] = None
     """The oldest version of the CLI that the pool will start."""
@@ -77,7 +81,16 @@ class Agent:
         if hasattr(cls, "_kind"):
             cls.oldest_version = cls._kind.oldest_version
 
+    @staticmethod
+    def _copies_for(model: str | None, instructions: str) -> list[Copy]:
+        """Return the files from which the CLI takes these, unless its driver can pass them."""
+        return []
+
     def __post_init__(self) -> None:
+        from worker_pool import _checks as checks  # A worker loads this module, and needs no check.
+
+        checks.model(self.model)
+        checks.instructions(self.instructions)
         if isinstance(self.args, str):
             raise InvalidRequest("args must be a list of arguments, not one string")
         if self.command is not None and not self.command:

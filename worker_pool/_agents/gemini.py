@@ -70,3 +70,7 @@ class Gemini(Acp):
             withheld=["GEMINI_CLI_IDE_*"],
         ),
     )
+
+    @staticmethod
+    def _copies_for(model: str | None, instructions: str) -> list[Copy]:
+        return [Copy(f"{FOLDER}/GEMINI.md", added=instructions)] if instructions else []

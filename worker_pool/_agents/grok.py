@@ -2,9 +2,19 @@
 
 from worker_pool._agents import claude
 from worker_pool._agents.acp import Acp
-from worker_pool._agents.kind import Copy, Home, Json, Kind, RenamedLogin, Variables, under
+from worker_pool._agents.kind import (
+    INSTRUCTIONS,
+    Copy,
+    Home,
+    Json,
+    Kind,
+    RenamedLogin,
+    Variables,
+    under,
+)
 
 FOLDER = ".grok"
+PROFILE_HEAD = "---\nname: worker-pool\ndescription: The instructions of this session.\n---\n"
 
 
 def _edit_config(operators: Json, own: Json, cwd: str) -> Json:
@@ -56,3 +66,8 @@ class Grok(Acp):
             passed=["GROK_*", "XAI_API_KEY"], providers=[], withheld=["GROK_LEADER_SOCKET"]
         ),
     )
+
+    @staticmethod
+    def _copies_for(model: str | None, instructions: str) -> list[Copy]:
+        """Only an agent profile survives every resume and can be changed at one."""
+        return [Copy(INSTRUCTIONS, added=PROFILE_HEAD + instructions)] if instructions else []

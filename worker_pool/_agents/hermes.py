@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from worker_pool._agents import providers
 from worker_pool._agents.acp import Acp
-from worker_pool._agents.kind import Copy, Home, Kind, LinkedLogin, Variables, pop_flag, under
+from worker_pool._agents.kind import Copy, Home, Json, Kind, LinkedLogin, Variables, pop_flag, under
 
 FOLDER = ".hermes"
 
@@ -68,3 +68,17 @@ class Hermes(Acp):
             withheld=["HERMES_KANBAN_*", "HERMES_REAL_HOME"],
         ),
     )
+
+    @staticmethod
+    def _copies_for(model: str | None, instructions: str) -> list[Copy]:
+        """`session/set_model` would drop the session's MCP servers."""
+
+        def edit(operators: Json, own: Json, cwd: str) -> Json:
+            chosen, agent = operators.get("model"), operators.get("agent") or {}
+            if model:
+                chosen = (chosen if isinstance(chosen, dict) else {}) | {"default": model}
+            text = instructions.replace("${", "$\u2060{")  # Hermes would insert a variable.
+            hint = f"{agent.get('environment_hint') or ''}\n\n{text}"
+            return operators | {"model": chosen or "", "agent": agent | {"environment_hint": hint}}
+
+        return [Copy(f"{FOLDER}/config.yaml", edit)] if model or instructions else []

@@ -10,6 +10,9 @@ from typing import Any
 
 Json = dict[str, Any]
 
+INSTRUCTIONS = ".worker-pool/instructions.md"
+"""The place for a session's instructions, if its CLI can be told to read them from any file."""
+
 
 @dataclass(frozen=True)
 class Copy:
@@ -21,6 +24,8 @@ class Copy:
 
     place: str
     edit: Callable[[Json, Json, str], Json] | None = None
+    added: str = ""
+    """Text that follows the operator's own. The copy is then made even if the operator has none."""
 
 
 @dataclass(frozen=True)

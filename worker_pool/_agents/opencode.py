@@ -2,7 +2,7 @@
 
 from worker_pool._agents import claude, providers
 from worker_pool._agents.acp import Acp
-from worker_pool._agents.kind import Home, Kind, LinkedLogin, Variables, under
+from worker_pool._agents.kind import INSTRUCTIONS, Copy, Home, Kind, LinkedLogin, Variables, under
 
 CONFIG, DATA = ".config/opencode", ".local/share/opencode"
 
@@ -40,3 +40,7 @@ class OpenCode(Acp):
             withheld=["OPENCODE_DB", "OPENCODE_SERVER_PASSWORD"],
         ),
     )
+
+    @staticmethod
+    def _copies_for(model: str | None, instructions: str) -> list[Copy]:
+        return [Copy(INSTRUCTIONS, added=instructions)] if instructions else []

@@ -50,3 +50,7 @@ class Pi(Agent):
             withheld=["PI_CODING_AGENT_SESSION_DIR"],
         ),
     )
+
+    @staticmethod
+    def _copies_for(model: str | None, instructions: str) -> list[Copy]:
+        return [Copy(f"{FOLDER}/APPEND_SYSTEM.md", added=instructions)] if instructions else []

@@ -13,6 +13,7 @@ import msgspec
 
 from worker_pool import Agent, InvalidRequest, Limits, Sandbox
 from worker_pool._agents import AGENTS
+from worker_pool._cli.chosen_env import Choice, ChosenEnv
 from worker_pool._cli.text import CommandError
 from worker_pool._operations.codec import JSON_WORDS, FieldError, convert
 from worker_pool._operations.requests import ConfigureOutbox
@@ -55,6 +56,8 @@ class AgentTable(msgspec.Struct, forbid_unknown_fields=True):
     share: list[str] = []
     sandbox: bool | Table | None = None
     resumable: bool = True
+    model: str | None = None
+    instructions: str | None = None
 
 
 @dataclass(frozen=True)
@@ -130,14 +133,28 @@ def _agent(name: str, data: object, folder: Path) -> Agent:
     command = [table.command] if isinstance(table.command, str) else table.command
     if command and "/" in command[0]:
         command[0] = _beside(folder, command[0])
-    env = table.env and {
-        variable: None if value is False else _convert(value, str, f"{where}env.{variable}")
-        for variable, value in table.env.items()
-    }
+    env = table.env and _env(table.env, f"{where}env.", folder)
     given: Table = {name: getattr(table, name) or () for name in ("args", "pass_env", "share")}
+    given |= {"model": table.model, "instructions": table.instructions}
     if table.sandbox is not None:
         given["sandbox"] = _sandbox(table.sandbox, f"{where}sandbox.", folder)
     return AGENTS[kind](command=command, env=env, resumable=table.resumable, **given)
+
+
+def _env(data: Table, where: str, folder: Path) -> Table | ChosenEnv:
+    fixed: Table = {}
+    choices: dict[str, Choice] = {}
+    for name, value in data.items():
+        if not isinstance(value, dict):
+            fixed[name] = None if value is False else _convert(value, str, where + name)
+            continue
+        choice = choices[name] = _convert(value, Choice, f"{where}{name}.")
+        if bool(choice.file) == bool(choice.variable) or choice.source.count("{}") != 1:
+            raise InvalidRequest(f"{where}{name} needs one file or variable, with one {{}} in it")
+        if choice.variable.startswith("{}"):
+            raise InvalidRequest(f"{where}{name}.variable needs a prefix, as in KEY_{{}}")
+        choice.file = choice.file and _beside(folder, choice.file)
+    return ChosenEnv(fixed, choices) if choices else fixed
 
 
 def _sandbox(data: bool | Table, where: str, folder: Path) -> Sandbox | None:

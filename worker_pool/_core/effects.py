@@ -23,6 +23,7 @@ from worker_pool._results import Retirement, State, SuspendOutcome
 @dataclass(frozen=True)
 class StartWorker:
     generation: int
+    schema: str | None = None
 
 
 @dataclass(frozen=True)

@@ -212,6 +212,8 @@ def _advance_between_turns(step: Step, worker: WorkerStatus, due: set[Due]) -> N
     if not isinstance(worker.phase, Live):
         return
     reason = "host_gone" if worker.is_attached else worker.restart_reason
+    if not reason and next_key and status.needs_restart_for(status.queue[0]):
+        reason = "schema"
     if reason and (next_key or not worker.activity.background):
         request = SuspendRequest(reason, despite_background=bool(next_key))
         transitions.retire(step, worker, request)

@@ -77,6 +77,10 @@ class WorkerStatus:
     interruption: Interruption | None = None
     restart_reason: str | None = None
     """If this is set, the next prompt must run on a new generation."""
+    schema: str | None = None
+    """The schema of the prompt that it was started for."""
+    keeps_schema: bool = False
+    """True if its CLI applies that schema to every turn, and can take no other."""
     is_attached: bool = False
     """An earlier host started it, with that host's settings, so it gets no further prompt."""
     deferred_suspend: DeferredSuspend | None = None
@@ -148,6 +152,15 @@ class Status:
     def takes_prompt_at_once(self) -> bool:
         """True if a new prompt may be marked as dispatched in the commit that stores it."""
         return self.state is State.IDLE and not (self.queue or self.draining)
+
+    def needs_restart_for(self, prompt: OpenPrompt) -> bool:
+        """The text has the schema too, so no background task is ended only to enforce one."""
+        worker = self.worker
+        if not (worker and worker.keeps_schema and self.needs_slot):
+            return False
+        return prompt.schema != worker.schema and bool(
+            worker.schema or not worker.activity.background
+        )
 
     @property
     def waits_for_exit(self) -> bool:

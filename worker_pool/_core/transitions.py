@@ -20,14 +20,16 @@ def start(step: Step) -> None:
     """No worker -> Starting."""
     status = step.status
     status.generation += 1
-    status.worker = WorkerStatus(status.generation, Starting(step.now))
-    step.effects.append(do.StartWorker(status.generation))
+    schema = status.queue[0].schema if status.queue and status.needs_slot else None
+    status.worker = WorkerStatus(status.generation, Starting(step.now), schema=schema)
+    step.effects.append(do.StartWorker(status.generation, schema))
 
 
 def on_ready(step: Step, worker: WorkerStatus, ready: Ready) -> None:
     """Starting -> Live."""
     step.effects.append(do.RecordReady(worker.generation, ready))
     worker.last_turn_at, worker.resumable = step.now, ready.resumable
+    worker.keeps_schema = ready.keeps_schema
     match phase := worker.phase:
         case Starting():
             _go_live(step, worker, Live())

@@ -23,7 +23,8 @@ def on_submitted(step: Step, prompt: OpenPrompt, *, marked: bool) -> None:
     if status.missing_agent:
         _end_waiting(step, [prompt], outcomes.agent_missing(status.missing_agent))
         return
-    if marked and not status.takes_prompt_at_once:  # The session changed during the commit.
+    # The session may have changed during the commit.
+    if marked and (not status.takes_prompt_at_once or status.needs_restart_for(prompt)):
         step.effects.append(do.Unmark((prompt.key,)))
     _enqueue(step, prompt)
 

@@ -19,6 +19,7 @@ This file runs as a script and imports little, so it starts quickly. A prompt is
     retry:SECONDS       a notice that the provider is being retried, that wait, then the echo
     files               the name and size of each file that came with the prompt
     background:SECONDS  the echo, and after that time an unprompted turn
+    settings            the model and the instructions
     recall              the conversation's earlier prompts, one to a line
 
 A prompt that comes while a tool runs joins the turn, and adds a line to the echo.
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 DIRECTIVE = re.compile(r"\{\{(\w+)(?::(.*?))?\}\}", re.DOTALL)
 HANDED_OVER = re.compile(r"<earlier_conversation>\n.*?\n</earlier_conversation>\n\n", re.DOTALL)
 USAGE = {"input_tokens": 10, "output_tokens": 5}
+COMMAND = {"name": "echo", "description": "Repeats its arguments.", "source": "user"}
 SLOW_PIECES = 10
 LONGEST_S = 1_000_000
 
@@ -90,7 +92,11 @@ def parse_prompt(content: "str | list[Row]") -> tuple[str, str, str]:
 def describe_files(content: "str | list[Row]") -> str:
     """List the files whose paths the prompt names, and say which of them came as images."""
     prompt, lines = text_of(content), {}
-    images = [] if isinstance(content, str) else [block["source"]["data"] for block in content[:-1]]
+    images = (
+        []
+        if isinstance(content, str)
+        else [one["source"]["data"] for one in content if "source" in one]
+    )
     # The command line ends with `--add-dir FOLDER`, and then `--session-id ID` or `--resume ID`.
     for folder, _, names in os.walk(sys.argv[-3]) if "--add-dir" in sys.argv else ():
         for name in names:
@@ -110,6 +116,7 @@ class Stdin:
     def __init__(self) -> None:
         self.prompts: list[Row] = []
         self.approvals: list[Row] = []
+        self.instructions = ""
         self.interrupted = self.ended = False
         self._unread = bytearray()
 
@@ -135,7 +142,10 @@ class Stdin:
         if message["type"] == "control_request":
             request = message["request"]
             self.interrupted |= request["subtype"] == "interrupt"
+            self.instructions = request.get("appendSystemPrompt", self.instructions)
             response = {"subtype": "success", "request_id": message["request_id"]}
+            if request["subtype"] == "initialize":
+                response["response"] = {"commands": [COMMAND], "claude_code_version": None}
             if request["subtype"] == "cancel_async_message":
                 kept = [row for row in self.prompts if row["uuid"] != request["message_uuid"]]
                 response["response"] = {"cancelled": kept != self.prompts}
@@ -190,8 +200,9 @@ class EchoAgent:
             due = min(self._tasks_end_at, default=None)
             if self._stdin.prompts:
                 prompt = self._stdin.prompts.pop(0)
-                run = self._turn if prompt.get("client_composed") else self._compact
-                run(prompt["message"]["content"], prompt["uuid"])
+                content = prompt["message"]["content"]
+                is_compaction = isinstance(content, str) and not prompt.get("client_composed")
+                (self._compact if is_compaction else self._turn)(content, prompt["uuid"])
             elif due is not None and due <= time.monotonic():
                 self._tasks_end_at.remove(due)
                 self._announce_tasks()
@@ -243,6 +254,9 @@ class EchoAgent:
                 self._say("first half, ", "max_tokens")
             case "flaky":
                 self._stream("a false start", 0)
+            case "settings":
+                model = sys.argv[sys.argv.index("--model") + 1] if "--model" in sys.argv else "demo"
+                text = f"{model}: {self._stdin.instructions}"
             case "recall":
                 text = "\n".join(self._transcript.prompts()[:-1]) or "(nothing)"
             case "tool":

@@ -157,6 +157,10 @@ class RunCli(Job):
     """Each of the host's tools by its name, as the JSON that MCP lists."""
     tools_socket: str = ""
     """Where the worker may listen for the CLI's calls of those tools."""
+    model: str | None = None
+    instructions: str = ""
+    schema: str | None = None
+    """The first turn's `Prompt.schema`, for a CLI that takes one only at its start."""
 
 
 @dataclass(frozen=True)
@@ -213,6 +217,11 @@ class Prompt:
     key: str
     text: str
     files: list[Attachment] = field(default_factory=list)
+    schema: str | None = None
+    """The JSON Schema of an object that the answer must be. The text has it too."""
+    command: str | None = None
+    """The name of a command to run with `args`. The text is then only what the pool adds."""
+    args: str = ""
 
 
 @dataclass(frozen=True)
@@ -335,6 +344,8 @@ class Ready:
     resumable: bool = True
     """False if the CLI turns out to be unable to resume, so that it must not be suspended."""
     sandbox: SandboxKind | None = None
+    keeps_schema: bool = False
+    """True if the CLI applies `RunCli.schema` to every turn, and ignores `Prompt.schema`."""
 
 
 @dataclass(frozen=True)
@@ -343,6 +354,13 @@ class OrphanFound:
 
     worker_pid: int | None
     cli_pid: int | None
+
+
+@dataclass(frozen=True)
+class CommandList:
+    """The description of each command that the CLI may be given, by its name."""
+
+    commands: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -481,6 +499,7 @@ FromWorker = (
     | Ready
     | Attached
     | OrphanFound
+    | CommandList
     | CliActivity
     | SignOfLife
     | Streamed

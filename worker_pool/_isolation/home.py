@@ -67,16 +67,16 @@ def copy_of(copy: Copy, source: str | None, cwd: str) -> Contents:
     suffix = os.path.splitext(copy.place)[1]
 
     def contents(present: bytes | None) -> bytes:
-        operators = settings.load(source) if source else {}
+        operators = settings.load(source) if source and copy.edit else {}
         if copy.edit and operators is not None:
             own: Json = settings.parse((present or b"").decode(errors="replace"), suffix) or {}
             with suppress(AttributeError, TypeError):  # The CLI will report a key's wrong type.
                 edited = copy.edit(operators, own, cwd)
                 return present if present and edited == own else settings.dump(edited, suffix)
         if source is None:
-            return b"{}"
+            return copy.added.encode() or b"{}"
         with files.open_regular(source) as file:
-            return file.read()
+            return file.read() + (f"\n\n{copy.added}".encode() if copy.added else b"")
 
     return contents
 

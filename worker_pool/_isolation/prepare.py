@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
 from worker_pool._agents import Agent, Sandbox, Start
-from worker_pool._agents.kind import LinkedLogin
+from worker_pool._agents.kind import Copy, LinkedLogin
 from worker_pool._agents.tokens import can_refresh
 from worker_pool._errors import InvalidRequest
 from worker_pool._gateway_protocol import FOLDER_VARIABLE
@@ -43,6 +43,8 @@ class Request:
     pool_variables: Mapping[str, str]
     shares_home: bool
     """The session is from before homes, and its conversation could not be moved into one."""
+    copies: Sequence[Copy] = ()
+    """The files that give the CLI this start's model and instructions."""
 
 
 @dataclass(frozen=True)
@@ -330,10 +332,12 @@ class _Preparation:
         copies = home.for_every_cli(
             search_path, [found.path for found in git if found], self._operator.home
         )
-        for copy in self._kind.home.copied:
+        for copy in (*self._kind.home.copied, *self._request.copies):
             sources = {one: self._operators(one) for one in self._operator.places([copy.place])}
-            for place, found in ({copy.place: None} | sources if copy.edit else sources).items():
-                if found or copy.edit:
+            if is_always_made := bool(copy.edit or copy.added):
+                sources.setdefault(copy.place, None)
+            for place, found in sources.items():
+                if found or is_always_made:
                     copies[place] = home.copy_of(copy, found.path if found else None, self._cwd)
                     self._links.pop(place, None)
         home.furnish(self._session, self._kind, self._cwd, self._links, copies)

@@ -72,6 +72,10 @@ def dump(settings: Json, suffix: str) -> bytes:
         import tomli_w
 
         return tomli_w.dumps(settings).encode()
+    if suffix == ".yaml":
+        import yaml
+
+        return yaml.safe_dump(settings, sort_keys=False).encode()
     return json.dumps(settings, indent=2).encode()
 
 

@@ -17,7 +17,7 @@ from functools import cache
 from types import NoneType
 from typing import Any, Unpack, cast, get_type_hints
 
-from msgspec import Struct, defstruct
+from msgspec import UNSET, Struct, defstruct
 
 from worker_pool import InvalidRequest, Reply, Session, Turn
 from worker_pool._operations import requests, table
@@ -63,7 +63,7 @@ def method(
         result = _wrapper(answer, returns)
 
     async def run(backend: Backend, request: Any) -> Any:
-        arguments = {parameter: getattr(request, parameter) for parameter in parameters}
+        arguments = _given(request, parameters)
         with guard(backend, request) if guard else nullcontext():
             owner = (
                 await known_turn(backend, request)
@@ -94,8 +94,7 @@ def method(
 def session_of(backend: Backend, request: requests.SessionRequest) -> Session:
     if not isinstance(request, requests.CreatingRequest):
         return backend.pool.session(request.id)
-    settings = {name: getattr(request, name) for name in requests.SESSION_SETTINGS}
-    return backend.pool.session(request.id, **settings)
+    return backend.pool.session(request.id, **_given(request, requests.SESSION_SETTINGS))
 
 
 async def open_turn_ids(session: Session) -> set[str]:
@@ -113,12 +112,17 @@ async def known_turn(backend: Backend, request: requests.TurnRequest) -> Turn:
     return turn
 
 
+def _given(request: object, names: list[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(request, name)) is not UNSET}
+
+
 def _request_type(
     name: str, function: Callable[..., Any], traits: Traits
 ) -> type[requests.ApiRequest]:
     types = get_type_hints(function) | requests.FIELD_TYPES
     fields: list[Any] = [
-        (one.name, types[one.name]) + (() if one.default is one.empty else (one.default,))
+        (one.name, types[one.name])
+        + (() if one.default is one.empty else (UNSET if one.default is ... else one.default,))
         for one in [*inspect.signature(function).parameters.values()][1:]
     ]
     if traits.effect == "prompt":

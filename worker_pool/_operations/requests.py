@@ -84,6 +84,8 @@ class CreatingRequest(SessionRequest, kw_only=True):
     cwd: str | None = None
     route: str | None = None
     options: Any = None
+    model: str | None = None
+    instructions: str | None = None
 
 
 SESSION_SETTINGS = [name for name in CreatingRequest.__struct_fields__ if name != "id"]

@@ -31,6 +31,22 @@ method(
     retry="at_home",
 )
 method(
+    Session.command,
+    f"POST {SESSION}/command",
+    effect="prompt",
+    creates=True,
+    retires=False,
+    retry="at_home",
+)
+method(
+    Session.commands,
+    f"POST {SESSION}/commands",
+    effect="change",
+    creates=True,
+    retires=False,
+    retry="safe",
+)
+method(
     Session.compact,
     f"POST {SESSION}/compact",
     effect="prompt",

@@ -176,7 +176,12 @@ MIGRATIONS = [
     """,
     """
     ALTER TABLE turns ADD COLUMN truncated INTEGER NOT NULL DEFAULT 0;
+    -- NULL leaves these two to the agent.
+    ALTER TABLE sessions ADD COLUMN model TEXT;
+    ALTER TABLE sessions ADD COLUMN instructions TEXT;
     ALTER TABLE turns ADD COLUMN author TEXT;
+    -- The prompt is "/name args", from a call of `command`.
+    ALTER TABLE turns ADD COLUMN is_command INTEGER NOT NULL DEFAULT 0;
     -- JSON: the JSON Schema that the answer must fit.
     ALTER TABLE turns ADD COLUMN schema TEXT;
     ALTER TABLE turns ADD COLUMN deliver INTEGER NOT NULL DEFAULT 1;

@@ -25,6 +25,8 @@ class NewSession:
     pane: str | None = None
     own_folder: str | None = None
     """The folder that the pool made in `work_dir`, for this conversation or an earlier one."""
+    model: str | None = None
+    instructions: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,11 +157,14 @@ def create(db: Db, new: NewSession, has_files: Callable[[int], bool]) -> Session
 
 def _insert(db: Db, new: NewSession) -> SessionRow:
     (row,) = db.execute(
-        """INSERT INTO sessions (id, agent, cwd, route, options, pane, own_folder, last_active)
-        VALUES (:id, :agent, :cwd, :route, :options_json, :pane, :own_folder, :now)
+        """INSERT INTO sessions (id, agent, cwd, route, options, pane, own_folder, last_active,
+            model, instructions)
+        VALUES (:id, :agent, :cwd, :route, :options_json, :pane, :own_folder, :now,
+            :model, :instructions)
         ON CONFLICT (id) DO UPDATE SET
             agent = :agent, cwd = :cwd, route = :route, options = :options_json, pane = :pane,
             own_folder = coalesce(:own_folder, own_folder), erasing = 0, old_cwd = NULL,
+            model = :model, instructions = :instructions,
             last_active = :now, closed = 0, closed_handle = last_handle,
             closed_turn = coalesce((SELECT max(number) FROM turns
                                     WHERE session = sessions.number), 0)
@@ -169,8 +174,8 @@ def _insert(db: Db, new: NewSession) -> SessionRow:
     return _session(row)
 
 
-def set_options(db: Db, session: int, options_json: str) -> SessionRow:
-    return update(db, session, "options = ?", options_json)
+def configure(db: Db, session: int, columns: dict[str, str | None]) -> SessionRow:
+    return update(db, session, ", ".join(f"{name} = ?" for name in columns), *columns.values())
 
 
 def set_allowed_calls(db: Db, session: int, digests: tuple[str, ...]) -> SessionRow:
@@ -267,10 +272,8 @@ def _session(row: Row) -> SessionRow:
 def _decoded(row: Row | dict[str, Any]) -> SessionRow:
     last = row["retirement"] and parse(row["retirement"])
     return SessionRow(
-        *(
-            row[column]
-            for column in ("id", "agent", "cwd", "route", "options", "pane", "own_folder")
-        ),
+        *(row[column] for column in ("id", "agent", "cwd", "route", "options", "pane")),
+        **{column: row[column] for column in ("own_folder", "model", "instructions")},
         erasing=bool(row["erasing"]),
         number=row["number"],
         closed=bool(row["closed"]),

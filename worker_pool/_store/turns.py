@@ -13,7 +13,7 @@ from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, parse, to_datetime, to_json
 
 NEW_TURN = """id, key, prompt, metadata, proactive, when_busy, not_before, files, compact_focus,
-    author, schema, deliver"""
+    author, schema, deliver, is_command"""
 """The columns of `NewTurn`'s fields, in their order."""
 
 
@@ -31,6 +31,7 @@ class NewTurn:
     author: str | None = None
     schema_json: str | None = None
     deliver: bool = True
+    is_command: bool = False
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,7 @@ def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any)
         files=len(parse(new.files_json or "[]")),
         compacts=new.compact_focus is not None,
         author=new.author,
-        runs_alone=schema is not None or not new.deliver,
+        runs_alone=schema is not None or not new.deliver or bool(new.is_command),
         schema=new.schema_json if is_objects else None,
     )
     rest = new.not_before, carrier, new.schema_json, bool(new.deliver)

@@ -327,3 +327,20 @@ async def test_calls_on_all_sessions(opened, tmp_path):
         await pool.drain()
         assert await pool.session("a").turns(open_only=True) == []
         assert (await turn).outcome == "replied"
+
+
+async def test_settings_authors_schemas_and_commands(opened):
+    async with opened() as pool:
+        chat = pool.session("chat", options=1, model="small", instructions="Be brief.")
+        await chat.configure(model="large")
+        await chat.configure(2)
+        await chat.configure(instructions="Be kind.")
+        assert (await chat.ask("{{settings}}")).text == "large: Be kind."
+        assert (await chat.info()).options == 2
+        reply = await chat.ask("{{say:[1]}}", schema=list[int], author="ann", deliver=False)
+        assert (reply.data, reply.author) == ([1], "ann")
+        assert [one.name for one in await chat.commands()] == ["echo"]
+        assert (await (await chat.command("echo", "hi"))).text == "echo: /echo hi"
+        with pytest.raises(InvalidRequest, match="not one of"):
+            await chat.command("clear")
+        assert "/echo hi" in [entry.text for entry in await chat.history()]

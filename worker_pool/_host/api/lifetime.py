@@ -1,7 +1,7 @@
 """Creates, adopts, closes and deletes sessions."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from worker_pool._core import inputs
 from worker_pool._errors import InvalidRequest, StartFailed
@@ -24,6 +24,8 @@ class SessionSpec:
     cwd: str | None = None
     route: str | None = None
     options_json: str = "null"
+    model: str | None = None
+    instructions: str | None = None
 
 
 async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> None:
@@ -40,6 +42,7 @@ async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> Non
         work_folders.make(own)
     agent = spec.agent or next(iter(context.agents))
     new = NewSession(spec.id, agent, cwd, spec.route or spec.id, spec.options_json, own_folder=own)
+    new = replace(new, model=spec.model, instructions=spec.instructions)
     runner.set_row(await context.store.run(sessions.create, new, context.folder.has_files))
     if cwd == homes.WORK:
         work_folders.make(context.folder.cwd(runner.row.number, cwd))

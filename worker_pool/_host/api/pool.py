@@ -138,6 +138,8 @@ class Pool:
         cwd: str | os.PathLike[str] | None = None,
         route: str | None = None,
         options: Any = None,
+        model: str | None = None,
+        instructions: str | None = None,
     ) -> Session:
         """Return a handle, with no I/O. Its first `submit`, `wake` or `send` creates the session.
 
@@ -149,6 +151,8 @@ class Pool:
             None if cwd is None else checks.path("cwd", cwd),
             None if route is None else checks.name("route", route),
             checks.as_json("options", options),
+            checks.model(model),
+            checks.instructions(instructions),
         )
         return Session(self._registry, spec)
 

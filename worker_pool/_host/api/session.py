@@ -26,6 +26,7 @@ from worker_pool._host.data import exporting, forking, rewinding
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import (
+    Command,
     Delivery,
     Entry,
     ErrorCode,
@@ -37,6 +38,9 @@ from worker_pool._results import (
 from worker_pool._store import messages, turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import NewTurn
+
+KEEP: Any = ...
+"""The default of a setting that stays as it is."""
 
 
 class Session:
@@ -74,18 +78,9 @@ class Session:
         The model is told the `author`, and prompts of different authors never share a turn.
         With a `schema`, the answer is checked JSON. Unless `deliver`, it stays out of the chat.
         """
-        limits, key, attached = self._context.limits, str(uuid.uuid4()), check_files(files)
-        new = NewTurn(
-            id=key if turn_id is None else checks.name("turn_id", turn_id),
-            key=key,
-            prompt=checks.prompt(prompt, limits.max_prompt_chars, has_files=bool(attached)),
-            metadata_json=checks.as_json("metadata", metadata),
-            proactive=bool(proactive),
-            when_busy=checks.when_busy(when_busy),
-            not_before=checks.not_before(not_before),
-            author=None if author is None else checks.name("author", author),
-            deliver=bool(deliver),
-        )
+        attached, most = check_files(files), self._context.limits.max_prompt_chars
+        text = checks.prompt(prompt, most, has_files=bool(attached))
+        new = _new_turn(text, turn_id, metadata, proactive, when_busy, not_before, author, deliver)
         return await self._submit(new, attached, schema)
 
     async def ask(
@@ -116,6 +111,39 @@ class Session:
             deliver=deliver,
         )
         return await turn
+
+    async def commands(self) -> list[Command]:
+        """List the slash commands and skills that `command` will run. This starts the CLI."""
+        async with self._hold() as runner:
+            await self._registry().change(self.id, self._ensure)
+            return [Command(*one) for one in (await runner.commands()).items()]
+
+    async def command(
+        self,
+        name: str,
+        args: str = "",
+        *,
+        turn_id: str | None = None,
+        metadata: Any = None,
+        proactive: bool = False,
+        files: Iterable[FileArgument] | None = None,
+        when_busy: WhenBusy = "queue",
+        not_before: datetime | None = None,
+        author: str | None = None,
+        schema: Any = None,
+        deliver: bool = True,
+    ) -> Turn:
+        """Queue a turn that runs one of `commands`. The keywords are those of `submit`."""
+        name, attached = checks.name("name", name).removeprefix("/"), check_files(files)
+        args = checks.prompt(args, self._context.limits.max_prompt_chars, has_files=True)
+        text = f"/{name} {args}".rstrip()
+        new = _new_turn(text, turn_id, metadata, proactive, when_busy, not_before, author, deliver)
+        async with self._hold() as runner:
+            row, store = runner.row_if_any, self._context.store
+            earlier = await store.run(turns.number_of, row.number, new.id) if row else None
+            if earlier is None and name not in [one.name for one in await self.commands()]:
+                raise InvalidRequest(f"{name[:100]!r} is not one of this session's commands")
+            return await self._submit(replace(new, is_command=True), attached, schema)
 
     async def compact(self, focus: str | None = None) -> Turn:
         """Queue a turn in which the CLI compacts its context, keeping what `focus` describes."""
@@ -173,17 +201,27 @@ class Session:
         async with self._hold() as runner:
             return await runner.wait_dormant()
 
-    async def configure(self, options: Any) -> None:
-        """Replace the options. The next prompt runs on a new generation, with its context."""
-        options_json = checks.as_json("options", options)
+    async def configure(
+        self, options: Any = KEEP, *, model: str | None = KEEP, instructions: str | None = KEEP
+    ) -> None:
+        """Replace the settings that are given. The next prompt runs with them, and its context.
+
+        A `model` or `instructions` of None goes back to the agent's.
+        """
+        columns: dict[str, str | None] = {}
+        if options is not KEEP:
+            columns["options"] = checks.as_json("options", options)
+        if model is not KEEP:
+            columns["model"] = checks.model(model)
+        if instructions is not KEEP:
+            columns["instructions"] = checks.instructions(instructions)
 
         async def store(runner: Runner) -> None:
             status = runner.status
-            spec = replace(self._spec, options_json=options_json)
-            await lifetime.ensure(self._context, runner, spec)
+            await self._ensure(runner)
             if status.adopted or (status.worker and not status.can_resume):
                 raise InvalidRequest(f"the CLI of session {self.id!r} can't be started again")
-            await runner.configure(options_json)
+            await runner.configure(columns or {"options": runner.row.options_json})
 
         await self._registry().change(self.id, store)
 
@@ -347,3 +385,27 @@ class Session:
         if runner.status.transferring:
             raise InvalidRequest(f"session {self.id!r} is being transferred: wait for that to end")
         return self._stored(runner)
+
+
+def _new_turn(
+    text: str,
+    turn_id: object,
+    metadata: object,
+    proactive: object,
+    when_busy: WhenBusy,
+    not_before: object,
+    author: object,
+    deliver: object,
+) -> NewTurn:
+    key = str(uuid.uuid4())
+    return NewTurn(
+        id=key if turn_id is None else checks.name("turn_id", turn_id),
+        key=key,
+        prompt=text,
+        metadata_json=checks.as_json("metadata", metadata),
+        proactive=bool(proactive),
+        when_busy=checks.when_busy(when_busy),
+        not_before=checks.not_before(not_before),
+        author=None if author is None else checks.name("author", author),
+        deliver=bool(deliver),
+    )

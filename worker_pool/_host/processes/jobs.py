@@ -43,6 +43,7 @@ async def for_cli(
     row: SessionRow,
     generation: int,
     offer_tools: Callable[[Start], Awaitable[dict[str, str]]],
+    schema: str | None,
 ) -> Job:
     """Return the job that starts the CLI. Raise `StartFailed` if the settings are at fault."""
     if row.pane is not None:
@@ -58,6 +59,8 @@ async def for_cli(
     sandbox = await resolve("sandbox", agent.sandbox, start, context.limits.start_timeout_s)
     if not isinstance(sandbox, Sandbox | None):
         raise StartFailed("the agent's sandbox function must give a Sandbox or None")
+    model = row.model or agent.model
+    instructions = (agent.instructions if row.instructions is None else row.instructions) or ""
     request = Request(
         agent=agent,
         start=start,
@@ -71,6 +74,7 @@ async def for_cli(
             **gateway,
         },
         shares_home=row.shares_home and agent._kind.name == "acp",
+        copies=agent._copies_for(model, instructions),
     )
     prepared = await context.start_threads.run(_prepare, context, row, request)
     for warning in prepared.warnings:
@@ -91,6 +95,9 @@ async def for_cli(
         tools_socket=f"{gateway[FOLDER_VARIABLE]}/tools" if tools else "",
         confinement=prepared.confinement,
         logins=prepared.logins,
+        model=model,
+        instructions=instructions,
+        schema=schema,
     )
 
 
@@ -176,6 +183,8 @@ async def resolve(name: str, setting: Any, start: Start, timeout_s: float) -> An
         return await bounded(lambda: setting(start), timeout_s)
     except NoAnswer:
         raise StartFailed(f"the agent's {name} function gave no answer") from None
+    except StartFailed:
+        raise
     except Exception as error:
         # The exception's text and its lines of code are left out, since they may hold credentials.
         problem = f"the agent's {name} function raised {type(error).__name__}"

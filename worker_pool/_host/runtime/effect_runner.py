@@ -124,9 +124,9 @@ class EffectRunner:
                 await stored.unmark(keys)
             case do.RecordAllowedCalls(digests):
                 await stored.record(sessions.set_allowed_calls, digests)
-            case do.StartWorker(generation):
+            case do.StartWorker(generation, schema):
                 offer = self._requests.tools.offer
-                make_cli_job = partial(jobs.for_cli, context, stored.row, generation, offer)
+                make_cli_job = partial(jobs.for_cli, context, stored.row, generation, offer, schema)
                 self._start(generation, make_cli_job)
             case do.StartRecovery(generation, key, delay_s, steers):
                 turn = stored.turns.get(key or "")

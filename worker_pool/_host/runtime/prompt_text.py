@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from worker_pool._delivery import rules
@@ -15,6 +16,8 @@ from worker_pool._store.values import from_json
 GAP = r"[^\w\[\uff3b]*+"
 """This also matches characters that take no room."""
 AUTHOR_LOOKALIKE = re.compile(rf"[\[\uff3b](?={GAP.join(['', *'messagefrom'])})", re.IGNORECASE)
+EXPANDED = re.compile(r"(?<![A-Za-z0-9])@|!(?=`)|`(?=!)|^\s*(?=/)")
+"""In a command's arguments, these could inline a file or run more, with no approval."""
 
 
 def compose(
@@ -29,7 +32,7 @@ def compose(
     for part in parts:
         files = [SavedFile(**one) for one in from_json(part.files_json) or ()]
         lines = "\n".join(f"[Attached file: {inbox() / file.relative_path}]" for file in files)
-        texts += filter(None, (part.prompt, lines))
+        texts += filter(None, (None if part.is_command else part.prompt, lines))
         pictures += [
             Attachment(str(inbox() / file.picture_path), file.picture_type)
             for file in files
@@ -39,7 +42,11 @@ def compose(
         texts.append(f"[Answer with nothing but JSON that fits this JSON Schema: {schema}]")
     text = rules.with_notices("\n\n".join(texts), notices)
     text = f"{note}\n\n{text}" if note else text
-    return Prompt(key, _with_author(text, parts[-1].author), pictures)
+    prompt = Prompt(key, _with_author(text, parts[-1].author), pictures)
+    if not parts[-1].is_command:
+        return prompt
+    name, _, args = (parts[-1].prompt or "")[1:].partition(" ")
+    return replace(prompt, command=name, args=EXPANDED.sub("\\g<0>\u2060", _defused(args)))
 
 
 def _with_author(text: str, author: str | None) -> str:

@@ -1,5 +1,6 @@
 """Runs one session: gives its machine the inputs and the time, and lets callers wait on it."""
 
+import asyncio
 import itertools
 import logging
 import time
@@ -27,7 +28,7 @@ from worker_pool._host.runtime.reopening import reopened
 from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._host.runtime.schedule import Schedule
 from worker_pool._host.runtime.stored_session import StoredSession
-from worker_pool._ipc.protocol import Attached, Log, Streamed
+from worker_pool._ipc.protocol import Attached, CommandList, Log, Ready, Streamed
 from worker_pool._results import (
     Delivery,
     ErrorCode,
@@ -49,6 +50,7 @@ from worker_pool._tasks import Changes, Timer
 log = logging.getLogger("worker_pool")
 
 TICK_AGAIN_S = 0.05
+COMMAND_LIST_S = 15
 
 
 def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
@@ -95,6 +97,7 @@ class Runner:
         self._callers = itertools.count(1)
         self._call_results: dict[int, do.CallResult | None] = {}
         self._suspend_pending_since: datetime | None = None
+        self._commands: dict[str, str] | None = None
         self._abandoned = False
 
     # What is known of the session.
@@ -245,8 +248,8 @@ class Runner:
         self.handle(inputs.CancelAsked(turn.key))
         await self.until(lambda: turn.has_ended or turn.abandoned)
 
-    async def configure(self, options_json: str) -> None:
-        await self._stored.change(sessions.set_options, options_json)
+    async def configure(self, columns: dict[str, str | None]) -> None:
+        await self._stored.change(sessions.configure, columns)
         self.handle(inputs.Reconfigured())
 
     async def change_row(self, query: Callable[[Db, int], SessionRow]) -> None:
@@ -269,6 +272,18 @@ class Runner:
             raise PoolClosed("the pool closed first")
         if result.problem:
             raise StartFailed(result.problem)
+
+    async def commands(self) -> dict[str, str]:
+        """Start the CLI if need be, and return its commands. Some list them after their start."""
+        if self.status.adopted:
+            return {}
+        await self.wake()
+        try:
+            async with asyncio.timeout(COMMAND_LIST_S):
+                await self.until(lambda: self._commands is not None)
+        except TimeoutError:
+            raise StartFailed("the CLI did not list its commands") from None
+        return self._commands or {}
 
     async def suspend(self, request: SuspendRequest) -> SuspendResult:
         result = await self._call(lambda caller: inputs.SuspendAsked(request, caller))
@@ -365,6 +380,8 @@ class Runner:
     # These methods make the runner an `EffectListener` and an `Asker`.
 
     def on_worker_event(self, generation: int, event: inputs.WorkerEvent) -> None:
+        if isinstance(event, CommandList | Ready):
+            self._commands = event.commands if isinstance(event, CommandList) else None
         if isinstance(event, Streamed):
             self._retries.on_progress(ProgressKind(event.kind), event.text)
             if turn := self.current_turn:

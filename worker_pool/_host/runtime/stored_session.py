@@ -88,7 +88,9 @@ class StoredSession:
             message = await self._write_until_done(
                 transactions.dispatch, effect.key, numbers, now, self._inbox
             )
-        return message
+        return (
+            replace(message, schema=turn.prompt.schema) if isinstance(message, Prompt) else message
+        )
 
     async def offer_steer(self, effect: SendSteer) -> Steer | None:
         """Mark the steer on disk, and return the message for the worker.

@@ -9,14 +9,16 @@ import json
 import math
 import os
 import sys
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._agents import kind_of
+from worker_pool._agents.kind import pop_flag
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
@@ -43,6 +45,13 @@ UNSTATED_RETRY_DELAY_S = 1800
 IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 MAX_INLINE_BYTES = 64 * 1024 * 1024
 """The images of one prompt pass through the worker's memory, so their total size is bounded."""
+
+
+@dataclass(frozen=True)
+class CliCommand:
+    description: object
+    target: str = ""
+    """What the CLI knows it by, if that is not its name."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +158,10 @@ DriverEvent = (
 class Driver(ABC):
     resumes_from_transcript: ClassVar[bool] = True
     """False if the CLI has a history of its own, so that a damaged transcript costs no context."""
+    keeps_schema: ClassVar[bool] = False
+    """True if the CLI takes a schema only at its start."""
+    model_flags: ClassVar[Sequence[str]] = ()
+    """The spellings of the CLI's flag for a model, if it has one."""
     waits_for_answer_s: ClassVar[float] = math.inf
     """After this long, the CLI itself takes a request for approval as denied."""
     waits_for_tool_s: ClassVar[float] = 7 * 24 * 3600
@@ -157,6 +170,10 @@ class Driver(ABC):
     """True if the driver gives `McpMessage`s, so that the host's tools need no socket."""
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
+        if job.model and self.model_flags:
+            args = list(job.args)
+            pop_flag(args, *self.model_flags)
+            job = replace(job, args=[*args, self.model_flags[0], job.model])
         self.job, self.kind = job, kind_of(job.driver)
         self.sandbox: SandboxKind | None = None
         """How the CLI is confined. The worker sets this once it has started the CLI."""
@@ -170,6 +187,8 @@ class Driver(ABC):
         """Text that holds the CLI's version. The worker refuses one that is too old."""
         self.settings = dict(resume.settings) if resume else {}
         """What the CLI forgets at a resume. The worker stores every change for the next driver."""
+        self.commands: dict[str, CliCommand] | None = None
+        """The commands that leave the conversation's identity, permissions and settings alone."""
         self.running_tools: set[str] = set()
         """The ids of the turn's tool calls that are running."""
         self.has_listed_tools = False
@@ -192,7 +211,7 @@ class Driver(ABC):
 
     @abstractmethod
     def prompt(self, prompt: Prompt) -> None:
-        """Queue the prompt, in a form that the CLI can't take for a command."""
+        """Queue the prompt, in a form that the CLI can't take for a command unless it is one."""
 
     @abstractmethod
     def interrupt(self) -> None: ...
@@ -265,6 +284,16 @@ def relay_command(job: RunCli) -> tuple[str, list[str]]:
 def images(prompt: Prompt) -> list[Attachment]:
     """Return the prompt's files that a model can take as images."""
     return [file for file in prompt.files if file.media_type in IMAGE_TYPES]
+
+
+def checksum(instructions: str | None) -> str:
+    """Return what a driver stores to tell whether a conversation's instructions have changed."""
+    return str(zlib.crc32(json.dumps(instructions).encode())) if instructions else ""
+
+
+def command_text(prompt: Prompt, target: str = "") -> str:
+    """Return the command as a person would type it, with what the pool adds below it."""
+    return f"/{target or prompt.command} {prompt.args}\n\n{prompt.text}".rstrip()
 
 
 def approval(

@@ -18,6 +18,7 @@ from worker_pool._ipc.protocol import (
     Attached,
     Bookmark,
     CliActivity,
+    CommandList,
     Compact,
     FromWorker,
     Log,
@@ -38,6 +39,7 @@ from worker_pool._worker.drivers.base import (
     StartRefused,
     SteerDropped,
     TurnStarted,
+    one_line,
 )
 from worker_pool._worker.headless.approvals import OpenApprovals
 from worker_pool._worker.headless.login import SharedLogin
@@ -103,6 +105,7 @@ class Conversation:
         self._report_due_by = 0.0
         """Until this time, a task that has ended still counts as background work."""
         self._noted_settings = dict(driver.settings)
+        self._sent_commands: object = None
         program, *arguments = driver.job.command
         argv, env = driver.launch([find_program(program, driver.job.env), *arguments])
         if problem := driver.version_problem():
@@ -162,6 +165,8 @@ class Conversation:
         for result in results:
             self._host.send(result)
         self.stream.begin_again()
+        self._sent_commands = None
+        self._flush_driver()
 
     def steer(self, steer: Steer) -> None:
         turn = self._pending_request or self.expected
@@ -280,6 +285,10 @@ class Conversation:
             self._lock.note(answered_row=driver.answered_row)
         while driver.events:
             self._handle(driver.events.pop(0))
+        if self._ready and driver.commands is not self._sent_commands:
+            self._sent_commands, listed = driver.commands, (driver.commands or {}).items()
+            texts = {name: one_line(str(one.description or "")) for name, one in listed}
+            self._host.send(CommandList(texts))
         while driver.outgoing:
             self.cli.send(driver.outgoing.pop(0))
 
@@ -339,6 +348,7 @@ class Conversation:
             version=self._driver.version,
             resumable=opened.resumable,
             sandbox=self.cli.sandbox,
+            keeps_schema=self._driver.keeps_schema,
         )
         self._host.send(self._ready)
 
@@ -407,8 +417,12 @@ class Conversation:
         self._watchdog = TurnWatchdog(time.monotonic())
         self.stream.begin(request.key)
         self.cli.mark_prompt()
+        known = self._driver.commands
         if isinstance(request, Compact):
             self._driver.compact(request.key, request.focus)
+        elif request.command and known is not None and request.command not in known:
+            failure = TurnFailure("rejected", "the CLI no longer has this command")
+            self._driver.events.append(EndEvent(request.key, Outcome.FAILED, failure=failure))
         else:
             self._driver.prompt(request)
             self._last_with_pictures = request.key if request.files else self._last_with_pictures

@@ -110,9 +110,12 @@ class Cluster:
         cwd: str | os.PathLike[str] | None = None,
         route: str | None = None,
         options: Any = None,
+        model: str | None = None,
+        instructions: str | None = None,
     ) -> ClusterSession:
         """Return a handle, with no I/O. `cwd` is a folder on the session's node."""
         settings = {"agent": agent, "cwd": _folder(cwd), "route": route, "options": options}
+        settings |= {"model": model, "instructions": instructions}
         return ClusterSession(self._link, checks.name("the session id", id), settings)
 
     async def sessions(

@@ -121,10 +121,18 @@ class ClusterSession(Session):
                 raise
             raise NodeDown(f"{error}; the turn_id is {fields['turn_id']!r}") from None
 
+    async def _settings_for(self, operation: Operation) -> dict[str, Any]:
+        """The handle's settings are for a new session, but `configure` would apply them to any."""
+        settings = {name: value for name, value in self._settings.items() if value is not None}
+        changed = settings.keys() & {"options", "model", "instructions"}
+        if operation.name == "configure" and changed and await self.info():
+            return {name: settings[name] for name in settings.keys() - changed}
+        return settings
+
     async def _call_with_files(self, operation: Operation, fields: dict[str, Any]) -> Any:
         link, files = self._link(), fields.pop("files", None)
         if operation.traits.creates:
-            fields = self._settings | fields
+            fields = await self._settings_for(operation) | fields
         for name, value in fields.items():
             _check_size(name, value)
         async with offered(link, await checked(link, files)) as names:

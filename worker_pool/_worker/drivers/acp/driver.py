@@ -4,6 +4,7 @@ import glob
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 from bridge.tail import SHAPE_ERRORS, Row
@@ -24,11 +25,13 @@ from worker_pool._worker.drivers.acp.recorder import Events, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
 from worker_pool._worker.drivers.acp.unread import UnreadTurns
 from worker_pool._worker.drivers.base import (
+    CliCommand,
     ConversationOpened,
     Driver,
     DriverEvent,
     EndEvent,
     StartRefused,
+    command_text,
     images,
 )
 from worker_pool._worker.transcripts.follower import cursor_of
@@ -43,6 +46,9 @@ class AcpDriver(Driver):
     recorder_type: ClassVar[type[TurnRecorder]] = TurnRecorder
     history_type: ClassVar[type[AgentHistory] | None] = None
     """None if the pool does not know the format of the agent's own history."""
+    reads_instructions: ClassVar[bool] = False
+    """True if the agent gets them at its start. ACP has no field, so else each prompt has them."""
+    has_safe_commands: ClassVar[bool] = False
     compact_command: ClassVar[str | None] = None
     """ACP has no request for a compaction, but some agents have a slash command for it."""
     lacks_mcp: ClassVar[str | None] = None
@@ -58,6 +64,7 @@ class AcpDriver(Driver):
         self._rpc = RpcClient(self.outgoing)
         self._opener = self.opener_type(self._rpc, job, resume, self.history_type)
         self._permissions = PermissionRequests(self._rpc)
+        self.commands = None if self.has_safe_commands else {}
         self._recorder: TurnRecorder | None = None
         """None until the session is open, which keeps a replay of old turns out of the journal."""
 
@@ -73,6 +80,10 @@ class AcpDriver(Driver):
         """A leading slash runs a command, and most agents skip ordinary spaces to find one."""
         return ZERO_WIDTH_SPACE + text if text.lstrip().startswith("/") else text
 
+    def may_run(self, command: Row) -> bool:
+        """ACP does not say what a command changes, so only a known one is safe."""
+        return False
+
     def session_opened(self, recorder: TurnRecorder) -> None:
         pass
 
@@ -80,7 +91,7 @@ class AcpDriver(Driver):
         """Yield what the worker must know before it hears of this end."""
         return iter(())
 
-    def prompt_extras(self, key: str) -> Row:
+    def prompt_extras(self, prompt: Prompt) -> Row:
         return {}
 
     def denial_extras(self, reason: str | None) -> Row:
@@ -102,13 +113,17 @@ class AcpDriver(Driver):
         return self.command_line(command), self.environment()
 
     def prompt(self, prompt: Prompt) -> None:
-        blocks = [{"type": "text", "text": self.as_plain_text(prompt.text)}]
+        plain = replace(prompt, text=self.as_plain_text(prompt.text))
+        blocks = [{"type": "text", "text": command_text(plain) if prompt.command else plain.text}]
+        if self.job.instructions and not self.reads_instructions:
+            text = f"[The operator's present instructions:]\n{self.job.instructions}\n[End.]\n\n"
+            blocks.insert(0, {"type": "text", "text": text})
         if self._opener.takes_images:
             for media_type, data in self.inline_images(prompt):
                 blocks.append({"type": "image", "mimeType": media_type, "data": data})
         elif images(prompt):
             self.events.append(Log("the model got only an image's path: the agent takes no images"))
-        self._send_prompt(prompt.key, prompt.text, blocks, compaction=False)
+        self._send_prompt(prompt, blocks, compaction=False)
 
     @property
     def takes_steer(self) -> bool:
@@ -119,7 +134,7 @@ class AcpDriver(Driver):
             super().compact(key, focus)
             return
         text = f"{self.compact_command} {focus or ''}".strip()
-        self._send_prompt(key, text, [{"type": "text", "text": text}], compaction=True)
+        self._send_prompt(Prompt(key, text), [{"type": "text", "text": text}], compaction=True)
 
     def interrupt(self) -> None:
         if self._recorder and self._recorder.turn:
@@ -144,6 +159,9 @@ class AcpDriver(Driver):
                 yield from self._take_request(id, event)
             case {"method": "$/cancel_request", "params": {"requestId": id}}:
                 yield from self._permissions.withdraw(id)
+            case {"params": {"update": {"availableCommands": listed}}}:
+                safe = filter(self.may_run, listed)
+                self.commands = {one["name"]: CliCommand(one["description"]) for one in safe}
             case {"error": _} if event.get("id") is None:
                 # The agent could not read a request's id. Only the last one can still be open.
                 yield from self.parse(event | {"id": self._rpc.last_id})
@@ -184,14 +202,19 @@ class AcpDriver(Driver):
         elif result:
             yield result
 
-    def _send_prompt(self, key: str, text: str, blocks: list[Row], *, compaction: bool) -> None:
+    def _send_prompt(self, prompt: Prompt, blocks: list[Row], *, compaction: bool) -> None:
         assert self._recorder
         self._journal.clear_output_copy()
         request_id = self._rpc.call(
-            "session/prompt", sessionId=self._session_id, prompt=blocks, **self.prompt_extras(key)
+            "session/prompt",
+            sessionId=self._session_id,
+            prompt=blocks,
+            **self.prompt_extras(prompt),
         )
-        row = self._recorder.prompt_row(key, text, request_id, compaction=compaction)
-        self.events += self._recorder.begin(row)
+        row = self._recorder.prompt_row(prompt.key, prompt.text, request_id, compaction=compaction)
+        self.events += self._recorder.begin(
+            row | ({"command": prompt.command} if prompt.command else {})
+        )
 
     def record(self, message: Row, recorder: TurnRecorder) -> Iterator[DriverEvent]:
         match message:

@@ -18,6 +18,8 @@ CONTEXT_FULL = TurnFailure("rejected", "the conversation is too long for the mod
 
 
 class GeminiOpener(SessionOpener):
+    asks_for_model = False
+
     def means_no_such_session(self, error: Row) -> bool:
         return any(phrase in error_text(error) for phrase in NO_SUCH_SESSION)
 
@@ -52,6 +54,8 @@ class GeminiRecorder(TurnRecorder):
 class GeminiDriver(AcpDriver):
     opener_type = GeminiOpener
     recorder_type = GeminiRecorder
+    model_flags = ("--model", "-m")
+    reads_instructions = True
 
     def command_line(self, command: list[str]) -> list[str]:
         """Gemini CLI's tools refuse a path outside the folders that it was started with."""

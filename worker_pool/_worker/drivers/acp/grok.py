@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from bridge.tail import Row
 from bridge.turns import TokenUsage
-from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
+from worker_pool._agents.kind import INSTRUCTIONS
+from worker_pool._ipc.protocol import ApprovalAnswer, Prompt, QuestionAsked
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.grok_history import GrokHistory
@@ -15,7 +16,9 @@ from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
 from worker_pool._worker.drivers.acp.rpc import error_text
-from worker_pool._worker.drivers.base import BackgroundTasks, approval, retrying
+from worker_pool._worker.drivers.base import BackgroundTasks, approval, checksum, retrying
+from worker_pool._worker.drivers.programs import first_flag
+from worker_pool._worker.drivers.strict_schema import output_schema
 
 FIRST_WORD = re.compile(r"\w+|\S")
 MENTION = re.compile(rf"(?<![A-Za-z0-9])@(?=({FIRST_WORD.pattern}))")
@@ -25,6 +28,8 @@ DECLINED = {"outcome": "cancelled"}
 
 
 class GrokOpener(SessionOpener):
+    asks_for_model = False
+
     @property
     def version(self) -> str | None:
         return (self.agent.get("_meta") or {}).get("agentVersion") or super().version
@@ -164,10 +169,21 @@ class GrokDriver(AcpDriver):
     recorder_type = GrokRecorder
     history_type = GrokHistory
     compact_command = "/compact"
+    model_flags = ("--model", "-m")
+    reads_instructions = has_safe_commands = True
+
+    def may_run(self, command: Row) -> bool:
+        is_skill = "scope" in (command.get("_meta") or ())
+        return is_skill or command["name"] == "session-info"
 
     def command_line(self, command: list[str]) -> list[str]:
         """With a leader, the turns would run in a shared process that no worker owns."""
-        return [*command, "agent", *self.job.args, "--no-leader", "stdio"]
+        args = self.job.args
+        if self.job.instructions:
+            if first_flag(args, ["--agent-profile"]):
+                raise ValueError("Grok takes one profile: remove --agent-profile, or instructions")
+            args = [*args, "--agent-profile", f"{self.job.env['HOME']}/{INSTRUCTIONS}"]
+        return [*command, "agent", *args, "--no-leader", "stdio"]
 
     def as_plain_text(self, text: str) -> str:
         """Grok replaces `@path` with that file. An `@name` that can't be a path is left alone."""
@@ -179,8 +195,11 @@ class GrokDriver(AcpDriver):
             )
         return super().as_plain_text(text)
 
-    def prompt_extras(self, key: str) -> Row:
-        return {"_meta": {"promptId": key}}
+    def session_opened(self, recorder: TurnRecorder) -> None:
+        self.settings["instructions"] = checksum(self.job.instructions)
+
+    def prompt_extras(self, prompt: Prompt) -> Row:
+        return {"_meta": {"promptId": prompt.key} | output_schema(prompt.schema)}
 
     def denial_extras(self, reason: str | None) -> Row:
         """Grok cancels the turn after a denial, unless a message for the model comes with it."""

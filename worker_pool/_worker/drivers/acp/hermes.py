@@ -21,6 +21,7 @@ from worker_pool._worker.drivers.programs import first_flag
 NO_REPLY = "⚠️ No reply: "
 EMPTY_ANSWER = NO_REPLY + "the model returned empty content"
 TASKS_POLL_S = 0.5
+HINT = "HERMES_ENVIRONMENT_HINT"
 STUCK = "Queued for the next turn."
 COMPACTION_FAILURES = ("Compression failed", "Context compression")
 IGNORED_FLAGS = {
@@ -31,6 +32,7 @@ IGNORED_FLAGS = {
 
 class HermesOpener(SessionOpener):
     max_listed = 1000
+    asks_for_model = False
 
     @property
     def resume_method(self) -> str:
@@ -88,6 +90,8 @@ class HermesRecorder(TurnRecorder):
 
 def _has_failed(end: AcpStop, turn: RecordedTurn, notice: str) -> bool:
     """A failed turn reports no usage, which tells it from an answer that quotes an error."""
+    if turn.prompt_row and "command" in turn.prompt_row:
+        return notice.startswith("Error executing")
     if turn.parsed.tentative:
         return notice.startswith(COMPACTION_FAILURES)
     return end.usage is None or notice.startswith(NO_REPLY)
@@ -101,13 +105,21 @@ class HermesDriver(AcpDriver):
     waits_for_answer_s = 60
     waits_for_tool_s = 300
     lacks_mcp = "it can't take the host's tools: install it as hermes-agent[acp,mcp]"
+    reads_instructions = has_safe_commands = True
     _compacted: Row | None = None
     """The response to a compaction, which is held back until the result is saved."""
     _tasks: HermesTasks | None = None
 
+    def may_run(self, command: Row) -> bool:
+        return command["name"] in ("context", "tools", "version")
+
     def command_line(self, command: list[str]) -> list[str]:
         if flag := first_flag(self.job.args, IGNORED_FLAGS):
-            raise ValueError(f"`hermes acp` ignores {flag}: use its config.yaml, or a --profile")
+            raise ValueError(
+                f"`hermes acp` ignores {flag}: use `model`, config.yaml or a --profile"
+            )
+        if self.job.instructions and self.job.env.get(HINT):
+            raise ValueError(f"{HINT} would hide the instructions: move its text into them")
         return [*command, *self.job.args, "acp"]
 
     def session_opened(self, recorder: TurnRecorder) -> None:

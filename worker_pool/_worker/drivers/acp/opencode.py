@@ -9,6 +9,7 @@ from bridge.errors import classify
 from bridge.formats.base import tokens
 from bridge.tail import Row, parse_row
 from bridge.turns import TokenUsage
+from worker_pool._agents.kind import INSTRUCTIONS
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opencode_history import OpenCodeHistory
@@ -29,6 +30,7 @@ class OpenCodeOpener(SessionOpener):
             if isinstance(new, OpenCodeHistory):
                 new.remove_if_empty()
             kept, wanted = _options(resumed), _options(response["result"])
+            wanted |= {"model": self._job.model} if self._job.model else {}
             return self.set_options({} if kept == wanted else wanted)
 
         self.call(compare, "session/new", **self.setup)
@@ -86,6 +88,11 @@ class OpenCodeDriver(AcpDriver):
     recorder_type = OpenCodeRecorder
     history_type = OpenCodeHistory
     compact_command = "/compact"
+    reads_instructions = has_safe_commands = True
+
+    def may_run(self, command: Row) -> bool:
+        """All the others are prompts, and `init` is one that writes the project's rules."""
+        return command["name"] not in ("compact", "init")
 
     def command_line(self, command: list[str]) -> list[str]:
         return [*command, "acp", *self.job.args]
@@ -100,6 +107,10 @@ class OpenCodeDriver(AcpDriver):
         # Without this setting, a denied tool call ends the turn with no answer.
         goes_on = {"continue_loop_on_deny": True}
         _add_default(env, "OPENCODE_CONFIG_CONTENT", "experimental", goes_on)
+        config = parse_row(os.fsencode(env["OPENCODE_CONFIG_CONTENT"]))
+        if self.job.instructions and config is not None:
+            files = [*config.get("instructions", ()), f"{env['HOME']}/{INSTRUCTIONS}"]
+            env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config | {"instructions": files})
         return env
 
 

@@ -38,6 +38,8 @@ class SessionOpener:
 
     max_listed: ClassVar[int | None] = None
     """The agent's list of sessions stops at this length, with nothing to show that it does."""
+    asks_for_model: ClassVar[bool] = True
+    """False if the agent is given its model at its start."""
 
     def __init__(
         self,
@@ -114,13 +116,23 @@ class SessionOpener:
 
     def apply_current_settings(self, resumed: Row) -> OpeningResult:
         """Replace the settings that a resumed session has kept. This ends in `set_options`."""
-        return self.set_options({})
+        return self._choose_model(resumed)
+
+    def _choose_model(self, session: Row) -> OpeningResult:
+        if not (self._job.model and self.asks_for_model):
+            return self.set_options({})
+        for option in session.get("configOptions") or ():
+            if option.get("category") == "model":
+                return self.set_options({option["id"]: self._job.model})
+        choice = {"sessionId": self._session_id, "modelId": self._job.model}
+        self.call(partial(self.set_options, {}), "session/set_model", **choice)
+        return None
 
     def set_options(self, options: Row, last_response: Row | None = None) -> OpeningResult:
         """Set these config options one after another, and then report the session as ready."""
         assert self._session_id is not None
         if last_response and (error := last_response.get("error")):
-            return StartRefused(f"it kept a setting of an earlier start: {error_text(error)}")
+            return StartRefused(f"it did not take a setting: {error_text(error)}")
         if options:
             (id, value), *rest = options.items()
             option = {"sessionId": self._session_id, "configId": id, "value": value}
@@ -168,7 +180,8 @@ class SessionOpener:
             return _refusal(error)
         if not isinstance(session_id := response["result"]["sessionId"], str):
             raise TypeError
-        return SessionReady(session_id)
+        self._session_id = session_id
+        return self._choose_model(response["result"])
 
     def _resume(self) -> None:
         assert self.resume_method

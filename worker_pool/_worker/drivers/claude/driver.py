@@ -1,5 +1,6 @@
 """Claude Code's stream-json protocol, which the demo agent speaks too."""
 
+import json
 import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from worker_pool._ipc.protocol import (
 from worker_pool._worker.drivers.base import (
     TOOL_SERVER,
     BackgroundTasks,
+    CliCommand,
     ConversationOpened,
     Driver,
     DriverEvent,
@@ -33,17 +35,20 @@ from worker_pool._worker.drivers.claude.turn import ClaudeTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 
 STARTUP_REQUEST = "ready"
+SAFE_COMMANDS = ("code-review", "context", "security-review")
 CANCEL_REQUEST = "cancel "
 
 
 class ClaudeDriver(Driver):
     carries_mcp = True
+    model_flags = ("--model",)
+    keeps_schema = True
 
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
         self._resume_settings = setup.ResumeSettings(
-            self.settings, [*job.command, *job.args], job.env
+            self.settings, [*job.command, *self.job.args], job.env
         )
         self._startup = self._startup_requests()
         self._startup_request = next(self._startup)
@@ -72,7 +77,7 @@ class ClaudeDriver(Driver):
         return [*command, *args], {"CLAUDE_CODE_EAGER_FLUSH": "1"} | self.job.env
 
     def prompt(self, prompt: Prompt) -> None:
-        self._turn = ClaudeTurn(prompt.key)
+        self._turn = ClaudeTurn(prompt.key, is_command=bool(prompt.command))
         self._write_prompt(prompt)
 
     def steer(self, prompt: Prompt) -> None:
@@ -148,8 +153,20 @@ class ClaudeDriver(Driver):
             initialize["systemPromptSnapshot"] = False
         if self.job.tools:
             initialize["sdkMcpServers"] = [TOOL_SERVER]
+        if self.job.instructions:
+            initialize["appendSystemPrompt"] = setup.appended_prompt(self.job)
+        if self.job.schema:
+            initialize["jsonSchema"] = json.loads(self.job.schema)
+            initialize["jsonSchema"].pop("$schema", None)  # The CLI knows only one draft's name.
         hello = yield initialize
         self.version = hello.get("claude_code_version", self.version)
+        self.commands = {
+            one["name"]: CliCommand(
+                one["description"].removesuffix(one.get("descriptionEnding", ""))
+            )
+            for one in hello.get("commands", ())
+            if one["name"] in SAFE_COMMANDS or ("source" in one and not one.get("builtin"))
+        }
         if "commands" in hello and "claude_code_version" not in hello:
             self.version = (yield {"subtype": "get_binary_version"}).get("version", self.version)
         if mode := hello.get("current_permission_mode"):
@@ -266,6 +283,13 @@ class ClaudeDriver(Driver):
             {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
             for kind, data in self.inline_images(prompt)
         ]
+        if prompt.command:  # The CLI takes the last block for the command.
+            texts = filter(
+                None,
+                [prompt.text.replace("@", "@\u2060"), f"/{prompt.command} {prompt.args}".rstrip()],
+            )
+            self._write_user(prompt.key, blocks + [{"type": "text", "text": one} for one in texts])
+            return
         content = [*blocks, {"type": "text", "text": prompt.text}] if blocks else prompt.text
         # Without `client_composed`, `/x` is a command and `@path` inlines any file.
         self._write_user(prompt.key, content, client_composed=True)

@@ -5,7 +5,9 @@ import os
 from collections.abc import Sequence
 from itertools import pairwise
 
+from bridge.files import read_small
 from bridge.tail import Row
+from worker_pool._ipc.protocol import RunCli
 from worker_pool._worker.drivers.programs import VERSION, first_flag, npm_version
 from worker_pool._worker.sandbox import namespace
 
@@ -64,6 +66,14 @@ def flag_value(words: Sequence[str], flag: str) -> str | None:
         if name == flag:
             value = attached if equals else following
     return value
+
+
+def appended_prompt(job: RunCli) -> str:
+    """Return the instructions after the text that the arguments append, which they replace."""
+    text = flag_value(job.args, "--append-system-prompt")
+    if path := flag_value(job.args, "--append-system-prompt-file"):
+        text = read_small(os.path.join(job.cwd, path)).decode(errors="replace")
+    return f"{text}\n\n{job.instructions}" if text else job.instructions
 
 
 def headless_args(args: Sequence[str], conversation: str) -> list[str]:

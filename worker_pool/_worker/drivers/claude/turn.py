@@ -24,8 +24,10 @@ class ClaudeTurn:
     turn of its own, so the first result is held back until the second one comes.
     """
 
-    def __init__(self, key: str | None = None, *, compacts: bool = False) -> None:
-        self.compacts = compacts
+    def __init__(
+        self, key: str | None = None, *, compacts: bool = False, is_command: bool = False
+    ) -> None:
+        self.compacts, self._is_command = compacts, is_command
         self.interrupted = False
         self.messages = ClaudeMessages()
         self.compaction_error: str | None = None
@@ -104,7 +106,8 @@ class ClaudeTurn:
             return EndEvent(None, failure.outcome, "", failure, usage, truncated=truncated)
         if compacted:
             return replace(self._read_compaction(result), usage=usage)
-        if text and result.get("num_turns") == 0:  # The text is the CLI's, not the model's.
+        is_output = self._is_command and self.hook_reason is None
+        if text and result.get("num_turns") == 0 and not is_output:  # The text is the CLI's own.
             return EndEvent(None, Outcome.FAILED, failure=hook_refusal(self.hook_reason))
         if result.get("structured_output") is not None:
             text = structured_text(result["structured_output"])

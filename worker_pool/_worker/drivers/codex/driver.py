@@ -19,11 +19,13 @@ from worker_pool._ipc.protocol import (
 from worker_pool._worker.drivers.base import (
     TOOL_SERVER,
     BackgroundTasks,
+    CliCommand,
     Driver,
     DriverEvent,
     EndEvent,
     SteerDropped,
     TurnStarted,
+    command_text,
     denial_text,
     one_line,
     relay_command,
@@ -38,16 +40,20 @@ from worker_pool._worker.drivers.codex.subagents import SubagentsUsage
 from worker_pool._worker.drivers.codex.turn import CodexTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 from worker_pool._worker.drivers.programs import own_arguments
+from worker_pool._worker.drivers.strict_schema import output_schema
 
 METHOD_NOT_FOUND = -32601
 HARMLESS_WARNING = "will use the bundled bubblewrap"
 
 
 class CodexDriver(Driver):
+    model_flags = ("--model", "-m")
+
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._calls = LabelledCalls(self.outgoing)
         self._opener = ThreadOpener(self._calls, job.cwd, resume, self.settings)
+        self._opener.instructions = job.instructions
         self._turn = CodexTurn()
         self._key: str | None = None
         self._keyed_turn_id: str | None = None
@@ -76,7 +82,8 @@ class CodexDriver(Driver):
 
     def prompt(self, prompt: Prompt) -> None:
         self._key, self._keyed_turn_id = prompt.key, None
-        self._call("turn/start", input=user_input(prompt), clientUserMessageId=prompt.key)
+        params: Row = {"input": self._input(prompt), "clientUserMessageId": prompt.key}
+        self._call("turn/start", **params | output_schema(prompt.schema))
 
     def steer(self, prompt: Prompt) -> None:
         self._turn.steer_keys.append(prompt.key)
@@ -165,6 +172,13 @@ class CodexDriver(Driver):
             self._keyed_turn_id = result["turn"]["id"]
             if self._last_unprompted and self._last_unprompted[0] == self._keyed_turn_id:
                 yield replace(self._last_unprompted[1], key=self._take_key())
+        elif label == "skills/list":
+            skills = [one for folder in result["data"] for one in folder["skills"]]
+            self.commands = {
+                one["name"]: CliCommand(one.get("description"), one["path"])
+                for one in reversed(skills)
+                if one.get("enabled", True) and one.get("scope") != "system"
+            }
         else:
             if self.sandbox == "landlock" and label in ("thread/start", "probe"):
                 yield from refuse_own_sandbox(result)
@@ -179,6 +193,8 @@ class CodexDriver(Driver):
             case "steer", _, key if key in self._turn.steer_keys:
                 self._turn.steer_keys.remove(key)
                 yield SteerDropped(key)
+            case "skills/list", _, _:
+                self.commands = {}
             case "reason", _, _:
                 yield Log("Codex did not take an answer, or the reason for a denial")
             case "focus", _, _:
@@ -255,6 +271,16 @@ class CodexDriver(Driver):
         else:
             self._last_unprompted = summary["id"], end
             yield end
+
+    def _input(self, prompt: Prompt) -> list[Row]:
+        if not (prompt.command and self.commands):
+            return user_input(prompt)
+        skill = {
+            "type": "skill",
+            "name": prompt.command,
+            "path": self.commands[prompt.command].target,
+        }
+        return [skill, *user_input(replace(prompt, text=command_text(prompt)))]
 
     def _take_key(self) -> str | None:
         key, self._key, self._keyed_turn_id, self._compacting = self._key, None, None, False

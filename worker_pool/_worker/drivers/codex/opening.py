@@ -1,14 +1,12 @@
 """Starts or resumes a thread, by a chain of calls that each wait for the answer to the last.
 
-A new thread needs `initialize` and `thread/start`. A resume needs `initialize`, `config/read`,
-a throwaway `thread/start` that shows today's settings, and `thread/resume` with those.
+After `initialize` and `config/read`, a new thread needs `thread/start`. A resume needs a throwaway
+`thread/start` that shows today's settings, and `thread/resume` with those.
 """
 
 import glob
-import json
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,6 +17,7 @@ from worker_pool._worker.drivers.base import (
     ConversationOpened,
     DriverEvent,
     StartRefused,
+    checksum,
 )
 from worker_pool._worker.drivers.codex import settings
 from worker_pool._worker.drivers.codex.calls import LabelledCalls
@@ -39,9 +38,12 @@ class ThreadOpener:
         """`stored` is the driver's `settings`, which say what instructions the thread has."""
         self.user_agent: str | None = None
         self.thread_id = ""
+        self.instructions = ""
+        """The session's instructions, which follow those of the configuration."""
         self._calls, self._cwd, self._resume, self._stored = calls, cwd, resume, stored
         self._args: list[str] = []
         self._config: Row = {}
+        self._own_params: Row = {}
         self._new_thread: Row = {}
         """The settings that a new thread would get, as `thread/start` returns them."""
 
@@ -60,16 +62,17 @@ class ThreadOpener:
                 self._calls.notify("initialized")
                 call("config/read", cwd=os.path.realpath(self._cwd))
                 call("hooks/list")
-                if not self._resume:
-                    # Given a `cwd` here, Codex may add it to config.toml as a trusted project.
-                    call("thread/start", config=settings.thread_config(self._args))
+                call("skills/list")
             case "config/read" if self._resume:
-                self._config = result["config"]
+                self._keep_config(result["config"])
                 call("thread/start", label="probe", **settings.probe_params(self._config))
             case "config/read":
-                self._stored["instructions"] = _instructions_checksum(result["config"])
-                if _replaces_base_instructions(result["config"]):
+                self._keep_config(result["config"])
+                self._stored["instructions"] = _instructions_checksum(self._config)
+                if _replaces_base_instructions(self._config):
                     self._stored["base_instructions"] = "replaced"
+                # Given a `cwd` here, Codex may add it to config.toml as a trusted project.
+                call("thread/start", config=settings.thread_config(self._args), **self._own_params)
             case "hooks/list" if settings.BYPASS_HOOK_TRUST not in self._args:
                 yield from _skipped_hooks(result)
             case "probe":
@@ -88,9 +91,7 @@ class ThreadOpener:
     def error(self, label: str, message: str) -> Iterator[DriverEvent]:
         refusal = StartRefused(message, permanent=bool(BAD_SETUP.search(message)))
         match label:
-            case "initialize" | "thread/start" | "probe" | "thread/unarchive":
-                yield refusal
-            case "config/read" if self._resume:
+            case "initialize" | "config/read" | "thread/start" | "probe" | "thread/unarchive":
                 yield refusal
             case "thread/resume" if self._resume and "is archived" in message:
                 self._calls.call("thread/unarchive", threadId=self._resume.conversation)
@@ -99,11 +100,17 @@ class ThreadOpener:
             case "instructions":
                 yield Log("Codex did not take the new developer_instructions")
 
+    def _keep_config(self, config: Row) -> None:
+        self._config = config
+        if self.instructions:
+            text = f"{config.get('developer_instructions') or ''}\n\n{self.instructions}".strip()
+            config["developer_instructions"] = self._own_params["developerInstructions"] = text
+
     def _call_resume(self, label: str) -> None:
         assert self._resume
         params = settings.resume_params(self._new_thread, self._config, self._args)
         params |= {"threadId": self._resume.conversation, "excludeTurns": True}
-        self._calls.call("thread/resume", label, **params)
+        self._calls.call("thread/resume", label, **params, **self._own_params)
 
     def _confirm_resume(self, resumed: Row) -> Iterator[DriverEvent]:
         if wrong := settings.differences(self._new_thread, resumed, settings.PERMISSIONS):
@@ -152,5 +159,4 @@ def _replaces_base_instructions(config: Row) -> bool:
 
 
 def _instructions_checksum(config: Row) -> str:
-    text = config.get("developer_instructions")
-    return str(zlib.crc32(json.dumps(text).encode())) if text else ""
+    return checksum(config.get("developer_instructions"))

@@ -20,6 +20,7 @@ from worker_pool._ipc.protocol import (
     Streamed,
 )
 from worker_pool._worker.drivers.base import (
+    CliCommand,
     ConversationOpened,
     Driver,
     DriverEvent,
@@ -27,6 +28,7 @@ from worker_pool._worker.drivers.base import (
     StartRefused,
     SteerDropped,
     TurnStarted,
+    command_text,
     denial_text,
     images,
     one_line,
@@ -71,6 +73,8 @@ class PiDriver(Driver):
     its answer, and has begun nothing new in the events before that answer.
     """
 
+    model_flags = ("--model",)
+
     def __init__(self, job: RunCli, resume: Bookmark | None) -> None:
         super().__init__(job, resume)
         self._conversation = resume.conversation if resume else job.fresh_id
@@ -106,6 +110,9 @@ class PiDriver(Driver):
         )
         resumes = self.resume and self.resume.path
         overrides = self._apply_current_settings() if resumes else []
+        if job.instructions:
+            overrides += settings.instruction_arguments(job.env, job.cwd)
+        self.outgoing.append({"type": "get_commands", "id": "commands"})
         self.outgoing.append({"type": "get_state", "id": "ready"})
         overrides += host_tools.arguments(job, self._args)
         env = job.env | host_tools.variables(job)
@@ -208,6 +215,13 @@ class PiDriver(Driver):
         kind, _, key = str(response.get("id")).partition(":")
         if kind == "ready":
             yield self._open(response)
+        elif kind == "commands":
+            # An extension's command is code, which may switch the conversation or its model.
+            self.commands = {
+                one["name"].removeprefix("skill:"): CliCommand(one.get("description"), one["name"])
+                for one in (response.get("data") or {}).get("commands", ())
+                if one["source"] in ("prompt", "skill")
+            }
         elif kind == "clear" and response["success"] and self._turn:
             yield from self._turn.drop_steers(response["data"]["steering"])
         elif kind == "state":
@@ -251,6 +265,8 @@ class PiDriver(Driver):
         """Queue the prompt, and return its text as pi gets it."""
         # A slash at the very start would run an extension's command, a skill or a template.
         text = f" {prompt.text}" if prompt.text.startswith("/") else prompt.text
+        if prompt.command and self.commands:
+            text = command_text(prompt, self.commands[prompt.command].target)
         command: Row = {"type": "prompt", "id": id, "message": text, **options}
         if images(prompt):
             command["images"] = [

@@ -14,6 +14,7 @@ FOLDER_VARIABLE = "PI_CODING_AGENT_DIR"
 CONVERSATION_FLAGS = ("--continue", "--fork", "--resume", "--session", "--session-id", "-c", "-r")
 THINKING_SUFFIX = re.compile(r":(off|minimal|low|medium|high|xhigh|max)$")
 FULL_MODEL_NAME = re.compile(r"[^*?[/]+/[^*?[]+")
+APPEND_FLAG = "--append-system-prompt"
 DEFAULT_TOOLS = ("read", "bash", "edit", "write")
 OTHER_BUILT_IN_TOOLS = ("find", "grep", "ls")
 NO_TOOLS_FLAGS = {"--no-builtin-tools", "--no-tools", "-nbt", "-nt"}
@@ -40,6 +41,12 @@ def read_settings(args: list[str], env: dict[str, str], cwd: str, version: Versi
     if isinstance(tools, list) and isinstance(inherited, list) and all(map(_is_change, tools)):
         project["defaultTools"] = inherited + tools
     return user | project
+
+
+def instruction_arguments(env: dict[str, str], cwd: str) -> list[str]:
+    """The session's own file has its instructions. A project's file or a flag would hide it."""
+    paths = [f"{folder}/APPEND_SYSTEM.md" for folder in (f"{cwd}/.pi", env[FOLDER_VARIABLE])]
+    return [word for path in filter(os.path.isfile, paths) for word in (APPEND_FLAG, path)]
 
 
 def model_for_resume(args: list[str], settings: Row) -> str | None:
