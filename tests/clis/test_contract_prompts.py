@@ -13,6 +13,8 @@ from worker_pool import InvalidRequest
 
 OTHER_MODEL = {"pi": "mock/other-model", "opencode": "mock/other-model", "grok": "other"}
 OTHER_MODEL |= {"qwen": "other-model(openai)"}
+OWN_RULE = {name: ["--append-system-prompt", "RULE-O"] for name in ("claude", "pi")}
+OWN_RULE["codex"] = ["-c", 'developer_instructions="RULE-O"']
 SKILLS = {
     "claude": ".claude/skills",
     "codex": ".codex/skills",
@@ -47,7 +49,8 @@ def files_of(folder):
 
 
 async def test_the_model_and_the_instructions(name, make_pool, make_agent, model, home):
-    agent = make_agent(name, instructions="The agent's RULE-A ${MOCK_KEY}.")
+    own_rule = OWN_RULE.get(name, [])
+    agent = make_agent(name, args=own_rule, instructions="The agent's RULE-A ${MOCK_KEY}.")
     list_another_model(home)
     operators = files_of(home)
 
@@ -71,7 +74,7 @@ async def test_the_model_and_the_instructions(name, make_pool, make_agent, model
             assert (used, "RULE-A" in sent, "RULE-S" in sent) == ("other-model", True, False)
         await chat.configure(model=None)
         used, sent = await last_request(chat, "Fourth")
-        assert "RULE-A" in sent
+        assert ("RULE-A" in sent, "RULE-O" in sent) == (True, bool(own_rule))
         assert used != "other-model" or name == "qwen"
     assert files_of(home) == operators
 

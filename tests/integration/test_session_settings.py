@@ -1,7 +1,11 @@
 """A session's model, instructions and key, and its commands."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
+from tests.support.contract import said
 from tests.support.operating import Curl, path_of, serving
 from worker_pool import Demo, InvalidRequest
 
@@ -58,3 +62,17 @@ async def test_under_serve_an_option_chooses_a_key_that_is_never_stored(state_di
     assert (cwd / "seen").read_text() == "file-secret own-secret \n"
     stored = [path.read_bytes() for path in state_dir.rglob("*") if path.is_file()]
     assert not any(b"-secret" in data for data in stored)
+
+
+async def test_a_stored_command_runs_only_if_the_next_cli_still_has_it(make_pool, state_dir):
+    async with make_pool() as pool:
+        chat = pool.session("chat")
+        await chat.wake()
+        await pool.drain()
+        for id in ("kept", "gone"):
+            await chat.command("echo", id, turn_id=id)
+    with closing(sqlite3.connect(state_dir / "pool.db")) as db, db:
+        db.execute("UPDATE turns SET prompt = '/removed' WHERE id = 'gone'")
+    async with make_pool() as pool:
+        assert said(await pool.session("chat").turn("kept")) == ("replied", "echo: /echo kept")
+        assert said(await pool.session("chat").turn("gone")) == ("failed", "rejected")

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from worker_pool import Agent, Limits, Pool, StartFailed, StoreError
+from worker_pool._cli.chosen_env import ChosenEnv
 from worker_pool._cli.doctor.finding import Finding
 
 
@@ -16,7 +17,8 @@ def find_program(agent: Agent) -> tuple[str, str | None]:
     """Return the agent's program, and its path if it can be run with the agent's own `PATH`."""
     command = agent.command or agent._kind.program
     program = os.fspath(command if isinstance(command, str | os.PathLike) else command[0])
-    search = agent.env.get("PATH") if isinstance(agent.env, Mapping) else None
+    env = agent.env.fixed if isinstance(agent.env, ChosenEnv) else agent.env
+    search = env.get("PATH") if isinstance(env, Mapping) else None
     return program, shutil.which(program, path=search)
 
 

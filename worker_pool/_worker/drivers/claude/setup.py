@@ -73,6 +73,8 @@ def appended_prompt(job: RunCli) -> str:
     text = flag_value(job.args, "--append-system-prompt")
     if path := flag_value(job.args, "--append-system-prompt-file"):
         text = read_small(os.path.join(job.cwd, path)).decode(errors="replace")
+        if not text:
+            raise ValueError(f"{path} is empty, missing or behind a link: give its real path")
     return f"{text}\n\n{job.instructions}" if text else job.instructions
 
 
