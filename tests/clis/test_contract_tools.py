@@ -80,3 +80,20 @@ async def test_host_tools(name, make_pool, tmp_path, state_dir):
             assert (await last.session("chat").turn("t")).outcome == "replied"
         assert "outcome is unknown" in last_result()
     assert (asked, lines(path).count("began")) == (["refund"], 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("claude", ["--settings", '{"permissions": {"ask": ["mcp__host"]}}']),
+        ("codex", ["--ask-for-approval", "never"]),
+        ("pi", ["--tools", "read"]),
+        ("pi", ["--no-tools"]),
+    ],
+)
+async def test_a_strict_cli_still_has_the_hosts_tools(name, args, make_agent, make_pool, model):
+    async with make_pool(make_agent(name, args=args), tools=[add]) as pool:
+        await pool.session("chat").ask("hello")
+        await pool.session("chat").ask(directive(name, model, "add", a=7654320))
+    assert "7654321" in model.requests[-1].body
+    assert name != "pi" or "bash" not in model.requests[-1].tools
