@@ -49,7 +49,8 @@ async def test_host_tools(name, make_pool, tmp_path, state_dir):
         use, pool = partial(directive, name, model), partial(make_pool, agent, approver=approver)
         tools = [add]
         async with pool(tools=lambda _: tools, on_exit="detach") as first:
-            reply = await (chat := first.session("chat")).ask("hello")
+            chat = first.session("chat", instructions="Be brief.")
+            reply = await chat.ask("hello")
             if lacks_mcp(name):
                 assert "hermes-agent[acp,mcp]" in reply.error.message
                 pytest.skip("this installation of Hermes has no MCP, and was refused")
