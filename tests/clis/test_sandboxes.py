@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import real_clis
+from tests.support import confinement, real_clis
 from tests.support.sinks import Recorder
 from worker_pool import ClaudeCode, Pool
 
@@ -17,6 +17,8 @@ BWRAP = shutil.which("bwrap") or shutil.which(ROOT / ".ci/bubblewrap/usr/bin/bwr
 
 @pytest.mark.parametrize("mode", ["workspace-write", "read-only"])
 async def test_codex_sends_from_its_sandbox_with_no_control_api(mode, make_pool, make_agent):
+    if not confinement.has_namespaces():
+        pytest.skip("Codex's own sandbox needs user namespaces")
     sink = Recorder()
     agent = make_agent("codex", args=["-c", f'sandbox_mode="{mode}"'])
     script = "printenv CODEX_SANDBOX_NETWORK_DISABLED && worker-pool send 'On it.'"
@@ -28,6 +30,8 @@ async def test_codex_sends_from_its_sandbox_with_no_control_api(mode, make_pool,
 
 async def test_the_manuals_wrapper_hides_the_store_and_resumes(make_agent, state_dir):
     unwrapped = make_agent("claude")
+    if not confinement.has_namespaces():
+        pytest.skip("bubblewrap needs user namespaces")
     if not BWRAP:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap is missing: see .ci/run")
     manual = (ROOT / "docs/isolation.md").read_text()

@@ -1,14 +1,12 @@
 """Prepares one start of a CLI: its home, its variables, and what it may reach."""
 
 import glob
-import hashlib
 import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fnmatch import fnmatch
 
 from worker_pool._agents import Agent, Sandbox, Start
 from worker_pool._agents.kind import Copy, LinkedLogin
@@ -18,6 +16,7 @@ from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._ipc.protocol import Confinement, Login
 from worker_pool._isolation import home, launcher, programs, settings, variables
 from worker_pool._isolation.access import Access, check_not_exposing
+from worker_pool._isolation.logins import Logins
 from worker_pool._isolation.operator_files import HOME_PREFIX, XDG_FOLDERS, Operator, fixed_part
 from worker_pool._isolation.paths import Found, find, is_within, is_within_any
 from worker_pool._isolation.settings import Named
@@ -115,13 +114,13 @@ class _Preparation:
         if request.sandbox:
             self._grant_paths()
             self._show_programs(env)
-        logins = [*self._other_logins(), *filter(None, [self._share_login(env)])]
+        logins = self._share_logins(env)
         env |= request.pool_variables
         env["PATH"] = os.pathsep.join([str(self._folder.commands), *os.get_exec_path(env)])
-        env |= self._furnish_home(env["PATH"])
+        env |= self._furnish_home(env["PATH"], logins.copies)
         shared_home = os.path.realpath(self._operator.home) if request.shares_home else None
         plan = self._access.plan(self._tmp, self._cwd, shared_home) if request.sandbox else None
-        return Prepared(self._args, env, plan, logins, self._warnings)
+        return Prepared(self._args, env, plan, logins.shared, self._warnings + logins.warnings)
 
     def _operators(self, place: str) -> Found | None:
         """Find the operator's file for a place, unless an agent may have planted a link to it."""
@@ -262,67 +261,23 @@ class _Preparation:
                 is_script = programs.is_script(found.path)
                 access.show(programs.installation(found, access.private) if is_script else [found])
 
-    def _share_login(self, env: dict[str, str]) -> Login | None:
-        """Give the CLI the operator's login in a way that lets it refresh that for everybody."""
-        if (login := self._kind.home.login) is None:
-            return None
-        name, path = os.path.basename(login.place), self._operator.path(login.place)
-        if not isinstance(login, LinkedLogin) and (moved := env.pop(login.variable, "")):
-            path = os.path.abspath(f"{moved}/{name}" if login.names_folder else moved)
-        found = find(path)
-        if not (found and self._access.can_show(found)) or is_within(found.path, self._state):
-            if (
-                sys.platform == "darwin"
-                and not isinstance(login, LinkedLogin)
-                and login.names_folder
-            ):
-                # The keychain's entry is named after this value, and an empty one means the usual.
-                names = (login.variable, *self._kind.home.folders)
-                env[login.variable] = next(filter(None, map(self._host_env.get, names)), "")
-            return None
-        place = login.place if isinstance(login, LinkedLogin) else None
-        shared = self._login_at(found.path, name, place, copied=bool(self._request.sandbox))
-        used = shared.copy or path
-        if not isinstance(login, LinkedLogin):
-            env[login.variable] = os.path.dirname(used) if login.names_folder else used
-        else:
-            self._links[login.place] = used
-            if login.lock:
-                lock = os.path.join(os.path.dirname(path), login.lock)
-                with suppress(OSError):  # A login that can't be written needs no lock.
-                    os.close(os.open(lock, os.O_CREAT | os.O_NOFOLLOW, 0o600))
-                    self._links[os.path.join(os.path.dirname(login.place), login.lock)] = lock
-                    self._access.grant(lock, "write")
-        return shared
-
-    def _other_logins(self) -> Iterator[Login]:
-        """Yield each other shared file with a refresh token, such as an MCP server's login."""
+    def _share_logins(self, env: dict[str, str]) -> Logins:
         request = self._request
-        chosen = [self._operator.place_of_shared(os.fsdecode(one)) for one in request.agent.share]
-        for place in [] if request.shares_home else list(self._links):
-            holds_keys = any(fnmatch(place, f"{one}*") for one in self._kind.home.left_out)
-            if not (place.endswith(".json") and (holds_keys or place in chosen)):
-                continue
-            if not can_refresh(settings.load(path := os.path.realpath(self._links[place]))):
-                continue
-            if holds_keys or not request.sandbox or self._access.is_writable(path):
-                login = self._login_at(path, os.path.basename(place), place, copied=True)
-                self._links[place] = login.copy or path
-                yield login
-            else:
-                problem = f"share has the login {place}, whose next refresh would be lost"
-                self._warnings.append(f"{problem}: name {path} in Sandbox(write=...) too")
+        logins = Logins(
+            home=self._kind.home,
+            operator=self._operator,
+            access=self._access,
+            links=self._links,
+            folder=self._folder,
+            is_confined=request.sandbox is not None,
+        )
+        if not request.shares_home:
+            shared = map(os.fsdecode, request.agent.share)
+            logins.share_others([*map(self._operator.place_of_shared, shared)])
+        logins.share_the_clis(env, self._host_env)
+        return logins
 
-    def _login_at(self, path: str, name: str, place: str | None, *, copied: bool) -> Login:
-        """A refresh needs the login's whole folder, and the operator's holds much else."""
-        folder = self._folder.logins / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-        if not copied:
-            return Login(path, str(folder), None, place)
-        os.makedirs(folder / "shared", 0o700, exist_ok=True)
-        self._access.grant(str(folder / "shared"), "write")
-        return Login(path, str(folder), str(folder / "shared" / name), place)
-
-    def _furnish_home(self, search_path: str) -> dict[str, str]:
+    def _furnish_home(self, search_path: str, logins: list[Copy]) -> dict[str, str]:
         """Return the variables that lead the CLI to its home."""
         if self._request.shares_home:
             names = ("HOME", *XDG_FOLDERS)
@@ -332,7 +287,7 @@ class _Preparation:
         copies = home.for_every_cli(
             search_path, [found.path for found in git if found], self._operator.home
         )
-        for copy in (*self._kind.home.copied, *self._request.copies):
+        for copy in (*self._kind.home.copied, *self._request.copies, *logins):
             sources = {one: self._operators(one) for one in self._operator.places([copy.place])}
             if is_always_made := bool(copy.edit or copy.added):
                 sources.setdefault(copy.place, None)

@@ -45,6 +45,8 @@ def open_pool(operator, state_dir):
 @pytest.fixture
 def shell():
     """`await shell(chat, script)` runs the script as that session's agent, and gives its output."""
+    if not (confinement.has_namespaces() or confinement.has_landlock()):
+        pytest.skip("this machine has neither user namespaces nor Landlock")
 
     async def run(chat, script):
         await chat.wake()

@@ -382,6 +382,13 @@ async def test_an_agent_can_change_only_the_tokens_of_a_login(open_pool, shell, 
     assert bobs == json.loads(path.read_text()) == login("second", "https://vendor.example")
 
 
+def test_a_login_with_only_keys_is_not_shared_at_all(prepared, operator):
+    write(operator / ".pi/agent/auth.json", keys := {"a": {"type": "api_key", "key": "made-up"}})
+    start = prepared(Pi())
+    own = Path(start.env["HOME"], ".pi/agent/auth.json")
+    assert not own.is_symlink() and json.loads(own.read_text()) == keys
+
+
 def test_no_right_follows_from_a_token(prepared, operator):
     logins = {"a": {"refresh": "${BOT_TOKEN}", "key": "GH_TOKEN"}, "b": {"key": "MY_KEY"}}
     write(operator / ".pi/agent/auth.json", logins)
