@@ -141,3 +141,13 @@ def test_a_transcript_that_never_came_is_waited_for_again_only_once_it_exists(pi
     pi.path.touch()
     assert not concludes("third")
     assert pi.all_sent() == [(True, "the first"), (True, "the second")]
+
+
+def test_narration_does_not_stand_in_for_an_answer_that_was_torn(tmp_path):
+    def row(kind, **fields):
+        return json.dumps({"type": "event_msg", "payload": {"type": kind, **fields}}) + "\n"
+
+    codex = Reading(tmp_path / "rollout.jsonl", "codex").prompted()
+    codex.write(row("task_started", turn_id="1"), row("user_message", message="?", client_id="key"))
+    codex.write(row("agent_message", message="Let me look.", phase="commentary"))
+    assert codex.write(TORN, row("task_complete", turn_id="1")).all_sent() == [(True, "")]
