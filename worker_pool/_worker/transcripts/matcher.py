@@ -225,9 +225,12 @@ class TurnMatcher:
     def _parts(self) -> list[ParsedTurn]:
         """Return the expected turn's parts, as far as the rows alone can tell."""
         turns, expected = self._follower.turns, self.expected
+        named = [turn for turn in turns if expected and expected.has_id_of(turn)]
+        if named and self._format.marks_turn_end:
+            return named
         # An answer that has lost its beginning can't be to a prompt that comes after it.
-        named = (index for index, turn in enumerate(turns) if expected and expected.has_id_of(turn))
-        return [turn for turn in turns[next(named, 0) :] if self._is_part(turn)]
+        first = next((index for index, turn in enumerate(turns) if named and turn is named[0]), 0)
+        return [turn for turn in turns[first:] if self._is_part(turn)]
 
     def _is_part(self, turn: ParsedTurn) -> bool:
         if self.expected is None:
