@@ -10,19 +10,7 @@ import sqlite3
 import sys
 from dataclasses import dataclass
 
-import worker_pool
-from worker_pool import (
-    Agent,
-    ApprovalRequest,
-    Deny,
-    Message,
-    Pool,
-    Sink,
-    Start,
-    Tool,
-    ToolContext,
-    ToolError,
-)
+import worker_pool as wp
 
 LEADS = {"Dana"}
 db = sqlite3.connect("orders.db", isolation_level=None)
@@ -34,19 +22,19 @@ async def order(id: int) -> dict[str, str | None]:
     """Look up an order."""
     for item, by in db.execute("SELECT item, refunded_by FROM orders WHERE id = ?", (id,)):
         return {"item": item, "refunded_by": by}
-    raise ToolError("There is no such order.")
+    raise wp.ToolError("There is no such order.")
 
 
-async def refund(id: int, context: ToolContext) -> str:
+async def refund(id: int, context: wp.ToolContext) -> str:
     """Refund an order."""
     query = "UPDATE orders SET refunded_by = ? WHERE id = ? AND refunded_by IS NULL"
     if not db.execute(query, (context.author, id)).rowcount:
-        raise ToolError("There is no such order, or it has been refunded already.")
+        raise wp.ToolError("There is no such order, or it has been refunded already.")
     return "Refunded."
 
 
-async def approve(request: ApprovalRequest) -> bool | Deny:
-    return (request.tool == "refund" and request.author in LEADS) or Deny("Ask a lead.")
+async def approve(request: wp.ApprovalRequest) -> bool | wp.Deny:
+    return (request.tool == "refund" and request.author in LEADS) or wp.Deny("Ask a lead.")
 
 
 @dataclass
@@ -54,20 +42,20 @@ class Triage:
     needs_answer: bool
 
 
-class Channel(Sink):
-    async def send(self, message: Message) -> str:
+class Channel(wp.Sink):
+    async def send(self, message: wp.Message) -> str:
         print(f"bot: {message.text}", flush=True)
         return message.handle
 
 
-def tools(start: Start) -> list[Tool]:
-    return [Tool(order), Tool(refund, needs_approval=True)] if start.session_id == "channel" else []
+def tools(start: wp.Start) -> list[wp.Tool]:
+    is_triage = start.session_id == "triage"
+    return [] if is_triage else [wp.Tool(order), wp.Tool(refund, needs_approval=True)]
 
 
-async def main(agent: Agent) -> None:
-    async with Pool(
-        agent, state_dir="state", sink=Channel(), approver=approve, tools=tools
-    ) as pool:
+async def main(agent: wp.Agent) -> None:
+    pool = wp.Pool(agent, state_dir="state", sink=Channel(), approver=approve, tools=tools)
+    async with pool:
         while line := await asyncio.to_thread(sys.stdin.readline):
             author, _, text = line.strip().partition(": ")
             if not (author and text):
@@ -80,4 +68,4 @@ async def main(agent: Agent) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(getattr(worker_pool, sys.argv[1])()))
+    asyncio.run(main(getattr(wp, sys.argv[1])()))
