@@ -7,6 +7,12 @@ state folder unreadable. A key never changes, and a key that is added needs a de
 import json
 
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._store.homes import JOURNAL
+
+
+def is_of_journal(bookmark: Bookmark) -> bool:
+    """True if the transcript is the pool's own record, and the agent resumes from other files."""
+    return (bookmark.path or "").startswith(f"{bookmark.folder}/{JOURNAL}/")
 
 
 def to_column(bookmark: Bookmark | None) -> str | None:

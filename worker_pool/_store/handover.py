@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from worker_pool._ipc.protocol import Bookmark
-from worker_pool._store import homes
+from worker_pool._store import bookmarks
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json
 
@@ -63,5 +63,5 @@ def was_taken(outcome: str, after: Bookmark | None) -> bool:
 
     A CLI's own transcript shows that. The pool's journal has even a prompt that the agent dropped.
     """
-    is_journal = after and (after.path or "").startswith(f"{after.folder}/{homes.JOURNAL}/")
-    return outcome in ("replied", "silent") or bool(after and after.turn_ids and not is_journal)
+    is_written = after and after.turn_ids and not bookmarks.is_of_journal(after)
+    return outcome in ("replied", "silent") or bool(is_written)

@@ -84,7 +84,7 @@ async def _fill_fork(
     if check_branchable(parent, "fork").number != source.number:
         raise InvalidRequest(f"session {source.id!r} was deleted meanwhile")
     values = read.values | NOT_INHERITED | {"agent": row.agent, "last_active": time.time()}
-    if not is_same_agent and "model" in values:
+    if not is_same_agent:
         values["model"] = None
     if not bookmark:
         values["context_lost"] = 0  # The hand-over sets this if it leaves anything out.
