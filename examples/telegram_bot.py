@@ -76,7 +76,7 @@ async def post(method: Callable[..., Awaitable[Any]], route: str, to: Any, **fie
 class Chats(wp.Sink):
     """Posts to Telegram. A turn's metadata is the id of the message that it answers."""
 
-    max_chars = 4000  # Telegram allows 4096, and a preview adds the tool's name.
+    max_chars = 4000  # Telegram allows 4096, and a preview adds its last steps.
     preview_every_s = 3  # A bot may write to a group 20 times a minute.
 
     def __init__(self, bot: Bot) -> None:
@@ -93,7 +93,8 @@ class Chats(wp.Sink):
         return await self.show(message, message.text, message.replaces)
 
     async def preview(self, preview: wp.Preview) -> str:
-        text = f"{preview.text}\n… {preview.tool or '':.40}".strip()
+        steps = "\n".join(f"{step.status}: {step.title:.35}" for step in preview.steps[-2:])
+        text = f"{preview.text}\n… {steps}".strip()
         return await self.show(preview, text, preview.platform_id)
 
     async def show(self, item: wp.Message | wp.Preview, text: str, in_place_of: str | None) -> str:

@@ -45,6 +45,8 @@ class ApprovalRequest:
     """True if this same request may have been given before, as to an earlier run of the bot."""
     author: str | None = None
     """Who wrote the running turn's prompt."""
+    kind: str = "other"
+    """What the call does, as in `Step`, so that one rule serves every agent."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "details", _describe(self.tool, self.input))

@@ -19,6 +19,7 @@ class StateChanged:
 class TurnEnded:
     session_id: str
     reply: Reply
+    agent: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,14 @@ class DeliverySettled:
     session_id: str
     turn_id: str | None
     delivery: Delivery
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolCalled:
+    """A call of a host tool has ended. It has not `succeeded` if it raised or was cut short."""
+
+    session_id: str
+    succeeded: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,4 +52,4 @@ class EventsMissed:
     count: int
 
 
-Event = StateChanged | TurnEnded | DeliverySettled | WorkerRetired | EventsMissed
+Event = StateChanged | TurnEnded | DeliverySettled | ToolCalled | WorkerRetired | EventsMissed

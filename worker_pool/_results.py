@@ -46,6 +46,8 @@ class ProgressKind(StrEnum):
     RESET = auto()
     TOOL = auto()
     RETRY = auto()
+    STEP = auto()
+    PLAN = auto()
 
 
 class SuspendOutcome(StrEnum):
@@ -114,18 +116,52 @@ class Reply:
     """Who wrote the prompt."""
     data: Any = None
     """The answer as JSON values, if the turn had a schema. The pool has checked it."""
+    model: str | None = None
+    """The model that answered, if the CLI says."""
+    queued_at: datetime | None = None
+    """When the prompt was submitted, or its `not_before` if that is later."""
+    started_at: datetime | None = None
+    """When the prompt went to the CLI. It is None if it never did, or if nobody prompted."""
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One tool call."""
+
+    id: str
+    kind: str
+    """One of ACP's tool kinds, such as `execute`, `read`, `edit`, `search`, `fetch` or `other`."""
+    title: str
+    """One short line, such as the command or the path."""
+    status: str
+    """`running`, `done`, `failed` or `denied`."""
+    started_at: datetime
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanItem:
+    """A line of the agent's to-do list. `status` is `pending`, `in_progress` or `completed`."""
+
+    text: str
+    status: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """A step of a running turn.
+    """News of a running turn.
 
     For the kind `text`, append `text`. For `reset`, drop the text so far. For `tool`, `text` names
     the tool that is being called. For `retry`, it says why the CLI is retrying its provider.
+    A `tool` has its `step`, and the kind `step` brings each later state of it. For `plan`, replace
+    the plan.
     """
 
     kind: ProgressKind
     text: str = ""
+    step: Step | None = None
+    plan: tuple[PlanItem, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +215,13 @@ class SessionInfo:
     """The session's own home folder. An adopted terminal has none."""
     sandbox: Literal["namespace", "landlock"] | None = None
     """How the running CLI is confined, if it is."""
+    step: Step | None = None
+    """The step that is running. Of several, this is the oldest."""
+    context_tokens: int | None = None
+    context_limit: int | None = None
+    """How full the context was at the end of the last turn for which the CLI said."""
+    last_error: TurnError | None = None
+    """The error of the last turn that ended, if it had one."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -39,6 +39,7 @@ async def call_the_turn_routes(api):
     await api("submit", **turn, prompt="hi {{tool:ls}}", metadata={"n": [1]}, status=202)
     [request] = (await api("list_approvals", wait_s=60))["approvals"]
     await api("get_reply", **turn, status=202)
+    assert (await api("open_requests"))["approvals"] == [request]
     async with api.events("stream_turn", **turn) as events:
         await api("answer_approval", id=request["id"], allow=True)
         assert {kind async for kind in events} == {"Progress", "Reply"}
@@ -47,6 +48,7 @@ async def call_the_turn_routes(api):
     await api.settle("turn_ended")
     await api("get_deliveries", **turn)
     await api("get_reply", **turn)
+    await api("get_steps", **turn)
     await api("submit", id="chat", prompt="{{status:429}}", wait=True)
     await api.settle("turn_ended")
     await api("interrupt", id="chat")

@@ -78,9 +78,9 @@ async def serving(*words, env=None):
 class PseudoTerminal:
     """A pseudo-terminal for one command. `shown` is all that was written to it."""
 
-    def __init__(self):
+    def __init__(self, columns=100):
         self.master, self.slave = pty.openpty()
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
         os.set_blocking(self.master, False)
         self._bytes = b""
 
@@ -96,8 +96,8 @@ class PseudoTerminal:
 
 
 @asynccontextmanager
-async def in_terminal(*words):
-    terminal = PseudoTerminal()
+async def in_terminal(*words, columns=100):
+    terminal = PseudoTerminal(columns)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal.slave)
     # Importing readline, as pytest does, exports a size that would override the terminal's own.
     env = {"TERM": "xterm", "COLUMNS": "", "LINES": ""}

@@ -275,8 +275,9 @@ def test_the_row_in_memory_follows_the_stored_one(chat):
         (moved, {"cost_usd": 0.2}),
         (None, {}),
     ]:
-        outcome = (chat.begin(), TurnResult("silent", usage=usage), bookmark, [])
+        result = TurnResult("silent", usage=usage, context_tokens=bookmark and 9)
+        outcome = (chat.begin(), result, bookmark, [])
         recorded = transactions.record_outcome(chat.db, chat.session, *outcome, has_sink=True)
-        row = row.after_turn(recorded.at, bookmark, recorded.usage)
+        row = row.after_turn(recorded.at, bookmark, recorded.usage, result)
         assert row == sessions.find(chat.db, chat.id)
     assert (row.usage.input_tokens, row.usage.cost_usd) == (8, pytest.approx(0.3))

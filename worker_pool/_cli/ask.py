@@ -104,13 +104,17 @@ class ReplyPrinter:
         self._in_line = False
 
     def show(self, progress: Json) -> None:
-        """Print one step. After a `reset` the old text stays, and a new line begins."""
+        """Print one item. After a `reset` the old text stays, and a new line begins."""
         if progress["kind"] == "text":
             self.write(progress["text"])
             return
+        if progress["kind"] in ("step", "plan"):
+            return
         self.end_line()
         if progress["kind"] == "tool":
-            click.secho(f"[{excerpt(progress['text'])}]", dim=True)
+            tool = progress["text"]
+            title = progress["step"]["title"] if progress.get("step") else tool
+            click.secho(f"[{excerpt(tool if title == tool else f'{tool}: {title}', 78)}]", dim=True)
         elif progress["kind"] == "retry":
             click.secho(f"[retrying: {excerpt(progress['text'], 200)}]", dim=True)
 

@@ -8,6 +8,7 @@ import click
 
 from worker_pool._cli import options, table, threads
 from worker_pool._cli.client import Json, PoolClient
+from worker_pool._cli.requests import requests_of
 from worker_pool._cli.text import CommandError, line, print_json
 
 
@@ -29,7 +30,7 @@ def list_command(
     timeout_s: float,
     as_json: bool,
 ) -> None:
-    """List the sessions: state, memory and queue."""
+    """List the sessions: state, memory, queue and what each is doing."""
     if after is not None and len(clients) > 1:
         raise click.UsageError("--after names a session of one pool, so give one --state-dir")
     query = {"live_only": live, "closed": closed, "limit": limit, "after": after}
@@ -40,6 +41,7 @@ def list_command(
         client = asked[future]
         try:
             sessions = future.result()
+            requests = [] if as_json else requests_of(client, sessions)
         except CommandError as failure:
             failure.show()
             unread.append(client.origin | {"message": failure.message})
@@ -51,13 +53,14 @@ def list_command(
         if not as_json:
             if len(clients) > 1:
                 click.secho(f"{line(client.label)}:", underline=True)
-            print_sessions(sessions)
+            print_sessions(sessions, requests)
     if as_json:
         print_json({"sessions": everything, "errors": unread})
     if unread:
         raise SystemExit(1)
 
 
-def print_sessions(sessions: list[Json]) -> None:
+def print_sessions(sessions: list[Json], requests: list[Json]) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    click.echo("\n".join(table.lines(sessions, width)) if sessions else "No sessions.")
+    lines = (text for block in table.blocks(sessions, requests, width) for text in block)
+    click.echo("\n".join(lines) if sessions else "No sessions.")

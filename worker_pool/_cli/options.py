@@ -142,4 +142,12 @@ long_timeout = click.option(
     callback=reject_nan,
     help=f"How long to wait for the pool to finish. Default: {LONG_TIMEOUT_S}.",
 )
+turn_count = click.option(
+    "--turns",
+    "count",
+    metavar="N",
+    type=click.IntRange(1, 100),
+    default=5,
+    help="How many ended turns to show. Default: 5.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")

@@ -6,9 +6,10 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from worker_pool._cli.client import Json
-from worker_pool._cli.text import age, line, size
+from worker_pool._cli.text import age, excerpt, line, size
+from worker_pool._cli.words import CURES, context_use, cost, describe_step
 
-HEADINGS = ("SESSION", "AGENT", "STATE", "MEMORY", "QUEUE", "SUSPEND PENDING", "ACTIVE")
+HEADINGS = ("SESSION", "AGENT", "STATE", "MEMORY", "QUEUE", "SUSPEND", "ACTIVE", "CONTEXT", "COST")
 STATE_COLUMN, PENDING_COLUMN = 2, 5
 COLOURS = {
     "starting": "cyan",
@@ -20,24 +21,37 @@ COLOURS = {
 }
 GAP = "  "
 WIDEST_PADDED_ID = 48
-NARROWEST_ID = 12
 
 
-def lines(sessions: list[Json], screen_width: int | None) -> list[str]:
-    """Return the table's lines. Long ids are cut to fit a screen, and kept whole in a pipe."""
+def blocks(sessions: list[Json], requests: list[Json], screen_width: int | None) -> list[list[str]]:
+    """Return the lines of the heading, and then those of each session. No id is ever cut.
+
+    On a screen, an id that is too long for its column gets a line of its own, and so does each
+    note. In a pipe a session is one line.
+    """
     rows = [HEADINGS, *map(_cells, sessions)]
     if any(info["node"] for info in sessions):
         nodes = ["NODE", *(line(info["node"]) for info in sessions)]
         rows = [(*row, node) for row, node in zip(rows, nodes, strict=True)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    if screen_width is None:
-        widths[0] = min(widths[0], WIDEST_PADDED_ID)
-    else:
+    room = WIDEST_PADDED_ID
+    if screen_width is not None:
         room = screen_width - sum(width + len(GAP) for width in widths[1:])
-        widths[0] = min(widths[0], max(room, NARROWEST_ID))
-        rows = [(_cut(row[0], widths[0]), *row[1:]) for row in rows]
-    heading, *rest = (_padded(row, widths) for row in rows)
-    return [click.style(GAP.join(heading), bold=True), *map(_coloured, rest)]
+    widths[0] = max((cell_len(row[0]) for row in rows if cell_len(row[0]) <= room), default=0)
+    result = []
+    for info, row in zip([None, *sessions], rows, strict=True):
+        above = []
+        if screen_width is not None and cell_len(row[0]) > widths[0]:
+            above, row = [row[0]], ("", *row[1:])
+        if info is None:
+            result.append([*above, click.style(GAP.join(_padded(row, widths)), bold=True)])
+            continue
+        cells, notes = _coloured(_padded(row, widths)), _notes(info, requests)
+        if screen_width is None:
+            result.append([GAP.join([cells, *notes])])
+        else:
+            result.append([*above, cells, *(_cut(GAP + note, screen_width) for note in notes)])
+    return result
 
 
 def summary(sessions: list[Json], more_dormant: int) -> str:
@@ -56,8 +70,23 @@ def _cells(info: Json) -> tuple[str, ...]:
         size(info["memory_bytes"]),
         str(info["queued"]),
         age(info["suspend_pending_since"]),
-        f"{age(info['last_active'])} ago",
+        age(info["last_active"]),
+        context_use(info),
+        cost(info),
     )
+
+
+def _notes(info: Json, requests: list[Json]) -> list[str]:
+    """Say what a session is busy with, or else what went wrong in its last turn."""
+    if asked := [one for one in requests if one["session_id"] == info["id"]]:
+        return [f"request {asked[0]['id']}: {line(asked[0]['summary'])}"]
+    if step := info.get("step"):
+        return [describe_step(step)]
+    if info["delayed_by"]:
+        return [line(info["delayed_by"])]
+    if (error := info.get("last_error")) and (code := error["code"]) in CURES:
+        return [f"last error ({code}): {excerpt(error['message'], 200)}", f"cure: {CURES[code]}"]
+    return []
 
 
 def _cut(text: str, width: int) -> str:

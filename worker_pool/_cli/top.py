@@ -1,5 +1,6 @@
 """`top`: shows the sessions live, the most urgent first."""
 
+import math
 import os
 import select
 import sys
@@ -10,17 +11,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import click
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from worker_pool._cli import options, table
 from worker_pool._cli.client import Json, PoolClient
 from worker_pool._cli.listing import print_sessions
+from worker_pool._cli.requests import requests_of
 from worker_pool._cli.text import CommandError, line, print_json, warn
 
 REFRESH_S = 1
 DORMANT_IN_A_PIPE = 1000
-LINES_BESIDE_SESSIONS = 5
+LINES_BESIDE_TABLE = 4
 RESTING_RANKS = {"idle": 1, "dormant": 2}
 
 
@@ -37,23 +40,24 @@ def top_command(client: PoolClient, as_json: bool) -> None:
         with suppress(KeyboardInterrupt):
             _watch(client)
         return
-    sessions, more_dormant = _read(client, DORMANT_IN_A_PIPE)
+    sessions, requests, more_dormant = _read(client, DORMANT_IN_A_PIPE)
     if as_json:
         print_json({"sessions": sessions, "more_dormant": more_dormant})
     else:
-        print_sessions(sessions)
+        print_sessions(sessions, requests)
     for gap in client.gaps:
         warn(f"{gap}, so its sessions are left out")
     if more_dormant:
         warn(f"{more_dormant:,} dormant sessions are left out: `list` shows them all")
 
 
-def _read(client: PoolClient, most_dormant: int) -> tuple[list[Json], int]:
-    """Return the active sessions with some dormant ones, and the number of the others."""
+def _read(client: PoolClient, most_dormant: int) -> tuple[list[Json], list[Json], int]:
+    """Return the active and some dormant sessions, their requests, and how many others exist."""
     oldest = client.sessions(limit=most_dormant, memory=False)
     by_id = {info["id"]: info for info in (*oldest, *client.sessions(active_only=True))}
     count = client.get("/api/session-count")["count"] if len(oldest) == most_dormant else 0
-    return sorted(by_id.values(), key=_urgency), max(0, count - len(by_id))
+    sessions = sorted(by_id.values(), key=_urgency)
+    return sessions, requests_of(client, sessions), max(0, count - len(by_id))
 
 
 def _watch(client: PoolClient) -> None:
@@ -64,8 +68,9 @@ def _watch(client: PoolClient) -> None:
             title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(client.label)}"
             title = "; ".join([title, *map(line, client.gaps)])
             body = problem or "\n".join(_frame(*found, *console.size))
-            text = Text.from_ansi(f"{click.style(title, dim=True)}\n{body}", no_wrap=not problem)
-            screen.update(text)
+            heading = Text(title, style="dim")
+            heading.truncate(console.width)
+            screen.update(Text("\n", overflow="fold").join([heading, Text.from_ansi(body)]))
             if _wants_to_leave():
                 return
             try:
@@ -74,18 +79,25 @@ def _watch(client: PoolClient) -> None:
                 problem = click.style(failure.format_message(), fg="red")
 
 
-def _frame(sessions: list[Json], more_dormant: int, width: int, height: int) -> list[str]:
-    shown = sessions[: max(1, height - LINES_BESIDE_SESSIONS)]
-    hidden = len(sessions) + more_dormant - len(shown)
+def _frame(
+    sessions: list[Json], requests: list[Json], more_dormant: int, width: int, height: int
+) -> list[str]:
+    heading, *blocks = table.blocks(sessions[:height], requests, width)
+    lines, hidden = heading, len(sessions) + more_dormant
+    room = height - LINES_BESIDE_TABLE - len(heading)
+    for block in blocks:
+        needed = sum(math.ceil(cell_len(click.unstyle(text)) / width) for text in block)
+        if needed <= room:
+            lines, room, hidden = lines + block, room - needed, hidden - 1
     more = [f"and {hidden:,} more"] if hidden else []
-    return [table.summary(sessions, more_dormant), "", *table.lines(shown, width), *more]
+    return [table.summary(sessions, more_dormant), "", *lines, *more]
 
 
 def _urgency(info: Json) -> tuple[object, ...]:
-    """Sort the oldest pending suspend first, and then busy, idle and dormant sessions."""
+    """Sort the oldest pending suspend first, and then busy, failed, idle and dormant sessions."""
     pending = info["suspend_pending_since"]
     rest = 0 if info["queued"] else RESTING_RANKS.get(info["state"], 0)
-    return pending is None, pending, rest, info["id"]
+    return pending is None, pending, rest > 0, not info.get("last_error"), rest, info["id"]
 
 
 @contextmanager

@@ -4,8 +4,10 @@ import click
 
 from worker_pool._cli import options, threads
 from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
-from worker_pool._cli.prefixes import resolve
+from worker_pool._cli.prefixes import find_session
+from worker_pool._cli.requests import describe_request, requests_of
 from worker_pool._cli.text import age, excerpt, line, print_json
+from worker_pool._cli.words import CURES, context_use, cost, describe_step
 
 SETTLING_S = 2
 """Messages that take longer than this to settle are shown as still on their way."""
@@ -24,14 +26,7 @@ STATES = {
 
 @click.command("why")
 @click.argument("id")
-@click.option(
-    "--turns",
-    "count",
-    metavar="N",
-    type=click.IntRange(1, 100),
-    default=5,
-    help="How many ended turns to show. Default: 5.",
-)
+@options.turn_count
 @options.one_pool
 @options.or_cluster
 @options.as_json
@@ -40,16 +35,21 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
 
     ID is a session's id, or a start that only one id has.
     """
-    if (info := client.info(id)) is None:
-        id = resolve(id, [info["id"] for info in client.sessions(memory=False)])
-        info = client.get(session_path(id))
-    turns = _last_turns(client, id, count)
+    info = find_session(client, id)
+    id = info["id"]
+    requests = requests_of(client, [info])
+    listed = list_turns(client, id, count)
+    shown = [turn for turn in listed if not turn["open"]] + [
+        turn for turn in listed if turn["open"]
+    ][:1]
+    asked = [threads.start(_with_deliveries, client, id, turn) for turn in shown]
+    turns = [future.result() for future in asked]
     for turn in turns:
         # A pool with no sink reports no deliveries for a reply that an earlier pool left unsent.
         if info["unsent"] and turn["deliveries"] == [] and turn["reply"]["text"]:
             turn["deliveries"] = None
     if as_json:
-        print_json({"session": info, "turns": turns})
+        print_json({"session": info, "turns": turns, "approvals": requests})
         return
     click.echo(f"{click.style(line(id), bold=True)} is {_state_summary(info)}.")
     if node := info["node"]:
@@ -61,9 +61,22 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
         click.echo(f"{waiting} for a sink to send {'it' if unsent == 1 else 'them'}.")
     if since := info["suspend_pending_since"]:
         click.echo(f"A suspend has been pending for {age(since)}.")
+    if step := info.get("step"):
+        click.echo(f"Step: {describe_step(step)}")
+    if (error := info.get("last_error")) and error["code"] in CURES:
+        click.echo(f"Its last error is {error['code']}: {excerpt(error['message'], 200)}")
+        click.echo(f"Cure: {CURES[error['code']]}.")
+    if tokens := info.get("context_tokens"):
+        share = f", which is {context_use(info)} of its limit" if info["context_limit"] else ""
+        click.echo(f"Its context holds {tokens:,} tokens{share}.")
+    if info["usage"]["cost_usd"] is not None:
+        click.echo(f"Its turns have cost {cost(info)}.")
+    for request in requests:
+        click.echo(f"\n{describe_request(request)}")
+        click.echo(f"  worker-pool answer {request['id']} allow|deny")
     for turn in turns:
         when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
-        click.secho(f"\nturn {excerpt(turn['turn_id'])}{when}", dim=True)
+        click.secho(f"\nturn {line(turn['turn_id'])}{when}", dim=True)
         if turn["prompt"]:
             click.echo(f"  > {excerpt(turn['prompt'], 72)}")
         if turn["reply"] and turn["reply"]["text"]:
@@ -118,32 +131,32 @@ def _state_summary(info: Json) -> str:
     return f"{state}, with {queued} queued{meaning}" if queued else f"{state}{meaning}"
 
 
-def _last_turns(client: PoolClient, id: str, count: int) -> list[Json]:
-    """Describe the last `count` turns that ended, and the first open one."""
+def list_turns(client: PoolClient, id: str, count: int) -> list[Json]:
+    """List the last `count` turns that ended and the open ones, each with its prompt."""
     queued = len(client.get(session_path(id, "turns"), open_only=True)["turns"])
     listed = client.get(session_path(id, "turns"), limit=count + queued)["turns"]
-    ended = [turn for turn in listed if not turn["open"]][-count:]
-    shown = ended + [turn for turn in listed if turn["open"]][:1]
+    shown = [turn for turn in listed if not turn["open"]][-count:]
+    shown += [turn for turn in listed if turn["open"]]
     history = client.get(session_path(id, "history"), limit=count * ENTRIES_PER_TURN + queued)
     prompts = {entry["turn_id"]: entry for entry in history["history"] if entry["role"] == "user"}
-    asked = [
-        threads.start(_describe, client, id, turn, prompts.get(turn["turn_id"], {}))
-        for turn in shown
-    ]
-    return [future.result() for future in asked]
+    return [turn | {"entry": prompts.get(turn["turn_id"], {})} for turn in shown]
 
 
-def _describe(client: PoolClient, id: str, turn: Json, prompt: Json) -> Json:
+def read_turn(client: PoolClient, id: str, turn: Json) -> Json:
+    """Describe a turn that `list_turns` gave."""
     path = session_path(id, "turns", turn["turn_id"])
-    reply = None if turn["open"] else client.get(path)
-    try:
-        deliveries = reply and client.get(f"{path}/deliveries", SETTLING_S)["deliveries"]
-    except Unreachable:
-        deliveries = None
     return {
         "turn_id": turn["turn_id"],
-        "prompt": prompt.get("text"),
-        "asked_at": prompt.get("at"),
-        "reply": reply,
-        "deliveries": deliveries,
+        "prompt": turn["entry"].get("text"),
+        "asked_at": turn["entry"].get("at"),
+        "reply": None if turn["open"] else client.get(path),
     }
+
+
+def _with_deliveries(client: PoolClient, id: str, listed: Json) -> Json:
+    turn = read_turn(client, id, listed)
+    path = session_path(id, "turns", turn["turn_id"], "deliveries")
+    try:
+        return turn | {"deliveries": turn["reply"] and client.get(path, SETTLING_S)["deliveries"]}
+    except Unreachable:
+        return turn | {"deliveries": None}

@@ -43,4 +43,4 @@ def with_cause(result: TurnResult, cause: ErrorCode, message: str | None) -> Tur
         return replace(result, error_message=f"{result.error_message} ({REWIND})")
     if result.outcome != Outcome.INTERRUPTED or result.error_code:
         return result
-    return replace(interrupted(cause, message), usage=result.usage, asides=result.asides)
+    return replace(result, text="", error_code=cause, error_message=message or CAUSES[cause])

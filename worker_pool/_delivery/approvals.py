@@ -22,7 +22,7 @@ def content_json(asked: ApprovalAsked) -> str:
         return TOOL_CALL
     questions = [[one.text, one.options, one.multiple] for one in asked.questions]
     call = {"tool": asked.tool, "input": asked.input_json, "summary": asked.summary}
-    return json.dumps(call | {"questions": questions})
+    return json.dumps(call | {"kind": asked.kind, "questions": questions})
 
 
 def to_request(
@@ -45,6 +45,7 @@ def to_request(
         expires_at=to_datetime(row.expires_at),
         redelivered=redelivered,
         author=row.author,
+        kind=content.get("kind", "other"),
     )
 
 

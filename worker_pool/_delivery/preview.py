@@ -9,7 +9,7 @@ from worker_pool._delivery import rules
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Activity, NoListener, Preview, RetryLater, implements
 from worker_pool._errors import PoolError
-from worker_pool._results import Progress, ProgressKind
+from worker_pool._results import PlanItem, Progress, ProgressKind, Step
 from worker_pool._store import previews
 from worker_pool._store.previews import PreviewRow
 from worker_pool._tasks import NoAnswer, bounded, error_name
@@ -18,6 +18,7 @@ log = logging.getLogger("worker_pool")
 
 MAX_WAIT_S = 5
 """How long a reply, or a pool that is closing, waits for a call of `preview` that is under way."""
+MAX_STEPS = 20
 
 
 class LivePreview:
@@ -44,6 +45,8 @@ class LivePreview:
         self._activity, self._may_show = activity, may_show
         self._text = ""
         self._tool: str | None = None
+        self._steps: tuple[Step, ...] = ()
+        self._plan: tuple[PlanItem, ...] = ()
         self._changed = asyncio.Event()
         self._stored: PreviewRow | None = None
         self._in_call = self._has_saved = self._stopped = self._has_warned = False
@@ -84,6 +87,11 @@ class LivePreview:
                 self._text = ""
             case ProgressKind.TOOL:
                 self._tool = progress.text
+            case ProgressKind.PLAN:
+                self._plan = progress.plan
+        if step := progress.step:
+            by_id = {one.id: one for one in (*self._steps, step)}
+            self._steps = tuple(sorted(by_id.values(), key=lambda one: one.started_at)[-MAX_STEPS:])
         self._changed.set()
 
     async def _show_changes(self, is_inherited: bool) -> None:
@@ -95,10 +103,12 @@ class LivePreview:
             await self._changed.wait()
             await self._may_show(self._stored is None)
             self._changed.clear()
-            activity, content = self._activity(), (self._text, self._tool)
+            activity, content = self._activity(), (self._text, self._tool, self._steps, self._plan)
             if self._stored and self._stored.route != activity.route:
                 return  # The session was transferred. The turn's end discards the old preview.
-            if content == shown or not (self._text.strip() or self._tool):
+            if content == shown or not (
+                self._text.strip() or self._tool or self._steps or self._plan
+            ):
                 continue
             pause_s, self._in_call = self._sink.preview_every_s, True
             try:
@@ -123,7 +133,14 @@ class LivePreview:
         text = self._text if self._text.strip() else ""
         text = (await self._client.default_split(self._sink, text))[0]
         known_id = self._stored.platform_id if self._stored else None
-        preview = Preview(**vars(activity), text=text, tool=self._tool, platform_id=known_id)
+        preview = Preview(
+            **vars(activity),
+            text=text,
+            tool=self._tool,
+            platform_id=known_id,
+            steps=self._steps,
+            plan=self._plan,
+        )
         returned = await bounded(lambda: self._sink.preview(preview), self._client.timeout_s)
         if (platform_id := rules.platform_id(returned)) and platform_id != known_id:
             self._stored = PreviewRow(activity.route, platform_id)

@@ -10,7 +10,7 @@ from typing import Any
 from worker_pool._approvals import ApprovalRequest
 from worker_pool._delivery.split import split_text
 from worker_pool._errors import InvalidRequest
-from worker_pool._results import Reply
+from worker_pool._results import PlanItem, Reply, Step
 
 
 class MessageKind(StrEnum):
@@ -77,6 +77,9 @@ class Preview:
     """The tool that the agent is calling now."""
     platform_id: str | None = None
     """The id that `Sink.preview` last returned for this turn."""
+    steps: tuple[Step, ...] = ()
+    """The turn's last 20 steps, oldest first."""
+    plan: tuple[PlanItem, ...] = ()
 
 
 class RetryLater(Exception):

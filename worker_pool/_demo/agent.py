@@ -321,13 +321,15 @@ class EchoAgent:
     def _use_tool(self, name: str, arguments: "Row", seconds: float | None = None) -> "Row":
         """Call a tool that runs for `seconds`, or else asks for approval. Return the verdict."""
         self._say("Let me check.", "tool_use")
-        emit("stream_event", event={"content_block": {"type": "tool_use", "name": name}})
         call = {"type": "tool_use", "id": new_id(), "name": name, "input": arguments}
         self._add_block(call)
         self._stdin.sleep(seconds or 0)
-        verdict = self._approval(name, arguments) if seconds is None else {"behavior": "allow"}
+        allowed: Row = {"behavior": "allow"}
+        verdict = self._approval(name, arguments) if seconds is None else allowed
         said = verdict.get("message", "allow")
         result = [{"type": "tool_result", "tool_use_id": call["id"], "content": said}]
+        answered = verdict.get("mcp_response", {}).get("result", {})
+        result[0]["is_error"] = verdict.get("behavior") == "deny" or bool(answered.get("isError"))
         self._transcript.write("user", result)
         emit("user", message={"content": result})
         self._steers, self._stdin.prompts = self._stdin.prompts, []

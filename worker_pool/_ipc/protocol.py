@@ -16,6 +16,8 @@ ATTACH_VERSION = 1
 """This changes only if a message can't keep its meaning. A host then offers both versions."""
 ORPHAN_AFTER_S = 0.1
 """An earlier host's idle worker exits within this time, and is not reported as an orphan."""
+MAX_STEPS = 200
+"""Of a turn's steps, the worker, the host and the store each keep this many, the newest."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,18 @@ class Login:
 
 
 @dataclass(frozen=True)
+class ToolStep:
+    """One tool call. The values are those of `Step`."""
+
+    id: str
+    kind: str
+    title: str
+    status: str = "running"
+    started_time: float = 0
+    ended_time: float | None = None
+
+
+@dataclass(frozen=True)
 class TurnResult:
     """How a turn ended. The values are those of `Outcome`, `ErrorCode` and `Usage`."""
 
@@ -108,6 +122,11 @@ class TurnResult:
     truncated: bool = False
     asides: dict[str, str] = field(default_factory=dict)
     """The text of each `Aside` of the turn by its id, since a host may have missed any of them."""
+    steps: list[ToolStep] = field(default_factory=list)
+    model: str | None = None
+    context_tokens: int | None = None
+    context_limit: int | None = None
+    ended_time: float | None = None
 
 
 @dataclass(frozen=True)
@@ -385,12 +404,15 @@ class SignOfLife:
 
 @dataclass(frozen=True)
 class Streamed:
-    """A step of the running turn. `kind` is a value of `ProgressKind`."""
+    """The running turn's progress. `kind` is a value of `ProgressKind`."""
 
     kind: str
     text: str = ""
     wait_s: float = 0
     """For how long the CLI has said that it will now be quiet."""
+    step: ToolStep | None = None
+    plan: list[list[str]] = field(default_factory=list)
+    """The text and the status of each item."""
 
 
 @dataclass(frozen=True)
@@ -424,6 +446,9 @@ class ApprovalAsked:
     is_call: bool = False
     """This asks the host to run one of its own tools, and is put to no approver."""
     is_approved: bool = False
+    kind: str = "other"
+    step: str = ""
+    """The id of the step that waits for this request, if the CLI says."""
 
 
 @dataclass(frozen=True)

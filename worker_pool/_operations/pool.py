@@ -21,6 +21,12 @@ async def count_sessions(backend: Backend, request: requests.ApiRequest) -> resp
     return responses.SessionCount(await backend.pool.count_sessions())
 
 
+@operation("GET /api/open-requests", effect="read", creates=False, retires=False, retry="safe")
+async def open_requests(backend: Backend, request: requests.ApiRequest) -> responses.ApprovalList:
+    """List the requests that wait for an answer now, whoever the pool's approver is."""
+    return responses.ApprovalList(await backend.pool.approvals())
+
+
 @operation("POST /api/suspend-all", effect="upkeep", creates=False, retires=False, retry="safe")
 async def suspend_all(backend: Backend, request: requests.SuspendAll) -> responses.SuspendResults:
     """Ask every session to suspend. A busy one finishes its turn first."""

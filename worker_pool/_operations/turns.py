@@ -72,6 +72,15 @@ method(
     retry="safe",
 )
 method(
+    Turn.steps,
+    f"GET {TURN}/steps",
+    name="get_steps",
+    effect="read",
+    creates=False,
+    retires=False,
+    retry="safe",
+)
+method(
     Turn.cancel, f"POST {TURN}/cancel", effect="change", creates=False, retires=False, retry="safe"
 )
 

@@ -121,6 +121,7 @@ def rewind(db: Db, session: int, dropped: list[int], bookmark: Bookmark | None) 
 def set_context(db: Db, session: int, bookmark: Bookmark | None, *, cut_due: bool) -> SessionRow:
     """With no bookmark, the next prompt begins a conversation and brings the history with it."""
     changes, column = "bookmark = ?, cut_due = ?, hand_over = ?", bookmarks.to_column(bookmark)
+    changes += ", context_tokens = NULL"
     return sessions.update(db, session, changes, column, cut_due, not bookmark)
 
 

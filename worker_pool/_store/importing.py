@@ -25,7 +25,10 @@ from worker_pool._system import files, tree
 ROWS_PER_BATCH = 200
 BATCH_BYTES = 1024 * 1024
 MAX_ROW_BYTES = 128 * 1024 * 1024
-JSON_COLUMNS = ("metadata", "options", "file", "files", "error", "usage", "retirement")
+JSON_COLUMNS = (
+    *("metadata", "options", "file", "files", "usage", "retirement"),
+    *("error", "last_error", "steps"),
+)
 
 
 @dataclass(frozen=True)

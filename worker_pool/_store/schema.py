@@ -185,6 +185,14 @@ MIGRATIONS = [
     -- JSON: the JSON Schema that the answer must fit.
     ALTER TABLE turns ADD COLUMN schema TEXT;
     ALTER TABLE turns ADD COLUMN deliver INTEGER NOT NULL DEFAULT 1;
+    -- JSON, as `_store/steps.py` writes it.
+    ALTER TABLE turns ADD COLUMN steps TEXT;
+    ALTER TABLE turns ADD COLUMN model TEXT;
+    ALTER TABLE turns ADD COLUMN ended_at REAL;
+    -- What the last turns said, so that a listing reads no turn. The error is JSON.
+    ALTER TABLE sessions ADD COLUMN last_error TEXT;
+    ALTER TABLE sessions ADD COLUMN context_tokens INTEGER;
+    ALTER TABLE sessions ADD COLUMN context_limit INTEGER;
 
     -- What a CLI has asked of its host, such as an approval. `_store/requests.py` has the rules.
     CREATE TABLE requests (

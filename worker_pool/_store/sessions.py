@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from sqlite3 import Row
 from typing import Any
 
-from worker_pool._ipc.protocol import Bookmark, Ready
-from worker_pool._results import Exit, Retirement, Usage
-from worker_pool._store import bookmarks, damage, homes
+from worker_pool._ipc.protocol import Bookmark, Ready, TurnResult
+from worker_pool._results import Exit, Retirement, TurnError, Usage
+from worker_pool._store import bookmarks, damage, homes, turns
 from worker_pool._store.store import Db
 from worker_pool._store.values import parse, to_datetime, to_json
 from worker_pool._system.processes import Process
@@ -40,6 +40,9 @@ class SessionRow(NewSession):
     last_active: float
     usage: Usage
     allowed_calls: str
+    last_error: TurnError | None = None
+    context_tokens: int | None = None
+    context_limit: int | None = None
     worker: Process | None = None
     """The worker of a live session, which is the only process that the next host attaches to."""
     erasing: bool = False
@@ -60,10 +63,20 @@ class SessionRow(NewSession):
     def with_bookmark(self, bookmark: Bookmark) -> "SessionRow":
         return replace(self, bookmark=bookmark)
 
-    def after_turn(self, at: float, bookmark: Bookmark | None, usage: Usage) -> "SessionRow":
+    def after_turn(
+        self, at: float, bookmark: Bookmark | None, usage: Usage, result: TurnResult
+    ) -> "SessionRow":
         """Return this row as `record_turn_end` leaves it."""
         total = total_usage([self.usage, usage])
-        return replace(self, last_active=at, bookmark=bookmark or self.bookmark, usage=total)
+        return replace(
+            self,
+            last_active=at,
+            bookmark=bookmark or self.bookmark,
+            usage=total,
+            last_error=turns.to_error(turns.error_column(result)),
+            context_tokens=result.context_tokens or self.context_tokens,
+            context_limit=result.context_limit or self.context_limit,
+        )
 
 
 def total_usage(usages: list[Usage]) -> Usage:
@@ -210,15 +223,18 @@ def record_activity(db: Db, session: int, at: float) -> None:
 
 
 def record_turn_end(
-    db: Db, session: int, at: float, bookmark: Bookmark | None, usage: Usage
+    db: Db, session: int, at: float, bookmark: Bookmark | None, usage: Usage, result: TurnResult
 ) -> None:
     """Record a turn's end. `SessionRow.after_turn` does the same in memory, which saves a read."""
+    last = turns.error_column(result), result.context_tokens, result.context_limit
     db.execute(
         """UPDATE sessions SET last_active = ?, bookmark = coalesce(?, bookmark),
             input_tokens = input_tokens + ?, output_tokens = output_tokens + ?,
-            cached_tokens = cached_tokens + ?, cost_usd = coalesce(cost_usd + ?, cost_usd, ?)
+            cached_tokens = cached_tokens + ?, cost_usd = coalesce(cost_usd + ?, cost_usd, ?),
+            last_error = ?, context_tokens = coalesce(?, context_tokens),
+            context_limit = coalesce(?, context_limit)
         WHERE number = ?""",
-        (at, bookmarks.to_column(bookmark), *vars(usage).values(), usage.cost_usd, session),
+        (at, bookmarks.to_column(bookmark), *vars(usage).values(), usage.cost_usd, *last, session),
     )
 
 
@@ -238,6 +254,7 @@ def close(db: Db, session: int, *, erasing: bool = False) -> SessionRow:
         (session,),
     )
     changes = "closed = 1, bookmark = NULL, context_lost = 0, allowed_calls = '', erasing = ?"
+    changes += ", last_error = NULL, context_tokens = NULL, context_limit = NULL"
     changes += ", hand_over = 0, cut_due = 0"
     return update(db, session, f"{changes}, shares_home = 0, note_for_model = NULL", erasing)
 
@@ -289,6 +306,9 @@ def _decoded(row: Row | dict[str, Any]) -> SessionRow:
             cost_usd=row["cost_usd"],
         ),
         allowed_calls=row["allowed_calls"],
+        last_error=turns.to_error(row["last_error"] or None),
+        context_tokens=row["context_tokens"],
+        context_limit=row["context_limit"],
         worker=Process(**parse(row["worker"])) if row["live"] and row["worker"] else None,
         cut_due=bool(row["cut_due"]),
         old_bookmark=bookmarks.from_column(row["old_bookmark"]),

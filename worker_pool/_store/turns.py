@@ -9,6 +9,7 @@ from typing import Any
 from worker_pool._core.prompts import OpenPrompt, WhenBusy
 from worker_pool._ipc.protocol import TurnResult
 from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
+from worker_pool._store import steps
 from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, parse, to_datetime, to_json
 
@@ -108,14 +109,15 @@ def unmark(db: Db, turns: Iterable[int]) -> None:
 
 def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, bool]:
     """Store the outcome, unless the turn has one. Return its reply, and whether this stored it."""
-    error = result.error_code and [result.error_code, result.error_message, result.retry_time]
-    usage = to_json(result.usage)
+    error, usage = error_column(result), to_json(result.usage)
+    work = steps.to_column(result.steps), result.model, result.ended_time or time.time()
     is_first = db.execute(
         """UPDATE turns SET outcome = ?, text = ?, error = ?, usage = ?, truncated = ?,
+            steps = ?, model = ?, ended_at = ?,
             context_lost = dispatched_at IS NOT NULL AND carrier_turn IS NULL
                 AND (SELECT context_lost FROM sessions WHERE number = session)
         WHERE number = ? AND outcome IS NULL""",
-        (result.outcome, result.text, to_json(error), usage, int(result.truncated), turn),
+        (result.outcome, result.text, error, usage, int(result.truncated), *work, turn),
     ).rowcount
     stored = reply(db, turn)
     assert stored
@@ -127,7 +129,8 @@ def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, boo
 def reply(db: Db, turn: int) -> Reply | None:
     row = db.execute(
         """SELECT sessions.id, turns.id, outcome, turns.context_lost, truncated,
-            error, usage, metadata, text, author, schema,
+            error, usage, metadata, text, author, schema, turns.model, dispatched_at, ended_at,
+            max(submitted_at, coalesce(not_before, 0)) AS queued_at,
             (SELECT id FROM turns AS carrier WHERE number = turns.carrier_turn) AS carrier
         FROM turns JOIN sessions ON sessions.number = session
         WHERE turns.number = ? AND outcome IS NOT NULL""",
@@ -136,25 +139,39 @@ def reply(db: Db, turn: int) -> Reply | None:
     return _reply(row) if row else None
 
 
+def error_column(result: TurnResult) -> str | None:
+    return to_json(
+        result.error_code and [result.error_code, result.error_message, result.retry_time]
+    )
+
+
+def to_error(column: str | None) -> TurnError | None:
+    if not (error := from_json(column)):
+        return None
+    code, message, retry_time = error
+    retry_at = to_datetime(retry_time) if retry_time else None
+    return TurnError(code=ErrorCode(code), message=message, retry_at=retry_at)
+
+
 def _reply(row: Row) -> Reply:
     session_id, id, outcome, context_lost, truncated, error, usage, metadata, text, *_ = row
-    error, usage = from_json(error), from_json(usage)
-    if error:
-        code, message, retry_time = error
-        retry_at = to_datetime(retry_time) if retry_time else None
-        error = TurnError(code=ErrorCode(code), message=message, retry_at=retry_at)
+    usage = from_json(usage)
     return Reply(
         session_id=session_id,
         turn_id=id,
         outcome=Outcome(outcome),
         text=text,
-        error=error,
+        error=to_error(error),
         usage=usage and Usage(**usage),
         metadata=from_json(metadata),
         context_lost=bool(context_lost),
         merged_into=row["carrier"] if outcome == Outcome.MERGED else None,
         truncated=bool(truncated),
         author=row["author"],
+        model=row["model"],
+        queued_at=to_datetime(row["queued_at"]),
+        started_at=row["dispatched_at"] and to_datetime(row["dispatched_at"]),
+        ended_at=row["ended_at"] and to_datetime(row["ended_at"]),
         data=from_json(text) if row["schema"] and outcome == Outcome.REPLIED else None,
     )
 

@@ -8,11 +8,11 @@ import json
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from worker_pool._ipc.protocol import Bookmark, TurnResult
+from worker_pool._ipc.protocol import Bookmark, ToolStep, TurnResult
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
 
-ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=vars)
 
 
 @dataclass
@@ -82,12 +82,17 @@ def noted_result(notes: LockNotes) -> TurnResult | None:
 
 
 def result_from_note(noted: Any) -> TurnResult:
-    """The name of each field of a `TurnResult` is its stored key."""
-    known = {key.name: noted[key.name] for key in fields(TurnResult) if key.name in noted}
+    """The name of each field of a `TurnResult` and of a `ToolStep` is its stored key."""
+    known = _known(TurnResult, noted)
+    known["steps"] = [ToolStep(**_known(ToolStep, step)) for step in known.get("steps", ())]
     if usage := known.get("usage"):
         counts = ("input_tokens", "output_tokens", "cached_tokens", "cost_usd")
         known["usage"] = {name: usage[name] for name in counts if name in usage}
     return TurnResult(**known)
+
+
+def _known(kind: Any, noted: Any) -> dict[str, Any]:
+    return {key.name: noted[key.name] for key in fields(kind) if key.name in noted}
 
 
 def bookmark_to_note(bookmark: Bookmark) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from worker_pool import (
     DeliverySettled,
     DeliveryStatus,
+    ErrorCode,
     Event,
     EventsMissed,
     Exit,
@@ -17,6 +18,7 @@ from worker_pool import (
     SessionInfo,
     State,
     StateChanged,
+    ToolCalled,
     TurnEnded,
     WorkerRetired,
 )
@@ -24,6 +26,9 @@ from worker_pool import (
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 BARRIER_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2)
 RESUME_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60)
+WAIT_BUCKETS_S = (0.01, 0.1, 0.5, 1, 2, 5, 15, 60, 120, 300, 900, 3600)
+MAX_MODELS = 50
+"""Each session may name a model of its own, so those past this number are counted as "other"."""
 BACKSTOPS = {Exit.TERMINATED: ("sigterm",), Exit.KILLED: ("sigterm", "sigkill")}
 
 
@@ -38,6 +43,15 @@ class Metrics:
             "oldest_pending_suspend_seconds", "Age of the oldest deferred suspend, or 0."
         )
         self._turns = self._counter("turns", "Turns that ended.", outcome=Outcome)
+        self._errors = self._counter("turn_errors", "Turns that ended in an error.", code=ErrorCode)
+        self._tokens = self._counter(
+            "tokens", "Tokens of ended turns.", agent=(), model=(), kind=()
+        )
+        self._cost = self._counter("cost_usd", "Cost of ended turns.", agent=(), model=())
+        self._wait = self._histogram("prompt_wait", "A prompt's wait for its turn.", WAIT_BUCKETS_S)
+        self._requests = self._gauge("open_requests", "Requests that wait for an answer.")
+        self._calls = self._counter("tool_calls", "Calls of host tools.", status=("done", "failed"))
+        self._models: set[str] = set()
         self._deliveries = self._counter("deliveries", "Settled messages.", status=DeliveryStatus)
         self._retirements = self._counter("retirements", "Workers that exited.", exit=Exit)
         self._misses = self._counter("barrier_misses", "Suspends with no confirmed barrier.")
@@ -66,26 +80,46 @@ class Metrics:
         match event:
             case StateChanged():
                 self._time_resume(event)
-            case TurnEnded(reply=reply):
-                self._turns.labels(reply.outcome).inc()
+            case TurnEnded():
+                self._count_turn(event)
             case DeliverySettled(delivery=delivery):
                 self._deliveries.labels(delivery.status).inc()
+            case ToolCalled(succeeded=succeeded):
+                self._calls.labels("done" if succeeded else "failed").inc()
             case WorkerRetired():
                 self._count_retirement(event)
             case EventsMissed(count=count):
                 self._missed.inc(count)
                 self._resuming_since.clear()
 
-    def render(self, active: list[SessionInfo], open_count: int) -> bytes:
+    def render(self, active: list[SessionInfo], open_count: int, requests: int) -> bytes:
         """`active` has the sessions with a worker or a waiting prompt. The rest are dormant."""
         states, now = [info.state for info in active], datetime.now(UTC)
         for state in State:
             self._sessions.labels(state).set(states.count(state))
         self._sessions.labels(State.DORMANT).inc(max(0, open_count - len(active)))
         self._queued.set(sum(info.queued for info in active))
+        self._requests.set(requests)
         pending = filter(None, (info.suspend_pending_since for info in active))
         self._oldest.set((now - min(pending, default=now)).total_seconds())
         return generate_latest(self._registry)
+
+    def _count_turn(self, event: TurnEnded) -> None:
+        reply, model = event.reply, event.reply.model or ""
+        self._turns.labels(reply.outcome).inc()
+        if reply.error:
+            self._errors.labels(reply.error.code).inc()
+        if reply.queued_at and reply.started_at:
+            self._wait.observe(max(0, (reply.started_at - reply.queued_at).total_seconds()))
+        if not (usage := reply.usage):
+            return
+        if len(self._models) < MAX_MODELS:
+            self._models.add(model)
+        labels = event.agent, model if model in self._models else "other"
+        for kind in ("input", "output", "cached"):
+            self._tokens.labels(*labels, kind).inc(max(0, getattr(usage, f"{kind}_tokens")))
+        if usage.cost_usd is not None:
+            self._cost.labels(*labels).inc(max(0, usage.cost_usd))
 
     def _time_resume(self, change: StateChanged) -> None:
         since = self._resuming_since.pop(change.session_id, None)

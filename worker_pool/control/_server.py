@@ -111,7 +111,7 @@ def _pages(pool: Pool, metrics: Metrics) -> list[web.RouteDef]:
 
     async def show_metrics(_request: web.Request) -> web.Response:
         active = await pool.sessions(active_only=True, memory=False)
-        text = metrics.render(active, await pool.count_sessions())
+        text = metrics.render(active, await pool.count_sessions(), len(await pool.approvals()))
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE})
 
     async def show_openapi(_request: web.Request) -> web.Response:

@@ -29,6 +29,9 @@ async def test_an_operator_asks_lists_suspends_drains_and_evicts(
         asked = await command("ask", "chat/1", "{{files}}", "--file", tmp_path / "notes.txt")
         assert asked.out == "notes.txt: 4 bytes\n"
         assert "lives on node a" in (await command("why", "chat")).out
+        await command("ask", "chat/1", "{{work:0}}")
+        assert re.search(r"done \w+, execute: sleep 0", (await command("history", "chat")).out)
+        assert (await command("approvals")).out == "No request is open.\n"
         local = await run("ask", "chat/1", "hello", "--state-dir", a.state_dir)
         assert local.status == 1 and "only from its cluster" in local.err
         assert re.search(r"chat/1 +demo +idle .* a\n", (await command("top")).out)

@@ -1,4 +1,4 @@
-"""A worker sends a turn's steps only once the turn has a reader, and that reader misses nothing."""
+"""A worker sends a turn's text only once the turn has a reader, and that reader misses nothing."""
 
 import pytest
 
@@ -46,7 +46,8 @@ async def test_a_late_reader_begins_with_the_text_so_far_and_the_tool_in_use(cha
     cli.emit("stream_event", event={"type": "message_start"})
     for piece in ("let me ", "look \ud83d", "\udd0d"):
         cli.stream(piece)
-    cli.emit("stream_event", event={"content_block": {"type": "tool_use", "name": "Bash"}})
+    call = {"type": "tool_use", "id": "call", "name": "Bash", "input": {}}
+    cli.emit("assistant", message={"content": [call]})
     await taken_in(cli)
     stream = turn.stream()
     steps = [await anext(stream), await anext(stream)]

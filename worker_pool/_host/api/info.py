@@ -55,6 +55,9 @@ def _dormant(folder: Folder, row: SessionRow, unsent: int) -> SessionInfo:
         usage=row.usage,
         options=from_json(row.options_json),
         unsent=unsent,
+        context_tokens=row.context_tokens,
+        context_limit=row.context_limit,
+        last_error=row.last_error,
     )
 
 

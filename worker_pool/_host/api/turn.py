@@ -7,8 +7,8 @@ from worker_pool._errors import InvalidRequest
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.runner import Runner
-from worker_pool._results import Delivery, Progress, ProgressKind, Reply
-from worker_pool._store import damage, messages, turns
+from worker_pool._results import Delivery, Progress, ProgressKind, Reply, Step
+from worker_pool._store import damage, messages, steps, turns
 
 
 class Turn:
@@ -34,6 +34,14 @@ class Turn:
                 yield progress
         elif found.text:
             yield Progress(kind=ProgressKind.TEXT, text=found.text)
+
+    async def steps(self) -> list[Step]:
+        """Return the turn's tool calls so far, oldest first. The newest 200 are kept."""
+        if isinstance(found := await self._find(), LiveTurn):
+            return found.steps
+        registry = self._registry()
+        async with registry.hold(self._session_id) as runner:
+            return await registry.context.store.run(steps.of_turn, await self._number(runner))
 
     async def cancel(self) -> None:
         """End this turn as `interrupted`, whether it waits or runs, and wait for its outcome.

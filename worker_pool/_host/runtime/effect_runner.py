@@ -206,7 +206,7 @@ class EffectRunner:
             if self._context.sink_client.sink is not None:
                 self._sender.wake(row.number)
             for reply in recorded.replies:
-                self._context.publish(TurnEnded(session_id=row.id, reply=reply))
+                self._context.publish(TurnEnded(session_id=row.id, reply=reply, agent=row.agent))
             self._sender.announce(recorded.settled)
         except Exception:
             stored.abandon_outcome(effect)

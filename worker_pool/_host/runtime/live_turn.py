@@ -1,12 +1,15 @@
-"""A turn that is still open: its text so far, and the callers who wait for its end."""
+"""A turn that is still open: its text and steps so far, and the callers who wait for its end."""
 
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from itertools import islice
 
 from worker_pool._errors import PoolError
-from worker_pool._ipc.protocol import Compact, Prompt
-from worker_pool._results import Progress, ProgressKind, Reply
+from worker_pool._ipc.protocol import MAX_STEPS, Compact, Prompt, Streamed, ToolStep, TurnResult
+from worker_pool._results import Outcome, PlanItem, Progress, ProgressKind, Reply, Step
+from worker_pool._store.steps import to_step
 from worker_pool._store.turns import OpenTurn
 from worker_pool._tasks import Changes
 
@@ -31,6 +34,9 @@ class LiveTurn:
         self._reply: Reply | None = None
         self._text: list[str] = []
         self._chars = 0
+        self._steps: dict[str, tuple[str, ToolStep]] = {}
+        """The tool's name and the state of each of the newest steps, by the step's id."""
+        self._plan: list[Progress] = []
         self._recent: deque[Progress] = deque(maxlen=MAX_UNREAD)
         self._count = 0
         self._streamed, self._ended = Changes(), Changes()
@@ -42,6 +48,47 @@ class LiveTurn:
         self._start_stream = start_stream
         if self._has_reader:
             start_stream()
+
+    @property
+    def steps(self) -> list[Step]:
+        return [to_step(step) for _, step in self._steps.values()]
+
+    @property
+    def running_step(self) -> Step | None:
+        running = (step for _, step in self._steps.values() if step.status == "running")
+        return next(map(to_step, running), None)
+
+    def take(self, event: Streamed) -> None:
+        kind = ProgressKind(event.kind)
+        if step := event.step:
+            tool, _ = self._steps.get(step.id, (event.text, None))
+            self._steps[step.id] = tool, step
+            if len(self._steps) > MAX_STEPS:
+                del self._steps[next(iter(self._steps))]
+            self._add(Progress(kind=kind, text=event.text, step=to_step(step)))
+        elif kind is ProgressKind.PLAN:
+            plan = tuple(PlanItem(text=text, status=status) for text, status in event.plan)
+            self._plan = [Progress(kind=kind, plan=plan)]
+            self._add(*self._plan)
+        else:
+            self.progress(kind, event.text)
+
+    def end_steps(self, result: TurnResult) -> TurnResult:
+        """Return the result with the turn's steps, of which none is running any more.
+
+        A result that no worker gave has no steps, so those that were streamed stand.
+        """
+        has_finished = result.outcome in (Outcome.REPLIED, Outcome.SILENT)
+        status, at = "done" if has_finished else "failed", result.ended_time or time.time()
+        steps = [
+            replace(step, status=status, ended_time=at) if step.status == "running" else step
+            for step in result.steps or [step for _, step in self._steps.values()]
+        ]
+        for step in steps:
+            if step != self._steps.get(step.id, ("", None))[1]:
+                self._add(Progress(kind=ProgressKind.STEP, step=to_step(step)))
+        self._steps = {step.id: ("", step) for step in steps}
+        return replace(result, steps=steps)
 
     def progress(self, kind: ProgressKind, text: str = "") -> None:
         if kind is ProgressKind.TEXT and (not text or self._chars >= MAX_STREAMED_CHARS):
@@ -78,7 +125,7 @@ class LiveTurn:
         if self._start_stream and not (self._has_reader or self._reply):
             self._start_stream()
         self._has_reader = True
-        seen, unread = self._count, self._text_so_far() + self._tool_in_use()
+        seen, unread = self._count, self._text_so_far() + self._work_so_far()
         while True:
             for progress in unread:
                 yield progress
@@ -87,7 +134,7 @@ class LiveTurn:
             if not behind:
                 return
             if behind > MAX_UNREAD:
-                unread = [RESET, *self._text_so_far()]
+                unread = [RESET, *self._text_so_far(), *self._work_so_far()]
             else:
                 unread = list(islice(reversed(self._recent), behind))[::-1]
 
@@ -97,9 +144,14 @@ class LiveTurn:
     def _text_so_far(self) -> list[Progress]:
         return [Progress(kind=ProgressKind.TEXT, text="".join(self._text))] if self._chars else []
 
-    def _tool_in_use(self) -> list[Progress]:
-        last = self._recent[-1] if self._recent and not self._reply else None
-        return [last] if last and last.kind is ProgressKind.TOOL else []
+    def _work_so_far(self) -> list[Progress]:
+        steps = [
+            Progress(kind=ProgressKind.TOOL, text=tool, step=to_step(step))
+            if step.status == "running"
+            else Progress(kind=ProgressKind.STEP, step=to_step(step))
+            for tool, step in self._steps.values()
+        ]
+        return [] if self._reply else steps + self._plan
 
     def _add(self, progress: Progress) -> None:
         if progress.kind is ProgressKind.RESET:

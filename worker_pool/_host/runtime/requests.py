@@ -30,6 +30,7 @@ from worker_pool._core.inputs import ApproverAnswered
 from worker_pool._delivery import approvals
 from worker_pool._delivery.sender import OutboxSender
 from worker_pool._errors import StoreError
+from worker_pool._events import ToolCalled
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.stored_session import StoredSession
@@ -252,6 +253,8 @@ class SessionRequests:
         if request.approver:
             request.approver.cancel()
         allowed = approvals.to_answer(id, answer).answer.allow
+        if request.has_begun:
+            self._context.publish(ToolCalled(session_id=self._stored.row.id, succeeded=allowed))
         self._write(requests.end, id, answer, allowed, for_sink=not request.is_call)
         self._changes.notify()
 

@@ -177,6 +177,7 @@ class Runner:
             cli_version=link.cli_version if link else None,
             sandbox=link.sandbox if link else None,
             queued=len(self.status.queue),
+            step=turn.running_step if (turn := self.current_turn) else None,
             delayed_by=explain_delay(self.status, self._stored.stalled, self._retries.cause),
             suspend_pending_since=self._suspend_pending_since,
         )
@@ -385,7 +386,7 @@ class Runner:
         if isinstance(event, Streamed):
             self._retries.on_progress(ProgressKind(event.kind), event.text)
             if turn := self.current_turn:
-                turn.progress(ProgressKind(event.kind), event.text)
+                turn.take(event)
         elif isinstance(event, Log):
             log.warning("session %r: %s", self.id, event.text)
         else:

@@ -128,6 +128,7 @@ class StoredSession:
         turn, result = self.turns[key] if effect.prompted else None, effect.result
         if turn and turn.schema_json and result.outcome in (Outcome.REPLIED, Outcome.SILENT):
             result = await self._context.schema_threads.run(_checked, result, turn.schema_json)
+        result = turn.end_steps(result) if turn else result
         recorded = await self._write_until_done(
             transactions.record_outcome,
             turn.number if turn else unprompted,
@@ -138,7 +139,7 @@ class StoredSession:
             carried=[(self.turns[key].number, result) for key, result in effect.carried],
             unmarked=self._numbers(effect.unmarked),
         )
-        self.row_if_any = self.row.after_turn(recorded.at, bookmark, recorded.usage)
+        self.row_if_any = self.row.after_turn(recorded.at, bookmark, recorded.usage, result)
         for key, reply in zip(_prompts_ended_by(effect), recorded.replies, strict=False):
             self.turns.pop(key).end(reply)
         return recorded

@@ -133,7 +133,7 @@ def record_outcome(
         replies.append(reply)
     turns.unmark(db, unmarked)
     at, usage = time.time(), sessions.total_usage(usages)
-    sessions.record_turn_end(db, session, at, bookmark, usage)
+    sessions.record_turn_end(db, session, at, bookmark, usage, result)
     return Recorded(at, usage, replies, settled)
 
 

@@ -9,6 +9,7 @@ import json
 import math
 import os
 import sys
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,7 @@ from worker_pool._ipc.protocol import (
     RunCli,
     SandboxKind,
     Streamed,
+    TurnResult,
 )
 from worker_pool._worker.drivers.programs import parse_version
 
@@ -193,6 +195,10 @@ class Driver(ABC):
         """The ids of the turn's tool calls that are running."""
         self.has_listed_tools = False
         """True once the CLI has asked for the list of the host's tools."""
+        self.model: object = None
+        self.context_tokens: object = None
+        self.context_limit: object = None
+        """These three are as the CLI last reported them. `with_model_use` checks them."""
         self.finishing = False
         """True while a hook, a compaction or a wait for a retry keeps a quiet turn from ending."""
         self.answered_row: str | None = None
@@ -251,6 +257,18 @@ class Driver(ABC):
 
         `key` names the prompt that the CLI was given and had not ended, if there is one.
         """
+
+    def with_model_use(self, result: TurnResult) -> TurnResult:
+        """Complete the result of a turn that has just ended."""
+        tokens, limit = (
+            count if isinstance(count, int) and 0 < count < 2**53 else None
+            for count in (self.context_tokens, self.context_limit)
+        )
+        model = one_line(self.model, SUMMARY_CHARS) if isinstance(self.model, str) else None
+        now = time.time()
+        return replace(
+            result, model=model, context_tokens=tokens, context_limit=limit, ended_time=now
+        )
 
     def version_problem(self) -> str | None:
         """Return why the CLI's version is refused. A version that is not known is allowed."""

@@ -14,6 +14,7 @@ from worker_pool._ipc.protocol import (
     ApprovalWithdrawn,
 )
 from worker_pool._worker.drivers.base import Driver
+from worker_pool._worker.drivers.steps import step_changed
 from worker_pool._worker.host_link import HostLink
 
 MAX_KEPT = 100
@@ -74,6 +75,8 @@ class OpenApprovals:
     def answer(self, answer: ApprovalAnswer) -> None:
         """An answer that comes late or twice does nothing."""
         if request := self._open.pop(answer.id, None):
+            if not (answer.allow or request.asked.is_call):
+                self._driver.events.append(step_changed(request.asked.step, "denied"))
             request.on_answer(replace(answer, id=request.cli_id))
 
     def deny_overdue(self, *, is_interrupted: bool) -> None:

@@ -435,10 +435,13 @@ class Conversation:
                     usage, asides = message.result.usage, message.result.asides
                     result = replace(self.cut_off, usage=usage, asides=asides)
                     message = replace(message, result=result)
+                message = replace(message, result=replace(message.result, steps=self.stream.steps))
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
                 self._login.turn_went_on(model_answered=False)
                 self._interrupting = False  # An end event that named no prompt has left this set.
+            if self.matcher:  # Before that, a result is of an earlier CLI's turn.
+                message = replace(message, result=self._driver.with_model_use(message.result))
             if message.bookmark and message.bookmark.settings != self._driver.settings:
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
             if self._drops_pictures(message):

@@ -184,6 +184,7 @@ class AcpDriver(Driver):
     def _open(self, message: Row) -> Iterator[DriverEvent]:
         result = self._opener.take(message)
         self.version = self._opener.version
+        self.model = self.job.model or _model_in(message.get("result")) or self.model
         lacks_tools = self.job.tools and not self.has_listed_tools
         if isinstance(result, SessionReady) and lacks_tools and self.lacks_mcp:
             yield StartRefused(self.lacks_mcp, permanent=True)
@@ -221,6 +222,10 @@ class AcpDriver(Driver):
             case {"method": "session/update", "params": {"update": {"toolCallId": str()} as call}}:
                 self._permissions.note_call(call)
                 self.running_tools = set(self._permissions.open_calls)
+            case {"params": {"update": {"used": used, "size": size}} as params} if recorder.is_ours(
+                params
+            ):
+                self.context_tokens, self.context_limit = used, size
         yield from self._handle(recorder.take(message), recorder)
         if recorder.turn and recorder.turn.is_stray:
             self.tick_at = time.monotonic() + STRAY_PAUSE_S
@@ -267,3 +272,14 @@ class AcpDriver(Driver):
             yield from self._permissions.answer(ApprovalAnswer(pending.asked.id, allow=True))
         else:
             yield pending.asked
+
+
+def _model_in(result: object) -> object:
+    """Return the model that the answer to an opening request names, in either of ACP's ways."""
+    match result:
+        case {"models": {"currentModelId": model}}:
+            return model
+        case {"configOptions": list(options)}:
+            models = (one for one in options if one.get("category") == "model")
+            return next((one.get("currentValue") for one in models), None)
+    return None

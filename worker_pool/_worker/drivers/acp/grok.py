@@ -201,6 +201,12 @@ class GrokDriver(AcpDriver):
     def prompt_extras(self, prompt: Prompt) -> Row:
         return {"_meta": {"promptId": prompt.key} | output_schema(prompt.schema)}
 
+    def parse(self, event: Row) -> Events:
+        match event.get("params"):
+            case {"sessionId": self._session_id, "_meta": {"totalTokens": tokens}}:
+                self.context_tokens = tokens
+        return super().parse(event)
+
     def denial_extras(self, reason: str | None) -> Row:
         """Grok cancels the turn after a denial, unless a message for the model comes with it."""
         message = self.as_plain_text(reason or "The user did not allow this tool call.")

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, ApprovalWithdrawn, Log
 from worker_pool._worker.drivers.acp.rpc import RpcClient
 from worker_pool._worker.drivers.base import TOOL_SERVER, approval
+from worker_pool._worker.drivers.steps import known_kind
 
-CALL_FIELDS = ("content", "kind", "locations", "name", "rawInput", "title")
+CALL_FIELDS = ("content", "kind", "locations", "name", "rawInput", "title", "toolCallId")
 FILE_KINDS = ("delete", "edit", "move", "read")
 MAX_OPEN_CALLS = 1000
 MCP_TITLES = (
@@ -95,7 +96,7 @@ def permission_request(
 def _describe(id: object, call: Row) -> ApprovalAsked:
     kind, arguments = call.get("kind", "other"), call.get("rawInput")
     if not (arguments and isinstance(arguments, dict)):
-        arguments = call
+        arguments = {name: value for name, value in call.items() if name != "toolCallId"}
     subject = None
     if kind == "execute":
         subject = arguments.get("command")
@@ -103,7 +104,8 @@ def _describe(id: object, call: Row) -> ApprovalAsked:
         subject = ", ".join(_paths(call))
     # Every MCP tool has the kind "other", so only the title tells one from another.
     tool = call.get("name") or (call.get("title", kind) if kind == "other" else kind)
-    return approval(approval_id(id), str(tool), arguments, subject=subject)
+    asked = approval(approval_id(id), str(tool), arguments, subject=subject)
+    return replace(asked, kind=known_kind(kind), step=call["toolCallId"])
 
 
 def only_reads_inside(call: Row, folder: str) -> bool:

@@ -10,12 +10,13 @@ from bridge.formats.acp import AcpFormat
 from bridge.tail import Row
 from bridge.turns import ParsedTurn, TokenUsage
 from worker_pool._ipc.protocol import Log, Streamed
-from worker_pool._worker.drivers.acp import content
+from worker_pool._worker.drivers.acp import content, steps
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import is_response
 from worker_pool._worker.drivers.acp.saved_answers import Fingerprint, SavedAnswers, is_same_text
 from worker_pool._worker.drivers.base import DriverEvent, EndEvent, TurnStarted
+from worker_pool._worker.drivers.steps import plan_changed
 
 Events = Iterator[DriverEvent]
 
@@ -117,6 +118,10 @@ class TurnRecorder:
             case {"sessionUpdate": "tool_call"}:
                 yield from self.begin_message(self.message_id(params))
                 yield from self._tool_call(update)
+            case {"sessionUpdate": "tool_call_update"} if turn:
+                yield from self._record(None, steps.changed(update))
+            case {"sessionUpdate": "plan", "entries": list(entries)} if turn:
+                yield from self._record(None, plan_changed(entries, "content"))
             case {"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "USD"}}:
                 self._note_cost(float(amount))
 
@@ -127,7 +132,8 @@ class TurnRecorder:
         if self.turn:
             self.turn.called_tool = True
             name = str(call.get("name") or call.get("kind") or call.get("title") or "tool")
-            yield from self._record({"acp": "tool_call", "name": name}, Streamed("tool", name))
+            yield from self._record({"acp": "tool_call", "name": name}, steps.began(call, name))
+            yield from self._record(None, steps.changed(call))  # It may be over already.
 
     def discard_text(self) -> Events:
         if self.turn and self.turn.parsed.pieces:

@@ -3,9 +3,12 @@
 No answer asks the CLI to remember anything, because it would write that to the user's files.
 """
 
+from dataclasses import replace
+
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
 from worker_pool._worker.drivers.base import approval
+from worker_pool._worker.drivers.claude.steps import KINDS
 from worker_pool._worker.drivers.decisions import PendingDecision, read_mcp_form
 
 SUBJECTS = {
@@ -22,14 +25,14 @@ def read_request(id: str, request: Row) -> PendingDecision | None:
     """Return None for a request that no approver can answer."""
     match request:
         case {"subtype": "can_use_tool", "tool_name": str(tool), "input": dict(arguments)}:
-            return _tool_call(id, tool, arguments)
+            return _tool_call(id, tool, arguments, str(request.get("tool_use_id")))
         case {"subtype": "elicitation", "mcp_server_name": str(server), "message": str()}:
             schema = {"requestedSchema": request.get("requested_schema") or {}}
             return read_mcp_form(id, server, request | schema)
     return None
 
 
-def _tool_call(id: str, tool: str, arguments: Row) -> PendingDecision:
+def _tool_call(id: str, tool: str, arguments: Row, step: str) -> PendingDecision:
     def result(answer: ApprovalAnswer) -> Row:
         if not answer.allow:
             return {"behavior": "deny", "message": answer.reason or "This was not approved."}
@@ -42,7 +45,7 @@ def _tool_call(id: str, tool: str, arguments: Row) -> PendingDecision:
     in_sandbox = not arguments.get("dangerouslyDisableSandbox")
     subject = arguments.get(SUBJECTS.get(tool, "")) if in_sandbox else None
     asked = approval(id, tool, arguments, subject=subject, questions=questions)
-    return PendingDecision(asked, result)
+    return PendingDecision(replace(asked, kind=KINDS.get(tool, "other"), step=step), result)
 
 
 def _question(question: Row) -> QuestionAsked:

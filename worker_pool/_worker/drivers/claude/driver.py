@@ -5,6 +5,7 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 
+from bridge.formats.claude import read_usage
 from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
@@ -31,6 +32,7 @@ from worker_pool._worker.drivers.claude import setup
 from worker_pool._worker.drivers.claude.approvals import read_request
 from worker_pool._worker.drivers.claude.deferred import drop_deferred_call
 from worker_pool._worker.drivers.claude.messages import ClaudeMessages
+from worker_pool._worker.drivers.claude.steps import ClaudeSteps
 from worker_pool._worker.drivers.claude.turn import ClaudeTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
 
@@ -53,13 +55,13 @@ class ClaudeDriver(Driver):
         self._startup = self._startup_requests()
         self._startup_request = next(self._startup)
         self._opened = False
-        self._turn = ClaudeTurn()
+        self._turn, self._steps = ClaudeTurn(), ClaudeSteps()
         self._pending: dict[str, PendingDecision] = {}
         self._failed_servers: set[str] = set()
         self._running_hooks: set[str] = set()
         self._async_hooks: set[str] = set()
         """The hooks that have outlived a turn, which makes them background work."""
-        self._task_count = 0
+        self._task_count = self._input_tokens = 0
         self._limit_resets_at: float | None = None
 
     def launch(self, command: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -112,9 +114,11 @@ class ClaudeDriver(Driver):
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 self._turn.messages.add_block(event)
                 self.running_tools.update(b["id"] for b in blocks if b["type"] == "tool_use")
+                yield from self._steps.read(blocks, None)
             case {"type": "user", "message": {"content": list(blocks)}}:
                 self.running_tools.difference_update(block.get("tool_use_id") for block in blocks)
                 self._turn.messages.asked_for_more()
+                yield from self._steps.read(blocks, event.get("tool_use_result"))
             case {"type": "result", "is_error": True} if not self._opened:
                 message = " ".join(event.get("errors") or [event.get("result") or ""])
                 yield StartRefused(message, lost="No conversation found" in message)
@@ -124,6 +128,8 @@ class ClaudeDriver(Driver):
                     self._async_hooks |= self._running_hooks
                     yield self._background_work()
                 self._running_hooks.clear()
+                with suppress(*SHAPE_ERRORS):
+                    self.context_limit = self._context_limit(event["modelUsage"])
                 yield from self._turn.take_result(event, self._limit_resets_at)
             case {"type": "command_lifecycle", "state": state, "command_uuid": key}:
                 yield from self._turn.take_state(key, state)
@@ -234,6 +240,11 @@ class ClaudeDriver(Driver):
             case {"prompt_submit_outcome": outcome}:
                 self._turn.hook_reason = outcome.get("reason") or ""
 
+    def _context_limit(self, by_model: Row) -> object:
+        """A model's key may differ from its name in a message, as by a suffix such as `[1m]`."""
+        own = [usage for name, usage in by_model.items() if name.startswith(str(self.model))]
+        return (own or [*by_model.values()])[0]["contextWindow"]
+
     def _background_work(self) -> BackgroundTasks:
         return BackgroundTasks(self._task_count + len(self._async_hooks))
 
@@ -252,13 +263,19 @@ class ClaudeDriver(Driver):
                 self._resume_settings.model_answered()
                 if self._turn.messages.began():
                     yield Streamed("reset")
+                if message := event.get("message"):
+                    usage = read_usage(message.get("usage") or {})
+                    self.model = message.get("model")
+                    self._input_tokens = usage.input_tokens + usage.cached_tokens
             case {"type": "message_delta"}:
                 self._turn.messages.stopped(event["delta"].get("stop_reason"))
                 self.answered_row = "".join(self._turn.messages.answer_ids[-1:]) or None
+                # Some providers count the input only now.
+                usage = read_usage(event.get("usage") or {})
+                input_tokens = max(self._input_tokens, usage.input_tokens + usage.cached_tokens)
+                self.context_tokens = input_tokens + usage.output_tokens
             case {"delta": {"type": "text_delta", "text": str(text)}}:
                 yield Streamed("text", text)
-            case {"content_block": {"type": "tool_use", "name": str(name)}}:
-                yield Streamed("tool", name)
 
     def _for_tools(self, id: str, message: Row) -> Iterator[McpMessage]:
         def respond(response: Row) -> None:

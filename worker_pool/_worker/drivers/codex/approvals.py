@@ -3,6 +3,8 @@
 No answer asks Codex to remember anything, because Codex would write that to the user's files.
 """
 
+from dataclasses import replace
+
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
 from worker_pool._worker.drivers.base import approval
@@ -24,12 +26,12 @@ def read_request(
             asked = approval(
                 id, "commandExecution", params if subject else details, subject=subject
             )
-            return PendingDecision(asked, _decision)
+            return PendingDecision(replace(asked, kind="execute"), _decision)
         case "item/fileChange/requestApproval", _:
             changes = items.get(params["itemId"], {}).get("changes", [])
             subject = ", ".join(map(_changed_paths, changes))
             asked = approval(id, "fileChange", params | {"changes": changes}, subject=subject)
-            return PendingDecision(asked, _decision)
+            return PendingDecision(replace(asked, kind="edit"), _decision)
         case "item/permissions/requestApproval", {"permissions": permissions}:
             arguments = {"permissions": permissions, "reason": params.get("reason")}
             return PendingDecision(

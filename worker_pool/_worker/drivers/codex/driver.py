@@ -182,6 +182,7 @@ class CodexDriver(Driver):
         else:
             if self.sandbox == "landlock" and label in ("thread/start", "probe"):
                 yield from refuse_own_sandbox(result)
+            self.model = result.get("model", self.model)
             yield from self._opener.result(label, result)
             self.version = self._opener.user_agent
 
@@ -238,6 +239,11 @@ class CodexDriver(Driver):
                 self._background.discard(id)
             case "thread/tokenUsage/updated", {"threadId": id, "tokenUsage": usage} if is_subagent:
                 self._subagents_usage.update(id, usage)
+            case "thread/tokenUsage/updated", {"tokenUsage": {"last": last} as usage}:
+                self.context_tokens = last.get("totalTokens")
+                self.context_limit = usage.get("modelContextWindow")
+            case "model/rerouted", {"toModel": model} if not is_subagent:
+                self.model = model
             case "turn/started", {"threadId": id} if is_subagent:
                 self._background.add(id)
             case "turn/completed" | "thread/closed", {"threadId": id} if is_subagent:

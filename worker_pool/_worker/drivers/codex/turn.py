@@ -9,11 +9,9 @@ from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, Outcome, TurnFailure
 from worker_pool._ipc.protocol import Streamed
 from worker_pool._worker.drivers.base import EndEvent, retrying
+from worker_pool._worker.drivers.codex import steps
+from worker_pool._worker.drivers.steps import plan_changed
 
-TOOLS = (
-    *("collabAgentToolCall", "commandExecution", "dynamicToolCall", "fileChange"),
-    *("imageGeneration", "imageView", "mcpToolCall", "sleep", "webSearch"),
-)
 REMOTE_TOOLS = ("imageGeneration", "webSearch")
 """These run inside the model's response, which a steer would cut off."""
 
@@ -48,16 +46,19 @@ class CodexTurn:
                 # A command that runs on while the model speaks is no safe moment for a steer.
                 self.tools.clear()
                 yield Streamed("reset")
-            case "item/started", {"item": {"type": kind, "id": id} as item} if kind in TOOLS:
+            case "item/started", {"item": {"type": kind, "id": id} as item} if kind in steps.KINDS:
                 if kind not in REMOTE_TOOLS:
                     self.unconfirmed_ids.clear()
                     self.tools.add(id)
                 if item.get("processId"):
                     self.processes.add(id)
-                sleep_s = item["durationMs"] / 1000 if kind == "sleep" else 0
-                yield Streamed("tool", item.get("tool") or kind, sleep_s)
+                yield steps.began(item)
             case "item/completed", {"item": item}:
                 self._complete_item(item)
+                if item["type"] in steps.KINDS:
+                    yield steps.ended(item)
+            case "turn/plan/updated", {"plan": list(plan)}:
+                yield plan_changed(plan, "step")
             case "hook/started", _:
                 self.unconfirmed_ids.clear()
             case "hook/completed", {"run": {"status": "blocked" | "stopped"} as run}:

@@ -19,6 +19,7 @@ from worker_pool._ipc.protocol import (
     RunCli,
     Streamed,
 )
+from worker_pool._worker.drivers import steps
 from worker_pool._worker.drivers.base import (
     CliCommand,
     ConversationOpened,
@@ -41,6 +42,12 @@ from worker_pool._worker.drivers.programs import npm_version, own_arguments, par
 
 PACKAGES = ("@earendil-works/pi-coding-agent", "@mariozechner/pi-coding-agent")
 NOTHING_TO_COMPACT = ("Already compacted", "Nothing to compact")
+KINDS = {
+    "bash": "execute",
+    "read": "read",
+    **dict.fromkeys(("edit", "write"), "edit"),
+    **dict.fromkeys(("find", "grep", "ls"), "search"),
+}
 
 
 @dataclass
@@ -163,11 +170,18 @@ class PiDriver(Driver):
                     self._turn.messages.row_ids.append(id)
                 if self._turn and is_models:
                     add_message(self._turn.messages, message)
+                    self.model = message.get("model")
+                    self.context_tokens = (message.get("usage") or {}).get("totalTokens")
             case {"type": "tool_execution_start", "toolName": str(name)}:
                 self.running_tools.add(event["toolCallId"])
-                yield Streamed("tool", name)
+                kind = KINDS.get(name, "other")
+                title = steps.subject(kind, event.get("args"))
+                yield steps.step_began(event["toolCallId"], name, kind, title)
             case {"type": "tool_execution_end"}:
                 self.running_tools.discard(event["toolCallId"])
+                yield steps.step_changed(
+                    event["toolCallId"], "failed" if event.get("isError") else "done"
+                )
             case {"type": "queue_update"}:
                 self._queued = event["steering"]
             case {"type": "agent_start"}:
@@ -226,6 +240,7 @@ class PiDriver(Driver):
             yield from self._turn.drop_steers(response["data"]["steering"])
         elif kind == "state":
             self._state = state = response["data"]
+            self.context_limit = (state.get("model") or {}).get("contextWindow")
             self.finishing = self.finishing or state["isStreaming"]
             is_busy = state["isStreaming"] or state["isCompacting"] or self._is_working
             if self._turn and not (is_busy or self._unanswered_commands):
