@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -110,7 +111,10 @@ async def test_typed_answers_authors_and_commands(name, make_pool, make_agent, m
         assert "SKILL-BODY" not in sent and '"urgent": {"type": "boolean"}' not in sent
         if name in SKILLS:
             args = "Zoe @secret.txt !`cat secret.txt`"
-            assert (await (await chat.command("greet", args, author="bob"))).outcome == "replied"
+            later = datetime.now(UTC) + timedelta(seconds=0.5)
+            turn = await chat.command("greet", args, author="bob", not_before=later)
+            await chat.suspend()  # The next CLI gets the command as soon as it is ready.
+            assert (await turn).outcome == "replied"
             sent = model.requests[-1].body
             assert "SKILL-BODY" in sent and "Zoe" in sent and "FILE-BODY" not in sent
             assert '[Message from \\"bob\\"]' in sent

@@ -211,9 +211,11 @@ class Conversation:
             self.approvals.deny_overdue(is_interrupted=self._interrupting)
         if self.cli.exit_code is None and not self.refusal:
             # Every CLI would merge a prompt into a turn that is running.
-            if self._pending_request and not (self._in_turn or self._end):
-                if self._login.may_go():
-                    self._write_request(self._pending_request)
+            if (request := self._pending_request) and not (self._in_turn or self._end):
+                # Some CLIs list their commands only after they are ready.
+                is_command = isinstance(request, Prompt) and request.command
+                if not (is_command and self._driver.commands is None) and self._login.may_go():
+                    self._write_request(request)
             elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
             if now >= self._driver.tick_at:
@@ -417,10 +419,9 @@ class Conversation:
         self._watchdog = TurnWatchdog(time.monotonic())
         self.stream.begin(request.key)
         self.cli.mark_prompt()
-        known = self._driver.commands
         if isinstance(request, Compact):
             self._driver.compact(request.key, request.focus)
-        elif request.command and known is not None and request.command not in known:
+        elif request.command and request.command not in (self._driver.commands or ()):
             failure = TurnFailure("rejected", "the CLI no longer has this command")
             self._driver.events.append(EndEvent(request.key, Outcome.FAILED, failure=failure))
         else:
