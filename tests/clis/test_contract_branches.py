@@ -134,3 +134,15 @@ async def test_a_conversation_of_the_cli_alone_is_taken_over(name, open_pool, mo
         await chat.delete()
     assert not any("walnut" in text or "pecan" in text for text in sink.texts)
     assert {path: path.read_bytes() for path in home.rglob("*.jsonl")} == before
+
+
+@pytest.mark.parametrize("name", [one for one in real_clis.AGENTS if one == "codex"])
+async def test_new_instructions_outlast_the_turn_that_brought_them(name, open_pool, model):
+    async with open_pool(name) as pool:
+        chat = pool.session("chat")
+        await chat.ask("walnut")
+        await chat.suspend()
+        await chat.configure(instructions="Speak of hazel.")
+        await chat.ask("pecan", turn_id="2")
+        await chat.rewind("2")
+        assert await seen(chat, model) == ["walnut", "hazel"]

@@ -79,7 +79,8 @@ def read_copy(session: Tree, kind: Kind, copy: Bookmark) -> tuple[list[Values], 
     for turn, after in _turns(reader):
         with suppress(ValueError, TypeError):
             at = max(at, datetime.fromisoformat(turn.began_at).timestamp())
-        rows.append(_row(turn, len(rows) + 1, at or time.time(), before))
+        cursor = json.dumps(vars(before) | {"settings": {}}) if before.offset else None
+        rows.append(_row(turn, len(rows) + 1, at or time.time()) | {"cursor": cursor})
         before = after
     return rows, replace(copy, offset=reader.tail.cursor.offset, check=reader.tail.cursor.check)
 
@@ -96,7 +97,7 @@ def _turns(reader: TranscriptReader) -> Iterator[tuple[ParsedTurn, Cursor]]:
     yield from ((turn, reader.tail.cursor) for turn in reader.end())
 
 
-def _row(turn: ParsedTurn, number: int, at: float, before: Cursor) -> Values:
+def _row(turn: ParsedTurn, number: int, at: float) -> Values:
     failure = None if turn.answers else turn.failure
     return {
         "number": number,
@@ -110,7 +111,6 @@ def _row(turn: ParsedTurn, number: int, at: float, before: Cursor) -> Values:
         "metadata": "null",
         "prompt": turn.prompt and well_formed(turn.prompt),
         "text": turn.text,
-        "cursor": json.dumps([before.offset, before.check]) if before.offset else None,
     }
 
 

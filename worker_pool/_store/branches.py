@@ -35,8 +35,9 @@ def record_cursor(db: Db, session: int, turn: int, outcome: str, after: Bookmark
     if hands_over:
         db.execute(
             """UPDATE sessions SET hand_over = 0 WHERE number = ? AND ? AND EXISTS (SELECT 1
-            FROM turns WHERE number = ? AND prompt NOTNULL AND dispatched_at NOTNULL)""",
-            (session, handover.was_taken(outcome, after), turn),
+            FROM turns WHERE number = ? AND prompt NOTNULL AND dispatched_at NOTNULL
+            AND NOT is_command)""",
+            (session, handover.was_taken(outcome, after), turn),  # A command may call no model.
         )
     elif cursor := _cursor_of(bookmarks.from_column(column)):
         db.execute("UPDATE turns SET cursor = ? WHERE number = ?", (json.dumps(cursor), turn))
@@ -101,7 +102,10 @@ def split(db: Db, session: int, turn: int | None, *, keeps_turn: bool) -> Split:
         bookmark = None
     elif ran:
         unknown: Values = {"turn_ids": None, "turn_count": 0, "counted_to": 0, "late_rows": {}}
-        bookmark = replace(bookmark, offset=cursor[0], check=cursor[1], **unknown)
+        bookmark = replace(bookmark, offset=cursor["offset"], check=cursor["check"], **unknown)
+        # The row may be an archive's, which must not name a place outside the session's folder.
+        if "settings" in cursor and "history" not in cursor["settings"]:
+            bookmark = replace(bookmark, settings=cursor["settings"])
     is_all = not (ran or closed_turn) and len(present) == len(rows)
     return Split([*filter(is_kept, present)], dropped, bookmark, is_all)
 
@@ -139,12 +143,16 @@ def rows_for_fork(db: Db, session: int, kept: list[int]) -> Iterator[tuple[str, 
                 yield table, values | {"route": None, "platform_id": None, "call": None}
 
 
-def _cursor_of(bookmark: Bookmark | None) -> list[int] | None:
-    """A transcript that lacks an answer is of less use than the pool's history."""
+def _cursor_of(bookmark: Bookmark | None) -> Values | None:
+    """Return None for a transcript that lacks an answer, since the history is then of more use.
+
+    A driver's settings say what model and instructions its transcript has, so they go back with it.
+    """
     if (
-        bookmark
-        and bookmark.offset
-        and not (bookmark.incomplete or any(bookmark.late_rows.values()))
+        not (bookmark and bookmark.offset)
+        or bookmark.incomplete
+        or any(bookmark.late_rows.values())
     ):
-        return [bookmark.offset, bookmark.check]
-    return None
+        return None
+    settings = {} if bookmarks.is_of_journal(bookmark) else {"settings": bookmark.settings}
+    return {"offset": bookmark.offset, "check": bookmark.check, **settings}

@@ -235,7 +235,7 @@ MIGRATIONS = [
     -- A rewind has moved the bookmark back, and the transcript has yet to be cut there.
     ALTER TABLE sessions ADD COLUMN cut_due INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE turns ADD COLUMN rewound INTEGER NOT NULL DEFAULT 0;
-    -- JSON: the transcript's offset and check before the turn, if it had all the earlier turns.
+    -- JSON: the bookmark's offset, check and settings before the turn, if no turn was missing.
     ALTER TABLE turns ADD COLUMN cursor TEXT;
     """,
 ]

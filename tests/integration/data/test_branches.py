@@ -175,6 +175,7 @@ async def test_another_agent_gets_the_history_once_as_the_past(pool_at):
     async with pool_at("a", TWO_AGENTS) as pool:
         chat = await talk(pool.session("chat"), "walnut", hostile, "poison {{status:400}}")
         fork = await chat.fork("fork", agent="other")
+        assert (await chat.info()).last_error and not (await fork.info()).last_error
         assert (await fork.ask("{{status:429}}")).outcome == "limited"
         assert await recall(fork) == ["walnut", *hostile.splitlines(), "{{status:429}}"]
         text = (await transcript(fork)).read_text()

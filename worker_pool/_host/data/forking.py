@@ -30,6 +30,7 @@ NOT_INHERITED: Values = {
     **dict.fromkeys(("generation", "closed_turn", "cut_due"), 0),
     **dict.fromkeys(("input_tokens", "output_tokens", "cached_tokens"), 0),
     **dict.fromkeys(("cost_usd", "retirement", "worker", "old_cwd"), None),
+    **dict.fromkeys(("last_error", "context_tokens", "context_limit"), None),
     "allowed_calls": "",
 }
 
