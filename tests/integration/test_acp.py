@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ from worker_pool import Acp, Gemini, Hermes, InvalidRequest, Pool, Sandbox
 PROGRAM = Path(__file__).parents[1] / "support/acp_agent.py"
 MODELS = {
     "initialize": schema.InitializeRequest,
+    "authenticate": schema.AuthenticateRequest,
     "session/new": schema.NewSessionRequest,
     "session/load": schema.LoadSessionRequest,
     "session/resume": schema.ResumeSessionRequest,
@@ -198,6 +200,21 @@ async def test_text_outside_any_turn_is_delivered_once(make_pool, store, killed)
             os.kill(info.worker_pid, signal.SIGKILL)
         await (await chat.submit("next")).deliveries()
     assert sink.texts == ["echo: later", "The build is done.", "echo: next"]
+
+
+async def test_the_pool_logs_in_only_with_the_method_that_it_was_given(make_pool, store):
+    plain = agent(store, "resume", "logged-out")
+    agents = {"none": plain} | {id: replace(plain, auth_method=id) for id in ("key", "wrong")}
+    async with make_pool(agents) as pool:
+        for name in ("none", "wrong"):
+            reply = await pool.session(name, agent=name).ask("hello")
+            assert said(reply) == ("failed", "start_failed")
+            assert "browser, key" in reply.error.message
+            assert ("authenticate" in methods(store)) == (name == "wrong")
+        chat = pool.session("key", agent="key")
+        await chat.ask("one")
+        await chat.suspend()
+        assert said(await chat.ask("recall")) == ("replied", "one")
 
 
 async def test_an_error_that_names_no_request_fails_the_turn(make_pool, store):

@@ -4,8 +4,8 @@
 
 It keeps each session's prompts in FOLDER, and logs every line that it receives to FOLDER/received.
 `load`, `resume` and `list` are its capabilities. With `vague`, its error for an unknown session
-names no cause. With `blind`, it takes no images, and with `logged-out` it opens no session. It
-echoes a prompt, unless the first word is one of the cases in `prompt`.
+names no cause. With `blind`, it takes no images, and with `logged-out` it opens no session
+before `authenticate`. It echoes a prompt, unless the first word is one of the cases in `prompt`.
 """
 
 import asyncio
@@ -41,8 +41,16 @@ class AcpEchoAgent:
         )
         info = schema.Implementation(name="echo", version="0.1.0")
         return schema.InitializeResponse(
-            protocol_version=1, agent_capabilities=capabilities, agent_info=info
+            protocol_version=1,
+            agent_capabilities=capabilities,
+            agent_info=info,
+            auth_methods=[schema.AuthMethodAgent(id=id, name=id) for id in ("browser", "key")],
         )
+
+    async def authenticate(self, method_id, **_):
+        if method_id != "key":
+            raise RequestError.invalid_params()
+        self.traits = [trait for trait in self.traits if trait != "logged-out"]
 
     async def new_session(self, cwd, **_):
         if "logged-out" in self.traits:
@@ -141,6 +149,8 @@ class AcpEchoAgent:
         return self.folder / f"{session_id}.json"
 
     def history(self, session_id):
+        if "logged-out" in self.traits:
+            raise RequestError.auth_required()
         if (self.folder / "broken").exists():
             raise RequestError.internal_error()
         if not self.path(session_id).exists():

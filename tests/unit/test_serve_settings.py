@@ -71,3 +71,9 @@ def test_what_is_wrong_is_named(read, data, cause):
     with pytest.raises(CommandError) as failure:
         read(data)
     assert cause in failure.value.message
+
+
+def test_only_an_acp_agent_takes_an_auth_method(read):
+    assert read(b'[agents.grok]\nauth_method = "key"').agents["grok"].auth_method == "key"
+    with pytest.raises(CommandError, match="only for an ACP agent"):
+        read(b'[agents.pi]\nauth_method = "key"')

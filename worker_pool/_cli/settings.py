@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from worker_pool import Agent, InvalidRequest, Limits, Sandbox
+from worker_pool import Acp, Agent, InvalidRequest, Limits, Sandbox
 from worker_pool._agents import AGENTS
 from worker_pool._cli.chosen_env import Choice, ChosenEnv
 from worker_pool._cli.text import CommandError
@@ -58,6 +58,7 @@ class AgentTable(msgspec.Struct, forbid_unknown_fields=True):
     resumable: bool = True
     model: str | None = None
     instructions: str | None = None
+    auth_method: str | None = None
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,10 @@ def _agent(name: str, data: object, folder: Path) -> Agent:
     given |= {"model": table.model, "instructions": table.instructions}
     if table.sandbox is not None:
         given["sandbox"] = _sandbox(table.sandbox, f"{where}sandbox.", folder)
+    if table.auth_method is not None:
+        if not issubclass(AGENTS[kind], Acp):
+            raise InvalidRequest(f"{where}auth_method is only for an ACP agent")
+        given["auth_method"] = table.auth_method
     return AGENTS[kind](command=command, env=env, resumable=table.resumable, **given)
 
 

@@ -166,6 +166,7 @@ class RunCli(Job):
     resumable: bool
     fresh_id: str
     """The UUID for a new conversation, if the CLI lets its driver choose one."""
+    auth_method: str | None = field(default=None, kw_only=True)
     can_ask: bool = field(default=False, kw_only=True)
     """The host has somebody to ask for approval, so a request is worth keeping for the next."""
     files_dir: str = ""

@@ -10,7 +10,7 @@ from dataclasses import fields
 from typing import Any
 from urllib.parse import quote
 
-from worker_pool._agents import Agent, Sandbox, Start
+from worker_pool._agents import Acp, Agent, Sandbox, Start
 from worker_pool._errors import InvalidRequest, StartFailed
 from worker_pool._gateway_protocol import FOLDER_VARIABLE
 from worker_pool._host.context import PoolContext
@@ -88,6 +88,7 @@ async def for_cli(
         cwd=os.path.realpath(start.cwd),
         folder=folder.session_path(row.number),
         resumable=agent.resumable,
+        auth_method=agent.auth_method if isinstance(agent, Acp) else None,
         fresh_id=str(uuid.uuid4()),
         can_ask=context.has_somebody_to_ask,
         files_dir=inbox,

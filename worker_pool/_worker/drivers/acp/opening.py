@@ -164,6 +164,23 @@ class SessionOpener:
             return StartRefused(problem, permanent=True)
         if self._job.files_dir and self._supports("additionalDirectories"):
             self.setup["additionalDirectories"] = [self._job.files_dir]
+        # No method is chosen unasked, since some open a browser.
+        if (method := self._job.auth_method) is None:
+            return self._open_session()
+        self.call(self._authenticated, "authenticate", methodId=method)
+        return None
+
+    def _authenticated(self, response: Row) -> OpeningResult:
+        if error := response.get("error"):
+            cause = f"auth_method {self._job.auth_method!r} failed: {error_text(error)}"
+            return StartRefused(f"{cause}. Its methods are: {self._auth_methods or 'none'}")
+        return self._open_session()
+
+    @property
+    def _auth_methods(self) -> str:
+        return ", ".join(str(method["id"]) for method in self.agent.get("authMethods") or ())
+
+    def _open_session(self) -> OpeningResult:
         if self._session_id is None:
             self.call(self._created, "session/new", **self.setup)
         elif self.resume_method:
@@ -177,7 +194,7 @@ class SessionOpener:
 
     def _created(self, response: Row) -> OpeningResult:
         if error := response.get("error"):
-            return _refusal(error)
+            return self._refusal(error)
         if not isinstance(session_id := response["result"]["sessionId"], str):
             raise TypeError
         self._session_id = session_id
@@ -192,7 +209,7 @@ class SessionOpener:
         if not (error := self.resume_error(response)):
             return self.apply_current_settings(response.get("result") or {})
         if error.get("code") == AUTH_REQUIRED:
-            return _refusal(error)
+            return self._refusal(error)
         self._failure = error_text(error)
         # Some agents store a session only at its first prompt. Until then it has nothing to lose.
         if self.means_no_such_session(error) or not self._has_turns:
@@ -221,9 +238,10 @@ class SessionOpener:
     def _is_ours(self, listed: Row) -> bool:
         return bool(listed["sessionId"] == self._session_id)
 
-
-def _refusal(error: Row) -> StartRefused:
-    if error.get("code") == AUTH_REQUIRED:
+    def _refusal(self, error: Row) -> StartRefused:
+        if error.get("code") != AUTH_REQUIRED:
+            return StartRefused(error_text(error))
         cure = "log in with the agent's own command, or give it a key in `env`"
+        if methods := self._auth_methods:
+            cure += f". It may also need an `auth_method`, which is one of: {methods}"
         return StartRefused(f"{error_text(error)}: {cure}", permanent=True)
-    return StartRefused(error_text(error))
