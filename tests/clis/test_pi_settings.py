@@ -82,12 +82,23 @@ async def test_without_a_session_file_the_loss_of_context_is_reported(name, make
     assert (reply.text, reply.context_lost) == ("one", True)  # The pool has told it.
 
 
+async def test_no_prompt_goes_to_another_model_than_the_default(
+    name, make_agent, make_pool, model, home
+):
+    agent = make_agent(name)
+    update_json(home / ".pi/agent/settings.json", lambda old: old | {"defaultModel": "retired"})
+    async with make_pool(agent) as pool:
+        reply = await pool.session("chat").ask("hello")
+    assert said(reply) == ("failed", "start_failed") and not model.requests
+    assert "its default model mock/retired" in reply.error.message
+
+
 async def test_delete_erases_a_long_output_that_pi_saved_elsewhere(
     name, make_agent, make_pool, tmp_path
 ):
-    async with make_pool(make_agent(name, env={"TMPDIR": tmp_path})) as pool:
+    async with make_pool(make_agent(name)) as pool:
         chat = pool.session("chat")
         await chat.ask("{{tool:seq 20000}}")
-        (saved,) = tmp_path.glob("pi-bash-*")
+        (saved,) = tmp_path.rglob("pi-bash-*")
         await chat.delete()
     assert not saved.exists()

@@ -6,7 +6,7 @@ import pytest
 
 from worker_pool._worker.drivers.pi.settings import (
     model_for_resume,
-    model_warning,
+    model_problem,
     read_settings,
     tool_arguments,
 )
@@ -92,7 +92,7 @@ def test_a_settings_file_that_pi_would_ignore_is_refused_by_name(tmp_path):
 def test_a_model_that_no_setting_chose_is_reported():
     settings = {"defaultProvider": "acme", "defaultModel": "large"}
     other = {"provider": "other", "id": "small"}
-    assert "pi uses other/small" in model_warning([], settings, other)
-    assert model_warning([], settings, {"provider": "acme", "id": "large"}) is None
-    assert model_warning(["--model", "small"], settings, other) is None
-    assert model_warning([], {}, other) is None
+    assert "pi would use other/small" in model_problem([], settings, other)
+    assert model_problem([], settings, {"provider": "acme", "id": "large"}) is None
+    assert model_problem(["--model", "small"], settings, other) is None
+    assert model_problem([], {}, other) is None

@@ -260,8 +260,8 @@ class PiDriver(Driver):
             return StartRefused(str(response.get("error")))
         self._state = response["data"]
         model = response["data"].get("model") or {}
-        if warning := settings.model_warning(self._args, self._file_settings, model):
-            self.events.append(Log(warning))
+        if problem := settings.model_problem(self._args, self._file_settings, model):
+            return StartRefused(problem, permanent=True)
         if self.resume and not response["data"]["messageCount"]:
             return StartRefused("pi found no conversation in its session file", lost=True)
         return ConversationOpened(self._conversation, glob.escape(self._path))

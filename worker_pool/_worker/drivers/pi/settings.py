@@ -67,14 +67,16 @@ def model_for_resume(args: list[str], settings: Row) -> str | None:
     return patterns[0] if FULL_MODEL_NAME.fullmatch(patterns[0]) else None
 
 
-def model_warning(args: list[str], settings: Row, model: Row) -> str | None:
+def model_problem(args: list[str], settings: Row, model: Row) -> str | None:
     """pi takes any model that it has a key for, in silence, if it can't use its default."""
     wanted = settings.get("defaultProvider"), settings.get("defaultModel")
     has_flag = {"--model", "--models", "--provider"} & set(args)
     found = model.get("provider"), model.get("id")
     if has_flag or settings.get("enabledModels") or not all(wanted) or found == wanted:
         return None
-    return f"pi uses {found[0]}/{found[1]}, and not its default model {wanted[0]}/{wanted[1]}"
+    default = f"{wanted[0]}/{wanted[1]}"
+    problem = f"pi would use {found[0]}/{found[1]}, and not its default model {default}"
+    return f"{problem}: give it that provider's key, or choose another with model="
 
 
 def tool_arguments(args: list[str], settings: Row, version: Version) -> list[str]:
