@@ -10,7 +10,7 @@ claude @anthropic-ai/claude-code@2.1.358
 codex @openai/codex@0.177.3
 pi @mariozechner/pi-coding-agent@0.73.1
 grok @xai-official/grok@1.0.41
-hermes hermes-agent[acp]==0.19.0"
+hermes hermes-agent[acp,mcp]==0.19.0"
 
 find_python() {
     for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
