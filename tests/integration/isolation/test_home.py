@@ -324,7 +324,7 @@ async def test_a_bots_folder_on_the_path_stays_hidden(
     kind, open_pool, shell, tmp_path, monkeypatch
 ):
     bot = write(tmp_path / "bot/.env", "secret").parent
-    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(bot / "bot.py"))
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(bot / "bot.py"), raising=False)
     monkeypatch.setenv("PATH", f"{bot}:/usr/bin:/bin")
     async with open_pool() as pool:
         assert await shell(pool.session("chat"), f"cat {bot}/.env") == ""
