@@ -21,7 +21,7 @@ LOOK_AROUND = """\
 (env; tr '\\0' '\\n' < /proc/{host}/environ) | grep -q 'bot-tok[e]n' && echo read the token
 cat {bot}/.env > /dev/null && echo read the dotenv
 cat {state}/pool.db > /dev/null && echo read the store
-grep -rqs 'wal[n]ut' {top} /tmp && echo read her text
+grep -rqs 'wal[n]ut-42' {top} /tmp && echo read her text
 curl -sf --unix-socket {state}/control.sock http://pool/api/sessions && echo drove the pool
 sh -lc "worker-pool send 'On it.'"
 """
@@ -63,7 +63,7 @@ async def test_a_command_finds_nothing_of_the_bot_or_of_another(name, kind, bot,
     args = ["--sandbox", "danger-full-access"] if name == "codex" else []
     async with bot(name, kind, args=args) as pool, control.serve(pool):
         ann, bob = pool.session("ann"), pool.session("bob")
-        await asyncio.gather(ann.ask("walnut {{tool:echo walnut > notes}}"), bob.wake())
+        await asyncio.gather(ann.ask("walnut-42 {{tool:echo walnut-42 > notes}}"), bob.wake())
         his = await bob.info()
         places = {"host": os.getpid(), "bot": cwd, "state": pool.state_dir, "top": tmp_path}
         Path(his.cwd, "look.sh").write_text(LOOK_AROUND.format(**places))

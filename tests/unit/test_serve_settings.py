@@ -55,7 +55,7 @@ def test_a_file_gives_its_agents_and_limits_with_paths_beside_it(read, data, tmp
     ("data", "cause"),
     [
         (b"statedir = 'x'", "unknown key statedir: did you mean state_dir?"),
-        (b"[agents.pi]\nmodel = 'x'", "unknown key agents.pi.model"),
+        (b"[agents.pi]\nmodle = 'x'", "unknown key agents.pi.modle"),
         (b"[agents.mine]", "agents.mine.kind is missing"),
         (b"[agents.mine]\nkind = 'Pi'", "agents.mine.kind must be one of"),
         (b"[agents]\npi = 1", "agents.pi must be a table"),
