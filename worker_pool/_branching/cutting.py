@@ -6,7 +6,6 @@ import zlib
 from contextlib import suppress
 from dataclasses import replace
 
-from bridge.tail import CHECKED_BYTES
 from worker_pool._branching import grok
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._store.homes import HOME
@@ -21,6 +20,8 @@ INDEXES = {
     "pi": [],
 }
 """The CLIs whose files can be cut, each with what it rebuilds from them."""
+CHECKED_BYTES = 512
+"""A stored bookmark's `check` is the checksum of this many bytes before its offset."""
 MAX_SHIFT_BYTES = 16 * 1024
 """A cursor moves when a transcript's first row is rewritten for another working folder."""
 

@@ -8,19 +8,21 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
-from bridge.tail import MAX_ROW_BYTES, SHAPE_ERRORS, Row, parse_row
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._store.damage import WRONG_SHAPE
 from worker_pool._store.homes import HOME
+from worker_pool._store.tables import Values
 from worker_pool._system.files import raise_if_cancelled
 from worker_pool._system.tree import Tree
 
 UPDATES, MESSAGES, SUMMARY = "updates.jsonl", "chat_history.jsonl", "summary.json"
+MAX_ROW_BYTES = 256 * 1024 * 1024
 
 
 def ends(session: Tree, bookmark: Bookmark, journal: str) -> dict[str, int] | None:
     """Return where the log and the messages end without the turns after the bookmark."""
     folder = _folder(session, bookmark)
-    with suppress(FileNotFoundError, *SHAPE_ERRORS):
+    with suppress(FileNotFoundError, *WRONG_SHAPE):
         kept = {row.get("id") for row, end in _rows(session, journal) if end <= bookmark.offset}
         log_end = messages_end = compacted_at = 0
         index = last_kept = -1
@@ -50,16 +52,16 @@ def companions(session: Tree, bookmark: Bookmark) -> list[str]:
 def drop_titles(session: Tree, bookmark: Bookmark) -> None:
     """Grok may have made the conversation's title from any of its turns."""
     folder = _folder(session, bookmark)
-    if folder and (summary := parse_row(session.read(f"{folder}/{SUMMARY}", MAX_ROW_BYTES) or b"")):
+    if folder and (summary := _parsed(session.read(f"{folder}/{SUMMARY}", MAX_ROW_BYTES) or b"")):
         with session.replacing(f"{folder}/{SUMMARY}") as file:
             untitled = summary | {"session_summary": "", "generated_title": None}
             file.write(json.dumps(untitled).encode())
 
 
-def journal_rows(session: Tree, bookmark: Bookmark) -> Iterator[Row]:
+def journal_rows(session: Tree, bookmark: Bookmark) -> Iterator[Values]:
     """Yield the journal that the pool would have kept of the turns in the log."""
     prompt: list[str] = []
-    steps: list[Row] = []
+    steps: list[Values] = []
     for row, _ in _rows(session, f"{_folder(session, bookmark)}/{UPDATES}"):
         match row.get("params", {}).get("update"):
             case {"sessionUpdate": "user_message_chunk", "_meta": {"hostTurn": True}}:
@@ -78,16 +80,22 @@ def journal_rows(session: Tree, bookmark: Bookmark) -> Iterator[Row]:
                 prompt, steps = [], []
 
 
+def _parsed(line: bytes) -> Values | None:
+    with suppress(ValueError, RecursionError):
+        return row if isinstance(row := json.loads(line), dict) else None
+    return None
+
+
 def _folder(session: Tree, bookmark: Bookmark) -> str:
     if bookmark.driver != "grok" or "/" in bookmark.conversation:
         return ""
     return next(iter(session.glob(f"{HOME}/.grok/sessions/*/{bookmark.conversation}")), "")
 
 
-def _rows(session: Tree, place: str) -> Iterator[tuple[Row, int]]:
+def _rows(session: Tree, place: str) -> Iterator[tuple[Values, int]]:
     """Yield each row with the offset of its end."""
     with session.open(place) as file:
         while line := file.readline(MAX_ROW_BYTES):
             raise_if_cancelled()
-            if row := parse_row(line):
+            if row := _parsed(line):
                 yield row, file.tell()

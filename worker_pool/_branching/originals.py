@@ -4,18 +4,10 @@ import glob
 import json
 import os
 import re
-import time
-import uuid
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
-from bridge.reading import FormatError, read_turns
-from bridge.tail import Cursor, Tail
-from bridge.transcript import TranscriptReader
-from bridge.turns import ParsedTurn, well_formed
 from worker_pool._agents.kind import Kind
 from worker_pool._branching import grok
 from worker_pool._errors import InvalidRequest
@@ -24,7 +16,7 @@ from worker_pool._isolation.operator_files import Operator
 from worker_pool._isolation.paths import is_within
 from worker_pool._store.homes import JOURNAL
 from worker_pool._store.tables import Values
-from worker_pool._system import files
+from worker_pool._system import files, interpreter
 from worker_pool._system.tree import Tree
 from worker_pool._upgrade.old_places import HISTORY
 
@@ -37,7 +29,6 @@ PLACES = {
 }
 """Each CLI's own folder, and the glob in it for the transcript of a conversation's id."""
 ID = re.compile(r"[A-Za-z0-9][\w-]{0,99}", re.ASCII)
-UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def find(kind: Kind, operator: Operator, conversation: str | Path) -> Bookmark:
@@ -57,12 +48,8 @@ def find(kind: Kind, operator: Operator, conversation: str | Path) -> Bookmark:
         return _grok_original(path if os.path.isdir(path) else os.path.dirname(path))
     if not files.is_regular(path):
         raise InvalidRequest(f"{path} does not exist, or is no transcript")
-    try:
-        if next(read_turns(path, kind.format), None) is None:
-            raise InvalidRequest(f"{path} is no transcript: it has no turn")
-    except FormatError as error:
-        raise InvalidRequest(str(error)) from None
-    return Bookmark(kind.name, _id_of(path), "", path)
+    (found_id,) = _read("id", kind.format, path)
+    return Bookmark(kind.name, found_id["id"], "", path)
 
 
 def read_copy(session: Tree, kind: Kind, copy: Bookmark) -> tuple[list[Values], Bookmark]:
@@ -73,45 +60,25 @@ def read_copy(session: Tree, kind: Kind, copy: Bookmark) -> tuple[list[Values], 
             for row in grok.journal_rows(session, copy):
                 journal.write(json.dumps(row).encode() + b"\n")
         copy = replace(copy, path=f"{session.root}/{place}")
-    reader = TranscriptReader(copy.path or "", kind.format, Cursor())
-    rows: list[Values] = []
-    before, at = Cursor(), 0.0
-    for turn, after in _turns(reader):
-        with suppress(ValueError, TypeError):
-            at = max(at, datetime.fromisoformat(turn.began_at).timestamp())
-        cursor = json.dumps(vars(before) | {"settings": {}}) if before.offset else None
-        rows.append(_row(turn, len(rows) + 1, at or time.time()) | {"cursor": cursor})
-        before = after
-    return rows, replace(copy, offset=reader.tail.cursor.offset, check=reader.tail.cursor.check)
+    *rows, end = _read("turns", kind.format, copy.path or "")
+    return rows, replace(copy, offset=end["offset"], check=end["check"])
 
 
-def _turns(reader: TranscriptReader) -> Iterator[tuple[ParsedTurn, Cursor]]:
-    """Yield each turn with the cursor after it. The rows before a prompt may quote that prompt."""
-    after_message = Cursor()
-    for row in reader.tail.rows(final=True):
-        files.raise_if_cancelled()
-        for turn in reader.take(row):
-            yield turn, after_message if reader.format.open else reader.tail.cursor
-        if reader.row_id is not None:
-            after_message = reader.tail.cursor
-    yield from ((turn, reader.tail.cursor) for turn in reader.end())
-
-
-def _row(turn: ParsedTurn, number: int, at: float) -> Values:
-    failure = None if turn.answers else turn.failure
-    return {
-        "number": number,
-        "id": f"earlier-{number}",
-        "key": str(uuid.uuid4()),
-        "proactive": turn.prompt is None,
-        "submitted_at": at,
-        "dispatched_at": at,
-        "outcome": turn.final_outcome,
-        "error": failure and json.dumps([failure.code, failure.message, None]),
-        "metadata": "null",
-        "prompt": turn.prompt and well_formed(turn.prompt),
-        "text": turn.text,
-    }
+def _read(what: str, format: str, path: str) -> list[Values]:
+    """Have another process read the transcript, since the host does not import `bridge`."""
+    command = [*interpreter.command("worker_pool._worker.read_original"), what, format, path]
+    pipes: Values = {"stdin": DEVNULL, "stdout": PIPE, "stderr": DEVNULL}
+    rows = []
+    with Popen(command, cwd="/", env=interpreter.environment(), **pipes) as reader:
+        assert reader.stdout
+        for line in reader.stdout:  # If this raises, the pipe closes, which ends the reader.
+            files.raise_if_cancelled()
+            rows.append(json.loads(line))
+    if reader.returncode or not rows:
+        raise OSError(f"the process that read {path} ended with code {reader.returncode}")
+    if "problem" in rows[-1]:
+        raise InvalidRequest(rows[-1]["problem"])
+    return rows
 
 
 def _grok_original(folder: str) -> Bookmark:
@@ -119,16 +86,3 @@ def _grok_original(folder: str) -> Bookmark:
     if not (ID.fullmatch(id) and all(files.is_regular(f"{folder}/{name}") for name in names)):
         raise InvalidRequest(f"{folder} holds no transcript of Grok's: it needs {', '.join(names)}")
     return Bookmark("grok", id, "", settings={HISTORY: folder})
-
-
-def _id_of(path: str) -> str:
-    """Codex resumes by the id in the first row. The others go by the file's name."""
-    match next(Tail(path, Cursor()).rows(final=True)):
-        case {"payload": {"history_base": dict()}}:
-            problem = "Codex has forked or reverted it, and left its first turns in another file"
-            raise InvalidRequest(f"{path} is not a whole transcript: {problem}")
-        case {"payload": {"id": str(id)}}:
-            pass
-        case _:
-            id = Path(path).stem[-36:]
-    return id if UUID.fullmatch(id) else str(uuid.uuid4())

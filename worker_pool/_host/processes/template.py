@@ -4,14 +4,13 @@ import asyncio
 import os
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from importlib.util import find_spec
 from multiprocessing import Pipe
 from pathlib import Path
 
+from worker_pool._system import interpreter
 from worker_pool._tasks import Tasks, poll_until
 
 FORKS_AT_ONCE = 16
@@ -100,29 +99,15 @@ def _hand_over_pipe(control: socket.socket) -> socket.socket:
 
 
 def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
-    # With -P and -S the template sees only `_import_path`, and not a host's module named `bridge`.
-    # Without the columns for tracebacks, its code is smaller, and so is each worker.
-    flags = ["-P", "-S", "-X", "no_debug_ranges"]
-    module = [sys.executable, *flags, "-m", "worker_pool._worker.template"]
     with open(log_path, "ab") as log:
         if log.tell() > MAX_LOG_BYTES:
             log.truncate(0)
         return subprocess.Popen(
-            [*module, str(os.getpid())],
+            [*interpreter.command("worker_pool._worker.template"), str(os.getpid())],
             stdin=control_fd,  # The descriptor's own number could be too high for `select`.
             stdout=subprocess.DEVNULL,
             stderr=log,
             cwd="/",
-            env=os.environ | {"PYTHONPATH": _import_path()},
+            env=interpreter.environment(),
             start_new_session=True,  # Ctrl-C must reach only the host, which decides what to stop.
         )
-
-
-def _import_path() -> str:
-    """Return the template's PYTHONPATH.
-
-    The standard library comes first, so that no old backport in site-packages shadows it.
-    """
-    specs = [find_spec(name) for name in ("json", "worker_pool", "msgpack", "psutil")]
-    homes = [Path(spec.origin).absolute().parents[1] for spec in specs if spec and spec.origin]
-    return os.pathsep.join(dict.fromkeys(map(str, homes)))
