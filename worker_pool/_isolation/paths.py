@@ -38,6 +38,8 @@ class Found:
 
 def find(path: str) -> Found | None:
     """Resolve an absolute path. Return None if nothing is there."""
+    if not os.path.exists(path):  # Most guesses are wrong, and one call is far quicker than a walk.
+        return None
     real, links, parts = "", list[tuple[str, str]](), path.split("/")[::-1]
     while parts and len(links) <= MAX_LINKS:
         if (name := parts.pop()) == "..":
