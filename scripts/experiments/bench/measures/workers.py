@@ -30,7 +30,7 @@ async def start(size: Size) -> list[Figure]:
     """
     os.mkfifo("started")
     fifo, started = os.open("started", os.O_RDWR), asyncio.Queue[float]()
-    shell = ["/bin/sh", "-c", 'echo >started; exec "$@"', "sh"]
+    shell = ["/bin/sh", "-c", 'echo >"$0"; exec "$@"', os.path.abspath("started")]
 
     def note_start() -> None:
         started.put_nowait(time.perf_counter())
