@@ -58,7 +58,8 @@ install_cli() (
     rm -rf "$prefix"
     if [ "$2" = hermes ]; then
         "$venv/bin/python" -m venv --without-pip "$prefix"
-        "$venv/bin/pip" --python "$prefix/bin/python" $pip_install "$3" >&2
+        # A confined CLI can't write to its installation, so it would compile anew at each start.
+        "$venv/bin/pip" --python "$prefix/bin/python" $pip_install --compile "$3" >&2
         ln -sf "../$2/bin/$2" "$1/bin/$2"
     else
         # Grok's install script fills ~/.grok, so npm gets another HOME but keeps its settings.
