@@ -14,6 +14,7 @@ from tests.support import confinement, real_clis
 from tests.support.mock_model import MockModel
 from tests.support.pools import PoolInOneFolder
 from tests.support.processes import started_for
+from tests.support.puppet import Puppet
 from worker_pool import Agent, Demo, Limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -99,6 +100,13 @@ def model():
 @pytest.fixture
 def home(tmp_path):
     return tmp_path / "home"
+
+
+@pytest.fixture
+def cli(cwd, home):
+    puppet = Puppet(home)
+    yield puppet
+    puppet.close()
 
 
 @pytest.fixture

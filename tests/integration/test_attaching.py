@@ -16,7 +16,7 @@ from tests.support.contract import ManualApprover, said, shown
 from tests.support.faults import gone, kill, logged_results
 from tests.support.host import hosted
 from tests.support.processes import freeze, thaw
-from tests.support.puppet import TOOL_CALL, Puppet
+from tests.support.puppet import TOOL_CALL
 from tests.support.sinks import Buttons, Recorder
 from tests.support.waiting import in_state, speaking, until
 from worker_pool import Demo, Limits, Pool
@@ -26,13 +26,6 @@ from worker_pool._system.control_socket import address_of
 
 ENDLESS = "{{work:600}}"
 ASK = {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": "ls"}}
-
-
-@pytest.fixture
-def cli(cwd, home):
-    puppet = Puppet(home)
-    yield puppet
-    puppet.close()
 
 
 @pytest.fixture

@@ -3,15 +3,7 @@
 import pytest
 
 from tests.support.contract import said
-from tests.support.puppet import Puppet
 from tests.support.sinks import Recorder
-
-
-@pytest.fixture
-def cli(cwd, home):
-    puppet = Puppet(home)
-    yield puppet
-    puppet.close()
 
 
 @pytest.fixture
