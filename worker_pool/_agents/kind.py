@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from worker_pool._records import record
+
 Json = dict[str, Any]
 
 INSTRUCTIONS = ".worker-pool/instructions.md"
 """The place for a session's instructions, if its CLI can be told to read them from any file."""
 
 
-@dataclass(frozen=True)
+@record
 class Copy:
     """A file that each session gets a copy of, because its CLI writes to it or must read another.
 
@@ -28,7 +30,7 @@ class Copy:
     """Text that follows the operator's own. The copy is then made even if the operator has none."""
 
 
-@dataclass(frozen=True)
+@record
 class LinkedLogin:
     """A login that the CLI refreshes through a link, so that every session can have one."""
 
@@ -39,7 +41,7 @@ class LinkedLogin:
     """When the CLI will next refresh this login, if the pool must keep two refreshes apart."""
 
 
-@dataclass(frozen=True)
+@record
 class RenamedLogin:
     """A login that the CLI refreshes by renaming a new file over it, which would replace a link."""
 
@@ -50,7 +52,7 @@ class RenamedLogin:
     """True if the variable names the login's folder, and False if it names the file."""
 
 
-@dataclass(frozen=True)
+@record
 class Provider:
     """What a CLI needs only if it is set up for this provider of models."""
 

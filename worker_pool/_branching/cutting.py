@@ -4,10 +4,10 @@ import os
 import re
 import zlib
 from contextlib import suppress
-from dataclasses import replace
 
 from worker_pool._branching import grok
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._records import replace
 from worker_pool._store.homes import HOME
 from worker_pool._system import copying
 from worker_pool._system.tree import Tree

@@ -5,12 +5,12 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
 
 from worker_pool._agents.kind import Kind
 from worker_pool._branching import cutting, originals
 from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._records import record, replace
 from worker_pool._store import archive, branches, homes, importing
 from worker_pool._store.branches import Split
 from worker_pool._store.connection import connect_reader
@@ -25,7 +25,7 @@ from worker_pool._upgrade.moving_in import move_in
 CONVERSATION = (homes.HOME, homes.JOURNAL)
 
 
-@dataclass(frozen=True)
+@record
 class Parent:
     """What a fork takes from its parent's rows, as they were at one moment."""
 

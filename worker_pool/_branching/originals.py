@@ -4,7 +4,6 @@ import glob
 import json
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
@@ -14,6 +13,7 @@ from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._isolation.operator_files import Operator
 from worker_pool._isolation.paths import is_within
+from worker_pool._records import replace
 from worker_pool._store.homes import JOURNAL
 from worker_pool._store.tables import Values
 from worker_pool._system import files, interpreter

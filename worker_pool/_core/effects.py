@@ -4,8 +4,6 @@ The host finishes each ordered effect before it begins the next. An immediate ef
 for those, since they may be held up by a full disk.
 """
 
-from dataclasses import dataclass
-
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
@@ -15,18 +13,19 @@ from worker_pool._ipc.protocol import (
     Ready,
     TurnResult,
 )
+from worker_pool._records import record
 from worker_pool._results import Retirement, State, SuspendOutcome
 
 # Ordered effects.
 
 
-@dataclass(frozen=True)
+@record
 class StartWorker:
     generation: int
     schema: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class StartRecovery:
     generation: int
     key: str | None
@@ -34,13 +33,13 @@ class StartRecovery:
     steers: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@record
 class RecordReady:
     generation: int
     ready: Ready
 
 
-@dataclass(frozen=True)
+@record
 class Dispatch:
     """Mark the turn as dispatched on disk, and only then send its prompt to the worker."""
 
@@ -49,14 +48,14 @@ class Dispatch:
     """The earlier prompts whose texts go ahead of this one's."""
 
 
-@dataclass(frozen=True)
+@record
 class FollowTurn:
     """Stream and preview the turn that an attached worker is running."""
 
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class SendSteer:
     """Mark the prompt on disk as offered to the turn, and only then send it to the worker."""
 
@@ -64,19 +63,19 @@ class SendSteer:
     turn_key: str
 
 
-@dataclass(frozen=True)
+@record
 class SendWithdrawSteer:
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class Unmark:
     """Record that these prompts, which are marked as dispatched, never reached the CLI."""
 
     keys: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class RecordOutcome:
     """Commit the outcome with the bookmark, announce it, and answer with `OutcomeRecorded`."""
 
@@ -90,22 +89,22 @@ class RecordOutcome:
     """The steers that did not join the turn. The same commit removes their dispatched marks."""
 
 
-@dataclass(frozen=True)
+@record
 class RecordAllowedCalls:
     digests: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class SendInterrupt:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class SendStopBackgroundTasks:
     pass
 
 
-@dataclass(frozen=True)
+@record
 class SendSuspend:
     """Wait for a permit to retire, send `Suspend`, and answer with `SuspendSent`."""
 
@@ -113,28 +112,28 @@ class SendSuspend:
     request: SuspendRequest
 
 
-@dataclass(frozen=True)
+@record
 class DenyApprovals:
     """Stop waiting for the approver, and send the worker a no for each of these requests."""
 
     ids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class RecordRetirement:
     retirement: Retirement
     barrier_seconds: float | None
     bookmark: Bookmark | None
 
 
-@dataclass(frozen=True)
+@record
 class AnnounceState:
     state: State
     previous: State
     generation: int
 
 
-@dataclass(frozen=True)
+@record
 class FinishWake:
     """Return from these calls to `wake`, or make them raise if there is a problem."""
 
@@ -143,7 +142,7 @@ class FinishWake:
     pool_closed: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class FinishSuspend:
     """Return from these calls to `suspend`. The retirement is on disk by then."""
 
@@ -154,7 +153,7 @@ class FinishSuspend:
 # Immediate effects.
 
 
-@dataclass(frozen=True)
+@record
 class AnswerSuspend:
     """Return from these calls to `suspend` at once, because it is deferred or does not apply."""
 
@@ -162,38 +161,38 @@ class AnswerSuspend:
     outcome: SuspendOutcome
 
 
-@dataclass(frozen=True)
+@record
 class CancelRetirement:
     """The worker was busy after all, so it gives back its permit to retire."""
 
 
-@dataclass(frozen=True)
+@record
 class Signal:
     """Send SIGTERM to a worker that has missed its deadline, or SIGKILL if `kill` is true."""
 
     kill: bool
 
 
-@dataclass(frozen=True)
+@record
 class AskApprover:
     """Put the request to the approver, and answer with `ApproverAnswered`."""
 
     request: ApprovalAsked
 
 
-@dataclass(frozen=True)
+@record
 class SendApprovalAnswer:
     answer: ApprovalAnswer
 
 
-@dataclass(frozen=True)
+@record
 class WithdrawApprovals:
     """Stop waiting for the approver, because the CLI no longer wants these answers."""
 
     ids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@record
 class PostAside:
     aside: Aside
 

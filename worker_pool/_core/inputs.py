@@ -3,17 +3,18 @@
 A `caller` is a number that stands for a waiting call. The effect that answers the call names it.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.prompts import OpenPrompt
 from worker_pool._ipc.protocol import ApprovalAnswer, FromWorker
+from worker_pool._records import record
 from worker_pool._results import ErrorCode
 
 NO_CALLER = 0
 
 
-@dataclass(frozen=True)
+@record
 class Reopened:
     """The store shows what an earlier pool left unfinished."""
 
@@ -27,7 +28,7 @@ class Reopened:
     """Earlier prompts that may have reached the CLI, and whose outcomes were never recorded."""
 
 
-@dataclass(frozen=True)
+@record
 class Submitted:
     """A prompt is on disk."""
 
@@ -36,60 +37,60 @@ class Submitted:
     """The commit that stored the prompt marked it as dispatched, because the session was idle."""
 
 
-@dataclass(frozen=True)
+@record
 class Scheduled:
     """A prompt is on disk, and must wait for its `BecameDue`."""
 
     prompt: OpenPrompt
 
 
-@dataclass(frozen=True)
+@record
 class BecameDue:
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class CancelAsked:
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class DrainAsked:
     """Start no more turns for as long as this pool is open."""
 
 
-@dataclass(frozen=True)
+@record
 class WakeAsked:
     caller: int = NO_CALLER
 
 
-@dataclass(frozen=True)
+@record
 class SlotGranted:
     """The session was waiting for one of the `max_live` slots, and has got one."""
 
 
-@dataclass(frozen=True)
+@record
 class SuspendAsked:
     request: SuspendRequest
     caller: int = NO_CALLER
 
 
-@dataclass(frozen=True)
+@record
 class InterruptAsked:
     queued: bool
 
 
-@dataclass(frozen=True)
+@record
 class Reconfigured:
     """The session's options have been replaced on disk."""
 
 
-@dataclass(frozen=True)
+@record
 class Transferring:
     active: bool
 
 
-@dataclass(frozen=True)
+@record
 class Closing:
     """Start nothing more. With `force`, don't wait for the running turn either.
 
@@ -102,12 +103,12 @@ class Closing:
     detach: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class Closed:
     """The session's close is over, and its id may start afresh."""
 
 
-@dataclass(frozen=True)
+@record
 class OutcomeRecorded:
     """The outcome of a `RecordOutcome` is on disk, and has been announced."""
 
@@ -115,17 +116,17 @@ class OutcomeRecorded:
     """Since when another session has been waiting for a slot that no retirement will free."""
 
 
-@dataclass(frozen=True)
+@record
 class Tick:
     """Time has passed. A tick does nothing if nothing is due, so a late or extra one is safe."""
 
 
-@dataclass(frozen=True)
+@record
 class SuspendSent:
     """The `Suspend` of a `SendSuspend` is in the pipe."""
 
 
-@dataclass(frozen=True)
+@record
 class WorkerGone:
     """The pipe has been read to its end, and the worker's process has ended."""
 
@@ -133,7 +134,7 @@ class WorkerGone:
     """False if no worker could be forked, or if it was ended before it got its job."""
 
 
-@dataclass(frozen=True)
+@record
 class ApproverAnswered:
     answer: ApprovalAnswer
     remember: bool = False
@@ -143,7 +144,7 @@ WorkerEvent = FromWorker | ApproverAnswered | SuspendSent | WorkerGone
 """The inputs that concern one particular worker."""
 
 
-@dataclass(frozen=True)
+@record
 class WorkerInput:
     """An event of one worker. The machine ignores it if that generation has ended."""
 

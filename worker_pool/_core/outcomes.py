@@ -1,8 +1,7 @@
 """The outcomes that the pool gives a turn itself, when the CLI gave it none."""
 
-from dataclasses import replace
-
 from worker_pool._ipc.protocol import TurnResult
+from worker_pool._records import replace
 from worker_pool._results import ErrorCode, Outcome
 
 CAUSES = {

@@ -9,10 +9,11 @@ is `Live` once this host has attached to it. Times are monotonic seconds.
 from dataclasses import dataclass
 
 from worker_pool._ipc.protocol import ExitReport
+from worker_pool._records import record
 from worker_pool._results import Exit
 
 
-@dataclass(frozen=True)
+@record
 class SuspendRequest:
     reason: str
     force: bool = False

@@ -2,16 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Literal
+
+from worker_pool._records import record
 
 WhenBusy = Literal["queue", "merge", "steer"]
 
 MAX_MERGED_FILES = 20
 
 
-@dataclass(frozen=True)
+@record
 class OpenPrompt:
     """What the machine knows of a prompt that has no outcome yet. It never sees the text."""
 

@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 from worker_pool._core.phases import Live, Phase, Recovering, Retiring, Starting
 from worker_pool._core.prompts import OpenPrompt, Queue
 from worker_pool._ipc.protocol import CliActivity
+from worker_pool._records import record
 from worker_pool._results import ErrorCode, State
 
 TOOL_CALL = ""
@@ -23,7 +24,7 @@ class Slot(StrEnum):
     LEAVING = auto()
 
 
-@dataclass(frozen=True)
+@record
 class DeferredSuspend:
     """A caller's suspend that waits for the current turn. It ends with its generation."""
 
@@ -49,7 +50,7 @@ class RunningTurn:
         return self.prompt.key
 
 
-@dataclass(frozen=True)
+@record
 class Interruption:
     """Why the current turn is being cut short."""
 

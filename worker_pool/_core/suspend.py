@@ -1,13 +1,12 @@
 """The one decision on a suspend, whether a caller, a dry run, a timer or a full pool asks."""
 
-from dataclasses import replace
-
 from worker_pool._core import effects as do
 from worker_pool._core import transitions
 from worker_pool._core.inputs import NO_CALLER
 from worker_pool._core.phases import Starting, SuspendRequest
 from worker_pool._core.status import DeferredSuspend, Status
 from worker_pool._core.step import Step
+from worker_pool._records import replace
 from worker_pool._results import State, SuspendOutcome
 
 BUSY_STATES = (State.STARTING, State.WORKING, State.WAITING)

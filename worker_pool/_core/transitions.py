@@ -1,7 +1,5 @@
 """Every change of a worker's phase, in the order of a worker's life."""
 
-from dataclasses import replace
-
 from worker_pool._core import approvals, prompts, turns
 from worker_pool._core import effects as do
 from worker_pool._core.deadlines import backoff_s
@@ -9,6 +7,7 @@ from worker_pool._core.phases import Live, Recovering, Retiring, Starting, Suspe
 from worker_pool._core.status import Interruption, WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import Attached, CliActivity, ExitReport, Ready
+from worker_pool._records import replace
 from worker_pool._results import ErrorCode, Exit, Retirement, SuspendOutcome
 
 START_TRIES = 3

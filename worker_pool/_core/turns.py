@@ -1,7 +1,5 @@
 """The rules for a session's turns: when a prompt runs, and how each one gets its one outcome."""
 
-from dataclasses import replace
-
 from worker_pool._core import approvals, outcomes, prompts
 from worker_pool._core import effects as do
 from worker_pool._core.inputs import Reopened
@@ -10,6 +8,7 @@ from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Interruption, RunningTurn, WorkerStatus
 from worker_pool._core.step import Step
 from worker_pool._ipc.protocol import Attached, ExitReport, ResultReport, TurnResult
+from worker_pool._records import replace
 from worker_pool._results import ErrorCode, Outcome
 
 STOPPED = outcomes.interrupted(ErrorCode.STOPPED)

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from worker_pool._delivery import approvals, storage
 from worker_pool._delivery.files import SavedFile
@@ -15,6 +15,7 @@ from worker_pool._delivery.storage import OutboxItem, Pieces
 from worker_pool._errors import InvalidRequest
 from worker_pool._events import Event
 from worker_pool._limits import Limits
+from worker_pool._records import record, replace
 from worker_pool._store import messages
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.requests import RequestRow
@@ -28,7 +29,7 @@ log = logging.getLogger("worker_pool")
 STINT_S = 0.02
 
 
-@dataclass(frozen=True)
+@record
 class SinkClient:
     sink: Sink | None
     limits: Limits

@@ -14,11 +14,11 @@ import unicodedata
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from worker_pool._errors import InvalidRequest, StoreError
+from worker_pool._records import record
 from worker_pool._system.files import sync, sync_folder
 
 FileArgument = str | os.PathLike[str] | tuple[str, bytes]
@@ -36,7 +36,7 @@ IMAGE_SIGNATURES = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class NewFile:
     """A checked item of `files=`, with a name that is safe in a path and in a prompt."""
 
@@ -44,7 +44,7 @@ class NewFile:
     source: Path | bytes
 
 
-@dataclass(frozen=True)
+@record
 class SavedFile:
     """A copy on disk. The store keeps these fields as JSON, so their names can't change."""
 

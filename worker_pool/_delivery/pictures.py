@@ -8,11 +8,11 @@ large providers and common gateways state. Any other file reaches the agent only
 import io
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from worker_pool._delivery.files import SavedFile
+from worker_pool._records import replace
 from worker_pool._system.files import DurableFile, sync_folder
 
 if TYPE_CHECKING:

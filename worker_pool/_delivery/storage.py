@@ -1,13 +1,13 @@
 """The transactions of delivery. Each function runs atomically on the store's thread."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from worker_pool._delivery import rules
 from worker_pool._delivery.files import SavedFile
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, QueueFull
+from worker_pool._records import record
 from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import messages, notices, outbox, previews, requests, sessions, turns
 from worker_pool._store.messages import MessageRow
@@ -24,7 +24,7 @@ Pieces = list[str] | str
 """The pieces of a text, or a whole text that is to be split when the sink is about to get it."""
 
 
-@dataclass(frozen=True)
+@record
 class OutboxItem:
     """The next thing for the sink: a message, a request, or the reply of a turn that has ended."""
 
@@ -47,13 +47,13 @@ class Selection(Enum):
     """The pool has no sink, so the rows that wait for one stay."""
 
 
-@dataclass(frozen=True)
+@record
 class SendResult:
     status: DeliveryStatus
     platform_id: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class SettledMessage:
     turn_id: str | None
     delivery: Delivery

@@ -3,7 +3,8 @@
 import os
 import stat
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from worker_pool._records import record
 
 MAX_LINKS = 40
 SYSTEM = (
@@ -13,7 +14,7 @@ SYSTEM = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Found:
     path: str
     """The real path, which exists."""

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from worker_pool._agents import Agent, Sandbox, Start
 from worker_pool._agents.kind import Copy, LinkedLogin
@@ -20,6 +20,7 @@ from worker_pool._isolation.logins import Logins
 from worker_pool._isolation.operator_files import HOME_PREFIX, XDG_FOLDERS, Operator, fixed_part
 from worker_pool._isolation.paths import Found, find, is_within, is_within_any
 from worker_pool._isolation.settings import Named
+from worker_pool._records import record, replace
 from worker_pool._store import homes
 from worker_pool._store.folder import Folder
 
@@ -46,7 +47,7 @@ class Request:
     """The files that give the CLI this start's model and instructions."""
 
 
-@dataclass(frozen=True)
+@record
 class Prepared:
     args: list[str]
     env: dict[str, str]

@@ -10,10 +10,10 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 
 from worker_pool._isolation.paths import SYSTEM, Found, find, holds_any, is_within_any
+from worker_pool._records import replace
 from worker_pool._system import files
 
 PREFIX_PARTS = ("bin", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share")

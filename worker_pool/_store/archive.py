@@ -19,13 +19,13 @@ import tarfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import IO, BinaryIO
 
 from worker_pool import _json, _tar
 from worker_pool._errors import InvalidRequest
+from worker_pool._records import record
 from worker_pool._store.homes import HOME
 from worker_pool._store.tables import Values
 from worker_pool._system import copying, files
@@ -39,7 +39,7 @@ MAX_HOLE_BYTES = 16 * 1024 * 1024
 """A file whose holes add up to less is written whole, so that any `tar` can unpack it."""
 
 
-@dataclass(frozen=True)
+@record
 class Manifest:
     format: int
     store_format: int
@@ -49,7 +49,7 @@ class Manifest:
     has_work_folder: bool
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     name: str
     folder: str

@@ -6,10 +6,10 @@ conversation without that turn and the later ones.
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._records import record, replace
 from worker_pool._store import bookmarks, handover, sessions, tables
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.store import Db
@@ -17,7 +17,7 @@ from worker_pool._store.tables import Values
 from worker_pool._store.values import from_json
 
 
-@dataclass(frozen=True)
+@record
 class Split:
     kept: list[int]
     dropped: list[int]

@@ -3,9 +3,9 @@
 import json
 import tempfile
 from contextlib import closing
-from dataclasses import dataclass
 from typing import IO
 
+from worker_pool._records import record
 from worker_pool._store import archive, homes, tables
 from worker_pool._store.archive import Manifest, Source
 from worker_pool._store.connection import connect_reader
@@ -15,7 +15,7 @@ from worker_pool._store.sessions import SessionRow
 from worker_pool._system import files
 
 
-@dataclass(frozen=True)
+@record
 class RowDump:
     session: tables.Values
     turn_count: int

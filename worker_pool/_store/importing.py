@@ -6,13 +6,13 @@ is killed in between, the next pool erases all that the import has written.
 
 import os
 from collections.abc import Generator
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 from worker_pool import _json
 from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._records import record, replace
 from worker_pool._store import archive, bookmarks, homes, sessions, tables
 from worker_pool._store.archive import Manifest
 from worker_pool._store.folder import Folder
@@ -31,7 +31,7 @@ JSON_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class PendingImport:
     manifest: Manifest
     session: int

@@ -1,13 +1,12 @@
 """Queries on the notices that tell the model of messages that were not sent."""
 
-from dataclasses import dataclass
-
+from worker_pool._records import record
 from worker_pool._store.store import Db
 
 MAX_NOTICES = 20
 
 
-@dataclass(frozen=True)
+@record
 class Notice:
     handle: int
     status: str

@@ -1,12 +1,11 @@
 """Queries on the outbox, which holds the messages, requests and turn ends that the sink is owed."""
 
-from dataclasses import dataclass
-
+from worker_pool._records import record
 from worker_pool._store.store import Db
 from worker_pool._store.values import to_json
 
 
-@dataclass(frozen=True)
+@record
 class OutboxRow:
     number: int
     handle: int | None

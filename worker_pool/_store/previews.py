@@ -1,11 +1,10 @@
 """Queries on the preview messages that are in the chat."""
 
-from dataclasses import dataclass
-
+from worker_pool._records import record
 from worker_pool._store.store import Db
 
 
-@dataclass(frozen=True)
+@record
 class PreviewRow:
     route: str
     platform_id: str

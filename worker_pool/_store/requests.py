@@ -5,8 +5,8 @@ its answer, since the host may die before the worker has it, and the worker then
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
+from worker_pool._records import record
 from worker_pool._store.store import Db
 
 SELECT = """SELECT requests.id, turn, turns.id, turns.metadata, content, asked_at, expires_at,
@@ -14,7 +14,7 @@ SELECT = """SELECT requests.id, turn, turns.id, turns.metadata, content, asked_a
     FROM requests LEFT JOIN turns ON turns.number = turn"""
 
 
-@dataclass(frozen=True)
+@record
 class RequestRow:
     id: str
     turn: int | None

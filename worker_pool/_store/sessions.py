@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY
 from sqlite3 import Row
 from typing import Any
 
 from worker_pool._ipc.protocol import Bookmark, Ready, TurnResult
+from worker_pool._records import record, replace
 from worker_pool._results import Exit, Retirement, TurnError, Usage
 from worker_pool._store import bookmarks, damage, homes, turns
 from worker_pool._store.store import Db
@@ -15,7 +16,7 @@ from worker_pool._store.values import parse, to_datetime, to_json
 from worker_pool._system.processes import Process
 
 
-@dataclass(frozen=True)
+@record
 class NewSession:
     id: str
     agent: str
@@ -29,8 +30,9 @@ class NewSession:
     instructions: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class SessionRow(NewSession):
+    _: KW_ONLY
     number: int
     closed: bool
     generation: int

@@ -13,8 +13,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
+
+from worker_pool._records import record
 
 LINUX = sys.platform == "linux"
 HAS_PIDFDS = hasattr(os, "pidfd_open") and hasattr(signal, "pidfd_send_signal")
@@ -28,7 +29,7 @@ KILL_PATIENCE_S = 3
 """A process stuck in the kernel, or run as another user, is given up on after this long."""
 
 
-@dataclass(frozen=True)
+@record
 class Process:
     """A pid with its start time, so that a later process with the same pid is never meant."""
 

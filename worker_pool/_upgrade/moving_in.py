@@ -8,12 +8,12 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._isolation import moving
+from worker_pool._records import record, replace
 from worker_pool._store import homes
 from worker_pool._store.folder import Folder
 from worker_pool._store.homes import HOME, JOURNAL, HomeRecord
@@ -29,7 +29,7 @@ MAX_PROJECT_NAME_CHARS = 200
 ROLLOUT_TIME = re.compile(r"(\d{4})-(\d\d)-(\d\d)T\d\d:\d\d:\d\d")
 
 
-@dataclass(frozen=True)
+@record
 class Move:
     row: SessionRow
     bookmark: Bookmark

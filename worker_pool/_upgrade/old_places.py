@@ -7,11 +7,11 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._records import replace
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._system import files

@@ -4,19 +4,19 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._ipc.beside_lock import socket_path
 from worker_pool._ipc.channel import Channel
 from worker_pool._ipc.frames import FRAME_ERRORS
 from worker_pool._ipc.protocol import Attach
+from worker_pool._records import record
 from worker_pool._system import callers, processes
 from worker_pool._system.control_socket import address_of
 from worker_pool._system.processes import Process
 
 
-@dataclass(frozen=True)
+@record
 class Caller:
     channel: Channel
     process: Process

@@ -5,9 +5,9 @@ import fcntl
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
+from worker_pool._records import replace
 from worker_pool._system import processes
 from worker_pool._system.callers import TREE_VARIABLE, tree_mark
 from worker_pool._system.processes import Process

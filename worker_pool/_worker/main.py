@@ -3,7 +3,6 @@
 import math
 import signal
 import time
-from dataclasses import replace
 
 from worker_pool._ipc.frames import PROTOCOL_VERSION
 from worker_pool._ipc.protocol import (
@@ -18,6 +17,7 @@ from worker_pool._ipc.protocol import (
     RunCli,
     Suspend,
 )
+from worker_pool._records import replace
 from worker_pool._system import processes
 from worker_pool._system.processes import Process
 from worker_pool._worker.headless.supervisor import CliSupervisor

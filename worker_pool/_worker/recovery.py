@@ -1,7 +1,5 @@
 """The job of a worker with no CLI: it replays the last worker's results, and reads on."""
 
-from dataclasses import replace
-
 from worker_pool._agents import kind_of
 from worker_pool._ipc.protocol import (
     Bookmark,
@@ -12,6 +10,7 @@ from worker_pool._ipc.protocol import (
     ResultReport,
     TurnResult,
 )
+from worker_pool._records import replace
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock

@@ -12,11 +12,11 @@ outlive an upgrade, so a key never changes, an unknown one is ignored, and a new
 import json
 import os
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from worker_pool._ipc.beside_lock import result_log_path
 from worker_pool._ipc.protocol import Bookmark, ResultReport
+from worker_pool._records import replace
 from worker_pool._worker.notes import ENCODER, result_from_note
 
 RESERVED_BYTES = 8192

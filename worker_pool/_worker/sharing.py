@@ -5,11 +5,11 @@ import gc
 import glob
 import os
 import sys
-from dataclasses import replace
 
 from bridge.tail import parse_row
 from worker_pool._ipc.frames import Decoder, encode
 from worker_pool._ipc.protocol import Prompt
+from worker_pool._records import replace
 from worker_pool._system import processes
 from worker_pool._worker.notes import LockNotes, decode_notes, encode_notes
 

@@ -7,7 +7,6 @@ inside a block: the two sides must show what the uncut text showed, or another p
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from itertools import chain, islice
 
 from worker_pool._delivery.split import outline, seams
@@ -21,6 +20,7 @@ from worker_pool._delivery.split.boundaries import (
 from worker_pool._delivery.split.outline import BREAKS, INLINE, SPANS, Definition, Node
 from worker_pool._delivery.split.plain import plain_pieces
 from worker_pool._delivery.split.seams import Seam
+from worker_pool._records import replace
 
 LABEL = re.compile(r"\[([^][]+)]")
 BLANK_LINE = re.compile(r"\n[ \t\r]*\n")

@@ -9,6 +9,7 @@ import pyromark
 from pyromark.event import BrokenLink
 
 from worker_pool._delivery.split.boundaries import next_word
+from worker_pool._records import record
 
 OPTIONS = pyromark.Options.ENABLE_TABLES | pyromark.Options.ENABLE_STRIKETHROUGH
 STARTS_CHARACTER = bytes(byte & 0xC0 != 0x80 for byte in range(256))
@@ -24,7 +25,7 @@ IMPLIED = object()
 Events = Iterator[tuple[Any, Any]]
 
 
-@dataclass(frozen=True)
+@record
 class Definition:
     """A link's definition, as in `[label]: target "title"`."""
 

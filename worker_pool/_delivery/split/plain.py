@@ -3,15 +3,15 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from worker_pool._delivery.split.boundaries import SLICE_CHARS, Room, best_cut, next_word
+from worker_pool._records import record
 
 BLANK_LINES = re.compile(r"(?:[ \t\r]*\n)*")
 FENCE = re.compile(r"^[ \t>]*+(`{3,}+(?=[^`\n]*$)|~{3,})(.*)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@record
 class CodeBlock:
     start: int
     body_start: int

@@ -6,9 +6,9 @@ they are.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from worker_pool._delivery.split.outline import BREAKS, LINKS, SPANS, Node
+from worker_pool._records import record
 
 MARGIN = re.compile(r"[ \t>]*")
 QUOTE_MARKER = re.compile(r" {0,3}> ?")
@@ -23,7 +23,7 @@ MAX_PADDED_CHARS = 200
 LIKE_A_BLOCK = re.compile(r"\d*(?=[-+*#>=~`|<\[_.)])")
 
 
-@dataclass(frozen=True)
+@record
 class Seam:
     """A piece is the source up to `end`, and `closing`.
 
@@ -38,7 +38,7 @@ class Seam:
     rewritten: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class _Margin:
     """The quotes and list items around a block."""
 

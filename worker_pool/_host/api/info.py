@@ -1,9 +1,9 @@
 """Describes sessions to a caller."""
 
 import glob
-from dataclasses import replace
 
 from worker_pool._host.registry import Registry
+from worker_pool._records import replace
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import damage, homes, outbox
 from worker_pool._store.folder import Folder

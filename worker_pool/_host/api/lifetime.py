@@ -1,7 +1,6 @@
 """Creates, adopts, closes and deletes sessions."""
 
 import os
-from dataclasses import dataclass, replace
 
 from worker_pool._core import inputs
 from worker_pool._errors import InvalidRequest, StartFailed
@@ -9,13 +8,14 @@ from worker_pool._host.context import PoolContext
 from worker_pool._host.data import work_folders
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.runtime.runner import Runner
+from worker_pool._records import record, replace
 from worker_pool._results import ErrorCode
 from worker_pool._store import damage, homes, sessions, way_back
 from worker_pool._store.sessions import NewSession, SessionRow
 from worker_pool._upgrade import queries
 
 
-@dataclass(frozen=True)
+@record
 class SessionSpec:
     """The arguments of `Pool.session`, from which the session is created at its first use."""
 

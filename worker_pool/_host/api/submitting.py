@@ -1,7 +1,5 @@
 """Accepts a new turn for a session: copies its files, and then stores and queues it."""
 
-from dataclasses import replace
-
 from worker_pool import _schemas
 from worker_pool._delivery import files, pictures
 from worker_pool._delivery.files import NewFile, SavedFile
@@ -12,6 +10,7 @@ from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.runner import Runner
+from worker_pool._records import replace
 from worker_pool._store import turns
 from worker_pool._store.turns import NewTurn
 from worker_pool._store.values import to_json

@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._isolation.operator_files import Operator
+from worker_pool._records import replace
 from worker_pool._store import archive, bookmarks, branches, damage, homes, importing
 from worker_pool._store.archive import Manifest
 from worker_pool._store.schema import MIGRATIONS

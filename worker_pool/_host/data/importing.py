@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from worker_pool._host.context import PoolContext
 from worker_pool._host.data.erasing import erase
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
+from worker_pool._records import replace
 from worker_pool._results import ErrorCode
 from worker_pool._store import archive, bookmarks, homes, importing, sessions, tables, turns
 from worker_pool._store.archive import Manifest

@@ -12,11 +12,11 @@ import secrets
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._gateway_protocol import CALLS, CODE_VARIABLE, FOLDER_PREFIX, FOLDER_VARIABLE
 from worker_pool._host.gateway.server import GatewayServer, Perform
+from worker_pool._records import record
 from worker_pool._store.folder import Folder
 from worker_pool._system import tree
 from worker_pool._tasks import Tasks, paced
@@ -24,7 +24,7 @@ from worker_pool._tasks import Tasks, paced
 log = logging.getLogger("worker_pool")
 
 
-@dataclass(frozen=True)
+@record
 class GatewayRecord:
     """What the next pool needs to reopen a gateway. The field names are stored JSON keys."""
 

@@ -2,17 +2,17 @@
 
 import fcntl
 import socket
-from dataclasses import dataclass
 from pathlib import Path
 
 from worker_pool._ipc.beside_lock import socket_path
 from worker_pool._ipc.protocol import Attach
+from worker_pool._records import record
 from worker_pool._system import processes
 from worker_pool._system.control_socket import address_of
 from worker_pool._system.processes import Process
 
 
-@dataclass(frozen=True)
+@record
 class Orphan:
     process: Process
     """The worker that the store names. It may have ended long ago, or be another folder's."""

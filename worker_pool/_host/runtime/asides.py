@@ -6,11 +6,11 @@ them in.
 """
 
 import uuid
-from dataclasses import replace
 
 from worker_pool._delivery import storage
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._ipc.protocol import TurnResult
+from worker_pool._records import replace
 from worker_pool._results import Outcome
 from worker_pool._store import messages
 from worker_pool._store.store import Db

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from worker_pool._delivery import rules
 from worker_pool._delivery.files import SavedFile
 from worker_pool._ipc.protocol import Attachment, Prompt
+from worker_pool._records import replace
 from worker_pool._store.notices import Notice
 from worker_pool._store.turns import NewTurn
 from worker_pool._store.values import from_json

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from worker_pool._delivery import approvals, storage
@@ -10,6 +9,7 @@ from worker_pool._delivery.storage import SettledMessage
 from worker_pool._errors import QueueFull
 from worker_pool._host.runtime import prompt_text
 from worker_pool._ipc.protocol import Bookmark, Compact, Prompt, TurnResult
+from worker_pool._records import record, replace
 from worker_pool._results import Reply, Usage
 from worker_pool._store import branches, damage, handover, notices, requests, sessions, turns
 from worker_pool._store.requests import RequestRow
@@ -23,14 +23,14 @@ Inbox = Callable[[], Path]
 Unfinished = tuple[SessionRow, list[OpenTurn], list[RequestRow]]
 
 
-@dataclass(frozen=True)
+@record
 class Accepted:
     turn: OpenTurn
     message: Prompt | Compact | None
     """The message for the worker, if the turn was marked as dispatched in the same commit."""
 
 
-@dataclass(frozen=True)
+@record
 class Recorded:
     at: float
     usage: Usage

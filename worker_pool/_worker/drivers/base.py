@@ -13,7 +13,6 @@ import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from bridge.tail import Row
@@ -35,6 +34,7 @@ from worker_pool._ipc.protocol import (
     Streamed,
     TurnResult,
 )
+from worker_pool._records import record, replace
 from worker_pool._worker.drivers.programs import parse_version
 
 CLIENT_INFO = {"name": "agent-worker-pool", "version": "1"}
@@ -49,14 +49,14 @@ MAX_INLINE_BYTES = 64 * 1024 * 1024
 """The images of one prompt pass through the worker's memory, so their total size is bounded."""
 
 
-@dataclass(frozen=True)
+@record
 class CliCommand:
     description: object
     target: str = ""
     """What the CLI knows it by, if that is not its name."""
 
 
-@dataclass(frozen=True)
+@record
 class ConversationOpened:
     """The CLI is ready for a prompt, in this conversation."""
 
@@ -68,7 +68,7 @@ class ConversationOpened:
     """Why earlier turns are missing from a resumed conversation, if the driver knows of any."""
 
 
-@dataclass(frozen=True)
+@record
 class StartRefused:
     """The CLI won't open the conversation."""
 
@@ -79,12 +79,12 @@ class StartRefused:
     """Another start would fail in the same way, so the host does not retry."""
 
 
-@dataclass(frozen=True)
+@record
 class TurnStarted:
     """A turn has begun, prompted or not. Every CLI ignores an interrupt that comes sooner."""
 
 
-@dataclass(frozen=True)
+@record
 class EndEvent:
     """The CLI says that a turn is over, and will not retry it.
 
@@ -119,21 +119,21 @@ class EndEvent:
     """The CLI did not run the prompt, because an earlier turn of the transcript has its key."""
 
 
-@dataclass(frozen=True)
+@record
 class SteerDropped:
     """The CLI refused or discarded this steer, and will certainly never give it to the model."""
 
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class BackgroundTasks:
     """This many tasks now run in the background."""
 
     count: int
 
 
-@dataclass(frozen=True)
+@record
 class McpMessage:
     """The CLI has sent this to the server of the host's tools, within its own protocol."""
 

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
+from worker_pool._records import record
 from worker_pool._worker.drivers.base import approval
 
 YES, NO = "Yes", "No"
 
 
-@dataclass(frozen=True)
+@record
 class PendingDecision:
     asked: ApprovalAsked
     result: Callable[[ApprovalAnswer], Row]

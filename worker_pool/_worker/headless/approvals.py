@@ -4,7 +4,6 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 from worker_pool._ipc.protocol import (
     NOBODY_ANSWERED,
@@ -13,6 +12,7 @@ from worker_pool._ipc.protocol import (
     ApprovalAsked,
     ApprovalWithdrawn,
 )
+from worker_pool._records import record, replace
 from worker_pool._worker.drivers.base import Driver
 from worker_pool._worker.drivers.steps import step_changed
 from worker_pool._worker.host_link import HostLink
@@ -23,7 +23,7 @@ HOSTS_LEAD_S = 1
 """A host that runs denies a request first. It may have taken a yes just before the expiry."""
 
 
-@dataclass(frozen=True)
+@record
 class _Open:
     asked: ApprovalAsked
     cli_id: str

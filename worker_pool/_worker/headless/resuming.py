@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 from bridge.files import open_plain
 from bridge.tail import cursor_at, is_intact, parse_row
 from worker_pool._agents import kind_of
 from worker_pool._ipc.protocol import Bookmark, FromWorker, RunCli
+from worker_pool._records import record, replace
 from worker_pool._system import copying
 from worker_pool._system.tree import Tree
 from worker_pool._worker.drivers import driver_class
@@ -21,7 +21,7 @@ Report = Callable[[FromWorker], None]
 MAX_HEADER_BYTES = 4 * 1024 * 1024
 
 
-@dataclass(frozen=True)
+@record
 class ResumePlan:
     bookmark: Bookmark | None
     """The conversation to resume, with its cursor at the end. None starts a fresh one."""

@@ -1,9 +1,9 @@
 """Keeps the newest steps of the running turn, and its plan, for the result and for a new host."""
 
 import time
-from dataclasses import replace
 
 from worker_pool._ipc.protocol import MAX_STEPS, Streamed
+from worker_pool._records import replace
 
 
 class TurnSteps:

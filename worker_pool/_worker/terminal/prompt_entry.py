@@ -1,10 +1,10 @@
 """Enters one prompt in four checked steps: wait, paste, press Enter, and find its row."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from worker_pool._ipc.protocol import Bookmark, Prompt, TurnResult
+from worker_pool._records import record
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.notes import bookmark_from_note, bookmark_to_note
 from worker_pool._worker.terminal.claude_ui import ClaudeUi
@@ -18,7 +18,7 @@ ESCAPE_EVERY_S = 2
 FAST_POLL_S, TURN_POLL_S, SLOW_POLL_S = 0.02, 0.1, 0.5
 
 
-@dataclass(frozen=True)
+@record
 class PasteNote:
     """What the next worker needs to find a prompt. It goes in the lock file before the paste."""
 

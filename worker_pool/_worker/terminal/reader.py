@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
 from bridge.formats.base import text_of
@@ -13,6 +13,7 @@ from bridge.tail import SHAPE_ERRORS, Row
 from bridge.transcript import TranscriptReader
 from bridge.turns import Outcome, ParsedTurn, TurnFailure
 from worker_pool._ipc.protocol import Bookmark, FromWorker, ResultReport, TurnResult
+from worker_pool._records import replace
 from worker_pool._worker.terminal.text import Fingerprint
 from worker_pool._worker.transcripts.follower import TranscriptFollower, is_reportable_unprompted
 from worker_pool._worker.transcripts.results import result_of

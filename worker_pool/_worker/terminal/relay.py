@@ -4,7 +4,6 @@ import os
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import replace
 
 from worker_pool._ipc.protocol import (
     Bookmark,
@@ -22,6 +21,7 @@ from worker_pool._ipc.protocol import (
     Suspend,
     TurnResult,
 )
+from worker_pool._records import replace
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.terminal.claude_ui import ClaudeUi

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+
+from worker_pool._records import record
 
 EXIT_WORDS = ("exit", "quit", ":q", ":q!", ":wq", ":wq!")
 IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -44,7 +45,7 @@ def _not_an_image(piece: str) -> str:
     return piece + " ." if is_image else piece
 
 
-@dataclass(frozen=True)
+@record
 class Fingerprint:
     """Identifies a pasted text in a few bytes, so that it fits in the lock file."""
 

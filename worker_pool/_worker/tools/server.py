@@ -7,11 +7,11 @@ and made again if it is allowed.
 import json
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from worker_pool._worker.drivers.base import CLIENT_INFO, Driver, approval
 from worker_pool._worker.headless.approvals import OpenApprovals

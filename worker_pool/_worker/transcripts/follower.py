@@ -4,13 +4,13 @@ import glob
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from bridge.files import plain_size
 from bridge.tail import Cursor, cursor_at, is_intact
 from bridge.transcript import TranscriptReader
 from bridge.turns import ParsedTurn
 from worker_pool._ipc.protocol import Bookmark
+from worker_pool._records import replace
 
 MAX_LATE_ROWS = 256
 """A row that a full disk kept out never comes, so only the newest are awaited."""

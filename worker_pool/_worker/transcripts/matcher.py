@@ -18,12 +18,12 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 
 from bridge.formats import FORMATS
 from bridge.tail import Cursor
 from bridge.turns import Outcome, ParsedTurn
 from worker_pool._ipc.protocol import Bookmark, FromWorker, Log, ResultReport
+from worker_pool._records import replace
 from worker_pool._system.processes import OUT_OF_RESOURCES
 from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.transcripts.expected import ExpectedTurn

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 
 from bridge.errors import stated_delay_s
 from bridge.turns import COMPLETED, Outcome, ParsedTurn, TokenUsage, TurnFailure, well_formed
 from worker_pool._ipc.protocol import TurnResult
+from worker_pool._records import replace
 from worker_pool._worker.drivers.base import EndEvent
 
 LAST_TIME = 253_402_300_799

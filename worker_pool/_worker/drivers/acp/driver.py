@@ -4,12 +4,12 @@ import glob
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import ClassVar
 
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
 from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.history import LOCATION, AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal

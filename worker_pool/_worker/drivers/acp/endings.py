@@ -1,18 +1,18 @@
 """Reads how a turn ended from the response to its prompt."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bridge.errors import STATUS, classify
 from bridge.formats.base import tokens
 from bridge.tail import Row
 from bridge.turns import TokenUsage, TurnFailure
+from worker_pool._records import record
 from worker_pool._worker.drivers.acp.rpc import AUTH_REQUIRED, REQUEST_CANCELLED, error_text
 
 REFUSAL = TurnFailure("rejected", "the agent refused to go on with this prompt")
 
 
-@dataclass(frozen=True)
+@record
 class AcpStop:
     stop: Literal["finished", "truncated", "cancelled", "failed"]
     failure: TurnFailure | None = None

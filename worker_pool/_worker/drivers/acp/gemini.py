@@ -1,11 +1,10 @@
 """Gemini CLI's quirks."""
 
-from dataclasses import replace
-
 from bridge.files import read_small
 from bridge.tail import Row
 from bridge.turns import TurnFailure
 from worker_pool._agents.gemini import FINISH_FILE
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opening import SessionOpener

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from bridge.tail import Row
 from bridge.turns import TokenUsage
 from worker_pool._agents.kind import INSTRUCTIONS
 from worker_pool._ipc.protocol import ApprovalAnswer, Prompt, QuestionAsked
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.driver import ZERO_WIDTH_SPACE, AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.grok_history import GrokHistory

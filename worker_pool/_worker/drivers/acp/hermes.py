@@ -3,11 +3,11 @@
 import math
 import os
 import time
-from dataclasses import replace
 
 from bridge.errors import classify
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_result
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory

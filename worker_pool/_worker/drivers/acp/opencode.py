@@ -2,7 +2,6 @@
 
 import json
 import os
-from dataclasses import replace
 from datetime import datetime
 
 from bridge.errors import classify
@@ -10,6 +9,7 @@ from bridge.formats.base import tokens
 from bridge.tail import Row, parse_row
 from bridge.turns import TokenUsage
 from worker_pool._agents.kind import INSTRUCTIONS
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opencode_history import OpenCodeHistory

@@ -1,12 +1,12 @@
 """The exchange that opens a conversation: initialize, and then create, resume or load it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
 from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._ipc.protocol import Bookmark, RunCli
+from worker_pool._records import record
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.rpc import (
     AUTH_REQUIRED,
@@ -22,7 +22,7 @@ MAX_LIST_PAGES = 1000
 REPLAYED = ("user_message_chunk", "agent_message_chunk")
 
 
-@dataclass(frozen=True)
+@record
 class SessionReady:
     session_id: str
     missing: str | None = None

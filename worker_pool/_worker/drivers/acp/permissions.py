@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, ApprovalWithdrawn, Log
+from worker_pool._records import record, replace
 from worker_pool._worker.drivers.acp.rpc import RpcClient
 from worker_pool._worker.drivers.base import TOOL_SERVER, approval
 from worker_pool._worker.drivers.steps import known_kind
@@ -19,7 +19,7 @@ MCP_TITLES = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class PendingRequest:
     """A request of the agent that waits for the approver."""
 

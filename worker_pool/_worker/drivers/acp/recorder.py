@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import ClassVar
 
@@ -10,6 +10,7 @@ from bridge.formats.acp import AcpFormat
 from bridge.tail import Row
 from bridge.turns import ParsedTurn, TokenUsage
 from worker_pool._ipc.protocol import Log, Streamed
+from worker_pool._records import replace
 from worker_pool._worker.drivers.acp import content, steps
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.history import AgentHistory

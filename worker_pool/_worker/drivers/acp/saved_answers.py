@@ -8,7 +8,8 @@ A file offset or a message id would not do, because agents rewrite their histori
 import zlib
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from worker_pool._records import record
 
 Fingerprint = list[int]
 """An answer's number and the checksum of its text, as the journal stores them."""
@@ -16,7 +17,7 @@ UNKNOWN_NUMBER = 2**53
 """No answer has a higher number, so only its text can show that an answer is later."""
 
 
-@dataclass(frozen=True)
+@record
 class SavedAnswers:
     """The finished answers of the last turn that has any. The defaults mean that none has."""
 

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, dropwhile, takewhile
 
 from bridge.formats.acp import AcpFormat
 from bridge.tail import SHAPE_ERRORS, Cursor, Row, Tail
 from bridge.turns import TokenUsage
+from worker_pool._records import record
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
@@ -20,7 +20,7 @@ TurnRows = list[Row]
 """The journal's rows for one turn, of which the first has the turn's id."""
 
 
-@dataclass(frozen=True)
+@record
 class UnreadTurns:
     journal: Journal
     session_id: str

@@ -1,11 +1,10 @@
 """Follows the model's messages through Claude Code's events, from one result to the next."""
 
-from dataclasses import replace
-
 from bridge.formats.base import text_of
 from bridge.formats.claude import FINAL_STOPS
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, Outcome
+from worker_pool._records import replace
 from worker_pool._worker.drivers.base import EndEvent
 
 

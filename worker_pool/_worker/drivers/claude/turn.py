@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from bridge.errors import classify
 from bridge.formats.base import tokens
@@ -11,6 +10,7 @@ from bridge.formats.claude import TOKEN_LIMIT_ERROR, hook_refusal, read_usage, s
 from bridge.tail import Row
 from bridge.turns import ANSWER_SEPARATOR, Outcome, TokenUsage, TurnFailure
 from worker_pool._ipc.protocol import Log
+from worker_pool._records import replace
 from worker_pool._worker.drivers.base import DriverEvent, EndEvent, SteerDropped
 from worker_pool._worker.drivers.claude.messages import ClaudeMessages
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 
 from bridge.formats.codex import ANSWER_TO, read_failure
 from bridge.tail import SHAPE_ERRORS, Row
@@ -16,6 +15,7 @@ from worker_pool._ipc.protocol import (
     Prompt,
     RunCli,
 )
+from worker_pool._records import replace
 from worker_pool._worker.drivers.base import (
     TOOL_SERVER,
     BackgroundTasks,

@@ -8,10 +8,10 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import Bookmark, Log
+from worker_pool._records import replace
 from worker_pool._worker.drivers.base import (
     CLIENT_INFO,
     ConversationOpened,

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from bridge.errors import STATUS, classify
 from bridge.formats.pi import add_message, message_id
@@ -19,6 +19,7 @@ from worker_pool._ipc.protocol import (
     RunCli,
     Streamed,
 )
+from worker_pool._records import replace
 from worker_pool._worker.drivers import steps
 from worker_pool._worker.drivers.base import (
     CliCommand,
