@@ -5,7 +5,7 @@ import json
 import pytest
 
 from worker_pool._ipc.protocol import Bookmark, TurnResult
-from worker_pool._worker.transcripts.pictures import NOTE, may_be_for_pictures, remove_pictures
+from worker_pool._worker.headless.pictures import NOTE, may_be_for_pictures, remove_pictures
 
 DATA = "iVBORw0K" * 20
 

@@ -108,7 +108,7 @@ from worker_pool import Demo, Pool
 
 async def main():
     pool = Pool(Demo(), state_dir=sys.argv[1])
-    with open("worker_pool/_ipc/protocol.py", "a") as protocol:
+    with open("worker_pool/_ipc/protocol/from_worker.py", "a") as protocol:
         protocol.write("@dataclass\\nclass NewMessage: pass")
     async with pool:
         print((await pool.session("chat").ask("hi")).error)

@@ -9,13 +9,10 @@ from dataclasses import replace
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import Outcome, TurnFailure
 from worker_pool._ipc.protocol import (
-    ATTACH_VERSION,
     ApprovalAnswer,
     ApprovalAsked,
     ApprovalWithdrawn,
     Aside,
-    Attach,
-    Attached,
     Bookmark,
     CliActivity,
     CommandList,
@@ -42,7 +39,9 @@ from worker_pool._worker.drivers.base import (
     one_line,
 )
 from worker_pool._worker.headless.approvals import OpenApprovals
+from worker_pool._worker.headless.background import BackgroundWork
 from worker_pool._worker.headless.login import SharedLogin
+from worker_pool._worker.headless.pictures import SentPictures
 from worker_pool._worker.headless.process import CliProcess, find_program
 from worker_pool._worker.headless.resuming import ResumePlan, open_bookmark
 from worker_pool._worker.headless.steering import SteerQueue
@@ -55,14 +54,11 @@ from worker_pool._worker.tools.listener import ToolListener
 from worker_pool._worker.tools.server import ToolServer
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import TurnMatcher
-from worker_pool._worker.transcripts.pictures import may_be_for_pictures, remove_pictures
 
 LATE_ROW_PATIENCE_S = 2
 LATE_ROW_POLL_S = 0.002
 LATE_ROW_LOG_S = 0.05
 """If a row is this late, the result without it is logged, in case the worker is killed."""
-TASK_REPORT_PATIENCE_S = 1
-"""A task that ends reports back in a turn of its own, which takes a moment to begin."""
 
 
 class Conversation:
@@ -77,8 +73,11 @@ class Conversation:
         plan: ResumePlan,
         login: SharedLogin,
     ) -> None:
+        self.driver = driver
         self.matcher: TurnMatcher | None = None
-        """This is set once the CLI is ready."""
+        self.ready: Ready | None = None
+        """This and `matcher` are set once the CLI is ready."""
+        self.turn_began_at = 0.0
         self.refusal: StartRefused | None = None
         self.cut_off: TurnResult | None = None
         """The result that the running turn gets if it ends as interrupted, which says why."""
@@ -86,7 +85,7 @@ class Conversation:
         self.approvals = OpenApprovals(host, driver)
         self.steers = SteerQueue(driver, lock)
         self.stream = TurnStream(host)
-        self._host, self._lock, self._driver, self._plan = host, lock, driver, plan
+        self._host, self._lock, self._plan = host, lock, plan
         self._log, self._login = log, login
         self._pending_request: Prompt | Compact | None = None
         """The host's request, until the CLI is between turns and can be given it."""
@@ -97,13 +96,7 @@ class Conversation:
         """The end event that waits for its transcript rows."""
         self._ended_at, self._end_is_logged = 0.0, False
         self._watchdog = TurnWatchdog(time.monotonic())
-        self._ready: Ready | None = None
-        self._turn_began_at = 0.0
-        self._last_with_pictures: str | None = None
-        """The key of the last prompt that gave this CLI pictures."""
-        self._task_count = 0
-        self._report_due_by = 0.0
-        """Until this time, a task that has ended still counts as background work."""
+        self._pictures, self._background = SentPictures(), BackgroundWork()
         self._noted_settings = dict(driver.settings)
         self._sent_commands: object = None
         program, *arguments = driver.job.command
@@ -123,6 +116,12 @@ class Conversation:
         return self.matcher.expected if self.matcher else None
 
     @property
+    def open_key(self) -> str | None:
+        """The key of the host's request that has no result yet."""
+        turn = self._pending_request or self.expected
+        return turn.key if turn else None
+
+    @property
     def busy(self) -> bool:
         return bool(self._pending_request or self.expected or self._in_turn or self._end)
 
@@ -136,41 +135,20 @@ class Conversation:
             return time.monotonic() + LATE_ROW_POLL_S
         check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
         check_at = min(check_at, self.approvals.wake_at) if self.approvals else check_at
-        check_at = min(check_at, self._login.wake_at, self._driver.tick_at)
-        awaits_report = self.activity.background and not self._task_count
-        return min(check_at, self._report_due_by) if awaits_report else check_at
+        check_at = min(check_at, self._login.wake_at, self.driver.tick_at)
+        return min(check_at, self._background.ends_at) if self.activity.background else check_at
 
     def submit(self, request: Prompt | Compact) -> None:
-        self._pending_request, self._turn_began_at = request, time.monotonic()
+        self._pending_request, self.turn_began_at = request, time.monotonic()
 
-    def accepts(self, attach: Attach) -> bool:
-        """A host that does not know of the running turn could never end it."""
-        turn = self._pending_request or self.expected
-        knows_turn = turn is None or turn.key in attach.keys
-        return ATTACH_VERSION in attach.versions and self._ready is not None and knows_turn
-
-    def attach(self, attach: Attach) -> None:
-        """Tell a new host all that it has missed."""
-        bookmark = self.bookmark
-        assert self._ready and bookmark
-        self._driver.job = replace(self._driver.job, limits=attach.limits, can_ask=attach.can_ask)
-        logged = self._log.after(replace(bookmark, results=attach.results))
-        results = logged[: bookmark.results - attach.results]  # Any others are only foreseen.
-        if turn := self._pending_request or self.expected:
-            keys = [turn.key, *self.steers.received]
-        else:
-            keys = attach.keys if any(result.key in attach.keys for result in results) else []
-        began_at, asked = self._turn_began_at, self.approvals.asked
-        self._host.send(Attached(ATTACH_VERSION, self._ready, self.activity, began_at, keys, asked))
-        for result in results:
-            self._host.send(result)
-        self.stream.begin_again()
-        self._sent_commands = None
-        self._flush_driver()
+    def send_commands(self) -> None:
+        self._sent_commands = commands = self.driver.commands
+        if commands is not None:
+            texts = {name: one_line(str(one.description or "")) for name, one in commands.items()}
+            self._host.send(CommandList(texts))
 
     def steer(self, steer: Steer) -> None:
-        turn = self._pending_request or self.expected
-        if turn and turn.key == steer.turn_key:
+        if steer.turn_key == self.open_key:
             self.steers.add(steer.prompt)
 
     def interrupt(self) -> None:
@@ -183,13 +161,13 @@ class Conversation:
         # A turn that has ended and waits only for its last row must not pass this on to the next.
         self._interrupting = self._in_turn or (bool(self.expected) and not self._has_ended)
         if self._in_turn:
-            self._driver.interrupt()
+            self.driver.interrupt()
             self._flush_driver()
 
     def terminate(self) -> None:
         """Ask the CLI to exit. Some write a turn's end only if they are interrupted first."""
         if self._in_turn:
-            self._driver.interrupt()
+            self.driver.interrupt()
             self._flush_driver()
         self.cli.terminate()
 
@@ -214,16 +192,16 @@ class Conversation:
             if (request := self._pending_request) and not (self._in_turn or self._end):
                 # Some CLIs list their commands only after they are ready.
                 is_command = isinstance(request, Prompt) and request.command
-                if not (is_command and self._driver.commands is None) and self._login.may_go():
+                if not (is_command and self.driver.commands is None) and self._login.may_go():
                     self._write_request(request)
             elif self.steers.waiting and self.expected and not self._is_ending:
                 self.steers.write(self.expected)
-            if now >= self._driver.tick_at:
-                self._driver.tick_at = math.inf
-                self._driver.tick()
+            if now >= self.driver.tick_at:
+                self.driver.tick_at = math.inf
+                self.driver.tick()
         self._flush_driver()
         unprompted = bool(self._in_turn or self._end) and not self.expected
-        background = bool(self._task_count) or now < self._report_due_by
+        background = now < self._background.ends_at
         if unprompted != self.activity.unprompted_turn or background != self.activity.background:
             self.activity = CliActivity(unprompted, background)
             self._host.send(self.activity)
@@ -260,7 +238,7 @@ class Conversation:
         return self._interrupting or self._has_ended
 
     def _parse(self, line: Row) -> None:
-        driver, version = self._driver, self._driver.version
+        driver, version = self.driver, self.driver.version
         try:
             for event in driver.parse(line):
                 driver.events.append(event)
@@ -279,7 +257,7 @@ class Conversation:
 
     def _flush_driver(self) -> None:
         """Act on what the last call left in the driver: its settings, events and lines."""
-        driver = self._driver
+        driver = self.driver
         if driver.settings != self._noted_settings:
             self._noted_settings = dict(driver.settings)
             self._lock.note(settings=self._noted_settings)
@@ -287,10 +265,8 @@ class Conversation:
             self._lock.note(answered_row=driver.answered_row)
         while driver.events:
             self._handle(driver.events.pop(0))
-        if self._ready and driver.commands is not self._sent_commands:
-            self._sent_commands, listed = driver.commands, (driver.commands or {}).items()
-            texts = {name: one_line(str(one.description or "")) for name, one in listed}
-            self._host.send(CommandList(texts))
+        if self.ready and driver.commands is not self._sent_commands:
+            self.send_commands()
         while driver.outgoing:
             self.cli.send(driver.outgoing.pop(0))
 
@@ -311,9 +287,7 @@ class Conversation:
             case SteerDropped(key) if self.expected:
                 self.steers.dropped(self.expected, key)
             case BackgroundTasks(count):
-                if count < self._task_count:
-                    self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S
-                self._task_count = count
+                self._background.set_count(count)
                 # A deferred suspend acts on the turn's end, so the host must hear of this first.
                 if count and not self.activity.background:
                     self.activity = replace(self.activity, background=True)
@@ -331,28 +305,28 @@ class Conversation:
                 self._host.send(event)
 
     def _open(self, opened: ConversationOpened) -> None:
-        job = self._driver.job
+        job = self.driver.job
         if job.confinement and not os.path.normpath(opened.pattern).startswith(
             f"{glob.escape(job.folder)}/"
         ):
             self._refuse(StartRefused("it names a transcript outside its session's folder"))
             return
         self._login.cli_is_ready()
-        bookmark, loss = open_bookmark(self._driver, self._plan, opened, self._report)
+        bookmark, loss = open_bookmark(self.driver, self._plan, opened, self._report)
         if loss:
             self._host.send(Log(f"earlier turns are missing from the conversation: {loss}"))
         bookmark = self._with_driver_state(bookmark)
-        self.matcher = TurnMatcher(self._driver.kind.format, bookmark, self._report)
-        self._ready = Ready(
+        self.matcher = TurnMatcher(self.driver.kind.format, bookmark, self._report)
+        self.ready = Ready(
             self.cli.pid,
             bookmark,
             context_lost=loss is not None,
-            version=self._driver.version,
+            version=self.driver.version,
             resumable=opened.resumable,
             sandbox=self.cli.sandbox,
-            keeps_schema=self._driver.keeps_schema,
+            keeps_schema=self.driver.keeps_schema,
         )
-        self._host.send(self._ready)
+        self._host.send(self.ready)
 
     def _refuse(self, refusal: StartRefused) -> None:
         self.refusal = refusal
@@ -366,11 +340,11 @@ class Conversation:
         self._unknown_logged = self._end_is_overdue = False
         self._watchdog = TurnWatchdog(time.monotonic())
         if self._interrupting:
-            self._driver.interrupt()
+            self.driver.interrupt()
         if not self.expected:
-            self._report_due_by = 0
+            self._background.expect_no_report()
         if not (self.expected or self._pending_request):
-            self._turn_began_at = time.monotonic()
+            self.turn_began_at = time.monotonic()
 
     def _complete_turn(self, end: EndEvent) -> None:
         if not isinstance(end.text, str):
@@ -384,10 +358,9 @@ class Conversation:
 
     def _leave_turn(self, *, prompted: bool) -> None:
         self._in_turn = self._end_is_overdue = False
-        self._driver.running_tools.clear()
+        self.driver.running_tools.clear()
         self._interrupting = self._interrupting and not prompted and bool(self.expected)
-        if self._report_due_by:  # A task ended during this turn, and may report only now.
-            self._report_due_by = time.monotonic() + TASK_REPORT_PATIENCE_S if prompted else 0
+        self._background.turn_ended(prompted=prompted)
 
     def _watch_turn(self, now: float) -> None:
         """End the turn from the transcript if the CLI's end event is overdue."""
@@ -395,13 +368,13 @@ class Conversation:
         if not (self.matcher and (prompted or self._in_turn)):
             return
         rows = None if self._end or self.approvals else self.matcher.finished_rows()
-        if self._watchdog.is_over(now, rows, finishing=self._driver.finishing):
+        if self._watchdog.is_over(now, rows, finishing=self.driver.finishing):
             self._host.send(Log("the CLI gave no end event, so its transcript decided the turn"))
             if not self.matcher.conclude_from_rows():
                 self._leave_turn(prompted=prompted)
-                self._end_is_overdue, self._driver.finishing = True, False
+                self._end_is_overdue, self.driver.finishing = True, False
         elif not self.approvals and self._watchdog.has_gone_silent(now):
-            driver = self._driver
+            driver = self.driver
             if prompted or driver.running_tools or driver.finishing or self.matcher.has_open_turn:
                 cause = "while a tool runs" if driver.running_tools else "during a turn"
             else:
@@ -414,19 +387,20 @@ class Conversation:
         assert self.matcher
         compaction = isinstance(request, Compact)
         self._lock.note(written=request.key, compaction=compaction, steers={})
-        self._pending_request, self._report_due_by = None, 0
+        self._pending_request = None
+        self._background.expect_no_report()
         self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
         self._watchdog = TurnWatchdog(time.monotonic())
         self.stream.begin(request.key)
         self.cli.mark_prompt()
         if isinstance(request, Compact):
-            self._driver.compact(request.key, request.focus)
-        elif request.command and request.command not in (self._driver.commands or ()):
+            self.driver.compact(request.key, request.focus)
+        elif request.command and request.command not in (self.driver.commands or ()):
             failure = TurnFailure("rejected", "the CLI no longer has this command")
-            self._driver.events.append(EndEvent(request.key, Outcome.FAILED, failure=failure))
+            self.driver.events.append(EndEvent(request.key, Outcome.FAILED, failure=failure))
         else:
-            self._driver.prompt(request)
-            self._last_with_pictures = request.key if request.files else self._last_with_pictures
+            self.driver.prompt(request)
+            self._pictures.note(request)
 
     def _report(self, message: FromWorker) -> None:
         if isinstance(message, ResultReport):
@@ -442,25 +416,15 @@ class Conversation:
                 self._login.turn_went_on(model_answered=False)
                 self._interrupting = False  # An end event that named no prompt has left this set.
             if self.matcher:  # Before that, a result is of an earlier CLI's turn.
-                message = replace(message, result=self._driver.with_model_use(message.result))
-            if message.bookmark and message.bookmark.settings != self._driver.settings:
+                message = replace(message, result=self.driver.with_model_use(message.result))
+            if message.bookmark and message.bookmark.settings != self.driver.settings:
                 message = replace(message, bookmark=self._with_driver_state(message.bookmark))
-            if self._drops_pictures(message):
+            can_resume = self.driver.job.resumable and self.ready and self.ready.resumable
+            if can_resume and self._pictures.drop_if_refused(message):
+                self._host.send(Log("the provider refused a request, so its pictures were dropped"))
                 message = replace(message, needs_restart=True)
             self._log.append(message)
         self._host.send(message)
 
-    def _drops_pictures(self, report: ResultReport) -> bool:
-        """If pictures may have failed this turn, remove them, and return whether there were any."""
-        can_resume = self._driver.job.resumable and self._ready and self._ready.resumable
-        brought = report.key == self._last_with_pictures
-        is_suspect = may_be_for_pictures(report.result, brought_pictures=brought)
-        if not (is_suspect and can_resume and report.bookmark):
-            return False
-        # An agent that saves no pictures forgets them at the restart.
-        if had_any := bool(remove_pictures(report.bookmark) or self._last_with_pictures):
-            self._host.send(Log("the provider refused a request, so its pictures were dropped"))
-        return had_any
-
     def _with_driver_state(self, bookmark: Bookmark) -> Bookmark:
-        return replace(bookmark, settings=self._driver.settings)
+        return replace(bookmark, settings=self.driver.settings)

@@ -4,6 +4,7 @@ import math
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 from bridge.turns import Outcome
 from worker_pool._ipc.protocol import (
@@ -26,6 +27,7 @@ from worker_pool._ipc.protocol import (
 )
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import EndEvent
+from worker_pool._worker.headless.attaching import accepts, attach
 from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.headless.life import LifeSigns
 from worker_pool._worker.headless.login import SharedLogin
@@ -114,7 +116,7 @@ class CliSupervisor:
                 self._job = replace(self._job, limits=message.limits)
                 self._orphaned_at, self._waits_for_tasks = None, True
                 self._orphan_until = conversation.approvals.deny_at = math.inf
-                conversation.attach(message)
+                attach(conversation, message, self._host, self._log)
             case Prompt() | Compact():
                 conversation.submit(message)
             case Steer():
@@ -156,7 +158,8 @@ class CliSupervisor:
         conversation.approvals.deny_at = self._orphan_until - min(FINISH_S, grace_s / 2)
         if now < self._orphan_until:
             if self._host.listener is None:
-                self._host.listener = HostListener(self._job.lock_path, conversation.accepts)
+                is_welcome = partial(accepts, conversation)
+                self._host.listener = HostListener(self._job.lock_path, is_welcome)
             return
         self._suspend = Suspend(now, force=True)
         if conversation.expected:

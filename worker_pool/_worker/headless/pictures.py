@@ -14,7 +14,7 @@ from contextlib import suppress
 
 from bridge.files import open_plain
 from bridge.tail import MAX_ROW_BYTES
-from worker_pool._ipc.protocol import Bookmark, TurnResult
+from worker_pool._ipc.protocol import Bookmark, Prompt, ResultReport, TurnResult
 from worker_pool._worker.drivers.acp.history import LOCATION
 
 BLAMES_PICTURES = r"(?i)image|picture|\bvision|multimodal|\bpdf\b|too large|\b413\b"
@@ -25,6 +25,25 @@ PICTURE = (
 )
 """A content block with base64 in it, as each provider's API and so each CLI writes one."""
 NOTE = "[Refused by the provider]"
+
+
+class SentPictures:
+    """Knows which prompt last gave this run of the CLI pictures."""
+
+    def __init__(self) -> None:
+        self._last_key: str | None = None
+
+    def note(self, prompt: Prompt) -> None:
+        if prompt.files:
+            self._last_key = prompt.key
+
+    def drop_if_refused(self, report: ResultReport) -> bool:
+        """If pictures may have failed this turn, remove them, and return whether there were any."""
+        brought = report.key == self._last_key
+        if not (report.bookmark and may_be_for_pictures(report.result, brought_pictures=brought)):
+            return False
+        # An agent that saves no pictures forgets them at the restart.
+        return bool(remove_pictures(report.bookmark) or self._last_key)
 
 
 def may_be_for_pictures(result: TurnResult, *, brought_pictures: bool) -> bool:
