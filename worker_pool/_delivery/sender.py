@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from weakref import WeakValueDictionary
 
 from worker_pool._delivery import rules, storage
 from worker_pool._delivery.calls import OutboxCalls
@@ -15,13 +14,12 @@ from worker_pool._delivery.outgoing import OutgoingFiles
 from worker_pool._delivery.preview import LivePreviews
 from worker_pool._delivery.sink import MessageKind, NoListener, Sink, implements
 from worker_pool._delivery.storage import OutboxItem, Selection, SendResult, SettledMessage
+from worker_pool._delivery.waiters import DeliveryWaiters
 from worker_pool._errors import PoolClosed, PoolError
-from worker_pool._events import DeliverySettled
 from worker_pool._results import Delivery, DeliveryStatus, Reply
 from worker_pool._store import outbox
 from worker_pool._store.messages import MessageRow
 from worker_pool._store.requests import RequestRow
-from worker_pool._store.values import handle_name
 from worker_pool._tasks import Changes, NoAnswer
 
 
@@ -41,10 +39,11 @@ class OutboxSender:
         self, sink_client: SinkClient, session_id: str, on_change: Callable[[], None]
     ) -> None:
         self._client, self._store = sink_client, sink_client.store
-        self._id, self._on_change = session_id, on_change
+        self._on_change = on_change
         self._session = 0
         self._changes = Changes()
         self._calls = OutboxCalls(sink_client, session_id)
+        self._waiters = DeliveryWaiters(sink_client, session_id, self._calls, self.wake)
         self._listener = ListenerWait(self._changes, self._notify)
         self._split_in_order = asyncio.Lock()
         self._files = OutgoingFiles(self._store)
@@ -61,10 +60,7 @@ class OutboxSender:
         self._may_retry = True
         self._first_refused_at: dict[int, float] = {}
         """By outbox number. It is not stored, so the time between two pools uses no budget."""
-        self._waiter_count = self._being_queued = 0
-        self._settled_events: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
-        """One event for each handle, so that a message wakes only those who wait for it."""
-        self._failure: PoolError | None = None
+        self._being_queued = 0
 
     @property
     def idle(self) -> bool:
@@ -136,45 +132,13 @@ class OutboxSender:
     async def resend(self, session: int, handle: int) -> list[Delivery]:
         self.wake(session)
         handles = await self._store.run(storage.queue_again, session, handle)
-        return await self.settled(session, handles, later_pieces=False)
+        return await self._waiters.settled(session, handles, later_pieces=False)
 
     def announce(self, settled: list[SettledMessage]) -> None:
-        """Publish an event for each of these messages, and wake those who wait for them."""
-        for one in settled:
-            self._client.publish(
-                DeliverySettled(session_id=self._id, turn_id=one.turn_id, delivery=one.delivery)
-            )
-            if event := self._settled_events.pop(one.delivery.handle, None):
-                event.set()
+        self._waiters.announce(settled)
 
-    async def settled(
-        self, session: int, handles: list[int], *, later_pieces: bool = True
-    ) -> list[Delivery]:
-        """Wait until these messages have settled, with the pieces that are yet to be cut from them.
-
-        Inside `Sink.send`, or if the messages need a sink and the pool has none, this returns
-        only those that have settled so far.
-        """
-        self._waiter_count += 1
-        try:
-            watched = handles
-            while True:
-                # The events come first, so that a message that settles during the query is seen.
-                events = {h: self._settled_event(h) for h in watched}
-                done, waiting = await self._store.run(
-                    storage.settled_and_waiting, session, handles, later_pieces=later_pieces
-                )
-                has_sink = self._client.sink is not None
-                watched = [h for h, for_sink in waiting.items() if has_sink or not for_sink]
-                if not watched or self._calls.within_send:
-                    return done
-                if self._failure:
-                    raise type(self._failure)(*self._failure.args)
-                self.wake(session)
-                for handle in events.keys() & watched:
-                    await events[handle].wait()
-        finally:
-            self._waiter_count -= 1
+    async def settled(self, session: int, handles: list[int]) -> list[Delivery]:
+        return await self._waiters.settled(session, handles)
 
     async def drain(self) -> None:
         """Wait until the outbox is empty or nobody listens.
@@ -221,16 +185,10 @@ class OutboxSender:
     def abandon(self) -> None:
         """Stop for good, as the pool is closing. The next pool sends what is left."""
         self._paused = True
-        self._failure = PoolClosed("the pool closed first: its next open sends what is left")
-        self._changes.fail(self._failure)
-        self._wake_waiters()
-
-    def _settled_event(self, handle: int) -> asyncio.Event:
-        return self._settled_events.setdefault(handle_name(handle), asyncio.Event())
-
-    def _wake_waiters(self) -> None:
-        while self._settled_events:
-            self._settled_events.popitem()[1].set()
+        failure = PoolClosed("the pool closed first: its next open sends what is left")
+        self._waiters.failure = failure
+        self._changes.fail(failure)
+        self._waiters.wake_all()
 
     async def _may_preview(self, is_first: bool) -> None:
         # A new preview waits for the outbox, or its reply would stand above earlier messages.
@@ -241,7 +199,7 @@ class OutboxSender:
 
     @property
     def _may_send(self) -> bool:
-        is_awaited = self._waiter_count > 0 or self._is_hurried
+        is_awaited = self._waiters.count > 0 or self._is_hurried
         return not self._paused and (is_awaited or not self._turn_end_task)
 
     def _resume(self) -> None:
@@ -258,10 +216,11 @@ class OutboxSender:
             self._turn_end_task, self._skipped_turn_ends = None, False
         if task.cancelled() or task.exception():
             self._has_work = False
-            self._failure = self._failure or PoolError("sending has stopped: see the host's log")
+            if not self._waiters.failure:
+                self._waiters.failure = PoolError("sending has stopped: see the host's log")
         self._resume()
         if self.idle:
-            self._wake_waiters()
+            self._waiters.wake_all()
         self._notify()
 
     def _notify(self) -> None:
