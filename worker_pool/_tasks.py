@@ -143,7 +143,7 @@ class NoAnswer(TimeoutError):
     """The call did not end in time, or was cancelled by somebody else."""
 
 
-def error_name(error: Exception) -> str:
+def error_name(error: BaseException) -> str:
     """Return the public name of an error from `bounded`. The error's text may hold secrets."""
     return (TimeoutError if isinstance(error, NoAnswer) else type(error)).__name__
 

@@ -31,7 +31,15 @@ ROOT = Path(__file__).parents[2]
 
 @asynccontextmanager
 async def hosted(
-    state_dir, agent=None, *, sink=None, on_exit="interrupt", bot=None, tools=(), **limits
+    state_dir,
+    agent=None,
+    *,
+    sink=None,
+    on_exit="interrupt",
+    bot=None,
+    tools=(),
+    before_opening=None,
+    **limits,
 ):
     """`sink` is None, "records" or "blocks". Approvals wait for ever. Leaving closes the pool.
 
@@ -52,7 +60,7 @@ async def hosted(
     try:
         limits = Limits(**{"shutdown_grace_s": 0} | limits)
         settings = {"state_dir": state_dir, "on_exit": on_exit, "tools": tools}
-        await host.request(agent, sink, bot, settings, limits)
+        await host.request(agent, sink, bot, before_opening, settings, limits)
         yield host
         await host.close()
     finally:
@@ -180,7 +188,9 @@ async def perform(pool, tell, number, session_id, what, args, kwargs):
 async def serve(fd):
     reader, writer = await asyncio.open_connection(sock=socket.socket(fileno=fd))
     tell, requests, calls = partial(write, writer), frames(reader), []
-    number, agent, sink, bot, settings, limits = await anext(requests)
+    number, agent, sink, bot, before_opening, settings, limits = await anext(requests)
+    if before_opening:
+        before_opening()
     sink = sink and ReportingSink(tell, blocks=sink == "blocks")
     approver = never_answer
     if bot:

@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Awaitable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 
+from worker_pool import _traces
 from worker_pool._delivery.client import SinkClient
 from worker_pool._delivery.sink import Sink
 from worker_pool._delivery.storage import OutboxItem
+from worker_pool._store.messages import MessageRow
 from worker_pool._store.requests import RequestRow
 from worker_pool._store.values import handle_name
 from worker_pool._tasks import bounded, error_name
@@ -44,9 +47,15 @@ class OutboxCalls:
 
         self._in_flight[item.row.number] = item
         try:
-            return await bounded(start, self._client.timeout_for(session, item))
+            with self._span(item):
+                return await bounded(start, self._client.timeout_for(session, item))
         finally:
             del self._in_flight[item.row.number]
+
+    def _span(self, item: OutboxItem) -> AbstractContextManager[None]:
+        if not isinstance(message := item.content, MessageRow):
+            return nullcontext()
+        return _traces.send(message.traceparent, self._session_id, handle_name(message.handle))
 
     def log_failure(self, item: OutboxItem, error: Exception) -> None:
         what = "discard_preview" if item.preview else "turn_ended"

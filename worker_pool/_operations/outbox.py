@@ -24,6 +24,7 @@ from worker_pool import (
     Reply,
     RetryLater,
     Sink,
+    _traces,
 )
 from worker_pool._operations import responses as items
 from worker_pool._operations.requests import MAX_LEASE_S, LengthUnit
@@ -190,10 +191,10 @@ class Outbox(Sink):
             self._senders.pop(admitted, None)
 
     async def send(self, message: Message) -> str | None:
-        return await self._add(items.SendItem(message=message, redelivered=message.redelivered))
+        return await self._add_message(items.SendItem, message)
 
     async def send_file(self, message: Message) -> str | None:
-        return await self._add(items.SendFileItem(message=message, redelivered=message.redelivered))
+        return await self._add_message(items.SendFileItem, message)
 
     async def edit(self, message: Message) -> None:
         await self._offer_repeatedly(items.EditItem, message)
@@ -247,6 +248,12 @@ class Outbox(Sink):
     async def typing(self, activity: Activity) -> None:
         if self._is_wanted(items.TypingItem):
             await self._add(items.TypingItem(activity=activity))
+
+    def _add_message(
+        self, kind: type[items.SendItem | items.SendFileItem], message: Message
+    ) -> "asyncio.Future[str | None]":
+        again, span = message.redelivered, _traces.current()
+        return self._add(kind(message=message, redelivered=again, traceparent=span))
 
     def _add(self, item: Item, pickup_s: float = PICKUP_S) -> "asyncio.Future[str | None]":
         """Offer an item. The future gives its platform id, and cancelling it withdraws the item."""

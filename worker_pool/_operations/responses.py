@@ -79,6 +79,8 @@ class ToolCall(Struct):
     input: Any
     context: ToolContext | None
     start: Start
+    traceparent: str | None = None
+    """The call's span, if the pool traces."""
 
 
 class ToolCalls(Struct):
@@ -103,10 +105,13 @@ class BaseItem(Struct, kw_only=True, tag_field="call"):
 
 class SendItem(BaseItem, kw_only=True, tag="send"):
     message: Message
+    traceparent: str | None = None
+    """The send's span, if the pool traces."""
 
 
 class SendFileItem(BaseItem, kw_only=True, tag="send_file"):
     message: Message
+    traceparent: str | None = None
 
 
 class EditItem(BaseItem, kw_only=True, tag="edit"):

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from worker_pool import _traces
 from worker_pool._operations.codec import FieldError, convert, to_json
 from worker_pool._operations.errors import ApiError, as_api_error, invalid_field
 from worker_pool._operations.requests import ApiRequest
@@ -72,6 +73,7 @@ class Service:
         key: str | None = None,
         wait_s: float | None = None,
         receipt: str | None = None,
+        traceparent: str | None = None,
     ) -> Any:
         """Return the operation's result, or raise `ApiError`.
 
@@ -80,7 +82,7 @@ class Service:
         holds an outbox item gives that item's `receipt`. The call then counts as made by the sink,
         so it does not wait behind that item.
         """
-        work = partial(self._run, operation, request)
+        work = partial(self._run, operation, request, traceparent)
         if key is None and wait_s is None and receipt is None:
             return await _with_api_errors(work)
         anew, identity = operation.traits.read_only, [operation.name, request]
@@ -124,12 +126,13 @@ class Service:
         items: AsyncIterator[Any] = await self.call(operation, request)
         return items
 
-    async def _run(self, operation: Operation, request: ApiRequest) -> Any:
+    async def _run(self, operation: Operation, request: ApiRequest, traceparent: str | None) -> Any:
         if self._is_node and operation.traits.effect in ("change", "prompt"):
             # Such a call would bypass the cluster, and could be lost in a move of its session.
             problem = f"this pool is a node, and takes `{operation.name}` only from its cluster"
             raise ApiError("invalid_request", problem)
-        return await operation.run(self._backend, request)
+        with _traces.under(traceparent):
+            return await operation.run(self._backend, request)
 
     def _start(self, work: Work, receipt: str | None) -> "asyncio.Task[Any]":
         if len(self._running) >= MAX_RUNNING:

@@ -15,7 +15,16 @@ from typing import Any
 
 import msgspec
 
-from worker_pool import InvalidRequest, Start, StoreError, Tool, ToolContext, ToolError, _schemas
+from worker_pool import (
+    InvalidRequest,
+    Start,
+    StoreError,
+    Tool,
+    ToolContext,
+    ToolError,
+    _schemas,
+    _traces,
+)
 from worker_pool._operations.codec import to_json
 from worker_pool._operations.requests import AnswerToolCall, DeclaredTool, TakeToolCalls
 from worker_pool._operations.responses import ToolCall, ToolCalls
@@ -197,6 +206,8 @@ class _Remote(Tool):
 
     async def _call(self, arguments: dict[str, Any], context: ToolContext) -> str | bytes:
         assert self._start
-        call = ToolCall(context.call_id, self.name, arguments, context, self._start)
+        call = ToolCall(
+            context.call_id, self.name, arguments, context, self._start, _traces.current()
+        )
         answer = await self._queue._ask(call)
         return as_result(answer.result if answer.image is None else answer.image)

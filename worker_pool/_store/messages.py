@@ -30,6 +30,7 @@ class MessageRow:
     file_json: str | None
     first_handle: int
     """The handle of the first piece of the same text."""
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def find(db: Db, session: int, handle: int) -> MessageRow | None:
     row = db.execute(
         """SELECT handle, turn, turns.id, metadata, kind, part, parts, messages.key, status,
             recalled, route, platform_id, messages.text, messages.file,
-            coalesce(split_from, handle - part + 1)
+            coalesce(split_from, handle - part + 1), traceparent
         FROM messages LEFT JOIN turns ON turns.number = turn
         WHERE messages.session = ? AND handle = ?""",
         (session, handle),

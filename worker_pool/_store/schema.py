@@ -189,6 +189,8 @@ MIGRATIONS = [
     ALTER TABLE turns ADD COLUMN steps TEXT;
     ALTER TABLE turns ADD COLUMN model TEXT;
     ALTER TABLE turns ADD COLUMN ended_at REAL;
+    -- The W3C name of the span under which the turn is traced.
+    ALTER TABLE turns ADD COLUMN traceparent TEXT;
     -- What the last turns said, so that a listing reads no turn. The error is JSON.
     ALTER TABLE sessions ADD COLUMN last_error TEXT;
     ALTER TABLE sessions ADD COLUMN context_tokens INTEGER;

@@ -14,7 +14,7 @@ from worker_pool._store.store import Db
 from worker_pool._store.values import from_json, parse, to_datetime, to_json
 
 NEW_TURN = """id, key, prompt, metadata, proactive, when_busy, not_before, files, compact_focus,
-    author, schema, deliver, is_command"""
+    author, schema, deliver, is_command, traceparent"""
 """The columns of `NewTurn`'s fields, in their order."""
 
 
@@ -33,6 +33,7 @@ class NewTurn:
     schema_json: str | None = None
     deliver: bool = True
     is_command: bool = False
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,19 @@ class OpenTurn:
     """The number of the turn that this prompt was merged into, or offered to as a steer."""
     schema_json: str | None = None
     deliver: bool = True
+    submitted_at: float = 0
+    traceparent: str | None = None
 
 
 def add(db: Db, session: int, new: NewTurn, dispatched_at: float | None = None) -> OpenTurn:
-    values = vars(new).values()
+    values, submitted_at = vars(new).values(), dispatched_at or time.time()
     number = db.execute(
         f"""INSERT INTO turns (session, submitted_at, dispatched_at, {NEW_TURN})
         VALUES (?, ?, ?{", ?" * len(values)})""",
-        (session, dispatched_at or time.time(), dispatched_at, *values),
+        (session, submitted_at, dispatched_at, *values),
     ).lastrowid
     assert number
-    return _open_turn(number, dispatched_at, None, *values)
+    return _open_turn(number, submitted_at, dispatched_at, None, *values)
 
 
 def number_of(db: Db, session: int, id: str) -> int | None:
@@ -68,7 +71,7 @@ def number_of(db: Db, session: int, id: str) -> int | None:
 
 def still_open(db: Db, session: int) -> list[OpenTurn]:
     rows = db.execute(
-        f"""SELECT number, dispatched_at, carrier_turn, {NEW_TURN}
+        f"""SELECT number, submitted_at, dispatched_at, carrier_turn, {NEW_TURN}
         FROM turns INDEXED BY open_turns WHERE session = ? AND outcome IS NULL ORDER BY number""",
         (session,),
     )
@@ -176,7 +179,9 @@ def _reply(row: Row) -> Reply:
     )
 
 
-def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any) -> OpenTurn:
+def _open_turn(
+    number: int, submitted_at: float, at: float | None, carrier: int | None, *values: Any
+) -> OpenTurn:
     new = NewTurn(*values)
     schema = from_json(new.schema_json)
     is_objects = isinstance(schema, dict) and schema.get("type") == "object"
@@ -191,4 +196,6 @@ def _open_turn(number: int, at: float | None, carrier: int | None, *values: Any)
         schema=new.schema_json if is_objects else None,
     )
     rest = new.not_before, carrier, new.schema_json, bool(new.deliver)
-    return OpenTurn(number, new.id, prompt, new.metadata_json, at, *rest)
+    return OpenTurn(
+        number, new.id, prompt, new.metadata_json, at, *rest, submitted_at, new.traceparent
+    )

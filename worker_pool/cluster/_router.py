@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from worker_pool import InvalidRequest, NodeDown, PoolClosed
+from worker_pool import InvalidRequest, NodeDown, PoolClosed, _traces
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._directory import Directory
 from worker_pool.cluster._offers import Offers
@@ -160,7 +160,7 @@ class _Call:
 
     def __init__(self, router: Router, operation: str, body: bytes) -> None:
         self._router, self._peers, self._body = router, router.peers, body
-        self._head = RequestHead(operation, uuid.uuid4().hex)
+        self._head = RequestHead(operation, uuid.uuid4().hex, traceparent=_traces.current())
         self._retry = traits_of(operation).retry
         self._repeatable = self._retry != "never"
         self.doubt: str | None = None

@@ -56,6 +56,7 @@ class RequestHead(Struct):
     """The run of the node that the key is meant for. Any other run answers `restarted`."""
     receipt: str | None = None
     """The outbox item whose sink is making this call."""
+    traceparent: str | None = None
 
 
 class RequestBody(Struct):

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
-from worker_pool import Limits, PoolError, _json
+from worker_pool import Limits, PoolError, _json, _traces
 from worker_pool._operations import Operation
 from worker_pool._operations.codec import to_json
 from worker_pool._operations.errors import ApiError, as_api_error, invalid_field
@@ -45,6 +45,7 @@ def route_def(service: Service, operation: Operation, limits: Limits) -> web.Rou
             key=http.headers.get(KEY_HEADER),
             wait_s=min(float(wait[1]), MAX_WAIT_S) if wait else None,
             receipt=http.headers.get(RECEIPT_HEADER),
+            traceparent=http.headers.get(_traces.HEADER),
         )
         status, body = present(result)
         return web.json_response(body, status=status, dumps=to_json)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from worker_pool import SuspendResult
+from worker_pool import SuspendResult, _traces
 from worker_pool._operations import OPERATIONS, Operation
 from worker_pool._operations.errors import ErrorBody
 from worker_pool._operations.responses import FileChunk, Pending
@@ -22,6 +22,7 @@ HEADERS = {
     KEY_HEADER: "A change that is repeated with the same key runs once, until the pool restarts.",
     WAIT_HEADER: "With `wait=SECONDS`, the answer is a 202 if there is no result by then.",
     RECEIPT_HEADER: "The receipt of an outbox item that the caller holds for this session.",
+    _traces.HEADER: "The span under which a turn that this call submits is traced.",
 }
 OTHER_PAGES = {
     "/metrics": ("metrics", "Read the Prometheus metrics.", "text/plain", "string"),

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from worker_pool import _checks as checks
+from worker_pool import _traces
 from worker_pool._core import inputs
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.prompts import WhenBusy
@@ -373,8 +374,11 @@ class Session:
         await lifetime.ensure(self._context, runner, self._spec)
 
     async def _submit(self, new: NewTurn, attached: list[NewFile], schema: Any = None) -> Turn:
-        submit = partial(submitting.submit, self._context, self._spec, new, attached, schema)
-        return Turn(self._registry, self.id, new.id, await self._registry().change(self.id, submit))
+        with _traces.submit(self.id, new.id) as traceparent:
+            new = replace(new, traceparent=traceparent) if traceparent else new
+            submit = partial(submitting.submit, self._context, self._spec, new, attached, schema)
+            live = await self._registry().change(self.id, submit)
+        return Turn(self._registry, self.id, new.id, live)
 
     def _stored(self, runner: Runner) -> SessionRow:
         if runner.row_if_any is None:

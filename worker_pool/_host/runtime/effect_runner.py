@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -27,6 +28,7 @@ from worker_pool._ipc.beside_lock import workers_files
 from worker_pool._results import Exit
 from worker_pool._store import sessions
 from worker_pool._system import files
+from worker_pool._traces import CliStart
 
 log = logging.getLogger("worker_pool")
 
@@ -125,7 +127,7 @@ class EffectRunner:
             case do.RecordAllowedCalls(digests):
                 await stored.record(sessions.set_allowed_calls, digests)
             case do.StartWorker(generation, schema):
-                offer = self._requests.tools.offer
+                stored.cli_start, offer = CliStart(), self._requests.tools.offer
                 make_cli_job = partial(jobs.for_cli, context, stored.row, generation, offer, schema)
                 self._start(generation, make_cli_job)
             case do.StartRecovery(generation, key, delay_s, steers):
@@ -136,6 +138,8 @@ class EffectRunner:
                 orphan = None if self.link else jobs.for_orphan(context, stored.row, open_keys)
                 self._start(generation, make_job, recovers=True, orphan=orphan)
             case do.RecordReady(generation, ready):
+                if stored.cli_start:
+                    stored.cli_start.ready_at = time.time()
                 worker = self.link.process if self.link else None
                 await stored.record(sessions.record_ready, generation, ready, worker)
             case do.FollowTurn(key):

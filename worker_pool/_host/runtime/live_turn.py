@@ -12,6 +12,7 @@ from worker_pool._results import Outcome, PlanItem, Progress, ProgressKind, Repl
 from worker_pool._store.steps import to_step
 from worker_pool._store.turns import OpenTurn
 from worker_pool._tasks import Changes
+from worker_pool._traces import TurnTrace
 
 MAX_UNREAD = 1000
 """A reader that falls further behind gets a `reset` and the whole text so far instead."""
@@ -21,7 +22,8 @@ RESET = Progress(kind=ProgressKind.RESET)
 
 
 class LiveTurn:
-    def __init__(self, turn: OpenTurn) -> None:
+    def __init__(self, turn: OpenTurn, trace: TurnTrace | None = None) -> None:
+        self.trace = trace
         self.number, self.id, self.key = turn.number, turn.id, turn.prompt.key
         self.metadata_json, self.dispatched_at = turn.metadata_json, turn.dispatched_at
         self.prompt, self.not_before = turn.prompt, turn.not_before
@@ -64,7 +66,9 @@ class LiveTurn:
             tool, _ = self._steps.get(step.id, (event.text, None))
             self._steps[step.id] = tool, step
             if len(self._steps) > MAX_STEPS:
-                del self._steps[next(iter(self._steps))]
+                _, oldest = self._steps.pop(next(iter(self._steps)))
+                if self.trace:
+                    self.trace.add_step(to_step(oldest))
             self._add(Progress(kind=kind, text=event.text, step=to_step(step)))
         elif kind is ProgressKind.PLAN:
             plan = tuple(PlanItem(text=text, status=status) for text, status in event.plan)
@@ -113,6 +117,8 @@ class LiveTurn:
 
     def abandon(self, error: PoolError) -> None:
         self.abandoned = True
+        if self.trace:
+            self.trace.leave()
         self._streamed.fail(error)
         self._ended.fail(error)
 

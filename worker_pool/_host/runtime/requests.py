@@ -116,7 +116,7 @@ class SessionRequests:
             asked = replace(asked, expires_at=min(asked.expires_at, ends_at))
         request = self._open.get(asked.id) or self._add(_Open(_new_row(asked, turn)))
         if not (request.is_asked or request.is_decided):
-            work = self._run(request, asked) if asked.is_call else self._put(request)
+            work = self._run(request, asked, turn) if asked.is_call else self._put(request)
             request.approver = self._context.tasks.spawn(work)
         request.is_asked = True
         self._changes.notify()
@@ -196,7 +196,7 @@ class SessionRequests:
             log.warning("session %r: denied, as no sink can post a request", self._stored.row.id)
             self._deny(row.id, NOBODY_ASKED)
 
-    async def _run(self, request: _Open, call: ApprovalAsked) -> None:
+    async def _run(self, request: _Open, call: ApprovalAsked, turn: LiveTurn | None) -> None:
         row, session = request.row, self._stored.row
 
         async def record_begun() -> None:
@@ -208,7 +208,8 @@ class SessionRequests:
 
         metadata = from_json(row.metadata_json)
         caller = ToolContext(session.id, row.turn_id, session.route, metadata, row.author, row.id)
-        answer = await self.tools.answer(session, call, caller, record_begun)
+        traceparent = turn.trace.traceparent if turn and turn.trace else None
+        answer = await self.tools.answer(session, call, caller, record_begun, traceparent)
         request.approver = None
         self._answer_worker(request, answer)
 

@@ -191,7 +191,7 @@ class Runner:
 
     def reopen(self, turns: list[OpenTurn], requests: Iterable[RequestRow] = ()) -> None:
         """Take up what an earlier pool left unfinished."""
-        self._stored.turns = {turn.prompt.key: LiveTurn(turn) for turn in turns}
+        self._stored.turns = {turn.prompt.key: self._stored.live_turn(turn) for turn in turns}
         left = reopened(turns, was_live=self.row.live, now=time.time())
         for prompt in left.scheduled:
             self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from worker_pool import _schemas
+from worker_pool import _schemas, _traces
 from worker_pool._core.effects import Dispatch, RecordOutcome, SendSteer
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
@@ -19,8 +19,9 @@ from worker_pool._ipc.protocol import Aside, Compact, Prompt, Steer, TurnResult
 from worker_pool._results import ErrorCode, Outcome
 from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
+from worker_pool._store.steps import to_step
 from worker_pool._store.store import RETRY_S, Db
-from worker_pool._store.turns import NewTurn
+from worker_pool._store.turns import NewTurn, OpenTurn
 from worker_pool._store.values import from_json
 
 log = logging.getLogger("worker_pool")
@@ -34,6 +35,7 @@ class StoredSession:
         self.row_if_any: SessionRow | None = None
         self.turns: dict[str, LiveTurn] = {}
         """The open turns by their keys, oldest first."""
+        self.cli_start: _traces.CliStart | None = None
         self._refusal: StoreError | None = None
         self._context, self._store, self._on_stall = context, context.store, on_stall
 
@@ -59,6 +61,12 @@ class StoredSession:
             metadata=from_json(turn.metadata_json) if turn else None,
         )
 
+    def live_turn(self, turn: OpenTurn) -> LiveTurn:
+        if not _traces.is_on():
+            return LiveTurn(turn)
+        queued_at = max(turn.submitted_at, turn.not_before or 0)
+        return LiveTurn(turn, self._trace(turn.traceparent, turn.id, queued_at))
+
     async def accept(
         self, new: NewTurn, refusal: QueueFull | None, *, mark_dispatched: bool
     ) -> LiveTurn | None:
@@ -74,7 +82,7 @@ class StoredSession:
         if accepted is None:
             return None
         self.row_if_any = replace(self.row, last_active=at)
-        turn = self.turns[new.key] = LiveTurn(accepted.turn)
+        turn = self.turns[new.key] = self.live_turn(accepted.turn)
         turn.prepared_message = accepted.message
         return turn
 
@@ -124,8 +132,12 @@ class StoredSession:
         for id, text in effect.result.asides.items():
             await self.queue_aside(Aside(effect.key, id, text), route)
         key, sink_client, bookmark = effect.key, self._context.sink_client, effect.bookmark
-        unprompted = NewTurn(id=key, key=key, prompt=None, proactive=True)
         turn, result = self.turns[key] if effect.prompted else None, effect.result
+        unprompted, trace = NewTurn(id=key, key=key, prompt=None, proactive=True), None
+        if not turn and _traces.is_on():
+            times = [result.ended_time or time.time(), *(s.started_time for s in result.steps)]
+            trace = self._trace(None, key, min(times))
+            unprompted = replace(unprompted, traceparent=trace.traceparent)
         if turn and turn.schema_json and result.outcome in (Outcome.REPLIED, Outcome.SILENT):
             result = await self._context.schema_threads.run(_checked, result, turn.schema_json)
         result = turn.end_steps(result) if turn else result
@@ -141,7 +153,13 @@ class StoredSession:
         )
         self.row_if_any = self.row.after_turn(recorded.at, bookmark, recorded.usage, result)
         for key, reply in zip(_prompts_ended_by(effect), recorded.replies, strict=False):
-            self.turns.pop(key).end(reply)
+            ended = self.turns.pop(key)
+            ended.end(reply)
+            if ended.trace:
+                ended.trace.add_wait(reply, self.cli_start)
+                ended.trace.end(reply, ended.steps)
+        if trace and recorded.replies:
+            trace.end(recorded.replies[0], map(to_step, result.steps))
         return recorded
 
     def abandon_outcome(self, effect: RecordOutcome) -> None:
@@ -160,6 +178,9 @@ class StoredSession:
     ) -> None:
         """Write something that a caller asks for, or raise `StoreError`."""
         self.row_if_any = await self._store.run(query, self.row.number, *args, **kw)
+
+    def _trace(self, traceparent: str | None, turn_id: str, queued_at: float) -> _traces.TurnTrace:
+        return _traces.TurnTrace(traceparent, self.row.id, self.row.agent, turn_id, queued_at)
 
     def _inbox(self) -> Path:
         return self._context.folder.inbox(self.row.number)

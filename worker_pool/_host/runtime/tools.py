@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from worker_pool import _traces
 from worker_pool._agents import Start
 from worker_pool._delivery import pictures
 from worker_pool._errors import InvalidRequest, StartFailed
@@ -40,6 +41,7 @@ class SessionTools:
         call: ApprovalAsked,
         caller: ToolContext,
         record_begun: Callable[[], Awaitable[None]],
+        traceparent: str | None,
     ) -> str:
         """Run the call if it may run, and return the answer in its stored form.
 
@@ -56,7 +58,8 @@ class SessionTools:
                     return json.dumps({"allow": False, "needs_approval": True})
                 await tool._wait_until_ready()
                 await record_begun()
-                content = await self._content(await tool._call(arguments, caller))
+                with _traces.host_tool(traceparent, tool.name, caller.call_id):
+                    content = await self._content(await tool._call(arguments, caller))
         except ToolError as error:
             reason = _well_formed(str(error)[:MAX_RESULT_CHARS]) or "The tool failed."
             return json.dumps({"allow": False, "reason": reason})

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
-from worker_pool import InvalidRequest, Message, NoListener, PoolError, RetryLater, Sink
+from worker_pool import InvalidRequest, Message, NoListener, PoolError, RetryLater, Sink, _traces
 from worker_pool import _checks as checks
 from worker_pool._delivery.rules import platform_id
 from worker_pool._delivery.sink import implements
@@ -195,7 +195,8 @@ class ItemTaker:
         held_receipt.set(receipt)
         timeout_s = self._sink.call_timeout_s or timeout_s
         if not isinstance(item, items.SendFileItem):
-            return await _outcome(lambda: self._dispatch(item), timeout_s)
+            with _traces.under(item.traceparent if isinstance(item, items.SendItem) else None):
+                return await _outcome(lambda: self._dispatch(item), timeout_s)
         with tempfile.TemporaryDirectory(prefix="worker-pool-") as folder:
             try:
                 message = await self._with_local_file(node, item, Path(folder))
@@ -205,7 +206,8 @@ class ItemTaker:
                 )
                 return None
             timeout_s += message.file._upload_s if message.file else 0
-            return await _outcome(lambda: self._sink.send_file(message), timeout_s)
+            with _traces.under(item.traceparent):
+                return await _outcome(lambda: self._sink.send_file(message), timeout_s)
 
     async def _with_local_file(self, node: str, item: items.SendFileItem, folder: Path) -> Message:
         assert item.message.file

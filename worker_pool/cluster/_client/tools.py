@@ -7,7 +7,7 @@ import logging
 from contextlib import suppress
 from typing import Any, Self
 
-from worker_pool import Limits, PoolError, Start, Tool, ToolError
+from worker_pool import Limits, PoolError, Start, Tool, ToolError, _traces
 from worker_pool._operations.responses import ToolCall, ToolCalls
 from worker_pool._tasks import Changes, bounded
 from worker_pool._tools import Tools, as_tool_errors, by_name, check_offered
@@ -88,7 +88,10 @@ class ToolTaker:
 
     async def _answer(self, node: str, call: ToolCall) -> None:
         try:
-            with as_tool_errors(call.tool or "list", call.start.session_id):
+            with (
+                as_tool_errors(call.tool or "list", call.start.session_id),
+                _traces.under(call.traceparent),
+            ):
                 answer = await self._run(call)
         except ToolError as error:
             answer = {"error": str(error)}

@@ -6,7 +6,7 @@ from typing import Any
 import nats.errors
 from nats.aio.msg import Msg
 
-from worker_pool import InvalidRequest, NodeDown, _json
+from worker_pool import InvalidRequest, NodeDown, _json, _traces
 from worker_pool._operations import OPERATIONS, Backend
 from worker_pool._operations.codec import to_json
 from worker_pool._operations.errors import ApiError, as_api_error
@@ -112,7 +112,8 @@ class Responder:
             body = typed(_parsed(await self._offers.unpack(packed)), RequestBody)
             if body.session is None:
                 return await self._operations.run(head.operation, body.fields, head.key)
-            return await self._sessions.run(head, body.session, body)
+            with _traces.under(head.traceparent):
+                return await self._sessions.run(head, body.session, body)
         except Unavailable as cause:
             raise ApiError(REFUSED, str(cause)) from None
         except NodeDown as error:
