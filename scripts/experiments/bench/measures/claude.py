@@ -1,8 +1,6 @@
 """The pool, the bare CLI and claude-agent-sdk, all on the pinned Claude Code and the mock model."""
 
 import asyncio
-import os
-import time
 from functools import partial
 from statistics import median
 from typing import Any
@@ -19,15 +17,15 @@ from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.clients import (
     COLD_TARGET,
     STREAM_FLAGS,
-    WARM_TARGET,
     WARM_UP_TURNS,
     BareCli,
     Client,
     SessionClient,
     WokenSessionClient,
-    against_bare,
+    against,
     cold_ms,
     first_turn_ms,
+    warm_figures,
     warm_samples,
 )
 from scripts.experiments.bench.measures.sampling import (
@@ -36,6 +34,7 @@ from scripts.experiments.bench.measures.sampling import (
     interleave,
     make_pool,
     steps,
+    synced_write_ms,
     timed_ms,
 )
 from scripts.experiments.bench.plan import Size
@@ -95,9 +94,7 @@ async def warm(size: Size) -> list[Figure]:
     """
     async with make_pool(agent("claude")) as pool:
         samples = await warm_samples(pool, _clients, size)
-    return [
-        against_bare("warm", "Warm turn on Claude Code", samples, WARM_TARGET, SDK, BARE_WITH_FLAGS)
-    ]
+    return warm_figures("Claude Code", samples, SDK, BARE_WITH_FLAGS)
 
 
 async def resume(size: Size) -> list[Figure]:
@@ -118,10 +115,8 @@ async def resume(size: Size) -> list[Figure]:
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # Round 1 resumes nothing.
     return [
-        against_bare(
-            "cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, BARE_WITH_FLAGS
-        ),
-        against_bare("woken", "The same after wake()", samples, 0.35, connected, ours="woken"),
+        against("cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, BARE_WITH_FLAGS),
+        against("woken", "The same after wake()", samples, 0.35, connected, ours="woken"),
     ]
 
 
@@ -161,7 +156,7 @@ async def tool_call(size: Size) -> list[Figure]:
             "sdk": lambda: timed_ms(_sdk_turn(sdk)),
             "call": lambda: _turn_ms(demo, "{{call:ping}}"),
             "refused": lambda: _turn_ms(demo, "{{call:unknown}}"),
-            "sync": lambda: asyncio.to_thread(_synced_write_ms),
+            "sync": lambda: asyncio.to_thread(synced_write_ms),
         }
         samples = await interleave(runs, steps(rounds))
     if calls != 3 * rounds:
@@ -197,11 +192,3 @@ async def _sdk_turn(sdk: ClaudeSDKClient) -> None:
     await sdk.query(TOOL_PROMPT)
     async for _ in sdk.receive_response():
         pass
-
-
-def _synced_write_ms() -> float:
-    with open("synced", "ab", buffering=0) as file:
-        began = time.perf_counter()
-        file.write(bytes(4096))
-        os.fsync(file.fileno())
-        return (time.perf_counter() - began) * 1000

@@ -16,12 +16,13 @@ from scripts.experiments.bench.measures.sampling import (
     echo,
     interleave,
     steps,
+    synced_write_ms,
     timed_ms,
 )
 from scripts.experiments.bench.plan import Size
 from worker_pool import Pool, Session
 
-WARM_TARGET, COLD_TARGET = 1.15, 1.05
+WARM_TARGET, FLOOR_TARGET, COLD_TARGET = 1.15, 1.05, 1.05
 WARM_UP_TURNS = 5
 STREAM_FLAGS = (
     "-p",
@@ -69,6 +70,18 @@ class BareCli:
         self._cli.communicate(timeout=30)
 
 
+class Floor:
+    """The least that a durable pool can do: a synced write on each side of a bare turn."""
+
+    def __init__(self, bare: Client) -> None:
+        self._bare, self.start, self.stop = bare, bare.start, bare.stop
+
+    async def ask(self) -> None:
+        synced_write_ms()
+        await self._bare.ask()
+        synced_write_ms()
+
+
 class SessionClient:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -106,14 +119,18 @@ async def first_turn_ms(client: Client) -> float:
 async def warm_samples(
     pool: Pool, make_clients: Callable[[Session], dict[str, Client]], size: Size
 ) -> dict[str, list[float]]:
-    """Time each client's turns in several conversations, leaving out the first few of each."""
+    """Time each client's turns in several conversations, leaving out the first few of each.
+
+    The floor joins them, on a bare CLI of its own.
+    """
 
     async def turn_ms(client: Client) -> float:
         return await timed_ms(client.ask())
 
     samples: dict[str, list[float]] = defaultdict(list)
     for number in range(size.conversations):
-        clients = make_clients(pool.session(f"chat-{number}"))
+        session = pool.session(f"chat-{number}")
+        clients = make_clients(session) | {"floor": Floor(make_clients(session)["bare"])}
         for client in clients.values():
             await client.start()
         rounds = steps(WARM_UP_TURNS + size.warm_turns, number, size.conversations)
@@ -125,21 +142,29 @@ async def warm_samples(
     return samples
 
 
-def against_bare(
+def warm_figures(cli: str, samples: dict[str, list[float]], *others: str) -> list[Figure]:
+    return [
+        against("warm", f"Warm turn on {cli}", samples, WARM_TARGET, *others),
+        against("warm", "The same, against the floor", samples, FLOOR_TARGET, baseline="floor"),
+    ]
+
+
+def against(
     row: str,
     label: str,
     samples: dict[str, list[float]],
     at_most: float,
     *others: str,
     ours: str = "pool",
+    baseline: str = "bare",
 ) -> Figure:
     return Figure(
         row=row,
         label=label,
         value=median(samples[ours]),
         unit="ms",
-        baseline=median(samples["bare"]),
-        baseline_name="bare",
+        baseline=median(samples[baseline]),
+        baseline_name=baseline,
         at_most=at_most,
         samples=len(samples[ours]),
         details={f"{name} (ms)": median(samples[name]) for name in others},

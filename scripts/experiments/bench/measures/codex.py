@@ -9,11 +9,11 @@ from typing import Any
 from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.clients import (
     COLD_TARGET,
-    WARM_TARGET,
     Client,
     SessionClient,
-    against_bare,
+    against,
     cold_ms,
+    warm_figures,
     warm_samples,
 )
 from scripts.experiments.bench.measures.sampling import check_echo, interleave, make_pool, steps
@@ -79,7 +79,7 @@ async def warm(size: Size) -> list[Figure]:
     """`warm`: as for Claude Code. The bare CLI's time ends at `turn/completed`."""
     async with make_pool(agent("codex")) as pool:
         samples = await warm_samples(pool, _clients, size)
-    return [against_bare("warm", "Warm turn on Codex", samples, WARM_TARGET)]
+    return warm_figures("Codex", samples)
 
 
 async def resume(size: Size) -> list[Figure]:
@@ -89,4 +89,4 @@ async def resume(size: Size) -> list[Figure]:
         runs = {name: partial(cold_ms, one) for name, one in clients.items()}
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # The first is no resume.
-    return [against_bare("cold", "Cold turn on Codex", samples, COLD_TARGET)]
+    return [against("cold", "Cold turn on Codex", samples, COLD_TARGET)]

@@ -1,6 +1,7 @@
 """What the measures share: a pool, checked turns, and a fair order of sampling."""
 
 import asyncio
+import os
 import random
 import re
 import subprocess
@@ -68,6 +69,15 @@ async def timed_ms(work: Awaitable[object]) -> float:
     began = time.perf_counter()
     await work
     return (time.perf_counter() - began) * 1000
+
+
+def synced_write_ms() -> float:
+    """Add a page to a file beside the state folder, and sync it."""
+    with open("synced", "ab", buffering=0) as file:
+        began = time.perf_counter()
+        file.write(bytes(4096))
+        os.fdatasync(file.fileno())
+        return (time.perf_counter() - began) * 1000
 
 
 def peak_memory_mb() -> float:
