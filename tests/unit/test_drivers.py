@@ -6,8 +6,9 @@ from bridge.turns import TurnFailure
 from worker_pool._ipc.protocol import Log, RunCli, WorkerLimits
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.acp.permissions import is_host_tool
-from worker_pool._worker.drivers.base import SUMMARY_CHARS, approval
+from worker_pool._worker.drivers.base import SUMMARY_CHARS
 from worker_pool._worker.drivers.codex import native_binary
+from worker_pool._worker.drivers.decisions import approval
 
 
 def driver(name):

@@ -33,6 +33,7 @@ class Acp(Agent):
             left_out=[],
             tied_to_path=[],
             filed_by_cwd=[".*"],
+            transcripts=None,
         ),
         variables=Variables(passed=[], providers=[], withheld=[]),
     )

@@ -11,6 +11,7 @@ from worker_pool._agents.kind import (
     Kind,
     Provider,
     RenamedLogin,
+    Transcripts,
     Variables,
     under,
 )
@@ -25,6 +26,7 @@ PROJECT_KEYS = (
 SKILLS = under(FOLDER, "*.md agents/* commands/* rules/* skills/*")
 """Some other CLIs read these too."""
 PLUGINS = under(f"{FOLDER}/plugins", "cache marketplaces repos")
+TRANSCRIPTS = Transcripts(FOLDER, "projects/*/{}.jsonl", indexes=[])
 
 
 def _locate(args: list[str], paths: dict[str, str]) -> None:
@@ -90,6 +92,7 @@ class ClaudeCode(Agent):
             ),
             tied_to_path=[],
             filed_by_cwd=[f"{FOLDER}/projects"],
+            transcripts=TRANSCRIPTS,
         ),
         variables=Variables(
             passed=[

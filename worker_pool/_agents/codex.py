@@ -7,7 +7,16 @@ from datetime import datetime
 
 from worker_pool._agents import providers
 from worker_pool._agents.base import Agent
-from worker_pool._agents.kind import Home, Json, Kind, LinkedLogin, Provider, Variables, under
+from worker_pool._agents.kind import (
+    Home,
+    Json,
+    Kind,
+    LinkedLogin,
+    Provider,
+    Transcripts,
+    Variables,
+    under,
+)
 
 FOLDER = ".codex"
 REFRESH_AFTER_S = 8 * 24 * 3600
@@ -50,6 +59,11 @@ class Codex(Agent):
             ),
             tied_to_path=[f"{FOLDER}/state_*.sqlite*"],
             filed_by_cwd=[],
+            transcripts=Transcripts(
+                FOLDER,
+                "*sessions/**/rollout-*T??-??-??-{}[._]*",
+                indexes=under(FOLDER, "state_*.sqlite* thread_history_*.sqlite*"),
+            ),
         ),
         variables=Variables(
             passed=["OPENAI_*", "CODEX_*", "RUST_LOG"],

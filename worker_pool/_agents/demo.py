@@ -4,6 +4,7 @@ import os
 import sys
 from dataclasses import dataclass
 
+from worker_pool._agents import claude
 from worker_pool._agents.base import Agent, Sandbox
 from worker_pool._agents.kind import Home, Kind, Variables
 
@@ -26,7 +27,7 @@ class Demo(Agent):
         driver="claude.ClaudeDriver",
         format="claude",
         home=Home(
-            folders={"CLAUDE_CONFIG_DIR": ".claude"},
+            folders={"CLAUDE_CONFIG_DIR": claude.FOLDER},
             locate=None,
             linked=[],
             copied=[],
@@ -35,6 +36,7 @@ class Demo(Agent):
             left_out=[],
             tied_to_path=[],
             filed_by_cwd=[],
+            transcripts=claude.TRANSCRIPTS,
         ),
         variables=Variables(passed=[], providers=[], withheld=[]),
     )

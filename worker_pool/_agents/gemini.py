@@ -57,6 +57,7 @@ class Gemini(Acp):
             ),
             tied_to_path=[],
             filed_by_cwd=under(FOLDER, "projects.json */*/.project_root"),
+            transcripts=None,
         ),
         variables=Variables(
             passed=["GEMINI_*", "GOOGLE_API_KEY", "GOOGLE_GEMINI_*", "GOOGLE_GENAI_*"],

@@ -9,11 +9,14 @@ from worker_pool._agents.kind import (
     Json,
     Kind,
     RenamedLogin,
+    Transcripts,
     Variables,
     under,
 )
 
 FOLDER = ".grok"
+UPDATES, MESSAGES, SUMMARY = "updates.jsonl", "chat_history.jsonl", "summary.json"
+"""These are the files in a conversation's folder."""
 PROFILE_HEAD = "---\nname: worker-pool\ndescription: The instructions of this session.\n---\n"
 
 
@@ -61,6 +64,11 @@ class Grok(Acp):
             ),
             tied_to_path=[],
             filed_by_cwd=[f"{FOLDER}/sessions"],
+            transcripts=Transcripts(
+                FOLDER,
+                f"sessions/*/{{}}/{MESSAGES}",
+                indexes=[f"{FOLDER}/sessions/session_search.sqlite*"],
+            ),
         ),
         variables=Variables(
             passed=["GROK_*", "XAI_API_KEY"], providers=[], withheld=["GROK_LEADER_SOCKET"]

@@ -8,6 +8,18 @@ from worker_pool._agents.acp import Acp
 from worker_pool._agents.kind import Copy, Home, Json, Kind, LinkedLogin, Variables, pop_flag, under
 
 FOLDER = ".hermes"
+LATEST_ID = """
+WITH RECURSIVE chain(id, depth) AS (
+    SELECT ?, 0
+    UNION ALL
+    SELECT child.id, depth + 1 FROM chain
+    JOIN sessions parent ON parent.id = chain.id AND parent.end_reason = 'compression'
+    JOIN sessions child ON child.parent_session_id = parent.id AND child.source = parent.source
+    WHERE child.started_at >= parent.ended_at AND depth < 10000
+)
+SELECT id FROM chain ORDER BY depth DESC LIMIT 1
+"""
+"""With `compression.in_place` off, each compaction continues the conversation under a new id."""
 
 
 def _locate(args: list[str], paths: dict[str, str]) -> None:
@@ -61,6 +73,7 @@ class Hermes(Acp):
             ),
             tied_to_path=[],
             filed_by_cwd=[],
+            transcripts=None,
         ),
         variables=Variables(
             passed=["HERMES_*", "TERMINAL_*", *providers.KEYS],

@@ -62,6 +62,17 @@ class Provider:
     linked: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Transcripts:
+    """Where a CLI keeps its conversations, if the start of a transcript is itself a transcript."""
+
+    folder: str
+    pattern: str
+    """The glob in that folder for one transcript, with `{}` for its conversation's id."""
+    indexes: Sequence[str]
+    """What the CLI rebuilds from its transcripts, and so must go when one is cut."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Home:
     """Where a CLI keeps its files, and which of the operator's appear in each session's home."""
@@ -81,6 +92,8 @@ class Home:
     """Indexes that name the home's own path. The CLI rebuilds them after the home has moved."""
     filed_by_cwd: Sequence[str]
     """Where the CLI names folders after the working folder, whose path may change."""
+    transcripts: Transcripts | None
+    """With None, a rewind gives the model the earlier turns as text, and `take_over` is refused."""
 
 
 @dataclass(frozen=True, kw_only=True)

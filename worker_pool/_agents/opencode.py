@@ -32,6 +32,7 @@ class OpenCode(Acp):
             left_out=[*under(DATA, "auth.json* log mcp-auth.json*"), f"{CONFIG}/node_modules"],
             tied_to_path=[],
             filed_by_cwd=[],
+            transcripts=None,
         ),
         variables=Variables(
             passed=["OPENCODE_*", *providers.KEYS],

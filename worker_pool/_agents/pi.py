@@ -5,7 +5,17 @@ import os
 
 from worker_pool._agents import providers
 from worker_pool._agents.base import Agent
-from worker_pool._agents.kind import Copy, Home, Json, Kind, LinkedLogin, Variables, pop_flag, under
+from worker_pool._agents.kind import (
+    Copy,
+    Home,
+    Json,
+    Kind,
+    LinkedLogin,
+    Transcripts,
+    Variables,
+    pop_flag,
+    under,
+)
 
 FOLDER = ".pi/agent"
 
@@ -43,6 +53,7 @@ class Pi(Agent):
             left_out=under(FOLDER, "auth.json* *.lock *.log"),
             tied_to_path=[],
             filed_by_cwd=[],
+            transcripts=Transcripts(FOLDER, "sessions/**/*_{}.jsonl", indexes=[]),
         ),
         variables=Variables(
             passed=["PI_*", *providers.KEYS],

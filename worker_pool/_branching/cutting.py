@@ -5,6 +5,7 @@ import re
 import zlib
 from contextlib import suppress
 
+from worker_pool._agents import AGENTS, kind_of
 from worker_pool._branching import grok
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._records import replace
@@ -12,16 +13,11 @@ from worker_pool._store.homes import HOME
 from worker_pool._system import copying
 from worker_pool._system.tree import Tree
 
-INDEXES = {
-    "claude": [],
-    "codex": [f"{HOME}/.codex/{name}_*.sqlite*" for name in ("state", "thread_history")],
-    "demo": [],
-    "grok": [f"{HOME}/.grok/sessions/session_search.sqlite*"],
-    "pi": [],
-}
-"""The CLIs whose files can be cut, each with what it rebuilds from them."""
 CHECKED_BYTES = 512
-"""A stored bookmark's `check` is the checksum of this many bytes before its offset."""
+"""A stored bookmark's `check` is the checksum of this many bytes before its offset.
+
+The host can't import this number from `bridge`, but as part of a stored format it never changes.
+"""
 MAX_SHIFT_BYTES = 16 * 1024
 """A cursor moves when a transcript's first row is rewritten for another working folder."""
 
@@ -29,7 +25,8 @@ MAX_SHIFT_BYTES = 16 * 1024
 def locate(session: Tree, bookmark: Bookmark) -> Bookmark | None:
     """Return the bookmark as it fits the files now, or None if they can't be cut there."""
     bookmark = bookmark.moved_to(session.root)
-    if bookmark.driver not in INDEXES or bookmark.folder is None:
+    is_known = bookmark.driver in AGENTS  # An archive may name any agent.
+    if not (is_known and kind_of(bookmark.driver).home.transcripts and bookmark.folder):
         return None
     for path in filter(None, [bookmark.path, bookmark.pattern]):
         with suppress(ValueError):  # The path leaves the session's folder.
@@ -61,8 +58,11 @@ def cut(session: Tree, bookmark: Bookmark) -> Bookmark | None:
     for place, end in (_ends(session, found) or {}).items():
         session.truncate(place, end)
     grok.drop_titles(session, found)
-    for stale in (one for pattern in INDEXES[found.driver] for one in session.glob(pattern)):
-        session.remove(stale)
+    transcripts = kind_of(found.driver).home.transcripts
+    assert transcripts
+    for pattern in transcripts.indexes:
+        for stale in session.glob(f"{HOME}/{pattern}"):
+            session.remove(stale)
     return found
 
 

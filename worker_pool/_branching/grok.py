@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 
+from worker_pool._agents.grok import FOLDER, MESSAGES, SUMMARY, UPDATES
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._store.damage import WRONG_SHAPE
 from worker_pool._store.homes import HOME
@@ -15,7 +16,6 @@ from worker_pool._store.tables import Values
 from worker_pool._system.files import raise_if_cancelled
 from worker_pool._system.tree import Tree
 
-UPDATES, MESSAGES, SUMMARY = "updates.jsonl", "chat_history.jsonl", "summary.json"
 MAX_ROW_BYTES = 256 * 1024 * 1024
 
 
@@ -89,7 +89,7 @@ def _parsed(line: bytes) -> Values | None:
 def _folder(session: Tree, bookmark: Bookmark) -> str:
     if bookmark.driver != "grok" or "/" in bookmark.conversation:
         return ""
-    return next(iter(session.glob(f"{HOME}/.grok/sessions/*/{bookmark.conversation}")), "")
+    return next(iter(session.glob(f"{HOME}/{FOLDER}/sessions/*/{bookmark.conversation}")), "")
 
 
 def _rows(session: Tree, place: str) -> Iterator[tuple[Values, int]]:

@@ -7,10 +7,11 @@ import re
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
+from worker_pool._agents.grok import MESSAGES, SUMMARY, UPDATES
 from worker_pool._agents.kind import Kind
 from worker_pool._branching import grok
 from worker_pool._errors import InvalidRequest
-from worker_pool._ipc.protocol import Bookmark
+from worker_pool._ipc.protocol import HISTORY, Bookmark
 from worker_pool._isolation.operator_files import Operator
 from worker_pool._isolation.paths import is_within
 from worker_pool._records import replace
@@ -18,22 +19,17 @@ from worker_pool._store.homes import JOURNAL
 from worker_pool._store.tables import Values
 from worker_pool._system import files, interpreter
 from worker_pool._system.tree import Tree
-from worker_pool._upgrade.old_places import HISTORY
 
-PLACES = {
-    "claude": (".claude", "projects/*/{}.jsonl"),
-    "codex": (".codex", "*sessions/**/rollout-*T??-??-??-{}[._]*"),
-    "demo": (".claude", "projects/*/{}.jsonl"),
-    "grok": (".grok", f"sessions/*/{{}}/{grok.MESSAGES}"),
-    "pi": (".pi/agent", "sessions/**/*_{}.jsonl"),
-}
-"""Each CLI's own folder, and the glob in it for the transcript of a conversation's id."""
 ID = re.compile(r"[A-Za-z0-9][\w-]{0,99}", re.ASCII)
 
 
 def find(kind: Kind, operator: Operator, conversation: str | Path) -> Bookmark:
-    """Return the bookmark of the original. Text may be a stranger's, and only a `Path` is not."""
-    place, pattern = PLACES[kind.name]
+    """Return the bookmark of the original.
+
+    A `str` may come from a stranger, so it must lead into the CLI's own folder. A `Path` need not.
+    """
+    assert kind.home.transcripts
+    place, pattern = kind.home.transcripts.folder, kind.home.transcripts.pattern
     folder, name = os.path.realpath(operator.path(place)), str(conversation)
     if isinstance(conversation, str) and ID.fullmatch(name):
         found = glob.glob(f"{glob.escape(folder)}/{pattern.format(name)}", recursive=True)
@@ -82,7 +78,7 @@ def _read(what: str, format: str, path: str) -> list[Values]:
 
 
 def _grok_original(folder: str) -> Bookmark:
-    names, id = (grok.SUMMARY, grok.MESSAGES, grok.UPDATES), os.path.basename(folder)
+    names, id = (SUMMARY, MESSAGES, UPDATES), os.path.basename(folder)
     if not (ID.fullmatch(id) and all(files.is_regular(f"{folder}/{name}") for name in names)):
         raise InvalidRequest(f"{folder} holds no transcript of Grok's: it needs {', '.join(names)}")
     return Bookmark("grok", id, "", settings={HISTORY: folder})

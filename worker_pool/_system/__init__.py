@@ -1,1 +1,1 @@
-"""What differs between operating systems."""
+"""Processes, files and sockets, and all that differs between operating systems."""

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from worker_pool._agents import hermes
 from worker_pool._system import files
 
 log = logging.getLogger("worker_pool")
@@ -35,14 +36,6 @@ HERMES_TABLES = """
         active INTEGER NOT NULL DEFAULT 1);
 """
 """These have what the driver uses before a start. Hermes adds the rest when it opens the file."""
-HERMES_LATEST_ID = """
-    WITH RECURSIVE chain(id, depth) AS (
-        SELECT ?, 0 UNION ALL SELECT child.id, depth + 1 FROM chain
-        JOIN sessions parent ON parent.id = chain.id AND parent.end_reason = 'compression'
-        JOIN sessions child ON child.parent_session_id = parent.id AND child.source = parent.source
-        WHERE child.started_at >= parent.ended_at AND depth < 10000
-    ) SELECT id FROM chain ORDER BY depth DESC LIMIT 1
-"""
 
 
 def hermes_messages(path: str, id: str) -> list[dict[str, Any]]:
@@ -51,7 +44,7 @@ def hermes_messages(path: str, id: str) -> list[dict[str, Any]]:
         return []
     with _opened(path) as db:
         db.row_factory = sqlite3.Row
-        query = f"SELECT * FROM messages WHERE session_id = ({HERMES_LATEST_ID}) AND active"
+        query = f"SELECT * FROM messages WHERE session_id = ({hermes.LATEST_ID}) AND active"
         return [dict(row) for row in db.execute(f"{query} ORDER BY id", [id])]
 
 

@@ -8,18 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from worker_pool._ipc.protocol import HISTORY
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._system import files, tree
 from worker_pool._upgrade import databases
-from worker_pool._upgrade.old_places import (
-    BESIDE,
-    COPIES,
-    HISTORY,
-    RESTORED,
-    originals,
-    unredirected,
-)
+from worker_pool._upgrade.old_places import BESIDE, COPIES, RESTORED, originals, unredirected
 from worker_pool._upgrade.subagents import ROLLOUT, subagent_rollouts
 
 COMPRESSED_SUFFIXES = (".zst", ".gz")

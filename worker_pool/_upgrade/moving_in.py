@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from worker_pool._ipc.protocol import Bookmark
+from worker_pool._ipc.protocol import HISTORY, Bookmark
 from worker_pool._isolation import moving
 from worker_pool._records import record, replace
 from worker_pool._store import homes
@@ -21,7 +21,7 @@ from worker_pool._store.sessions import SessionRow
 from worker_pool._system import copying, files
 from worker_pool._system.tree import Tree
 from worker_pool._upgrade import databases, old_places
-from worker_pool._upgrade.old_places import BESIDE, HISTORY, MEMORY, TRANSCRIPT
+from worker_pool._upgrade.old_places import BESIDE, HISTORY_COPY, MEMORY, TRANSCRIPT
 from worker_pool._upgrade.subagents import ROLLOUT, subagent_rollouts
 
 MAX_HEADER_BYTES = 4 * 1024 * 1024
@@ -58,7 +58,7 @@ class Move:
 
     @property
     def history_copy(self) -> str:
-        return os.path.join(self.parts.get(BESIDE, "/dev/null"), HISTORY)
+        return os.path.join(self.parts.get(BESIDE, "/dev/null"), HISTORY_COPY)
 
 
 def move_in(folder: Folder, row: SessionRow, patterns: list[str], session: Path) -> Bookmark:
@@ -161,7 +161,7 @@ def _pi(move: Move) -> str:
 
 def _journal(move: Move) -> str:
     name = f"{JOURNAL}/{_file_name(move.bookmark.conversation)}"
-    move.copy(move.parts.get(BESIDE), name, lambda path: path.endswith(f"/{HISTORY}"))
+    move.copy(move.parts.get(BESIDE), name, lambda path: path.endswith(f"/{HISTORY_COPY}"))
     return f"{name}.jsonl"
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from worker_pool._ipc.protocol import Bookmark
+from worker_pool._ipc.protocol import HISTORY, Bookmark
 from worker_pool._records import replace
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
@@ -26,8 +26,8 @@ BESIDE = "beside"
 MEMORY = "memory"
 """Claude Code's notes on the working folder. They are the session's only if that folder is."""
 PARTS = (BESIDE, MEMORY, TRANSCRIPT)
-HISTORY = "history"
-"""Inside BESIDE, the copy of an ACP agent's history. In a bookmark's settings, the original."""
+HISTORY_COPY = "history"
+"""Inside BESIDE, this folder has the copy of an ACP agent's history."""
 RESTORED = "restored"
 """A list of each path that a copy was restored to, each ended by a NUL."""
 

@@ -1,8 +1,4 @@
-"""Finds the transcripts of a Codex conversation's subagents, which Codex keeps apart from it.
-
-A worker reports them with each turn's end. This finds those of a turn whose worker was killed, and
-those that an earlier version of the pool never recorded.
-"""
+"""Finds the transcripts of a Codex conversation's subagents, which Codex keeps apart from it."""
 
 import glob
 import mmap

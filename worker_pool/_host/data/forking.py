@@ -121,7 +121,7 @@ async def take_over(
     registry: Registry, new: NewSession, conversation: str | Path, cwd: str | None
 ) -> None:
     context = registry.context
-    if (kind := context.agents[new.agent]._kind).name not in originals.PLACES:
+    if not (kind := context.agents[new.agent]._kind).home.transcripts:
         raise InvalidRequest(
             f"the agent {new.agent!r} can't take over: only Claude Code, Codex, pi and Grok can"
         )

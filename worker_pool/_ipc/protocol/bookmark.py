@@ -3,6 +3,9 @@
 import glob
 from dataclasses import dataclass, field, replace
 
+HISTORY = "history"
+"""This key of a bookmark's `settings` says where an ACP agent keeps the conversation."""
+
 
 @dataclass(frozen=True)
 class Bookmark:

@@ -24,11 +24,9 @@ from worker_pool._ipc.protocol import (
     ApprovalAsked,
     ApprovalWithdrawn,
     Aside,
-    Attachment,
     Bookmark,
     Log,
     Prompt,
-    QuestionAsked,
     RunCli,
     SandboxKind,
     Streamed,
@@ -44,7 +42,6 @@ RELAY = os.path.realpath(f"{__file__}/../../tools/relay.py")
 SUMMARY_CHARS = 200
 WARNING_CHARS = 600
 UNSTATED_RETRY_DELAY_S = 1800
-IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 MAX_INLINE_BYTES = 64 * 1024 * 1024
 """The images of one prompt pass through the worker's memory, so their total size is bounded."""
 
@@ -281,7 +278,7 @@ class Driver(ABC):
     def inline_images(self, prompt: Prompt) -> Iterator[tuple[str, str]]:
         """Yield the media type and the base64 data of each of the prompt's images."""
         room = MAX_INLINE_BYTES
-        for image in images(prompt):
+        for image in prompt.files:
             try:
                 with open(image.path, "rb") as file:
                     if (size := os.fstat(file.fileno()).st_size) > room:
@@ -299,12 +296,7 @@ def relay_command(job: RunCli) -> tuple[str, list[str]]:
     return os.path.realpath(sys.executable), ["-I", "-S", RELAY, job.tools_socket]
 
 
-def images(prompt: Prompt) -> list[Attachment]:
-    """Return the prompt's files that a model can take as images."""
-    return [file for file in prompt.files if file.media_type in IMAGE_TYPES]
-
-
-def checksum(instructions: str | None) -> str:
+def instructions_checksum(instructions: str | None) -> str:
     """Return what a driver stores to tell whether a conversation's instructions have changed."""
     return str(zlib.crc32(json.dumps(instructions).encode())) if instructions else ""
 
@@ -314,31 +306,10 @@ def command_text(prompt: Prompt, target: str = "") -> str:
     return f"/{target or prompt.command} {prompt.args}\n\n{prompt.text}".rstrip()
 
 
-def approval(
-    id: str, tool: str, arguments: Row, *, subject: object, questions: Sequence[QuestionAsked] = ()
-) -> ApprovalAsked:
-    """Build a request whose summary is one line, with nothing that could hide or reorder its text.
-
-    `subject` is the call's command or file. A remembered approval covers every call of this tool
-    with the same subject, so pass None unless the subject says all that the approver must know.
-    """
-    shown = subject or " ".join(question.text for question in questions)
-    summary = one_line(
-        f"{tool}: {shown or json.dumps(arguments, ensure_ascii=False)}", SUMMARY_CHARS
-    )
-    same_call = str(subject) if subject else None
-    return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
-
-
 def retrying(cause: str, delay_ms: object = None) -> Streamed:
     """Return the step for a retry that the CLI has announced, with its delay if it gave one."""
     wait_s = delay_ms / 1000 if isinstance(delay_ms, int | float) else UNSTATED_RETRY_DELAY_S
     return Streamed("retry", cause, wait_s)
-
-
-def denial_text(reason: str) -> str:
-    """Return the steer that tells the model why, for a CLI whose denial has no field for that."""
-    return f"That request was denied: {reason}"
 
 
 def one_line(text: str, max_chars: int = WARNING_CHARS) -> str:

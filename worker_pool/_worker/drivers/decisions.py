@@ -1,12 +1,13 @@
 """A CLI's request that waits for the approver, and the MCP forms that several CLIs pass on."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
 from worker_pool._records import record
-from worker_pool._worker.drivers.base import approval
+from worker_pool._worker.drivers.base import SUMMARY_CHARS, one_line
 
 YES, NO = "Yes", "No"
 
@@ -16,6 +17,27 @@ class PendingDecision:
     asked: ApprovalAsked
     result: Callable[[ApprovalAnswer], Row]
     """Returns the result that gives the CLI this answer."""
+
+
+def approval(
+    id: str, tool: str, arguments: Row, *, subject: object, questions: Sequence[QuestionAsked] = ()
+) -> ApprovalAsked:
+    """Build a request whose summary is one line, with nothing that could hide or reorder its text.
+
+    `subject` is the call's command or file. A remembered approval covers every call of this tool
+    with the same subject, so pass None unless the subject says all that the approver must know.
+    """
+    shown = subject or " ".join(question.text for question in questions)
+    summary = one_line(
+        f"{tool}: {shown or json.dumps(arguments, ensure_ascii=False)}", SUMMARY_CHARS
+    )
+    same_call = str(subject) if subject else None
+    return ApprovalAsked(id, tool, json.dumps(arguments), summary, same_call, list(questions))
+
+
+def denial_text(reason: str) -> str:
+    """Return the steer that tells the model why, for a CLI whose denial has no field for that."""
+    return f"That request was denied: {reason}"
 
 
 def read_mcp_form(id: str, server: str, params: Row) -> PendingDecision:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 
 from bridge.files import read_small
 from bridge.tail import parse_row
@@ -20,6 +21,16 @@ def own_arguments(program: str, command: list[str], args: list[str]) -> list[str
 def first_flag(args: Iterable[str], flags: Container[str]) -> str | None:
     """Return the first of these flags that the arguments use, as `--flag` or as `--flag=value`."""
     return next((flag for word in args if (flag := word.partition("=")[0]) in flags), None)
+
+
+def flag_value(words: Sequence[str], *flags: str) -> str | None:
+    """Return the value that the last use of any of these flags gives, or None if there is none."""
+    value = None
+    for word, following in pairwise([*words, ""]):
+        name, equals, attached = word.partition("=")
+        if name in flags:
+            value = attached if equals else following
+    return value
 
 
 def npm_version(program: str, *packages: str) -> str | None:

@@ -14,8 +14,7 @@ from contextlib import suppress
 
 from bridge.files import open_plain
 from bridge.tail import MAX_ROW_BYTES
-from worker_pool._ipc.protocol import Bookmark, Prompt, ResultReport, TurnResult
-from worker_pool._worker.drivers.acp.history import LOCATION
+from worker_pool._ipc.protocol import HISTORY, Bookmark, Prompt, ResultReport, TurnResult
 
 BLAMES_PICTURES = r"(?i)image|picture|\bvision|multimodal|\bpdf\b|too large|\b413\b"
 PICTURE = (
@@ -57,7 +56,7 @@ def may_be_for_pictures(result: TurnResult, *, brought_pictures: bool) -> bool:
 def remove_pictures(bookmark: Bookmark) -> int:
     """Change the conversation's files of JSON lines in place, and count the pictures they had."""
     paths = [bookmark.path or ""]
-    if history := bookmark.settings.get(LOCATION):
+    if history := bookmark.settings.get(HISTORY):
         paths += glob.glob(f"{glob.escape(history)}/*.jsonl")
     return sum(map(_remove_from, paths))
 

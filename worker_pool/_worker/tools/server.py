@@ -12,8 +12,9 @@ from functools import partial
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 from worker_pool._records import replace
-from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND
-from worker_pool._worker.drivers.base import CLIENT_INFO, Driver, approval
+from worker_pool._worker.drivers.base import CLIENT_INFO, Driver
+from worker_pool._worker.drivers.decisions import approval
+from worker_pool._worker.drivers.rpc import INVALID_PARAMS, METHOD_NOT_FOUND
 from worker_pool._worker.headless.approvals import OpenApprovals
 
 VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")

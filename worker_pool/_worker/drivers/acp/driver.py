@@ -8,10 +8,10 @@ from typing import ClassVar
 
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import TokenUsage
-from worker_pool._ipc.protocol import ApprovalAnswer, Bookmark, Log, Prompt, RunCli
+from worker_pool._ipc.protocol import HISTORY, ApprovalAnswer, Bookmark, Log, Prompt, RunCli
 from worker_pool._records import replace
 from worker_pool._worker.drivers.acp.endings import AcpStop
-from worker_pool._worker.drivers.acp.history import LOCATION, AgentHistory
+from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.opening import SessionOpener, SessionReady
 from worker_pool._worker.drivers.acp.permissions import (
@@ -22,7 +22,6 @@ from worker_pool._worker.drivers.acp.permissions import (
     permission_request,
 )
 from worker_pool._worker.drivers.acp.recorder import Events, TurnRecorder
-from worker_pool._worker.drivers.acp.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
 from worker_pool._worker.drivers.acp.unread import UnreadTurns
 from worker_pool._worker.drivers.base import (
     CliCommand,
@@ -32,8 +31,8 @@ from worker_pool._worker.drivers.base import (
     EndEvent,
     StartRefused,
     command_text,
-    images,
 )
+from worker_pool._worker.drivers.rpc import INVALID_PARAMS, METHOD_NOT_FOUND, RpcClient
 from worker_pool._worker.transcripts.follower import cursor_of
 
 ZERO_WIDTH_SPACE = "\u200b"
@@ -121,7 +120,7 @@ class AcpDriver(Driver):
         if self._opener.takes_images:
             for media_type, data in self.inline_images(prompt):
                 blocks.append({"type": "image", "mimeType": media_type, "data": data})
-        elif images(prompt):
+        elif prompt.files:
             self.events.append(Log("the model got only an image's path: the agent takes no images"))
         self._send_prompt(prompt, blocks, compaction=False)
 
@@ -175,7 +174,7 @@ class AcpDriver(Driver):
         cursor = cursor_of(bookmark)
         for path in [bookmark.path] if bookmark.path else glob.glob(bookmark.pattern):
             journal, history = Journal(path), None
-            if cls.history_type and (location := bookmark.settings.get(LOCATION)):
+            if cls.history_type and (location := bookmark.settings.get(HISTORY)):
                 history = cls.history_type(bookmark.conversation, location)
             UnreadTurns(journal, bookmark.conversation, cls.recorder_type, history).record(
                 cursor, key
@@ -193,8 +192,8 @@ class AcpDriver(Driver):
             self._journal.clear_output_copy()
             self._recorder = self.recorder_type(session_id, self._journal.append)
             self._recorder.history = history = self._opener.find_history(session_id)
-            self.settings.pop(LOCATION, None)
-            self.settings.update({LOCATION: history.location} if history else {})
+            self.settings.pop(HISTORY, None)
+            self.settings.update({HISTORY: history.location} if history else {})
             self._recorder.totals = TokenUsage(cost_usd=float(self.settings.get("cost_usd", 0)))
             self.session_opened(self._recorder)
             resumable = self._opener.resume_method is not None

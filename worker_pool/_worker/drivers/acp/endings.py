@@ -7,7 +7,7 @@ from bridge.formats.base import tokens
 from bridge.tail import Row
 from bridge.turns import TokenUsage, TurnFailure
 from worker_pool._records import record
-from worker_pool._worker.drivers.acp.rpc import AUTH_REQUIRED, REQUEST_CANCELLED, error_text
+from worker_pool._worker.drivers.rpc import AUTH_REQUIRED, REQUEST_CANCELLED, error_text
 
 REFUSAL = TurnFailure("rejected", "the agent refused to go on with this prompt")
 

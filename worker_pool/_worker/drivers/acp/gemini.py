@@ -9,8 +9,8 @@ from worker_pool._worker.drivers.acp.driver import AcpDriver
 from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
-from worker_pool._worker.drivers.acp.rpc import error_text
 from worker_pool._worker.drivers.base import retrying
+from worker_pool._worker.drivers.rpc import error_text
 
 NO_SUCH_SESSION = ("Invalid session identifier", "No previous sessions found")
 CONTEXT_FULL = TurnFailure("rejected", "the conversation is too long for the model")

@@ -15,9 +15,10 @@ from worker_pool._worker.drivers.acp.grok_history import GrokHistory
 from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
-from worker_pool._worker.drivers.acp.rpc import error_text
-from worker_pool._worker.drivers.base import BackgroundTasks, approval, checksum, retrying
+from worker_pool._worker.drivers.base import BackgroundTasks, instructions_checksum, retrying
+from worker_pool._worker.drivers.decisions import approval
 from worker_pool._worker.drivers.programs import first_flag
+from worker_pool._worker.drivers.rpc import error_text
 from worker_pool._worker.drivers.strict_schema import output_schema
 
 FIRST_WORD = re.compile(r"\w+|\S")
@@ -196,7 +197,7 @@ class GrokDriver(AcpDriver):
         return super().as_plain_text(text)
 
     def session_opened(self, recorder: TurnRecorder) -> None:
-        self.settings["instructions"] = checksum(self.job.instructions)
+        self.settings["instructions"] = instructions_checksum(self.job.instructions)
 
     def prompt_extras(self, prompt: Prompt) -> Row:
         return {"_meta": {"promptId": prompt.key} | output_schema(prompt.schema)}

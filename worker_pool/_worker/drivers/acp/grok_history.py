@@ -9,16 +9,16 @@ from urllib.parse import quote
 
 from bridge.files import open_plain, plain_size
 from bridge.tail import Row, rows_backwards
+from worker_pool._agents.grok import MESSAGES, SUMMARY
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
-from worker_pool._worker.drivers.base import checksum
+from worker_pool._worker.drivers.base import instructions_checksum
 
 MAX_NAME_BYTES = 255
 MAX_SYSTEM_BYTES = 4_000_000
 MAX_TURNS_BACK = 50
 MAX_TURN_ANSWERS = 1000
-SUMMARY, MESSAGES = "summary.json", "chat_history.jsonl"
 
 
 class GrokHistory(AgentHistory):
@@ -36,7 +36,7 @@ class GrokHistory(AgentHistory):
     def update_settings(self, job: RunCli) -> None:
         """At its first resume, Grok keeps a stored system prompt. Blanks take that row's place."""
         before = job.bookmark.settings.get("instructions", "") if job.bookmark else ""
-        if before != checksum(job.instructions) and self.exists():
+        if before != instructions_checksum(job.instructions) and self.exists():
             with open_plain(os.path.join(self.location, MESSAGES), writes=True) as file:
                 if (row := file.readline(MAX_SYSTEM_BYTES)).startswith(b'{"type":"system"'):
                     file.seek(0)

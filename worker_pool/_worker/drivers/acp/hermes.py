@@ -14,9 +14,9 @@ from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.hermes_tasks import HermesTasks
 from worker_pool._worker.drivers.acp.opening import SessionOpener
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
-from worker_pool._worker.drivers.acp.rpc import ERROR_CHARS, is_response
 from worker_pool._worker.drivers.base import BackgroundTasks, EndEvent
 from worker_pool._worker.drivers.programs import first_flag
+from worker_pool._worker.drivers.rpc import ERROR_CHARS, is_response
 
 NO_REPLY = "⚠️ No reply: "
 EMPTY_ANSWER = NO_REPLY + "the model returned empty content"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from bridge.files import plain_size
 from bridge.turns import TokenUsage
+from worker_pool._agents.hermes import LATEST_ID
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._worker.drivers.acp.database import transaction
 from worker_pool._worker.drivers.acp.history import AgentHistory
@@ -13,18 +14,6 @@ from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 if TYPE_CHECKING:
     from sqlite3 import Connection
 
-LATEST_ID = """
-WITH RECURSIVE chain(id, depth) AS (
-    SELECT ?, 0
-    UNION ALL
-    SELECT child.id, depth + 1 FROM chain
-    JOIN sessions parent ON parent.id = chain.id AND parent.end_reason = 'compression'
-    JOIN sessions child ON child.parent_session_id = parent.id AND child.source = parent.source
-    WHERE child.started_at >= parent.ended_at AND depth < 10000
-)
-SELECT id FROM chain ORDER BY depth DESC LIMIT 1
-"""
-"""With `compression.in_place` off, each compaction continues the conversation under a new id."""
 MESSAGES_NEWEST_FIRST = """
 SELECT role, finish_reason, tool_calls, content FROM messages
 WHERE session_id = ? AND active ORDER BY id DESC

@@ -5,9 +5,6 @@ from abc import ABC, abstractmethod
 from worker_pool._ipc.protocol import RunCli
 from worker_pool._worker.drivers.acp.saved_answers import SavedAnswers
 
-LOCATION = "history"
-"""This key of a bookmark's `settings` says where the agent keeps the conversation."""
-
 
 class AgentHistory(ABC):
     """One conversation in one agent's own format. Its methods report a failure as `OSError`."""

@@ -8,14 +8,14 @@ from bridge.tail import SHAPE_ERRORS, Row
 from worker_pool._ipc.protocol import Bookmark, RunCli
 from worker_pool._records import record
 from worker_pool._worker.drivers.acp.history import AgentHistory
-from worker_pool._worker.drivers.acp.rpc import (
+from worker_pool._worker.drivers.base import CLIENT_INFO, TOOL_SERVER, StartRefused, relay_command
+from worker_pool._worker.drivers.rpc import (
     AUTH_REQUIRED,
     RESOURCE_NOT_FOUND,
     RpcClient,
     error_text,
     is_response,
 )
-from worker_pool._worker.drivers.base import CLIENT_INFO, TOOL_SERVER, StartRefused, relay_command
 
 PROTOCOL_VERSION = 1
 MAX_LIST_PAGES = 1000

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, ApprovalWithdrawn, Log
 from worker_pool._records import record, replace
-from worker_pool._worker.drivers.acp.rpc import RpcClient
-from worker_pool._worker.drivers.base import TOOL_SERVER, approval
+from worker_pool._worker.drivers.base import TOOL_SERVER
+from worker_pool._worker.drivers.decisions import approval
+from worker_pool._worker.drivers.rpc import RpcClient
 from worker_pool._worker.drivers.steps import known_kind
 
 CALL_FIELDS = ("content", "kind", "locations", "name", "rawInput", "title", "toolCallId")

@@ -14,9 +14,9 @@ from worker_pool._records import replace
 from worker_pool._worker.drivers.acp import content, steps
 from worker_pool._worker.drivers.acp.endings import AcpStop, read_error, read_result, read_usage
 from worker_pool._worker.drivers.acp.history import AgentHistory
-from worker_pool._worker.drivers.acp.rpc import is_response
 from worker_pool._worker.drivers.acp.saved_answers import Fingerprint, SavedAnswers, is_same_text
 from worker_pool._worker.drivers.base import DriverEvent, EndEvent, TurnStarted
+from worker_pool._worker.drivers.rpc import is_response
 from worker_pool._worker.drivers.steps import plan_changed
 
 Events = Iterator[DriverEvent]

@@ -13,8 +13,8 @@ from worker_pool._worker.drivers.acp.endings import AcpStop
 from worker_pool._worker.drivers.acp.history import AgentHistory
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.acp.recorder import TurnRecorder
-from worker_pool._worker.drivers.acp.rpc import is_response
 from worker_pool._worker.drivers.acp.saved_answers import fingerprint_of_last
+from worker_pool._worker.drivers.rpc import is_response
 
 TurnRows = list[Row]
 """The journal's rows for one turn, of which the first has the turn's id."""

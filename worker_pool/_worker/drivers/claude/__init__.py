@@ -1,4 +1,4 @@
-"""The drivers of Claude Code and of the demo agent."""
+"""Drives Claude Code, and the demo agent, which speaks the same protocol."""
 
 from worker_pool._worker.drivers.claude.driver import ClaudeDriver
 

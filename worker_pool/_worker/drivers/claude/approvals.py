@@ -6,9 +6,8 @@ No answer asks the CLI to remember anything, because it would write that to the 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, QuestionAsked
 from worker_pool._records import replace
-from worker_pool._worker.drivers.base import approval
 from worker_pool._worker.drivers.claude.steps import KINDS
-from worker_pool._worker.drivers.decisions import PendingDecision, read_mcp_form
+from worker_pool._worker.drivers.decisions import PendingDecision, approval, read_mcp_form
 
 SUBJECTS = {
     "Bash": "command",

@@ -35,6 +35,7 @@ from worker_pool._worker.drivers.claude.messages import ClaudeMessages
 from worker_pool._worker.drivers.claude.steps import ClaudeSteps
 from worker_pool._worker.drivers.claude.turn import ClaudeTurn
 from worker_pool._worker.drivers.decisions import PendingDecision
+from worker_pool._worker.drivers.programs import flag_value
 
 STARTUP_REQUEST = "ready"
 SAFE_COMMANDS = ("code-review", "context", "security-review")
@@ -154,7 +155,7 @@ class ClaudeDriver(Driver):
     def _startup_requests(self) -> Generator[Row, Row, None]:
         """Yield each control request of the start, and receive the CLI's answer to it."""
         initialize: Row = {"subtype": "initialize"}
-        if setup.flag_value(self.job.args, "--system-prompt-snapshot") is None:
+        if flag_value(self.job.args, "--system-prompt-snapshot") is None:
             # With a snapshot, a resume would use the system prompt of the conversation's start.
             initialize["systemPromptSnapshot"] = False
         if self.job.tools:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from bridge.files import read_small
 from bridge.tail import Row
 from worker_pool._ipc.protocol import RunCli
-from worker_pool._worker.drivers.programs import VERSION, first_flag, npm_version
+from worker_pool._worker.drivers.programs import VERSION, first_flag, flag_value, npm_version
 from worker_pool._worker.sandbox import namespace
 
 HEADLESS = [
@@ -56,16 +56,6 @@ def installed_version(program: str) -> str | None:
     if folder.endswith("/claude/versions") and VERSION.fullmatch(name):
         return name
     return npm_version(program, "@anthropic-ai/claude-code")
-
-
-def flag_value(words: Sequence[str], flag: str) -> str | None:
-    """Return the word after the flag's last use, or None if the flag is not used."""
-    value = None
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        name, equals, attached = word.partition("=")
-        if name == flag:
-            value = attached if equals else following
-    return value
 
 
 def appended_prompt(job: RunCli) -> str:

@@ -6,8 +6,12 @@ No answer asks Codex to remember anything, because Codex would write that to the
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
 from worker_pool._records import replace
-from worker_pool._worker.drivers.base import approval
-from worker_pool._worker.drivers.decisions import PendingDecision, mcp_action, read_mcp_form
+from worker_pool._worker.drivers.decisions import (
+    PendingDecision,
+    approval,
+    mcp_action,
+    read_mcp_form,
+)
 
 
 def read_request(

@@ -26,7 +26,6 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnStarted,
     command_text,
-    denial_text,
     one_line,
     relay_command,
 )
@@ -38,11 +37,11 @@ from worker_pool._worker.drivers.codex.opening import ThreadOpener, refuse_own_s
 from worker_pool._worker.drivers.codex.questions import answer_text, read_questions
 from worker_pool._worker.drivers.codex.subagents import SubagentsUsage
 from worker_pool._worker.drivers.codex.turn import CodexTurn
-from worker_pool._worker.drivers.decisions import PendingDecision
+from worker_pool._worker.drivers.decisions import PendingDecision, denial_text
 from worker_pool._worker.drivers.programs import own_arguments
+from worker_pool._worker.drivers.rpc import METHOD_NOT_FOUND
 from worker_pool._worker.drivers.strict_schema import output_schema
 
-METHOD_NOT_FOUND = -32601
 HARMLESS_WARNING = "will use the bundled bubblewrap"
 
 

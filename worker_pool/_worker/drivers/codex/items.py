@@ -5,7 +5,6 @@ import re
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import Prompt
-from worker_pool._worker.drivers.base import images
 
 SKILL_MENTION = re.compile(r"\$([A-Za-z0-9_:-]+)")
 LINKED_MENTION = re.compile(r"\[(?=[$@][A-Za-z0-9_:-]+\]\s*\()")
@@ -21,7 +20,7 @@ def user_input(prompt: Prompt) -> list[Row]:
     names = dict.fromkeys(SKILL_MENTION.findall(prompt.text))
     return [
         {"type": "text", "text": LINKED_MENTION.sub(f"[{WORD_JOINER}", prompt.text)},
-        *({"type": "localImage", "path": image.path} for image in images(prompt)),
+        *({"type": "localImage", "path": image.path} for image in prompt.files),
         *({"type": "skill", "name": name, "path": os.devnull} for name in names),
     ]
 

@@ -17,7 +17,7 @@ from worker_pool._worker.drivers.base import (
     ConversationOpened,
     DriverEvent,
     StartRefused,
-    checksum,
+    instructions_checksum,
 )
 from worker_pool._worker.drivers.codex import settings
 from worker_pool._worker.drivers.codex.calls import LabelledCalls
@@ -68,7 +68,7 @@ class ThreadOpener:
                 call("thread/start", label="probe", **settings.probe_params(self._config))
             case "config/read":
                 self._keep_config(result["config"])
-                self._stored["instructions"] = _instructions_checksum(self._config)
+                self._stored["instructions"] = _checksum(self._config)
                 if _replaces_base_instructions(self._config):
                     self._stored["base_instructions"] = "replaced"
                 # Given a `cwd` here, Codex may add it to config.toml as a trusted project.
@@ -86,7 +86,7 @@ class ThreadOpener:
             case "thread/resume" | "unarchived":
                 yield from self._confirm_resume(result)
             case "instructions":
-                self._stored["instructions"] = _instructions_checksum(self._config)
+                self._stored["instructions"] = _checksum(self._config)
 
     def error(self, label: str, message: str) -> Iterator[DriverEvent]:
         refusal = StartRefused(message, permanent=bool(BAD_SETUP.search(message)))
@@ -124,7 +124,7 @@ class ThreadOpener:
             yield Log("the resumed conversation kept the model_instructions_file it began with")
         yield self._open(resumed["thread"])
         # Codex reads `developer_instructions` only when a thread starts or is compacted.
-        if self._stored.get("instructions", "") != _instructions_checksum(self._config):
+        if self._stored.get("instructions", "") != _checksum(self._config):
             text = self._config.get("developer_instructions") or "(There are none.)"
             preface = "These instructions replace the operator's earlier custom instructions:"
             items = [developer_message(f"{preface}\n\n{text}")]
@@ -158,5 +158,5 @@ def _replaces_base_instructions(config: Row) -> bool:
     return bool(config.get("model_instructions_file") or config.get("instructions"))
 
 
-def _instructions_checksum(config: Row) -> str:
-    return checksum(config.get("developer_instructions"))
+def _checksum(config: Row) -> str:
+    return instructions_checksum(config.get("developer_instructions"))

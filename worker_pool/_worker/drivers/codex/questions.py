@@ -2,7 +2,7 @@
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
-from worker_pool._worker.drivers.base import approval, denial_text
+from worker_pool._worker.drivers.decisions import approval, denial_text
 
 
 def read_questions(item: Row) -> ApprovalAsked:

@@ -2,7 +2,7 @@
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, QuestionAsked
-from worker_pool._worker.drivers.base import approval
+from worker_pool._worker.drivers.decisions import approval
 
 DIALOGS = ("confirm", "editor", "input", "select")
 CANCELLED: Row = {"cancelled": True}

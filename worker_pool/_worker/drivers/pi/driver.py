@@ -31,11 +31,10 @@ from worker_pool._worker.drivers.base import (
     SteerDropped,
     TurnStarted,
     command_text,
-    denial_text,
-    images,
     one_line,
     retrying,
 )
+from worker_pool._worker.drivers.decisions import denial_text
 from worker_pool._worker.drivers.pi import host_tools, settings
 from worker_pool._worker.drivers.pi.dialogs import CANCELLED, DIALOGS, dialog_result, read_dialog
 from worker_pool._worker.drivers.pi.session_file import prepare_resume
@@ -284,7 +283,7 @@ class PiDriver(Driver):
         if prompt.command and self.commands:
             text = command_text(prompt, self.commands[prompt.command].target)
         command: Row = {"type": "prompt", "id": id, "message": text, **options}
-        if images(prompt):
+        if prompt.files:
             command["images"] = [
                 {"type": "image", "mimeType": media_type, "data": data}
                 for media_type, data in self.inline_images(prompt)

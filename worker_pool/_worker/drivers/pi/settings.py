@@ -4,11 +4,10 @@ import os
 import re
 from codecs import BOM_UTF8
 from fnmatch import fnmatchcase
-from itertools import pairwise
 
 from bridge.files import read_small
 from bridge.tail import Row, parse_row
-from worker_pool._worker.drivers.programs import first_flag
+from worker_pool._worker.drivers.programs import first_flag, flag_value
 
 FOLDER_VARIABLE = "PI_CODING_AGENT_DIR"
 CONVERSATION_FLAGS = ("--continue", "--fork", "--resume", "--session", "--session-id", "-c", "-r")
@@ -55,7 +54,7 @@ def model_for_resume(args: list[str], settings: Row) -> str | None:
     Given a list of models, pi begins with its default if that is listed, and else with the first.
     At a resume it ignores the list. None means that only pi's catalogue could tell the first.
     """
-    flagged = _flag_value(args, "--models")
+    flagged = flag_value(args, "--models")
     listed = flagged.split(",") if flagged else settings.get("enabledModels")
     if "--model" in args or not (listed and isinstance(listed, list)):
         return ""
@@ -84,7 +83,7 @@ def tool_arguments(args: list[str], settings: Row, version: Version) -> list[str
 
     A plain list of names would also turn off extensions' tools, so each is `+name` or `-name`.
     """
-    flagged = (_flag_value(args, "--tools", "-t") or "").replace(",", " ").split()
+    flagged = (flag_value(args, "--tools", "-t") or "").replace(",", " ").split()
     flags_decide = NO_TOOLS_FLAGS.intersection(args) or not all(map(_is_change, flagged))
     if flags_decide or not (version and version >= RESTORES_TOOLS_SINCE):
         return []
@@ -99,7 +98,7 @@ def tool_arguments(args: list[str], settings: Row, version: Version) -> list[str
 
 def only_tools(args: list[str]) -> list[str] | None:
     """Return the only tools that the arguments allow, or None if they allow any extension's."""
-    flagged = (_flag_value(args, "--tools", "-t") or "").replace(",", " ").split()
+    flagged = (flag_value(args, "--tools", "-t") or "").replace(",", " ").split()
     if not all(map(_is_change, flagged)):
         return flagged
     return [] if {"--no-tools", "-nt"}.intersection(args) else None
@@ -118,11 +117,6 @@ def _is_trusted(cwd: str, args: list[str], decisions: Row, user: Row) -> bool:
     while not isinstance(decisions.get(folder), bool) and folder != "/":
         folder = os.path.dirname(folder)
     return decisions.get(folder, user.get("defaultProjectTrust") == "always") is True
-
-
-def _flag_value(args: list[str], *flags: str) -> str | None:
-    values = [value for flag, value in pairwise(args) if flag in flags]
-    return values[-1] if values else None
 
 
 def _read_json(path: str) -> Row:
