@@ -46,9 +46,9 @@ async def pool(make_pool, sink):
         yield pool
 
 
-async def busy_agent(session):
+async def busy_agent(session, **settings):
     """Start a turn that never ends, and return the variables that its agent has."""
-    await session.submit(FOR_EVER, turn_id="busy")
+    await session.submit(FOR_EVER, turn_id="busy", **settings)
     return psutil.Process((await in_state(session, "working")).cli_pid).environ()
 
 
@@ -77,6 +77,15 @@ async def test_an_agent_changes_its_own_messages_and_no_others(pool, sink):
         assert "not a message that you sent" in (await run("recall", handle, env=env)).err
     assert (await run("recall", "m3", env=env)).out == "m3 recalled\n"
     assert sink.changes == [("m3", "better"), ("m3", None)]
+
+
+async def test_a_turn_that_stays_out_of_the_chat_changes_no_message_there(pool, sink):
+    chat = pool.session("chat")
+    await (await chat.submit("in the chat")).deliveries()
+    env = await busy_agent(chat, deliver=False)
+    for words in ("edit", "m1", "secret"), ("recall", "m1"):
+        assert "out of the chat" in (await run(*words, env=env)).err
+    assert sink.changes == []
 
 
 async def test_an_agent_reaches_no_other_session(pool, sink):

@@ -25,6 +25,8 @@ async def perform(
     async with registry().hold(session.id) as runner:
         if not runner.status.active:  # A `send` would start the session afresh.
             raise InvalidRequest("the session is closed")
+        if (turn := runner.current_turn) and not turn.deliver:
+            raise InvalidRequest("this turn is kept out of the chat, and can change nothing there")
         store = registry().context.store
         if request.action == "send":
             if handles := await store.run(messages.of_call, runner.row.number, call_id):
