@@ -36,6 +36,24 @@ async def test_sigterm_detaches_and_the_next_serve_has_the_reply(state_dir, cwd)
         assert (await run(*ask)).out == "echo: keep me\n"
 
 
+async def test_the_next_serve_attaches_to_a_running_turn_and_can_stream_and_cancel_it(
+    state_dir, cwd
+):
+    curl, turn, seen = Curl.of(state_dir), path_of("chat", "turns", "t"), []
+    for is_next in False, True:
+        async with serving("--state-dir", state_dir) as process:
+            await curl.post(path_of("chat", "turns"), prompt="{{work:600}}", turn_id="t")
+            async with curl.stream(f"{turn}/stream") as events:
+                text = await anext(one["text"] async for _, one in events if one["kind"] == "text")
+            seen.append((text[:1], (await working(curl, "chat"))["cli_pid"]))
+            if is_next:
+                await curl.post(f"{turn}/cancel")
+                assert (await curl.get(turn))[1]["error"]["code"] == "stopped"
+            process.terminate()
+            assert await process.wait() == 0
+    assert seen[0] == seen[1]
+
+
 async def test_ctrl_c_interrupts_and_leaves_no_process(state_dir, cwd):
     curl, here = Curl.of(state_dir), ("--state-dir", state_dir)
     async with serving(*here, "--limit", "shutdown_grace_s=600") as first:

@@ -146,12 +146,12 @@ def logged_results(state_dir):
     return []
 
 
-async def submit_unread(session, state_dir, prompt):
+async def submit_unread(session, state_dir, prompt, **settings):
     """Leave the turn `t` in the input of a frozen CLI, and return the session's info."""
     await session.wake()
     info, earlier = await session.info(), notes(state_dir)["written"]
     freeze(info.cli_pid)
-    await session.submit(prompt, turn_id="t")
+    await session.submit(prompt, turn_id="t", **settings)
     await until(lambda: notes(state_dir).get("written", earlier) != earlier)
     await until(lambda: psutil.Process(info.worker_pid).status() == psutil.STATUS_SLEEPING)
     return info

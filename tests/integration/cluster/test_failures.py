@@ -95,6 +95,20 @@ async def test_a_node_is_killed_upgraded_and_frozen(node_process, make_cluster):
         assert await prompts_run(chat) == words
 
 
+async def test_a_node_attaches_to_the_turn_that_it_left_running(make_node, make_cluster):
+    async with make_cluster() as cluster:
+        chat = cluster.session("chat")
+        async with make_node("a") as node:
+            node.pool.on_exit = "detach"
+            await speaking(turn := await chat.submit("{{work:600}}"))
+            before = await chat.info()
+        async with make_node("a"):
+            await speaking(turn)
+            assert (await chat.info()).cli_pid == before.cli_pid
+            await turn.cancel()
+            assert (await turn).error.code == "stopped"
+
+
 async def test_the_server_is_killed_and_then_loses_its_disk(node_process, name, tmp_path):
     with nats_servers.running(tmp_path) as [server]:
         async with (
