@@ -10,7 +10,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from tests.support import confinement, real_clis
+from tests.support import confinement, real_clis, slow
 from tests.support.mock_model import MockModel
 from tests.support.pools import PoolInOneFolder
 from tests.support.processes import started_for
@@ -30,9 +30,17 @@ if not confinement.has_namespaces():
 LEAK_PATIENCE_S = 10
 
 
-def pytest_collection_modifyitems(items):
-    """Under `scripts/compat`, keep only the cases that have the CLI under test as a parameter."""
-    if real_clis.ONLY:
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: a case that tests/slow.txt lists")
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be there when `-m` selects by them.
+def pytest_collection_modifyitems(config, items):
+    config.stash[slow.COLLECTED] = [item.nodeid for item in items]
+    for item in items:
+        if slow.is_slow(item.nodeid):
+            item.add_marker("slow")
+    if real_clis.ONLY:  # `scripts/compat` wants only the cases that have its CLI as a parameter.
         cases = [item for item in items if hasattr(item, "callspec")]
         items[:] = [case for case in cases if real_clis.ONLY in case.callspec.params.values()]
 

@@ -1,5 +1,6 @@
-"""Runs the contract suite on several versions of each CLI, and the other tests on the lowest
-version of each dependency. It prints a table of the results."""
+"""Runs the contract suite on several versions of each CLI, the other tests on the lowest
+version of each dependency, and the slow cases that scripts/test leaves out, on the pinned CLIs.
+It prints a table of the results."""
 
 import argparse
 import os
@@ -14,8 +15,8 @@ from scripts.experiments.compat import dependencies, versions
 from scripts.experiments.compat.versions import ROLES, Release
 from tests.support.real_clis import AGENT_TYPES
 
-DEPENDENCIES = "dependencies"
-SUBJECTS = (*AGENT_TYPES, DEPENDENCIES)
+DEPENDENCIES, SLOW = "dependencies", "slow"
+SUBJECTS = (*AGENT_TYPES, DEPENDENCIES, SLOW)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ def run_on_lowest(folder: Path, tests: list[str] | None) -> SuiteResult:
     return run_pytest(str(python), tests, folder / "lowest.xml", env)
 
 
+def run_slow_cases(folder: Path, tests: list[str] | None) -> SuiteResult:
+    env = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "CI": "1"}
+    arguments = ["-m", "slow", "--numprocesses=3", "--dist=loadfile", *(tests or [])]
+    return run_pytest(sys.executable, arguments, folder / "slow.xml", env)
+
+
 def run_pytest(python: str, tests: list[str], report: Path, env: dict[str, str]) -> SuiteResult:
     report.unlink(missing_ok=True)
     pytest = [python, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
@@ -86,9 +93,11 @@ def main() -> int:
     folder = arguments.folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     chosen = arguments.programs or SUBJECTS
-    if programs := [one for one in chosen if one != DEPENDENCIES]:
-        versions.put_tools_on_path(folder)
     results: dict[Release | str, SuiteResult] = {}
+    if SLOW in chosen:  # These run first, on the same Node as in scripts/test.
+        results[SLOW] = run_slow_cases(folder, arguments.tests)
+    if programs := [one for one in chosen if one in AGENT_TYPES]:
+        versions.put_tools_on_path(folder)
     table = ["| CLI | Oldest supported | Pinned | Newest |", "|---|---|---|---|"]
     for program in programs:
         cells = dict.fromkeys(ROLES, "not run")
@@ -102,6 +111,8 @@ def main() -> int:
     if DEPENDENCIES in chosen:
         results[DEPENDENCIES] = run_on_lowest(folder, arguments.tests)
         table.append(f"| Python dependencies | {results[DEPENDENCIES].summary} | | |")
+    if SLOW in chosen:
+        table.append(f"| Slow cases | | {results[SLOW].summary} | |")
     print("\n".join(table))
     return 0 if all(result.passed for result in results.values()) else 1
 
