@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
 from sqlite3 import Row
 from typing import Any
 
 from worker_pool._core.prompts import OpenPrompt, WhenBusy
 from worker_pool._ipc.protocol import TurnResult
+from worker_pool._records import record
 from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
 from worker_pool._store import steps
 from worker_pool._store.store import Db
@@ -18,7 +18,7 @@ NEW_TURN = """id, key, prompt, metadata, proactive, when_busy, not_before, files
 """The columns of `NewTurn`'s fields, in their order."""
 
 
-@dataclass(frozen=True)
+@record
 class NewTurn:
     id: str
     key: str
@@ -36,7 +36,7 @@ class NewTurn:
     traceparent: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class OpenTurn:
     number: int
     id: str

@@ -5,7 +5,6 @@ import logging
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import Protocol
@@ -25,6 +24,7 @@ from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._host.runtime.transactions import Recorded
 from worker_pool._ipc import protocol
 from worker_pool._ipc.beside_lock import workers_files
+from worker_pool._records import replace
 from worker_pool._results import Exit
 from worker_pool._store import sessions
 from worker_pool._system import files

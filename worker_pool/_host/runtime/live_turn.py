@@ -3,11 +3,11 @@
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from itertools import islice
 
 from worker_pool._errors import PoolError
 from worker_pool._ipc.protocol import MAX_STEPS, Compact, Prompt, Streamed, ToolStep, TurnResult
+from worker_pool._records import replace
 from worker_pool._results import Outcome, PlanItem, Progress, ProgressKind, Reply, Step
 from worker_pool._store.steps import to_step
 from worker_pool._store.turns import OpenTurn

@@ -1,8 +1,7 @@
 """Hands a conversation whose host has gone to the next one."""
 
-from dataclasses import replace
-
 from worker_pool._ipc.protocol import ATTACH_VERSION, Attach, Attached
+from worker_pool._records import replace
 from worker_pool._worker.headless.conversation import Conversation
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.result_log import ResultLog

@@ -4,7 +4,6 @@ import glob
 import math
 import os
 import time
-from dataclasses import replace
 
 from bridge.tail import SHAPE_ERRORS, Row
 from bridge.turns import Outcome, TurnFailure
@@ -26,6 +25,7 @@ from worker_pool._ipc.protocol import (
     Streamed,
     TurnResult,
 )
+from worker_pool._records import replace
 from worker_pool._worker.drivers.base import (
     BackgroundTasks,
     ConversationOpened,

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from dataclasses import replace
 from functools import partial
 
 from bridge.turns import Outcome
@@ -25,6 +24,7 @@ from worker_pool._ipc.protocol import (
     TurnResult,
     WithdrawSteer,
 )
+from worker_pool._records import replace
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.base import EndEvent
 from worker_pool._worker.headless.attaching import accepts, attach
