@@ -3,9 +3,12 @@
     pip install python-telegram-bot
     TELEGRAM_TOKEN=123:abc TELEGRAM_CHATS=111,222 AGENT=claude python telegram_bot.py
 
-The agent runs as your user, so list only chats whose every member you would give a shell.
+The agent can read its key and reach the network, so list only chats whose members you trust.
 The id of any other chat that writes is logged. With no AGENT, the demo agent answers.
-For the agent to send files, `worker-pool` must be on the PATH.
+
+Telegram can't drop repeats, so a bot that is killed in mid-send may post that message twice.
+After a restart a waiting request takes its buttons or a reply to them, but no bare words, and a
+half-made choice of several options begins again. Edits of old messages are not passed on.
 """
 
 import asyncio

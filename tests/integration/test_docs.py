@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # An example may be followed by a block that shows what it prints.
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)")
@@ -25,9 +25,13 @@ HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
         for number, example in enumerate(EXAMPLE.findall(page.read_text()), start=1)
     ],
 )
-def test_an_example_runs(code, output, cwd, state_dir):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")
+def test_an_example_runs(code, output, cwd, state_dir, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # A reader may have no plugin.
+    (cwd / "example.py").write_text(code)
+    runner = ["-m", "pytest", "--basetemp", state_dir] if "def test_" in code else []
+    command = [sys.executable, *runner, "example.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
     if output:
         assert done.stdout == output
 
@@ -42,6 +46,11 @@ def test_systemd_accepts_the_unit_and_can_enable_it(tmp_path):
     subprocess.run(["systemctl", "--root", tmp_path, "enable", "pool"], check=True)
     assert (path.parent / "multi-user.target.wants/pool.service").is_symlink()
     assert {"OOMPolicy=continue", "KillMode=process", "TimeoutStopSec=1h"} <= set(unit.split())
+
+
+def test_the_readme_lists_every_page():
+    listed = {path for path, _ in LINK.findall(PAGES[0].read_text().partition("## The manual")[2])}
+    assert {str(page.relative_to(ROOT)) for page in PAGES[1:]} <= listed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
