@@ -169,7 +169,8 @@ async def test_an_mcp_form_reaches_the_approver_and_what_is_broken_is_logged(ope
     servers = {"bot": {"command": sys.executable, "args": [MCP_SERVER]}}
     servers["dead"] = {"command": "false"}
     async with open_claude("--mcp-config", json.dumps({"mcpServers": servers})) as claude:
-        (claude.home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Bash"]},')
+        (claude.cwd / ".claude").mkdir(parents=True)
+        (claude.cwd / ".claude/settings.json").write_text('{"permissions": {"deny": ["Bash"]},')
         claude.verdicts += [True, Allow(answers={QUESTION: "blue"}), True, False]
         await claude.chat.ask(call("mcp__bot__pick"))
         assert [request.tool for request in claude.asked] == ["mcp__bot__pick", "mcp__bot"]
@@ -179,6 +180,13 @@ async def test_an_mcp_form_reaches_the_approver_and_what_is_broken_is_logged(ope
         assert "picked nothing" in await claude.context()
     assert caplog.text.count("MCP server 'dead'") == 1
     assert "settings.json, which is not valid" in caplog.text
+
+
+async def test_no_prompt_runs_without_the_operators_rules(open_claude):
+    async with open_claude(settings={"permissions": {"deny": ["Bash"]}, "model": 5}) as claude:
+        error = (await claude.chat.ask("go {{tool:touch file}}")).error
+        assert error.code == "start_failed" and "settings.json" in error.message
+        assert "model: Expected string" in error.message and not claude.model.requests
 
 
 async def test_a_permission_tool_in_the_args_is_not_replaced_by_the_approver(open_claude):

@@ -1,10 +1,15 @@
 """Drivers, on events and installations that the mock model can't bring about."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from bridge.turns import TurnFailure
 from worker_pool._ipc.protocol import Log, RunCli, WorkerLimits
 from worker_pool._worker.drivers import driver_class
+from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
+from worker_pool._worker.drivers.acp.hermes_tasks import HermesTasks
 from worker_pool._worker.drivers.acp.permissions import is_host_tool
 from worker_pool._worker.drivers.base import SUMMARY_CHARS
 from worker_pool._worker.drivers.codex import native_binary
@@ -89,3 +94,26 @@ def test_the_native_codex_is_found_in_a_local_or_a_global_install(tmp_path, home
 )
 def test_a_command_can_not_pass_for_a_host_tool_by_its_title(call, expected):
     assert is_host_tool(call, ["add"]) == expected
+
+
+def test_a_task_of_hermes_is_reported_once_even_if_its_database_takes_no_write(tmp_path):
+    with closing(sqlite3.connect(path := tmp_path / "state.db")) as db:
+        db.executescript("""
+            CREATE TABLE async_delegations AS SELECT 'task' delegation_id, 'done' state,
+                0 dispatched_at, '' task_json, 'result' result_json, 'id' origin_session,
+                'pending' delivery_state, NULL delivered_at;
+            CREATE TRIGGER full BEFORE UPDATE ON async_delegations
+                BEGIN SELECT raise(FAIL, 'the disk is full'); END;
+        """)
+    tasks = HermesTasks(HermesHistory("id", str(path)))
+    assert (tasks.refresh(), list(tasks.reports)) == (1, ["task"])
+    tasks.mark_reported()
+    assert (tasks.refresh(), tasks.reports) == (0, {})
+
+
+def test_a_hook_of_claude_that_crashes_is_logged():
+    event = {"type": "system", "subtype": "hook_response", "hook_id": "1", "hook_event": "Stop"}
+    blocked, crashed = ({"outcome": "error", "exit_code": code} for code in (2, 1))
+    assert parse(driver("claude"), event | blocked, event | crashed) == [
+        Log("a Stop hook failed with exit code 1, and so blocked nothing")
+    ]

@@ -16,6 +16,8 @@ DATA = "iVBORw0K" * 20
         ("rejected", "Bad request", True, True),
         ("rejected", "Bad request", False, False),
         ("rejected", "413 Payload Too Large", False, True),
+        ("rejected", "a hook refused the prompt: build no Docker image", False, False),
+        ("rejected", "a userPromptSubmit hook stopped it: not now", True, False),
         ("api", "image input is not supported", False, True),
         ("api", "The model is being provisioned", True, False),
         ("rate_limit", "Too many images a minute", True, False),

@@ -35,13 +35,13 @@ def _locate(args: list[str], paths: dict[str, str]) -> None:
         paths[STATE] = os.path.join(paths[""], ".claude.json")
 
 
-def _edit_settings(operators: Json, own: Json, cwd: str) -> Json:
+def _edit_settings(operators: Json) -> Json:
     """Keep a dormant conversation for ever, and the agent's memory in the session's own home."""
     kept = {key: value for key, value in operators.items() if key != "autoMemoryDirectory"}
     return kept | {"cleanupPeriodDays": 36_500}
 
 
-def _edit_state(operators: Json, own: Json, cwd: str) -> Json:
+def _merge_state(operators: Json, own: Json, cwd: str) -> Json:
     """The operator's file also has the prompts and the paths of other conversations."""
     projects = own.get("projects") or {}
     project = (operators.get("projects") or {}).get(cwd) or {}
@@ -75,7 +75,7 @@ class ClaudeCode(Agent):
             ],
             copied=[
                 Copy(f"{FOLDER}/settings.json", _edit_settings),
-                Copy(STATE, _edit_state),
+                Copy(STATE, merge=_merge_state),
                 Copy(f"{FOLDER}/plugins/*.json"),
             ],
             settings=[

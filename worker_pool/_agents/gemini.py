@@ -21,7 +21,7 @@ def _locate(args: list[str], paths: dict[str, str]) -> None:
     paths[FOLDER] = os.path.join(paths.pop("."), FOLDER)
 
 
-def _edit_settings(operators: Json, own: Json, cwd: str) -> Json:
+def _edit_settings(operators: Json) -> Json:
     """Keep a dormant conversation for ever."""
     general = operators.get("general") or {}
     return operators | {"general": general | {"sessionRetention": {"enabled": False}}}
@@ -46,8 +46,8 @@ class Gemini(Acp):
             ],
             copied=[
                 Copy(f"{FOLDER}/settings.json", _edit_settings),
-                Copy(f"{EXTENSION}/gemini-extension.json", lambda *_: MANIFEST),
-                Copy(f"{EXTENSION}/hooks/hooks.json", lambda *_: HOOKS),
+                Copy(f"{EXTENSION}/gemini-extension.json", lambda _: MANIFEST),
+                Copy(f"{EXTENSION}/hooks/hooks.json", lambda _: HOOKS),
                 *map(Copy, under(FOLDER, "GEMINI.md google_accounts.json trustedFolders.json")),
             ],
             settings=under(FOLDER, "settings.json GEMINI.md"),

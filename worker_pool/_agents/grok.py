@@ -20,7 +20,7 @@ UPDATES, MESSAGES, SUMMARY = "updates.jsonl", "chat_history.jsonl", "summary.jso
 PROFILE_HEAD = "---\nname: worker-pool\ndescription: The instructions of this session.\n---\n"
 
 
-def _edit_config(operators: Json, own: Json, cwd: str) -> Json:
+def _edit_config(operators: Json) -> Json:
     """Keep a dormant conversation for ever."""
     if storage := operators.get("storage"):
         return operators | {"storage": storage | {"cleanup_ttl_days": 0}}

@@ -86,7 +86,7 @@ class Hermes(Acp):
     def _copies_for(model: str | None, instructions: str) -> list[Copy]:
         """`session/set_model` would drop the session's MCP servers."""
 
-        def edit(operators: Json, own: Json, cwd: str) -> Json:
+        def edit(operators: Json) -> Json:
             chosen, agent = operators.get("model"), operators.get("agent") or {}
             if model:
                 chosen = (chosen if isinstance(chosen, dict) else {}) | {"default": model}

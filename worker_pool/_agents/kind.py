@@ -18,14 +18,16 @@ INSTRUCTIONS = ".worker-pool/instructions.md"
 
 @record
 class Copy:
-    """A file that each session gets a copy of, because its CLI writes to it or must read another.
-
-    `edit` takes the operator's settings, the session's own last copy and its working folder. It
-    returns the new copy. The file is copied as it is if there is no `edit`, or if it is broken.
-    """
+    """A file of which each session gets a copy, since its CLI writes it or must read another."""
 
     place: str
-    edit: Callable[[Json, Json, str], Json] | None = None
+    edit: Callable[[Json], Json] | None = None
+    """Makes the copy from the operator's settings. A broken file is copied as it is."""
+    merge: Callable[[Json, Json, str], Json] | None = None
+    """For JSON in which the CLI keeps its state, so that the operator's is never copied whole.
+
+    It takes the operator's state, the session's own and its working folder.
+    """
     added: str = ""
     """Text that follows the operator's own. The copy is then made even if the operator has none."""
 

@@ -2,6 +2,7 @@
 
 import configparser
 import glob
+import json
 import os
 import shlex
 from collections.abc import Callable, Mapping
@@ -22,6 +23,8 @@ PROFILES = (".profile", ".zprofile")
 GIT_SETTINGS = ".config/git/config"
 USER_PACKAGES = ".local/lib/python3*/site-packages"
 """Where `pip install --user` puts a CLI, or what a hook imports."""
+MAX_STATE_BYTES = 1024 * 1024
+"""Parsing holds up the host's loop, even on a thread."""
 
 Contents = Callable[[bytes | None], bytes]
 """Gives a file's contents from those that it has now."""
@@ -64,15 +67,14 @@ def furnish(
 
 def copy_of(copy: Copy, source: str | None, cwd: str) -> Contents:
     """`source` is the operator's file. With none, an `edit` starts from empty settings."""
-    suffix = os.path.splitext(copy.place)[1]
 
     def contents(present: bytes | None) -> bytes:
-        operators = settings.load(source) if source and copy.edit else {}
+        operators = settings.load(source) if source and (copy.edit or copy.merge) else {}
+        if copy.merge:
+            return _merged(copy.merge, operators or {}, present or b"", cwd)
         if copy.edit and operators is not None:
-            own: Json = settings.parse((present or b"").decode(errors="replace"), suffix) or {}
             with suppress(AttributeError, TypeError):  # The CLI will report a key's wrong type.
-                edited = copy.edit(operators, own, cwd)
-                return present if present and edited == own else settings.dump(edited, suffix)
+                return settings.dump(copy.edit(operators), os.path.splitext(copy.place)[1])
         if source is None:
             return copy.added.encode() or b"{}"
         with files.open_regular(source) as file:
@@ -107,6 +109,17 @@ def tidy_tmp(tmp: str) -> None:
             if entry.name.startswith(FOLDER_PREFIX):
                 with suppress(OSError):
                     os.rmdir(entry)
+
+
+def _merged(
+    merge: Callable[[Json, Json, str], Json], operators: Json, present: bytes, cwd: str
+) -> bytes:
+    """The agent can write `present`, so a copy that is broken or huge counts as empty."""
+    for text in (present if len(present) <= MAX_STATE_BYTES else b"", b"{}"):
+        with suppress(AttributeError, RecursionError, TypeError, ValueError):
+            merged = merge(operators, own := json.loads(text.decode()), cwd)
+            return text if merged == own else json.dumps(merged).encode()
+    return b"{}"
 
 
 def _fixed(data: bytes) -> Contents:

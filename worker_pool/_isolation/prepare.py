@@ -290,7 +290,7 @@ class _Preparation:
         )
         for copy in (*self._kind.home.copied, *self._request.copies, *logins):
             sources = {one: self._operators(one) for one in self._operator.places([copy.place])}
-            if is_always_made := bool(copy.edit or copy.added):
+            if is_always_made := bool(copy.edit or copy.merge or copy.added):
                 sources.setdefault(copy.place, None)
             for place, found in sources.items():
                 if found or is_always_made:

@@ -16,8 +16,11 @@ from worker_pool._system import files
 
 SUFFIXES = (".json", ".jsonc", ".toml")
 MAX_BYTES = 64 * 1024 * 1024
-JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/|,(?=\s*[]}])', re.DOTALL)
-"""Some CLIs allow comments and trailing commas. The group keeps a string as it is."""
+JSON_EXTRAS = re.compile(r'("(?:\\.|[^"\\])*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*[]}])', re.DOTALL)
+"""Some CLIs allow comments and trailing commas. The group keeps a string as it is.
+
+A string or a comment that never ends matches too, or each would be searched for again and again.
+"""
 REFERENCE = re.compile(r"(?:\$\{?(?:env:)?|\{env:)([A-Za-z_]\w*)")
 FILE_REFERENCE = re.compile(r"\{file:([^}]+)\}")
 PRINTS_KEY = re.compile(

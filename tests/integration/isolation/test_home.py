@@ -421,3 +421,27 @@ def test_the_login_of_an_mcp_server_can_be_refreshed(prepared, operator):
     (login,) = start.logins
     link = Path(start.env["CODEX_HOME"], path.name)
     assert (login.path, login.copy) == (str(path), os.readlink(link))
+
+
+@pytest.mark.parametrize(
+    ("operators_end", "own"),
+    [("", '{"projects": 5}'), ("", "/* " * 20_000), ("]", "{}")],
+    ids=["wrong type", "huge comment", "broken original"],
+)
+def test_the_operators_other_conversations_never_reach_a_home(
+    operators_end, own, prepared, operator
+):
+    state = {"projects": {"/elsewhere": {"history": ["a secret"]}}}
+    write(operator / ".claude.json", json.dumps(state) + operators_end)
+    copy = write(Path(prepared(ClaudeCode()).env["CLAUDE_CONFIG_DIR"], ".claude.json"), own)
+    prepared(ClaudeCode())
+    assert json.loads(copy.read_text()) == {}
+
+
+def test_settings_that_an_agent_has_spoiled_are_made_anew(prepared, operator):
+    write(operator / ".claude/settings.json", {"permissions": {"deny": ["Bash"]}})
+    copy = Path(prepared(ClaudeCode()).env["CLAUDE_CONFIG_DIR"], "settings.json")
+    whole = copy.read_text()
+    copy.write_text(whole.removesuffix("}") + ",}")  # Claude Code would ignore all of this file.
+    prepared(ClaudeCode())
+    assert copy.read_text() == whole

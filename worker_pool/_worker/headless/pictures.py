@@ -17,6 +17,8 @@ from bridge.tail import MAX_ROW_BYTES
 from worker_pool._ipc.protocol import HISTORY, Bookmark, Prompt, ResultReport, TurnResult
 
 BLAMES_PICTURES = r"(?i)image|picture|\bvision|multimodal|\bpdf\b|too large|\b413\b"
+BLAMES_A_HOOK = r"a (\w+ )?hook "
+"""A prompt that a hook has refused never reached the provider, whatever the reason says."""
 PICTURE = (
     rb'\{"type": ?"(image|input_image|image_url|document)",'
     rb'(?=[^{}]{0,60}?(?:\{[^{}]{0,100}?)?(?:"data": ?"|;base64,)[\w+/]{40})'
@@ -47,10 +49,10 @@ class SentPictures:
 
 def may_be_for_pictures(result: TurnResult, *, brought_pictures: bool) -> bool:
     """Return whether pictures may be why this turn failed."""
-    is_named = re.search(BLAMES_PICTURES, result.error_message or "")
-    if result.error_code == "rejected":
-        return brought_pictures or bool(is_named)
-    return result.error_code == "api" and bool(is_named)
+    code, message = result.error_code, result.error_message
+    if code not in ("rejected", "api") or re.match(BLAMES_A_HOOK, message):
+        return False
+    return (code == "rejected" and brought_pictures) or bool(re.search(BLAMES_PICTURES, message))
 
 
 def remove_pictures(bookmark: Bookmark) -> int:

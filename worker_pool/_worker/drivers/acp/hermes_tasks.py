@@ -30,6 +30,8 @@ class HermesTasks:
         """What to tell the model of each task that has ended, by the task's id."""
         self._history, self._began_at = history, time.time()
         self._commands: set[str] = set()
+        self._reported: set[str] = set()
+        """The database says this too, unless it could not be written."""
 
     def refresh(self) -> int:
         """Return how many tasks are running, or have ended and are not yet reported."""
@@ -37,6 +39,7 @@ class HermesTasks:
 
     def mark_reported(self) -> None:
         ids, self.reports = list(self.reports), {}
+        self._reported.update(ids)
         with suppress(OSError), transaction(self._history.location, writes=True) as db:
             db.executemany(MARK_REPORTED, [(time.time(), id) for id in ids])
 
@@ -48,7 +51,7 @@ class HermesTasks:
             ):
                 if is_open and since >= self._began_at:
                     running += 1
-                else:
+                elif id not in self._reported:
                     report = f"[The delegation {id} has ended. Its task: {task}\nIts result: "
                     self.reports[id] = f"{report}{result or NO_RESULT}]"
         return running

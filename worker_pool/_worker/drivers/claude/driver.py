@@ -178,7 +178,7 @@ class ClaudeDriver(Driver):
             self.version = (yield {"subtype": "get_binary_version"}).get("version", self.version)
         if mode := hello.get("current_permission_mode"):
             settings = yield {"subtype": "get_settings"}
-            self.events += map(Log, setup.settings_problems(settings))
+            self.events += setup.broken_settings(settings, self.job.cwd)
             files, resumed = settings.get("effective") or {}, self.resume is not None
             if problem := setup.own_sandbox_problem(files.get("sandbox") or {}, self.sandbox):
                 self.events.append(StartRefused(problem, permanent=True))
@@ -231,6 +231,9 @@ class ClaudeDriver(Driver):
             case {"subtype": "hook_response"}:
                 self._running_hooks.discard(event["hook_id"])
                 self.finishing = bool(self._running_hooks)
+                if event.get("outcome") == "error" and (code := event.get("exit_code")) != 2:
+                    hook = f"a {event['hook_event']} hook failed with exit code {code}"
+                    yield Log(f"{hook}, and so blocked nothing")
             case {"subtype": "api_retry"}:
                 self.finishing = True
                 status = event.get("error_status")

@@ -2,12 +2,13 @@
 
 import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from bridge.files import read_small
 from bridge.tail import Row
-from worker_pool._ipc.protocol import RunCli
+from worker_pool._ipc.protocol import Log, RunCli
+from worker_pool._worker.drivers.base import StartRefused, one_line
 from worker_pool._worker.drivers.programs import VERSION, first_flag, flag_value, npm_version
 from worker_pool._worker.sandbox import namespace
 
@@ -82,10 +83,20 @@ def headless_args(args: Sequence[str], conversation: str) -> list[str]:
     return words
 
 
-def settings_problems(settings: Row) -> list[str]:
-    """Return a line for each faulty settings file, which the headless CLI skips in silence."""
-    files = dict.fromkeys(str(error.get("file")) for error in settings.get("errors") or ())
-    return [f"the CLI ignores all or part of {file}, which is not valid" for file in files]
+def broken_settings(settings: Row, cwd: str) -> Iterator[StartRefused | Log]:
+    """The headless CLI skips a faulty file in silence, with every rule and hook that it has.
+
+    A project's file is only warned of. An agent could as well delete that, and must not be able to
+    end its own conversation by a slip.
+    """
+    for file, error in {str(one.get("file")): one for one in settings.get("errors") or ()}.items():
+        cause = ": ".join(filter(None, (error.get("path"), error.get("message"))))
+        problem = f"{file}, which is not valid ({one_line(cause)})"
+        if file.startswith(f"{os.path.realpath(cwd)}/.claude/"):
+            yield Log(f"the CLI ignores {problem}")
+        else:
+            cure = "repair it, or your own file if this is the session's copy"
+            yield StartRefused(f"it would ignore {problem}: {cure}", permanent=True)
 
 
 class ResumeSettings:
