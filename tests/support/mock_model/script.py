@@ -55,6 +55,8 @@ INJECTED_BY_CLI = (
 )
 TASK_REPORT = re.compile(r'<task-id>|^<system-reminder>\nBackground task "')
 GROK_COMPACTION = "Your task is to produce a faithful, concise summary"
+HERMES_REVIEW = "Review the conversation above and"
+"""After every tenth turn or tool call, Hermes asks in the background what it should remember."""
 GROK_WRAPPER = re.compile(r"<user_query>\n(.*)\n</user_query>", re.DOTALL)
 
 

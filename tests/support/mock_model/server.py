@@ -14,6 +14,7 @@ from pathlib import Path
 from tests.support.mock_model.homes import configure_home
 from tests.support.mock_model.script import (
     GROK_COMPACTION,
+    HERMES_REVIEW,
     Answer,
     Json,
     Request,
@@ -67,8 +68,9 @@ class Handler(BaseHTTPRequestHandler):
         request = replace(request, model=body.get("model", in_path))
         # A CLI asks for a title or a summary with no tools, except Grok, which forces one tool.
         is_side_request = not request.tools or isinstance(body.get("tool_choice"), dict)
-        is_grok_summary = "".join(request.prompts[-1:]).startswith(GROK_COMPACTION)
-        is_side_request |= is_grok_summary
+        last_prompt = "".join(request.prompts[-1:])
+        is_grok_summary = last_prompt.startswith(GROK_COMPACTION)
+        is_side_request |= is_grok_summary or HERMES_REVIEW in last_prompt
         if stream == events.stream_chat and not is_side_request:
             request = self.server.with_prompts_apart(request)
         if is_side_request:
