@@ -8,6 +8,7 @@ import pytest
 from bridge.turns import TurnFailure
 from worker_pool._ipc.protocol import Log, RunCli, WorkerLimits
 from worker_pool._worker.drivers import driver_class
+from worker_pool._worker.drivers.acp.grok import GrokRecorder
 from worker_pool._worker.drivers.acp.hermes_history import HermesHistory
 from worker_pool._worker.drivers.acp.hermes_tasks import HermesTasks
 from worker_pool._worker.drivers.acp.permissions import is_host_tool
@@ -117,3 +118,9 @@ def test_a_hook_of_claude_that_crashes_is_logged():
     assert parse(driver("claude"), event | blocked, event | crashed) == [
         Log("a Stop hook failed with exit code 1, and so blocked nothing")
     ]
+
+
+def test_a_retry_of_grok_is_logged_without_the_providers_words():
+    retry = {"sessionUpdate": "retry_state", "type": "retrying", "reason": "HTTP 429: key sk-1"}
+    (step,) = GrokRecorder("id", print).take_notification("_x.ai/update", {"update": retry})
+    assert (step.kind, step.text) == ("retry", "the provider answered 429")

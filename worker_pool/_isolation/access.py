@@ -77,6 +77,12 @@ class Access:
         is_kernels = found.path.startswith(("/dev/", "/proc/"))
         return self.is_trusted(found) and not (is_private or is_kernels)
 
+    def find_shareable(self, path: str) -> Found | None:
+        """Find a file of the operator's, unless an agent may have planted a link to it."""
+        found = find(path)
+        is_usable = found and self.can_show(found) and not is_within(found.path, self._state)
+        return found if is_usable else None
+
     def plan(self, tmp: str, cwd: str, shared_home: str | None) -> Confinement:
         """`shared_home` is the operator's home, if the session still has that as its own."""
         system = _system()

@@ -18,7 +18,6 @@ from worker_pool._ipc.protocol import Login
 from worker_pool._isolation import settings
 from worker_pool._isolation.access import Access
 from worker_pool._isolation.operator_files import Operator
-from worker_pool._isolation.paths import Found, find, is_within
 from worker_pool._store.folder import Folder
 
 
@@ -37,14 +36,14 @@ class Logins:
     copies: list[Copy] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def share_the_clis(self, env: dict[str, str], host_env: Mapping[str, str]) -> None:
+    def share_own_login(self, env: dict[str, str], host_env: Mapping[str, str]) -> None:
         match self.home.login:
             case LinkedLogin() as login:
                 self._share_by_link(login)
             case RenamedLogin() as login:
                 self._share_by_variable(login, env, host_env)
 
-    def share_others(self, chosen: Collection[str]) -> None:
+    def share_other_logins(self, chosen: Collection[str]) -> None:
         """Share each other linked file with a refresh token, such as an MCP server's login.
 
         `chosen` has the places that the operator has named in `share`.
@@ -62,7 +61,7 @@ class Logins:
                 self.warnings.append(f"{problem}: name {path} in Sandbox(write=...) too")
 
     def _share_by_link(self, login: LinkedLogin) -> None:
-        if not (found := self._find(path := self.operator.path(login.place))):
+        if not (found := self.access.find_shareable(path := self.operator.path(login.place))):
             return
         if not can_refresh(settings.load(found.path)):
             self.copies.append(Copy(login.place))  # No session need see what another writes there.
@@ -82,7 +81,7 @@ class Logins:
         name, path = os.path.basename(login.place), self.operator.path(login.place)
         if moved := env.pop(login.variable, ""):
             path = os.path.abspath(f"{moved}/{name}" if login.names_folder else moved)
-        if found := self._find(path):
+        if found := self.access.find_shareable(path):
             copy = self._share(found.path, login.place, is_linked=False, is_copied=self.is_confined)
             used = copy or path
             env[login.variable] = os.path.dirname(used) if login.names_folder else used
@@ -90,11 +89,6 @@ class Logins:
             # The keychain's entry is named after this value, and an empty one means the usual.
             names = (login.variable, *self.home.folders)
             env[login.variable] = next(filter(None, map(host_env.get, names)), "")
-
-    def _find(self, path: str) -> Found | None:
-        found, state = find(path), str(self.folder.real_path)
-        is_usable = found and self.access.can_show(found) and not is_within(found.path, state)
-        return found if is_usable else None
 
     def _share(self, path: str, place: str, *, is_linked: bool, is_copied: bool) -> str | None:
         """Return the path of the shared copy, if there is one."""

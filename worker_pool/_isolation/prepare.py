@@ -124,12 +124,7 @@ class _Preparation:
         return Prepared(self._args, env, plan, logins.shared, self._warnings + logins.warnings)
 
     def _operators(self, place: str) -> Found | None:
-        """Find the operator's file for a place, unless an agent may have planted a link to it."""
-        found = find(self._operator.path(place))
-        is_usable = (
-            found and self._access.can_show(found) and not is_within(found.path, self._state)
-        )
-        return found if is_usable else None
+        return self._access.find_shareable(self._operator.path(place))
 
     def _named_by_settings(self) -> Iterator[tuple[Named, str | None]]:
         """Yield what each of the operator's settings name, with the place of its file if any."""
@@ -274,8 +269,8 @@ class _Preparation:
         )
         if not request.shares_home:
             shared = map(os.fsdecode, request.agent.share)
-            logins.share_others([*map(self._operator.place_of_shared, shared)])
-        logins.share_the_clis(env, self._host_env)
+            logins.share_other_logins([*map(self._operator.place_of_shared, shared)])
+        logins.share_own_login(env, self._host_env)
         return logins
 
     def _furnish_home(self, search_path: str, logins: list[Copy]) -> dict[str, str]:

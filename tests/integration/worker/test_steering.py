@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.contract import said
 from tests.support.faults import gone, kill
+from tests.support.pictures import noise
 from tests.support.puppet import TOOL_CALL, heard
 
 
@@ -137,3 +138,17 @@ async def test_a_compaction_ends_silent_and_is_not_repeated_after_a_kill(chat, c
     assert said(await turn) == ("interrupted", "crashed")
     await cli.start(chat)
     assert await all_sent() == []
+
+
+async def test_a_steers_picture_is_dropped_if_the_provider_refuses_the_turn(chat, cli, cwd):
+    (cwd / "photo.png").write_bytes(noise(8, 8, "PNG"))
+    turn = await chat.submit("question")
+    key = await cli.begin()
+    await chat.submit("look", files=[cwd / "photo.png"], when_busy="steer")
+    start_tool(cli)
+    take(cli, steer := await cli.read())
+    assert '"image"' in cli.path.read_text()
+    refusal = {"is_error": True, "api_error_status": 400, "result": "Bad request"}
+    cli.emit("result", user_message_uuids=[key, steer["uuid"]], **refusal)
+    assert (await turn).error.code == "rejected"
+    assert '"image"' not in cli.path.read_text()

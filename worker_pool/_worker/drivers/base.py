@@ -15,6 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
+from bridge.errors import STATUS
 from bridge.tail import Row
 from bridge.turns import Outcome, TokenUsage, TurnFailure
 from worker_pool._agents import kind_of
@@ -310,6 +311,12 @@ def retrying(cause: str, delay_ms: object = None) -> Streamed:
     """Return the step for a retry that the CLI has announced, with its delay if it gave one."""
     wait_s = delay_ms / 1000 if isinstance(delay_ms, int | float) else UNSTATED_RETRY_DELAY_S
     return Streamed("retry", cause, wait_s)
+
+
+def retry_cause(error: str) -> str:
+    """The host logs this text, and a provider's own words may quote a key or a prompt."""
+    status = STATUS.search(error.lower())
+    return f"the provider answered {status[1]}" if status else one_line(error, SUMMARY_CHARS)
 
 
 def one_line(text: str, max_chars: int = WARNING_CHARS) -> str:

@@ -150,6 +150,7 @@ class Conversation:
     def steer(self, steer: Steer) -> None:
         if steer.turn_key == self.open_key:
             self.steers.add(steer.prompt)
+            self._pictures.note(steer.turn_key, steer.prompt)
 
     def interrupt(self) -> None:
         if self._pending_request:
@@ -400,7 +401,7 @@ class Conversation:
             self.driver.events.append(EndEvent(request.key, Outcome.FAILED, failure=failure))
         else:
             self.driver.prompt(request)
-            self._pictures.note(request)
+            self._pictures.note(request.key, request)
 
     def _report(self, message: FromWorker) -> None:
         if isinstance(message, ResultReport):

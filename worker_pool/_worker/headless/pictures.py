@@ -29,14 +29,14 @@ NOTE = "[Refused by the provider]"
 
 
 class SentPictures:
-    """Knows which prompt last gave this run of the CLI pictures."""
+    """Knows which turn last gave this run of the CLI pictures."""
 
     def __init__(self) -> None:
         self._last_key: str | None = None
 
-    def note(self, prompt: Prompt) -> None:
+    def note(self, turn_key: str, prompt: Prompt) -> None:
         if prompt.files:
-            self._last_key = prompt.key
+            self._last_key = turn_key
 
     def drop_if_refused(self, report: ResultReport) -> bool:
         """If pictures may have failed this turn, remove them, and return whether there were any."""

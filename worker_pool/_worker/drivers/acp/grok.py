@@ -15,7 +15,12 @@ from worker_pool._worker.drivers.acp.grok_history import GrokHistory
 from worker_pool._worker.drivers.acp.opening import OpeningResult, SessionOpener
 from worker_pool._worker.drivers.acp.permissions import PendingRequest, approval_id
 from worker_pool._worker.drivers.acp.recorder import Events, RecordedTurn, TurnRecorder
-from worker_pool._worker.drivers.base import BackgroundTasks, instructions_checksum, retrying
+from worker_pool._worker.drivers.base import (
+    BackgroundTasks,
+    instructions_checksum,
+    retry_cause,
+    retrying,
+)
 from worker_pool._worker.drivers.decisions import approval
 from worker_pool._worker.drivers.programs import first_flag
 from worker_pool._worker.drivers.rpc import error_text
@@ -115,7 +120,7 @@ class GrokRecorder(TurnRecorder):
                 yield from self._start_running(id, (method, params))
             case {"update": {"sessionUpdate": "retry_state", "type": "retrying"} as retry}:
                 yield from self.discard_text()
-                yield retrying(str(retry.get("reason", "")))
+                yield retrying(retry_cause(str(retry.get("reason", ""))))
             case {"update": {"sessionUpdate": "background_tasks", "tasks": tasks}}:
                 self._running_tasks = sum(task["status"] == "running" for task in tasks)
                 yield self._background_work
