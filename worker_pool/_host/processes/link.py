@@ -176,11 +176,11 @@ class WorkerLink:
     async def _start(self, make_job: Callable[[], Awaitable[Job]], orphan: Orphan | None) -> None:
         if orphan and await self._attach(orphan):
             return
-        job = None
+        job, forking = None, asyncio.create_task(self._fork())  # This runs while the job is made.
         try:
             job = await make_job()
             self._start_failure = ExitReport(unwritten=True, problem="no worker was forked")
-            await self._fork()
+            await forking
         except StartFailed as error:
             self._start_failure = ExitReport(unwritten=True, problem=str(error), permanent=True)
         except OSError as error:
@@ -192,6 +192,9 @@ class WorkerLink:
         else:
             # The job waits for `Hello`, so that no CLI is started by a process that we can't kill.
             self._send_waiting(job)
+        finally:
+            forking.cancel()
+            await asyncio.gather(forking, return_exceptions=True)
 
     def _send_waiting(self, *first: ToWorker) -> None:
         waiting, self._before_job = self._before_job or [], None
