@@ -93,8 +93,9 @@ def test_a_host_with_no_logging_has_nothing_printed(run_host):
 
 
 LOAD_TEMPLATE = """
+from worker_pool._agents import AGENTS
 from worker_pool._worker import fork_server, loading, template
-loading.load_modules()
+loading.load_modules(list(AGENTS))
 """
 
 

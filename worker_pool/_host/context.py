@@ -50,7 +50,8 @@ class PoolContext:
         self.tasks = Tasks()
         self.store = Store(folder)
         self.sink_client = SinkClient(sink, limits, self.store, self.tasks, publish, self.off_loop)
-        self.template = Template(folder.template_log, self.tasks)
+        kinds = {agent._kind.name for agent in agents.values()}
+        self.template = Template(kinds, folder.template_log, self.tasks)
         self.gateways = Gateways(folder, self.tasks, limits.max_file_bytes, perform_for_agent)
         self.retirement_permits = asyncio.Semaphore(RETIREMENTS_AT_ONCE)
         self.work_folders = WorkFolders(work_dir, self.store)

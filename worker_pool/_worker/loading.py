@@ -16,11 +16,11 @@ LITTLE_USED = (
 MUCH_USED = ("drivers.claude", "headless.supervisor", "fork_server")
 
 
-def load_modules() -> None:
+def load_modules(agents: list[str]) -> None:
+    """An opening pool waits for this, so only the drivers of its own `agents` are loaded."""
     for name in (*LITTLE_USED, *(f"worker_pool._worker.{name}" for name in MUCH_USED)):
         import_module(name)
-    from worker_pool._agents import AGENTS
     from worker_pool._worker.drivers import driver_class
 
-    for name in AGENTS:
+    for name in agents:
         driver_class(name)

@@ -5,9 +5,8 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from multiprocessing import Pipe
 from pathlib import Path
 
 from worker_pool._system import interpreter
@@ -19,8 +18,8 @@ EXIT_TIMEOUT_S = 2
 
 
 class Template:
-    def __init__(self, log_path: Path, tasks: Tasks) -> None:
-        self._log_path, self._tasks = log_path, tasks
+    def __init__(self, kinds: Iterable[str], log_path: Path, tasks: Tasks) -> None:
+        self._kinds, self._log_path, self._tasks = sorted(kinds), log_path, tasks
         self._forks = asyncio.Semaphore(FORKS_AT_ONCE)
         self._control: socket.socket | None = None
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -31,7 +30,7 @@ class Template:
             ours, theirs = socket.socketpair()
             with theirs:
                 try:
-                    self._processes.append(_launch(theirs.fileno(), self._log_path))
+                    self._processes.append(_launch(theirs.fileno(), self._kinds, self._log_path))
                 except OSError:
                     ours.close()
                     raise
@@ -92,18 +91,22 @@ def hang_up(end: socket.socket) -> None:
 
 
 def _hand_over_pipe(control: socket.socket) -> socket.socket:
-    ours, theirs = Pipe()
-    with ours, theirs:
-        socket.send_fds(control, [b"f"], [theirs.fileno()])
-        return socket.socket(fileno=os.dup(ours.fileno()))
+    ours, theirs = socket.socketpair()
+    with theirs:
+        try:
+            socket.send_fds(control, [b"f"], [theirs.fileno()])
+        except OSError:
+            ours.close()
+            raise
+    return ours
 
 
-def _launch(control_fd: int, log_path: Path) -> "subprocess.Popen[bytes]":
+def _launch(control_fd: int, kinds: list[str], log_path: Path) -> "subprocess.Popen[bytes]":
     with open(log_path, "ab") as log:
         if log.tell() > MAX_LOG_BYTES:
             log.truncate(0)
         return subprocess.Popen(
-            [*interpreter.command("worker_pool._worker.template"), str(os.getpid())],
+            [*interpreter.command("worker_pool._worker.template"), str(os.getpid()), *kinds],
             stdin=control_fd,  # The descriptor's own number could be too high for `select`.
             stdout=subprocess.DEVNULL,
             stderr=log,

@@ -1,13 +1,15 @@
 """A session's place in its conversation, which the host stores and each worker reads on from."""
 
 import glob
-from dataclasses import dataclass, field, replace
+from dataclasses import field
+
+from worker_pool._records import record, replace
 
 HISTORY = "history"
 """This key of a bookmark's `settings` says where an ACP agent keeps the conversation."""
 
 
-@dataclass(frozen=True)
+@record
 class Bookmark:
     """Which conversation a session is in, and how far its transcript has been read."""
 

@@ -1,14 +1,15 @@
 """The messages from a worker."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 from worker_pool._ipc.protocol.bookmark import Bookmark
+from worker_pool._records import record
 
 SandboxKind = Literal["namespace", "landlock"]
 
 
-@dataclass(frozen=True)
+@record
 class ToolStep:
     """One tool call. The values are those of `Step`."""
 
@@ -20,7 +21,7 @@ class ToolStep:
     ended_time: float | None = None
 
 
-@dataclass(frozen=True)
+@record
 class TurnResult:
     """How a turn ended. The values are those of `Outcome`, `ErrorCode` and `Usage`."""
 
@@ -40,7 +41,7 @@ class TurnResult:
     ended_time: float | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Hello:
     """A worker's first message. Every release must be able to read it, so it never changes."""
 
@@ -49,7 +50,7 @@ class Hello:
     protocol_version: int = 1
 
 
-@dataclass(frozen=True)
+@record
 class Ready:
     """The CLI can take a prompt."""
 
@@ -67,7 +68,7 @@ class Ready:
     """True if the CLI applies `RunCli.schema` to every turn, and ignores `Prompt.schema`."""
 
 
-@dataclass(frozen=True)
+@record
 class OrphanFound:
     """A worker of an earlier host still holds the session, and is not attached."""
 
@@ -75,14 +76,14 @@ class OrphanFound:
     cli_pid: int | None
 
 
-@dataclass(frozen=True)
+@record
 class CommandList:
     """The description of each command that the CLI may be given, by its name."""
 
     commands: dict[str, str]
 
 
-@dataclass(frozen=True)
+@record
 class CliActivity:
     """What the CLI is doing besides the host's prompt. It is sent whenever that changes."""
 
@@ -90,7 +91,7 @@ class CliActivity:
     background: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class SignOfLife:
     """The running turn was last seen at work at this time."""
 
@@ -102,7 +103,7 @@ class SignOfLife:
         return min(stall_timeout_s / 10, 30)
 
 
-@dataclass(frozen=True)
+@record
 class Streamed:
     """The running turn's progress. `kind` is a value of `ProgressKind`."""
 
@@ -115,7 +116,7 @@ class Streamed:
     """The text and the status of each item."""
 
 
-@dataclass(frozen=True)
+@record
 class Aside:
     """A message that the model wants the person to have now, while its turn goes on."""
 
@@ -124,14 +125,14 @@ class Aside:
     text: str
 
 
-@dataclass(frozen=True)
+@record
 class QuestionAsked:
     text: str
     options: list[str] = field(default_factory=list)
     multiple: bool = False
 
 
-@dataclass(frozen=True)
+@record
 class ApprovalAsked:
     id: str
     """A driver gives the CLI's own id. The worker replaces it with one that is unique for ever."""
@@ -151,12 +152,12 @@ class ApprovalAsked:
     """The id of the step that waits for this request, if the CLI says."""
 
 
-@dataclass(frozen=True)
+@record
 class ApprovalWithdrawn:
     id: str
 
 
-@dataclass(frozen=True)
+@record
 class Attached:
     """The worker now serves the host that sent `Attach`, and this is its state."""
 
@@ -170,7 +171,7 @@ class Attached:
     """The requests that are still open."""
 
 
-@dataclass(frozen=True)
+@record
 class ResultReport:
     key: str
     """The prompt's key. For an unprompted turn, this is the id of one of its transcript rows."""
@@ -185,17 +186,17 @@ class ResultReport:
     """The CLI must not get another prompt, so the host should retire this worker."""
 
 
-@dataclass(frozen=True)
+@record
 class Busy:
     """The worker refuses a `Suspend`, because of work that the host had not heard of yet."""
 
 
-@dataclass(frozen=True)
+@record
 class SuspendReady:
     """The barrier. The pipe is FIFO, so a host that reads this has read every reply before it."""
 
 
-@dataclass(frozen=True)
+@record
 class ExitReport:
     """A worker's last message: its CLI's processes have ended, and the transcript is read."""
 
@@ -212,7 +213,7 @@ class ExitReport:
     """The keys of the open turn's steers that certainly never reached the model."""
 
 
-@dataclass(frozen=True)
+@record
 class Log:
     """A warning for the host's log. It never holds a prompt, a reply or a secret."""
 

@@ -1,11 +1,12 @@
 """The messages from the host. The first is always a job, which says what the worker is for."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from worker_pool._ipc.protocol.bookmark import Bookmark
+from worker_pool._records import record
 
 
-@dataclass(frozen=True)
+@record
 class Confinement:
     """What a CLI may reach. The longest path that holds a file decides, and the rest is hidden."""
 
@@ -18,7 +19,7 @@ class Confinement:
     """Why Landlock alone is not enough for this start, if it is not."""
 
 
-@dataclass(frozen=True)
+@record
 class Login:
     """The operator's login, if the workers must help the CLIs to share it."""
 
@@ -31,7 +32,7 @@ class Login:
     """Where the session's home has a link to it, if the CLI finds it that way."""
 
 
-@dataclass(frozen=True)
+@record
 class WorkerLimits:
     """The fields of `Limits` that a worker enforces by itself."""
 
@@ -44,14 +45,14 @@ class WorkerLimits:
     stall_timeout_s: float | None
 
 
-@dataclass(frozen=True)
+@record
 class Job:
     lock_path: str
     limits: WorkerLimits
     bookmark: Bookmark | None
 
 
-@dataclass(frozen=True)
+@record
 class RunCli(Job):
     """Start an agent CLI, and pass prompts to it."""
 
@@ -82,7 +83,7 @@ class RunCli(Job):
     """The first turn's `Prompt.schema`, for a CLI that takes one only at its start."""
 
 
-@dataclass(frozen=True)
+@record
 class FollowTerminal(Job):
     """Pass prompts to a CLI that a person runs in a tmux pane."""
 
@@ -92,7 +93,7 @@ class FollowTerminal(Job):
     """How long a prompt may wait for a dialog or half-typed text to go away."""
 
 
-@dataclass(frozen=True)
+@record
 class Recover(Job):
     """Start no CLI. End the last generation's processes, and read on from the bookmark."""
 
@@ -103,14 +104,14 @@ class Recover(Job):
     """The keys of the prompts that were sent as a `Steer` for that turn."""
 
 
-@dataclass(frozen=True)
+@record
 class RecoverTerminal(Recover):
     """Recover an adopted terminal, whose CLI outlives a worker and may still be in its turn."""
 
     terminal: FollowTerminal
 
 
-@dataclass(frozen=True)
+@record
 class Attach:
     """A host's first message to an earlier host's worker, which answers `Attached` or hangs up."""
 
@@ -123,7 +124,7 @@ class Attach:
     """The key of the turn that has no outcome yet, if there is one, and those of its steers."""
 
 
-@dataclass(frozen=True)
+@record
 class Attachment:
     """A picture for the model to see, which the host has checked and made small enough."""
 
@@ -131,7 +132,7 @@ class Attachment:
     media_type: str
 
 
-@dataclass(frozen=True)
+@record
 class Prompt:
     key: str
     text: str
@@ -143,7 +144,7 @@ class Prompt:
     args: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Compact:
     """Have the CLI compact its context. This is a turn, which ends with a `ResultReport`."""
 
@@ -151,7 +152,7 @@ class Compact:
     focus: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Steer:
     """Add a prompt to the running turn. The worker forgets it if that turn ends first."""
 
@@ -159,14 +160,14 @@ class Steer:
     prompt: Prompt
 
 
-@dataclass(frozen=True)
+@record
 class WithdrawSteer:
     """Forget the `Steer` of the prompt with this key, unless the CLI has it already."""
 
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class StartStream:
     """This turn has a reader, so send its text so far and then each step.
 
@@ -176,19 +177,19 @@ class StartStream:
     key: str
 
 
-@dataclass(frozen=True)
+@record
 class Committed:
     """The host has stored a bookmark with this number of `results`, and each of those results."""
 
     results: int
 
 
-@dataclass(frozen=True)
+@record
 class Interrupt:
     """Stop the running turn, and keep the CLI."""
 
 
-@dataclass(frozen=True)
+@record
 class StopBackgroundTasks:
     """The host needs the session, so an orphan must stop waiting for its background tasks."""
 
@@ -198,7 +199,7 @@ NOBODY_ASKED = "Nobody could be asked, so this was not done."
 """These are the reasons for a denial that no person made."""
 
 
-@dataclass(frozen=True)
+@record
 class ApprovalAnswer:
     id: str
     allow: bool
@@ -212,7 +213,7 @@ class ApprovalAnswer:
     """The host tool was not run, and will be if the worker asks for approval and gets it."""
 
 
-@dataclass(frozen=True)
+@record
 class Suspend:
     """Send every finished reply and then `SuspendReady`, stop the CLI, and exit."""
 
