@@ -67,6 +67,13 @@ async def test_a_message_is_posted_at_once_and_not_again_after_a_kill(
         assert sink.texts == ["Look out.", "echo: next"]
 
 
+async def test_a_turn_that_stays_out_of_the_chat_has_them_in_its_reply(name, make_agent, make_pool):
+    async with make_pool(make_agent(name), sink=(sink := Recorder())) as pool:
+        turn = await pool.session("chat").submit(f"go {TELL}", deliver=False)
+        await turn.deliveries()
+        assert (sink.texts, said(await turn)) == ([], ("replied", "Look out.\n\necho: go"))
+
+
 async def test_with_no_sink_the_reply_has_them_and_a_subagents_tokens_count(
     name, make_agent, make_pool, model
 ):

@@ -61,6 +61,7 @@ def add(
 
 
 def set_call(db: Db, session: int, handles: list[int], call: str) -> None:
+    """Record the id of what queued these messages, so that a repeat of it can be told."""
     query = "UPDATE messages SET call = ? WHERE session = ? AND handle = ?"
     db.executemany(query, ((call, session, handle) for handle in handles))
 
@@ -68,16 +69,6 @@ def set_call(db: Db, session: int, handles: list[int], call: str) -> None:
 def of_call(db: Db, session: int, call: str) -> list[int]:
     query = "SELECT handle FROM messages INDEXED BY messages_of_call WHERE session = ? AND call = ?"
     return sorted(handle for (handle,) in db.execute(query, (session, call)))
-
-
-def set_key(db: Db, session: int, handle: int, key: str) -> None:
-    query = "UPDATE messages SET key = ? WHERE session = ? AND handle = ?"
-    db.execute(query, (key, session, handle))
-
-
-def has_recent_key(db: Db, session: int, key: str) -> bool:
-    recent = "SELECT key FROM messages WHERE session = ? ORDER BY handle DESC LIMIT 10000"
-    return bool(db.execute(f"SELECT 1 FROM ({recent}) WHERE key = ?", (session, key)).fetchone())
 
 
 def attach_file(db: Db, session: int, handle: int, file: object) -> None:

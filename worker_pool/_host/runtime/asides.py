@@ -1,11 +1,9 @@
 """Delivers the messages that a model sends the person during its turn, each of them once.
 
 A pool with a sink posts each as an `interim` message. It hears of one at once and again with the
-turn's result, and knows it by the message's key. A pool with no sink has only the reply to put
-them in.
+turn's result, and knows it by its id. With no sink, or in a turn that stays out of the chat, there
+is only the reply to put them in.
 """
-
-import uuid
 
 from worker_pool._delivery import storage
 from worker_pool._delivery.sink import MessageKind
@@ -17,10 +15,9 @@ from worker_pool._store.store import Db
 
 
 def queue(db: Db, session: int, turn: int | None, id: str, pieces: storage.Pieces) -> None:
-    key = str(uuid.uuid5(uuid.NAMESPACE_OID, id))
-    if not messages.has_recent_key(db, session, key):
-        first, *_ = storage.queue_text(db, session, turn, MessageKind.INTERIM, pieces)
-        messages.set_key(db, session, first, key)
+    if not messages.of_call(db, session, call := f"aside {id}"):
+        handles = storage.queue_text(db, session, turn, MessageKind.INTERIM, pieces)
+        messages.set_call(db, session, handles, call)
 
 
 def put_in_reply(result: TurnResult) -> TurnResult:

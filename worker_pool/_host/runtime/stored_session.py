@@ -123,11 +123,14 @@ class StoredSession:
 
     async def queue_aside(self, aside: Aside, route: str) -> None:
         turn = self.turns.get(aside.turn_key or "")
+        if turn and not turn.deliver:
+            return
         pieces = await self._context.sink_client.pieces(aside.text, route)
         await self._write_until_done(asides.queue, turn.number if turn else None, aside.id, pieces)
 
     async def record_outcome(self, effect: RecordOutcome, route: str) -> transactions.Recorded:
-        if self._context.sink_client.sink is None:
+        is_hidden = effect.prompted and not self.turns[effect.key].deliver
+        if is_hidden or self._context.sink_client.sink is None:
             effect = replace(effect, result=asides.put_in_reply(effect.result))
         for id, text in effect.result.asides.items():
             await self.queue_aside(Aside(effect.key, id, text), route)
