@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import uuid
 
+from tests.support.api_client import served
 from tests.support.contract_bot import PNG_BASE64
 from tests.support.operating import Curl, path_of, serving
 from tests.support.waiting import until
+from worker_pool import control
 
 SCHEMA = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
 TICKET = {"name": "ticket", "description": "Look up a ticket.", "input_schema": SCHEMA}
@@ -56,3 +59,18 @@ async def test_a_client_declares_tools_and_takes_each_call_once(state_dir, cwd):
         await process.wait()
     async with serving(*flags):
         assert await said("untaken") == "late"
+
+
+async def test_a_client_can_not_take_a_name_that_its_next_run_would_have_too(make_pool, state_dir):
+    tools = control.ToolQueue(state_dir)
+    async with make_pool(tools=tools) as pool, served(pool, tools=tools) as api:
+        await api("declare_tools", tools=[TICKET])
+        turn = await pool.session("chat").submit('{{call:ticket {"id": 7}}}')
+        refused = await api("take_tool_calls", client="bot-1", status=400)
+        assert refused["message"] == "client must be a UUID"
+        run, next_run = str(uuid.uuid4()), str(uuid.uuid4())
+        [call] = (await api("take_tool_calls", client=run))["calls"]
+        assert (await api("take_tool_calls", client=next_run, wait_s=0))["calls"] == []
+        assert (await api("take_tool_calls", client=run))["calls"] == [call]
+        await api("answer_tool_call", id=call["id"], result="open")
+        assert (await turn).text == "open"

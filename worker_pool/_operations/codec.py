@@ -18,6 +18,7 @@ JSON_WORDS = {
     "bool": "true or false",
     "array": "a list",
     "object": "a JSON object",
+    "uuid": "a UUID",
     "bytes": "a string of base64",
     "datetime": "a time in ISO 8601",
 }
@@ -67,6 +68,8 @@ def _reworded(message: str, model: type, words: Mapping[str, str]) -> FieldError
         return FieldError(path, f"{subject}must be {', or '.join(kinds)}{expected[2]}")
     if problem == "Invalid RFC3339 encoded datetime":
         return FieldError(path, "must be a time such as 2030-01-31T09:00:00Z")
+    if problem == "Invalid UUID":
+        return FieldError(path, "must be a UUID")
     if problem.startswith("Invalid enum value") and (hint := get_type_hints(model).get(path)):
         return FieldError(path, f"must be one of {', '.join(get_args(hint))}")
     return FieldError(path, f"is not valid: {problem}")

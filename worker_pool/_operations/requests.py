@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 from msgspec import Meta, Struct
 
@@ -189,7 +190,8 @@ class DeclareTools(ApiRequest, kw_only=True):
 class TakeToolCalls(ApiRequest, kw_only=True):
     wait_s: WaitSeconds = 30
     limit: Annotated[int, Meta(ge=0, le=1000)] = 10
-    client: str | None = None
+    client: UUID | None = None
+    """It is new for each run of the client, or a run would be given the calls of the last one."""
     holding: list[str] = []
 
 

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -44,7 +45,7 @@ class _Waiting:
     call: ToolCall
     answer: "asyncio.Future[AnswerToolCall]"
     is_taken: bool = False
-    client: str | None = None
+    client: UUID | None = None
     lease: Timer = field(init=False)
 
     def give_up(self) -> None:
@@ -163,7 +164,7 @@ class ToolQueue:
             raise ToolError(answer.error)
         return answer
 
-    def _renew(self, client: str | None, seconds: float) -> None:
+    def _renew(self, client: UUID | None, seconds: float) -> None:
         for one in self._waiting.values():
             if client and one.client == client:
                 one.lease.set(asyncio.get_running_loop().time() + seconds)
