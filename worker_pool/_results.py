@@ -123,6 +123,8 @@ class Reply:
     started_at: datetime | None = None
     """When the prompt went to the CLI. It is None if it never did, or if nobody prompted."""
     ended_at: datetime | None = None
+    redelivered: bool = False
+    """In `Sink.turn_ended`, True if the sink may have been told of this turn's end before."""
 
 
 @dataclass(frozen=True, kw_only=True)

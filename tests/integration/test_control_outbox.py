@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.api_client import served
 from tests.support.operating import serving, started
+from tests.support.sinks import Recorder
 from tests.support.waiting import until
 from worker_pool import control
 
@@ -68,6 +69,17 @@ async def test_an_expired_lease_is_offered_again_however_often_and_a_stale_ack_i
     assert (await api.take_one("turn_ended"))["redelivered"]
 
 
+async def test_a_turn_end_that_a_client_took_before_a_restart_comes_again_marked(make_pool):
+    marks = []
+    for _ in range(2):
+        pool = make_pool(sink=(outbox := control.Outbox()), shutdown_grace_s=0)
+        async with pool, served(pool, outbox=outbox) as api:
+            await pool.session("chat").ask("{{empty}}", turn_id="t")
+            item = await api.take_one("turn_ended")
+            marks.append((item["redelivered"], item["reply"].get("redelivered")))
+    assert marks == [(False, False), (True, True)]
+
+
 async def test_a_held_item_blocks_its_own_session_and_no_other(pool, api):
     await api("configure_outbox", max_chars=8, length="utf16")
     await pool.session("stuck").ask("🐈🐈🐈🐈")
@@ -121,6 +133,30 @@ async def test_a_change_that_is_repeated_with_its_key_runs_once(pool, api):
     refused = await api("send", id="chat", text="other", headers=impatient, status=400)
     assert "different request" in refused["message"]
     assert len(await pool.session("chat").history()) == 1
+
+
+async def test_a_key_outlasts_the_pool_for_a_prompt_a_send_and_a_compact(make_pool):
+    calls = [("submit", {"prompt": "hi", "wait": True}), ("send", {"text": "once"})]
+    calls.append(("compact", {"wait": True}))
+    answers = []
+    for _ in range(2):
+        async with make_pool() as pool, served(pool) as api:
+            for name, fields in calls:
+                key = {"Idempotency-Key": name}
+                answers.append(await api(name, id="chat", headers=key, **fields))
+            history = await pool.session("chat").history()
+    assert answers[:3] == answers[3:]
+    assert [entry.text for entry in history] == ["hi", "echo: hi", "once"]
+
+
+async def test_sends_with_one_id_post_once_even_at_the_same_time_or_after_a_close(make_pool):
+    async with make_pool(sink=(sink := Recorder())) as pool:
+        chat = pool.session("chat")
+        await chat.send("first")
+        one, other = await asyncio.gather(*(chat.send("once", send_id="s") for _ in range(2)))
+        await chat.close()
+        assert one == other == await chat.send("once", send_id="s")
+        assert (sink.texts, await chat.info()) == (["first", "once"], None)
 
 
 async def test_an_approval_is_listed_until_it_is_answered_or_withdrawn(pool, api):

@@ -292,4 +292,4 @@ async def test_a_turn_ended_that_was_cut_short_comes_again_without_its_messages(
         await until(lambda: calls)
     async with make_pool(sink=second):
         await until(lambda: second.ended)
-    assert (second.ended, second.offered) == ([(calls[0], "chat")], [])
+    assert (second.ended, second.offered) == ([(replace(calls[0], redelivered=True), "chat")], [])

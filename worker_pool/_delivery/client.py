@@ -104,22 +104,22 @@ class SinkClient:
         self, sink: Sink, session_id: str, session: int, item: OutboxItem
     ) -> Awaitable[object]:
         """Call the method of the sink that an item of the outbox is for."""
-        content, preview = item.content, item.preview
+        content, preview, again = item.content, item.preview, bool(item.row.offered)
         if isinstance(content, MessageRow):
             message = replace(
                 self._to_message(session_id, session, content, item.row.route),
-                redelivered=bool(item.row.offered),
+                redelivered=again,
                 replaces=preview.platform_id if preview else None,
             )
             return sink.send_file(message) if message.file else sink.send(message)
         if isinstance(content, RequestRow):
-            route, again = content.posted_to or item.row.route, bool(item.row.offered)
+            route = content.posted_to or item.row.route
             request = approvals.to_request(content, session_id, route, redelivered=again)
             if content.has_ended:
                 return sink.approval_ended(request, bool(content.allowed), content.platform_id)
             return sink.approval(request)
         if preview is None:
-            return sink.turn_ended(content, item.row.route)
+            return sink.turn_ended(replace(content, redelivered=again), item.row.route)
         turn = {"session_id": session_id, "turn_id": content.turn_id, "metadata": content.metadata}
         return sink.discard_preview(Preview(**turn, **vars(preview), text=""))
 

@@ -110,7 +110,7 @@ class OutboxSender:
     ) -> list[Delivery]:
         """Queue a text and then the files, and wait until they have settled.
 
-        `call` is the id of the gateway's call that asks for this, if one does.
+        `call` is the id by which a repeat of this send is known, if it has one.
         """
 
         async def queue() -> list[int]:

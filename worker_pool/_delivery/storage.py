@@ -70,7 +70,9 @@ def queue_messages(
     *,
     call: str | None = None,
 ) -> list[int]:
-    """Queue a text and then the files, and return their handles."""
+    """Queue a text and then the files, and return their handles. One `call` queues them once."""
+    if call and (queued := messages.of_call(db, session, call)):
+        return queued
     if outbox.count_messages(db, session) >= MAX_WAITING_MESSAGES:
         raise QueueFull(f"{MAX_WAITING_MESSAGES} messages are waiting for the sink already")
     handles = queue_text(db, session, turn, kind, pieces, final=final)
@@ -163,9 +165,9 @@ def next_row(db: Db, session: int, selection: Selection) -> OutboxRow | None:
 
 
 def take_next(db: Db, session: int, selection: Selection = Selection.ALL) -> OutboxItem | None:
-    """Return the next item. A post is marked as offered first, in case the host then dies."""
+    """Return the next item. It is marked as offered first, in case the host then dies."""
     row = next_row(db, session, selection)
-    if row and row.turn is None:
+    if row:
         outbox.mark_offered(db, row.number)
     return _load(db, session, row) if row else None
 

@@ -10,6 +10,7 @@ from worker_pool._operations.errors import ApiError, invalid_field
 from worker_pool._operations.methods import method, session_of
 from worker_pool._operations.responses import Done
 from worker_pool._operations.table import SESSION, Backend, operation
+from worker_pool._tasks import error_name
 
 
 @contextmanager
@@ -25,11 +26,9 @@ def _through_sink(backend: Backend, request: Any) -> Iterator[None]:
         yield
     except PoolError:
         raise
-    except TimeoutError:
-        raise ApiError("sink_failed", "the sink failed with TimeoutError") from None
     except Exception as error:
         # The exception's text is left out, since it may hold the platform's secrets.
-        raise ApiError("sink_failed", f"the sink failed with {type(error).__name__}") from None
+        raise ApiError("sink_failed", f"the sink failed with {error_name(error)}") from None
 
 
 method(
@@ -49,7 +48,7 @@ method(
     effect="change",
     creates=True,
     retires=False,
-    retry="never",
+    retry="at_home",
 )
 method(
     Session.resend,

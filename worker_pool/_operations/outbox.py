@@ -93,7 +93,6 @@ class Outbox(Sink):
         self._polls = 0
         self._changed = asyncio.Event()
         self._wanted_until: dict[type, float] = {}
-        self._expired_turn_ends: dict[tuple[str, str], None] = {}
         self._expired_previews: dict[str, Preview] = {}
         """By receipt, the first previews whose ids may still come."""
 
@@ -203,16 +202,9 @@ class Outbox(Sink):
         await self._offer_repeatedly(items.RecallItem, message)
 
     async def turn_ended(self, reply: Reply, route: str) -> None:
-        turn = reply.session_id, reply.turn_id
-        again = turn in self._expired_turn_ends
-        try:
-            await self._add(items.TurnEndedItem(reply=reply, route=route, redelivered=again))
-        except NoListener as error:
-            if error.maybe_received:
-                self._expired_turn_ends[turn] = None
-                _trim(self._expired_turn_ends)
-            raise
-        self._expired_turn_ends.pop(turn, None)
+        await self._add(
+            items.TurnEndedItem(reply=reply, route=route, redelivered=reply.redelivered)
+        )
 
     async def approval(self, request: ApprovalRequest) -> str | None:
         """If no client takes approvals, the request stays open for those that list them."""
@@ -224,9 +216,13 @@ class Outbox(Sink):
         self, request: ApprovalRequest, allowed: bool, platform_id: str | None
     ) -> None:
         if self._is_wanted(items.ApprovalItem):
-            await self._add(
-                items.ApprovalEndedItem(request=request, allowed=allowed, platform_id=platform_id)
+            ended = items.ApprovalEndedItem(
+                request=request,
+                allowed=allowed,
+                platform_id=platform_id,
+                redelivered=request.redelivered,
             )
+            await self._add(ended)
 
     async def preview(self, preview: Preview) -> str | None:
         if not self._is_wanted(items.PreviewItem):

@@ -46,7 +46,8 @@ class Service:
     """Answers the operations of one pool. Use it with `async with`.
 
     Keys are remembered in memory. `instance_id` differs after a restart, so a caller can tell
-    that a repeat would no longer be recognised.
+    that a repeat would no longer be recognised. The key of a prompt or a send also becomes its
+    id in the store, which does outlast a restart.
     """
 
     def __init__(self, backend: Backend, *, is_node: bool = False) -> None:
@@ -82,10 +83,14 @@ class Service:
         holds an outbox item gives that item's `receipt`. The call then counts as made by the sink,
         so it does not wait behind that item.
         """
+        identity: object = [operation.name, request]
+        if key is not None and (field := operation.id_field) and getattr(request, field) is None:
+            identity = (await asyncio.to_thread(_digest, [key, identity])).hex()[:32]
+            request = msgspec.structs.replace(request, **{field: identity})
         work = partial(self._run, operation, request, traceparent)
         if key is None and wait_s is None and receipt is None:
             return await _with_api_errors(work)
-        anew, identity = operation.traits.read_only, [operation.name, request]
+        anew = operation.traits.read_only
         return await self.perform(
             work, identity, anew=anew, key=key, wait_s=wait_s, receipt=receipt
         )

@@ -52,7 +52,8 @@ class Traits:
     retry: Retry
     """Whether a call whose answer was lost may be made again.
 
-    With `at_home`, the session's own store recognises the repeat, but a restored copy may not.
+    With `at_home`, the session's own store knows the repeat by the request's `Operation.id_field`,
+    but a restored copy may not.
     """
 
     @property
@@ -80,6 +81,13 @@ class Operation:
     result: Any
     is_stream: bool
     traits: Traits
+
+    @property
+    def id_field(self) -> str | None:
+        """The field that a transport fills in, if the caller has not, to make a repeat harmless."""
+        if self.traits.retry != "at_home":
+            return None
+        return "turn_id" if self.traits.effect == "prompt" else "send_id"
 
     @property
     def http_method(self) -> str:

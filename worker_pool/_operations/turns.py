@@ -52,7 +52,7 @@ method(
     effect="prompt",
     creates=True,
     retires=False,
-    retry="never",
+    retry="at_home",
 )
 method(
     Session.interrupt,

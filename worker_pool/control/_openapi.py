@@ -19,7 +19,10 @@ Json = dict[str, Any]
 
 JSON = "application/json"
 HEADERS = {
-    KEY_HEADER: "A change that is repeated with the same key runs once, until the pool restarts.",
+    KEY_HEADER: (
+        "A change that is repeated with the same key runs once. After a restart of the pool, that "
+        "holds for a prompt, a command, a compact and a send."
+    ),
     WAIT_HEADER: "With `wait=SECONDS`, the answer is a 202 if there is no result by then.",
     RECEIPT_HEADER: "The receipt of an outbox item that the caller holds for this session.",
     _traces.HEADER: "The span under which a turn that this call submits is traced.",

@@ -69,6 +69,10 @@ async def test_two_bots_create_one_session_at_once_and_share_its_replies(make_no
         assert len(sink.sent) == 12
 
 
+async def has_unsent(cluster):
+    return any(info.unsent for info in await cluster.sessions())
+
+
 async def test_a_node_is_killed_upgraded_and_frozen(node_process, make_cluster):
     async with node_process("a") as node, make_cluster(sink=(sink := Recorder())) as cluster:
         chat, turns = cluster.session("chat"), []
@@ -107,6 +111,16 @@ async def test_a_node_attaches_to_the_turn_that_it_left_running(make_node, make_
             assert (await chat.info()).cli_pid == before.cli_pid
             await turn.cancel()
             assert (await turn).error.code == "stopped"
+
+
+async def test_a_send_that_a_restart_of_its_node_cuts_is_posted_once(make_node, make_cluster):
+    async with make_cluster() as cluster:
+        async with make_node("a"):
+            sending = asyncio.create_task(cluster.session("chat").send("once"))
+            await until(lambda: has_unsent(cluster))
+        async with make_node("a"), make_cluster(sink=(sink := Recorder())):
+            assert [one.status for one in await sending] == ["sent"]
+    assert sink.texts == ["once"]
 
 
 async def test_the_server_is_killed_and_then_loses_its_disk(node_process, name, tmp_path):

@@ -13,7 +13,6 @@ from worker_pool._gateway_protocol import GatewayRequest
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
 from worker_pool._host.registry import Registry
-from worker_pool._store import messages
 from worker_pool._tasks import error_name
 
 
@@ -27,17 +26,13 @@ async def perform(
             raise InvalidRequest("the session is closed")
         if (turn := runner.current_turn) and not turn.deliver:
             raise InvalidRequest("this turn is kept out of the chat, and can change nothing there")
-        store = registry().context.store
         if request.action == "send":
-            if handles := await store.run(messages.of_call, runner.row.number, call_id):
-                sent = await runner.deliveries(handles)
-            else:
-                kind, final = MessageKind.INTERIM, request.final
-                sent = await session._send(request.text, files, kind, final=final, call=call_id)
+            kind, final = MessageKind.INTERIM, request.final
+            sent = await session._send(request.text, files, kind, final=final, call=call_id)
             return {"ok": True, "deliveries": [asdict(delivery) for delivery in sent]}
         if request.action not in ("edit", "recall"):
             raise InvalidRequest("an agent can only send, edit and recall")
-        handle = checks.handle(request.handle)
+        handle, store = checks.handle(request.handle), registry().context.store
         if await store.run(storage.is_of_another_author, runner.row.number, handle):
             raise InvalidRequest(
                 f"{request.handle} is not a message that you sent in this conversation"

@@ -21,6 +21,7 @@ from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import HandleNotFound, InvalidRequest
 from worker_pool._host.api import info, lifetime, submitting
 from worker_pool._host.api.lifetime import SessionSpec
+from worker_pool._host.api.submitting import new_turn
 from worker_pool._host.api.turn import Turn
 from worker_pool._host.context import PoolContext
 from worker_pool._host.data import exporting, forking, rewinding
@@ -81,7 +82,7 @@ class Session:
         """
         attached, most = check_files(files), self._context.limits.max_prompt_chars
         text = checks.prompt(prompt, most, has_files=bool(attached))
-        new = _new_turn(text, turn_id, metadata, proactive, when_busy, not_before, author, deliver)
+        new = new_turn(text, turn_id, metadata, proactive, when_busy, not_before, author, deliver)
         return await self._submit(new, attached, schema)
 
     async def ask(
@@ -138,7 +139,7 @@ class Session:
         name, attached = checks.name("name", name).removeprefix("/"), check_files(files)
         args = checks.prompt(args, self._context.limits.max_prompt_chars, has_files=True)
         text = f"/{name} {args}".rstrip()
-        new = _new_turn(text, turn_id, metadata, proactive, when_busy, not_before, author, deliver)
+        new = new_turn(text, turn_id, metadata, proactive, when_busy, not_before, author, deliver)
         async with self._hold() as runner:
             row, store = runner.row_if_any, self._context.store
             earlier = await store.run(turns.number_of, row.number, new.id) if row else None
@@ -146,11 +147,12 @@ class Session:
                 raise InvalidRequest(f"{name[:100]!r} is not one of this session's commands")
             return await self._submit(replace(new, is_command=True), attached, schema)
 
-    async def compact(self, focus: str | None = None) -> Turn:
+    async def compact(self, focus: str | None = None, *, turn_id: str | None = None) -> Turn:
         """Queue a turn in which the CLI compacts its context, keeping what `focus` describes."""
         key, most = str(uuid.uuid4()), self._context.limits.max_prompt_chars
         focus = "" if focus in (None, "") else checks.name("focus", focus, most).strip()
-        return await self._submit(NewTurn(key, key, None, proactive=True, compact_focus=focus), [])
+        id = key if turn_id is None else checks.name("turn_id", turn_id)
+        return await self._submit(NewTurn(id, key, None, proactive=True, compact_focus=focus), [])
 
     def turn(self, turn_id: str) -> Turn:
         """Return the handle of an earlier turn. Using the handle raises if there is none."""
@@ -251,14 +253,17 @@ class Session:
         files: Iterable[FileArgument] | None = None,
         interim: bool = False,
         final: bool = False,
+        send_id: str | None = None,
     ) -> list[Delivery]:
         """Send the host's own text and then each file, and wait until they have settled.
 
         An `interim` message is the agent's, and belongs to its running turn. So does a `final`
-        message, which replaces that turn's reply once it is sent.
+        message, which replaces that turn's reply once it is sent. A `send_id` that this session
+        has seen gives the deliveries of that send, and sends nothing.
         """
         kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
-        return await self._send(text, files, kind, final=bool(final))
+        call = None if send_id is None else f"host {checks.name('send_id', send_id)}"
+        return await self._send(text, files, kind, final=bool(final), call=call)
 
     async def _send(
         self,
@@ -267,12 +272,16 @@ class Session:
         kind: MessageKind,
         *,
         final: bool,
-        call: str | None = None,
+        call: str | None,
     ) -> list[Delivery]:
         new_files = check_files(files)
         is_blank = isinstance(text, str) and (not text or text.isspace())
         text = "" if new_files and is_blank else checks.words("the text", text)
         async with self._hold() as runner:
+            # A repeat must not start a closed session afresh, nor need files that are gone by now.
+            row, store = runner.row_if_any, self._context.store
+            if call and row and (handles := await store.run(messages.of_call, row.number, call)):
+                return await runner.deliveries(handles)
             # A sink that comments on a closed session's last turn must not start it afresh.
             if not (runner.status.active or (runner.called_by_sink and runner.row_if_any)):
                 await self._registry().change(self.id, self._ensure)
@@ -389,27 +398,3 @@ class Session:
         if runner.status.transferring:
             raise InvalidRequest(f"session {self.id!r} is being transferred: wait for that to end")
         return self._stored(runner)
-
-
-def _new_turn(
-    text: str,
-    turn_id: object,
-    metadata: object,
-    proactive: object,
-    when_busy: WhenBusy,
-    not_before: object,
-    author: object,
-    deliver: object,
-) -> NewTurn:
-    key = str(uuid.uuid4())
-    return NewTurn(
-        id=key if turn_id is None else checks.name("turn_id", turn_id),
-        key=key,
-        prompt=text,
-        metadata_json=checks.as_json("metadata", metadata),
-        proactive=bool(proactive),
-        when_busy=checks.when_busy(when_busy),
-        not_before=checks.not_before(not_before),
-        author=None if author is None else checks.name("author", author),
-        deliver=bool(deliver),
-    )

@@ -1,6 +1,10 @@
-"""Accepts a new turn for a session: copies its files, and then stores and queues it."""
+"""Accepts a new turn for a session: checks it, copies its files, and stores and queues it."""
 
+import uuid
+
+from worker_pool import _checks as checks
 from worker_pool import _schemas
+from worker_pool._core.prompts import WhenBusy
 from worker_pool._delivery import files, pictures
 from worker_pool._delivery.files import NewFile, SavedFile
 from worker_pool._delivery.pictures import RECENT_TURNS
@@ -14,6 +18,31 @@ from worker_pool._records import replace
 from worker_pool._store import turns
 from worker_pool._store.turns import NewTurn
 from worker_pool._store.values import to_json
+
+
+def new_turn(
+    text: str,
+    turn_id: object,
+    metadata: object,
+    proactive: object,
+    when_busy: WhenBusy,
+    not_before: object,
+    author: object,
+    deliver: object,
+) -> NewTurn:
+    """Check the arguments that `submit` and `command` share."""
+    key = str(uuid.uuid4())
+    return NewTurn(
+        id=key if turn_id is None else checks.name("turn_id", turn_id),
+        key=key,
+        prompt=text,
+        metadata_json=checks.as_json("metadata", metadata),
+        proactive=bool(proactive),
+        when_busy=checks.when_busy(when_busy),
+        not_before=checks.not_before(not_before),
+        author=None if author is None else checks.name("author", author),
+        deliver=bool(deliver),
+    )
 
 
 async def submit(

@@ -4,7 +4,7 @@ import asyncio
 import os
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -107,19 +107,18 @@ class ClusterSession(Session):
         return (await self._link().call_session(self.id, operation, fields))[1]
 
     async def _forward(self, operation: Operation, fields: dict[str, Any]) -> Any:
-        if operation.traits.effect != "prompt":
-            return await self._call_with_files(operation, fields)
-        if "turn_id" in operation.request.__struct_fields__:
+        if field := operation.id_field:
             # The id is made here, so that the node knows a repeat of the call.
-            given = fields.get("turn_id")
-            fields["turn_id"] = str(uuid.uuid4()) if given is None else self.turn(given).id
+            given = fields.get(field)
+            fields[field] = str(uuid.uuid4()) if given is None else checks.name(field, given)
+        is_prompt = operation.traits.effect == "prompt"
         try:
-            async with self._link().in_order(self.id):
+            async with self._link().in_order(self.id) if is_prompt else nullcontext():
                 return await self._call_with_files(operation, fields)
         except NodeDown as error:
-            if "turn_id" not in fields:
+            if field is None:
                 raise
-            raise NodeDown(f"{error}; the turn_id is {fields['turn_id']!r}") from None
+            raise NodeDown(f"{error}; the {field} is {fields[field]!r}") from None
 
     async def _settings_for(self, operation: Operation) -> dict[str, Any]:
         """The handle's settings are for a new session, but `configure` would apply them to any."""
