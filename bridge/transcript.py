@@ -45,7 +45,7 @@ class TranscriptReader:
             if turn is not was_open:
                 turn.start = self._before_row
         if turns and self.row_id is not None:
-            turns[-1].row_ids.append(self.row_id)
+            turns[-1].add_row(self.row_id)
         self._before_row = self.tail.cursor
         return self._drain()
 

@@ -7,6 +7,9 @@ from bridge.tail import Cursor
 
 LIMIT_CODES = ("budget", "rate_limit", "usage_limit")
 ANSWER_SEPARATOR = "\n\n"
+READ_IDS, ANNOUNCED_IDS = 100, 10
+"""The `keep` of a transcript's reader and of a driver. An id that only a driver kept would be taken
+for that of a late row, and a reader also sees rows that no event names."""
 
 
 class Outcome(StrEnum):
@@ -54,6 +57,25 @@ class TokenUsage:
         )
 
 
+class RowIds(list[str]):
+    """The ids of a turn's rows, without the middle of a long run of tool calls.
+
+    Of the rows from one answer to the next, it has the first `keep` and the last `keep`. So it has
+    the prompt's row and every answer's, and does not grow with the calls between them.
+    """
+
+    def __init__(self, keep: int = READ_IDS) -> None:
+        self._keep, self._answer_count, self._run_start = keep, 0, 0
+
+    def add(self, id: str, answer_count: int) -> None:
+        """`answer_count` is the number of answers that the turn has finished so far."""
+        self.append(id)
+        if answer_count != self._answer_count:
+            self._answer_count, self._run_start = answer_count, len(self)
+        elif len(self) > self._run_start + 2 * self._keep:
+            del self[self._run_start + self._keep]
+
+
 @dataclass
 class ParsedTurn:
     """A turn as far as its rows have been read.
@@ -84,8 +106,8 @@ class ParsedTurn:
     usage: TokenUsage | None = None
     start: Cursor = field(default_factory=Cursor)
     """The position before its first row, which the reader fills in."""
-    row_ids: list[str] = field(default_factory=list)
-    """The `TranscriptFormat.row_id` of each of its rows that has one, which the reader fills in."""
+    row_ids: RowIds = field(default_factory=RowIds)
+    """The `TranscriptFormat.row_id` of its rows, which the reader fills in."""
     follows_damage: bool = False
     """True if it has no prompt and comes after a damaged line, which may have been its prompt."""
 
@@ -106,6 +128,9 @@ class ParsedTurn:
     def final_outcome(self) -> Outcome:
         """The outcome if no more rows follow. A finished answer counts, whatever came after it."""
         return Outcome.REPLIED if self.answers else self.outcome or Outcome.INTERRUPTED
+
+    def add_row(self, id: str) -> None:
+        self.row_ids.add(id, len(self.earlier_answers) + (self.outcome is Outcome.REPLIED))
 
     def answered(self) -> None:
         """Record that the model has finished, with `pieces` as its answer. They may be empty."""

@@ -27,7 +27,8 @@ class Row:
 class Plan:
     key: str | None
     answers: list[str]
-    narrates: bool = False
+    calls: int = 0
+    """The model makes this many tool calls, each after some narration, before it answers."""
     compacts: bool = False
     """The CLI compacts its context by itself before its last answer."""
     fails: bool = False
@@ -63,10 +64,11 @@ class Claude(ScriptedCli):
         yield Event({"type": "system", "subtype": "init"})
         origin = {"promptSource": "sdk"} if plan.key else {"origin": {"kind": "task-notification"}}
         yield Row(self._user("Well?", uuid=plan.key or self.new_id(), **origin), begins=True)
-        if plan.narrates:
-            call = {"type": "tool_use", "id": self.new_id(), "name": "Bash"}
+        for _ in range(plan.calls):
+            call = {"type": "tool_use", "id": self.new_id(), "name": "Bash", "input": {}}
             yield from self._message([{"type": "text", "text": "Yes"}, call], "tool_use")
-            yield Row(self._user([{"type": "tool_result"}]))
+            yield Row(result := self._user([{"type": "tool_result", "tool_use_id": call["id"]}]))
+            yield Event(result)
         if plan.compacts:
             yield Row({"type": "system", "subtype": "compact_boundary"})
             yield Row(self._user("They said Yes.", isCompactSummary=True))
@@ -117,9 +119,11 @@ class Codex(ScriptedCli):
             yield Row(self._row({"type": "item_completed", "item": asked}), begins=True)
             item = {"type": "userMessage", "id": self.new_id(), "clientId": plan.key}
             yield self._event("item/completed", item=item)
-        if plan.narrates:
+        for _ in range(plan.calls):
             yield from self._message("Yes", "commentary")
             yield Row({"type": "response_item", "payload": {"type": "function_call"}})
+            item = {"type": "commandExecution", "id": self.new_id(), "command": "true"}
+            yield from (self._event(f"item/{what}", item=item) for what in ("started", "completed"))
         if plan.compacts:
             yield Row({"type": "compacted", "payload": {"message": "They said Yes."}})
         for number, text in enumerate(plan.answers):
@@ -159,12 +163,14 @@ class Pi(ScriptedCli):
         self._is_streaming = True
         yield Event({"type": "agent_start"})
         yield from self._message({"role": "user", "content": "Well?"}, begins=True)
-        if plan.narrates:
+        for _ in range(plan.calls):
             yield from self._said("Yes", "toolUse")
+            call = {"toolCallId": self.new_id(), "toolName": "bash"}
+            yield from (Event(call | {"type": f"tool_execution_{at}"}) for at in ("start", "end"))
         if plan.compacts:
             yield Row({"type": "compaction", "summary": "They said Yes."})
         for number, text in enumerate(plan.answers):
-            if number and plan.narrates:
+            if number and plan.calls:
                 yield from self._message({"role": "user", "content": "Well?"})
             elif number:
                 yield Row({"type": "custom_message"})
@@ -197,9 +203,12 @@ class Acp(ScriptedCli):
         return [] if result is None else [{"id": request["id"], "result": result}]
 
     def turn(self, plan):
-        if plan.narrates:
+        for _ in range(plan.calls):
             yield self._chunk("Yes", self.new_id())
-            yield self._update({"sessionUpdate": "tool_call", "toolCallId": self.new_id()})
+            yield self._update(
+                {"sessionUpdate": "tool_call"} | (call := {"toolCallId": self.new_id()})
+            )
+            yield self._update({"sessionUpdate": "tool_call_update", "status": "completed"} | call)
         last = None
         for number, text in enumerate([*plan.answers, *["A false start"] * plan.fails]):
             yield self._chunk(text[:1], id := self.new_id(), last)

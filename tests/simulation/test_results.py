@@ -6,10 +6,12 @@ when the worker and its host die. The driver, the matcher, the result log and re
 """
 
 import errno
+import gc
 import json
 import os
 import random
 import shutil
+import sys
 import time
 from collections import deque
 from contextlib import suppress
@@ -129,8 +131,12 @@ class Script:
         fails = chance.random() < 0.15
         answers = chance.choices(["Yes", "Yes", "Done. Yes"], k=chance.randint(not fails, 3))
         key = f"key{number}" if is_prompted else None
-        plan = Plan(key, answers, chance.random() < 0.3, chance.random() < 0.2, fails)
-        if key or self.cli.name == "pi":  # pi's turns run together until it has said that it idles.
+        self.play_plan(Plan(key, answers, int(chance.random() < 0.3), chance.random() < 0.2, fails))
+
+    def play_plan(self, plan):
+        if (
+            key := plan.key
+        ) or self.cli.name == "pi":  # pi's turns run together until it has said that it idles.
             self._settle()
         if key:
             self.host.open_key, self.host.dispatch_time = key, time.time()
@@ -280,3 +286,27 @@ def test_each_finished_answer_is_delivered_once_to_its_own_turn(kind, tmp_path, 
         while opened:
             os.close(opened.pop())
         shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("kind", CLIS)
+def test_a_long_turn_takes_no_more_memory_than_a_shorter_one(kind, tmp_path, monkeypatch):
+    """This counts Python's objects when the result is sent, which no machine's load changes."""
+    (tmp_path / "locks").mkdir()
+    script, counts = Script(kind, 0, tmp_path, monkeypatch), []
+    script.lateness, script.steps_to_kill, script.rows_to_tear = 0, -1, -1
+
+    def send(message):
+        if isinstance(message, ResultReport):
+            script.host.results.clear()
+            gc.collect()
+            counts.append(sys.getallocatedblocks())
+        Host.send(script.host, message)
+
+    script.host.send = send
+    for calls in 210, 610:
+        script.play_plan(Plan(f"key{calls}", ["Yes", "Done"], calls))
+        script._settle()
+    assert counts[1] - counts[0] < 400, "400 more calls must not leave an object for each"
+    result = script.host.results["key610"].result
+    assert (result.text, len(result.steps)) == ("Yes\n\nDone", 200)
+    assert not (script.host.bookmark.late_rows or script.host.bookmark.incomplete)

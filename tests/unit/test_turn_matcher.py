@@ -151,3 +151,11 @@ def test_narration_does_not_stand_in_for_an_answer_that_was_torn(tmp_path):
     codex.write(row("task_started", turn_id="1"), row("user_message", message="?", client_id="key"))
     codex.write(row("agent_message", message="Let me look.", phase="commentary"))
     assert codex.write(TORN, row("task_complete", turn_id="1")).all_sent() == [(True, "")]
+
+
+def test_a_part_in_the_middle_of_a_long_turn_needs_no_id_in_the_end_event(pi):
+    call = pi_row("12:00:03", role="assistant", content=[], stopReason="toolUse")
+    first, last = asked("12:00:01"), [asked("12:00:04"), answered("12:00:05", "Done")]
+    pi.prompted().write(first, asked("12:00:02"), call, *last)
+    assert pi.matcher.conclude(end_of("Done", first, *last), patient=True)
+    assert pi.by_another_worker().all_sent() == [(True, "Done")]

@@ -46,6 +46,8 @@ log = logging.getLogger("worker_pool")
 
 DOUBT_S = 5
 """For this long, callers wait to learn whether an earlier host's request still has its worker."""
+MAX_ANSWERS = 1000
+"""A worker asks again only for the latest requests, so a long turn's older answers are dropped."""
 OUTCOME_UNKNOWN = approvals.answer_json(False)
 TIMED_OUT = "The tool gave no answer in time, so it was cancelled. Its outcome is unknown."
 NEVER_BEGUN = "The call could not begin, so nothing was run."
@@ -250,6 +252,8 @@ class SessionRequests:
         del self._open[id]
         # A result may be large, and the worker asks only another host for it again.
         self._answers[id] = OUTCOME_UNKNOWN if request.is_call else answer
+        if len(self._answers) > MAX_ANSWERS:
+            del self._answers[next(iter(self._answers))]
         request.expiry.set(None)
         if request.approver:
             request.approver.cancel()

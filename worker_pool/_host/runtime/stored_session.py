@@ -19,7 +19,6 @@ from worker_pool._ipc.protocol import Aside, Compact, Prompt, Steer, TurnResult
 from worker_pool._results import ErrorCode, Outcome
 from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
-from worker_pool._store.steps import to_step
 from worker_pool._store.store import RETRY_S, Db
 from worker_pool._store.turns import NewTurn, OpenTurn
 from worker_pool._store.values import from_json
@@ -138,8 +137,7 @@ class StoredSession:
         turn, result = self.turns[key] if effect.prompted else None, effect.result
         unprompted, trace = NewTurn(id=key, key=key, prompt=None, proactive=True), None
         if not turn and _traces.is_on():
-            times = [result.ended_time or time.time(), *(s.started_time for s in result.steps)]
-            trace = self._trace(None, key, min(times))
+            trace = self._trace(None, key, result.ended_time or time.time())
             unprompted = replace(unprompted, traceparent=trace.traceparent)
         if turn and turn.schema_json and result.outcome in (Outcome.REPLIED, Outcome.SILENT):
             result = await self._context.schema_threads.run(_checked, result, turn.schema_json)
@@ -162,7 +160,7 @@ class StoredSession:
                 ended.trace.add_wait(reply, self.cli_start)
                 ended.trace.end(reply, ended.steps)
         if trace and recorded.replies:
-            trace.end(recorded.replies[0], map(to_step, result.steps))
+            trace.end(recorded.replies[0], ())
         return recorded
 
     def abandon_outcome(self, effect: RecordOutcome) -> None:

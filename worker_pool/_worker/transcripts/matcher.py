@@ -104,7 +104,13 @@ class TurnMatcher:
         if self._is_prompted(end):
             assert self.expected
             ids |= self.expected.keys
-        parts = [turn for turn in turns if not ids.isdisjoint(turn.row_ids + turn.prompt_ids)]
+        named = [not ids.isdisjoint(turn.row_ids + turn.prompt_ids) for turn in turns]
+        # An event leaves out the middle of a long run of tool calls, which may hold a whole part.
+        parts = [
+            turn
+            for at, turn in enumerate(turns)
+            if named[at] or (not turn.answers and any(named[:at]) and any(named[at:]))
+        ]
         if end.ran_before and not parts and (path := self.bookmark.path):
             return [turn for turn in self._follower.scan(path, Cursor()) if end.key in turn.row_ids]
         return parts

@@ -3,7 +3,7 @@
 from bridge.formats.base import text_of
 from bridge.formats.claude import FINAL_STOPS
 from bridge.tail import Row
-from bridge.turns import ANSWER_SEPARATOR, Outcome
+from bridge.turns import ANNOUNCED_IDS, ANSWER_SEPARATOR, Outcome, RowIds
 from worker_pool._records import replace
 from worker_pool._worker.drivers.base import EndEvent
 
@@ -16,7 +16,7 @@ class ClaudeMessages:
 
     def __init__(self) -> None:
         self.answer_ids: list[str] = []
-        self._row_ids: list[str] = []
+        self._row_ids = RowIds(ANNOUNCED_IDS)
         self._answers: list[str] = []
         self._blocks: dict[str, str] = {}
         """The text since the last answer or tool call, by the ids of its rows."""
@@ -30,7 +30,8 @@ class ClaudeMessages:
 
     def add_block(self, event: Row) -> None:
         message, id = event["message"], event.get("uuid", "")
-        self._row_ids += [id] if id else []
+        if id:
+            self._row_ids.add(id, len(self._answers))
         if any(block["type"] == "tool_use" for block in message["content"]):
             self._blocks = {}
         elif message.get("model") != "<synthetic>" and (text := text_of(message["content"])):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bridge.formats.base import ANSWER_PHASES
 from bridge.formats.codex import http_status, is_cut_off, is_token_limit, read_failure
 from bridge.tail import Row
-from bridge.turns import ANSWER_SEPARATOR, Outcome, TurnFailure
+from bridge.turns import ANNOUNCED_IDS, ANSWER_SEPARATOR, Outcome, RowIds, TurnFailure
 from worker_pool._ipc.protocol import Streamed
 from worker_pool._worker.drivers.base import EndEvent, retrying
 from worker_pool._worker.drivers.codex import steps
@@ -24,7 +24,7 @@ class CodexTurn:
     last_message: dict[str, str] = field(default_factory=dict)
     unconfirmed_ids: list[str] = field(default_factory=list)
     """The messages of the response that is still streaming, which a retry makes a false start."""
-    message_ids: list[str] = field(default_factory=list)
+    message_ids: RowIds = field(default_factory=lambda: RowIds(ANNOUNCED_IDS))
     prompt_keys: list[str] = field(default_factory=list)
     """The keys of the prompts that Codex has added to the conversation."""
     steer_keys: list[str] = field(default_factory=list)
@@ -110,7 +110,7 @@ class CodexTurn:
             self.prompt_keys.append(key)
             self.unconfirmed_ids.clear()
         elif item["type"] == "agentMessage" and item["text"].strip():
-            self.message_ids.append(item["id"])
+            self.message_ids.add(item["id"], len(self.answers))
             self.unconfirmed_ids.append(item["id"])
             self.last_message = {item["id"]: item["text"]}
             if item.get("phase") in ANSWER_PHASES:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from bridge.errors import STATUS, classify
 from bridge.formats.pi import add_message, message_id
 from bridge.tail import Row
-from bridge.turns import COMPLETED, ParsedTurn
+from bridge.turns import ANNOUNCED_IDS, COMPLETED, ParsedTurn, RowIds
 from worker_pool._ipc.protocol import (
     ApprovalAnswer,
     ApprovalAsked,
@@ -55,7 +55,9 @@ class PiTurn:
     """What the driver has seen of the running turn."""
 
     key: str | None = None
-    messages: ParsedTurn = field(default_factory=lambda: ParsedTurn(""))
+    messages: ParsedTurn = field(
+        default_factory=lambda: ParsedTurn("", row_ids=RowIds(ANNOUNCED_IDS))
+    )
     steers: dict[str, str] = field(default_factory=dict)
     """The text of each steer that pi has not refused, by its key."""
     aborted: bool = False
@@ -167,7 +169,7 @@ class PiDriver(Driver):
                 is_models = message["role"] == "assistant"
                 self._answers_in_a_row = self._answers_in_a_row + 1 if is_models else 0
                 if self._turn and (id := message_id(message)):
-                    self._turn.messages.row_ids.append(id)
+                    self._turn.messages.add_row(id)
                 if self._turn and is_models:
                     add_message(self._turn.messages, message)
                     self.model = message.get("model")
