@@ -29,6 +29,9 @@ def set_bookmark(db: Db, session: int, bookmark: Bookmark) -> SessionRow:
 
 def leave_old_cwd(db: Db, row: SessionRow, own_folder: str | None) -> SessionRow:
     """Give the session a working folder of its own, and have its model told."""
+    (row,) = sessions.select(db, "number = ?", row.number)
+    if not row.old_cwd:  # A call has just asked for the old folder.
+        return row
     note = NEW_FOLDER.format(old=json.dumps(row.cwd, ensure_ascii=False)) if row.bookmark else None
     changes = "cwd = ?, own_folder = coalesce(?, own_folder), note_for_model = ?"
     return sessions.update(db, row.number, changes, own_folder or homes.WORK, own_folder, note)

@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import releases
@@ -129,3 +130,12 @@ async def test_only_a_cwd_that_was_the_default_is_left(state_dir, cwd, tmp_path)
         folders = [Path((await chat.info()).cwd) for chat in chats]
     assert is_told == [True, False, False, False]
     assert [folders[0].parent, *folders[1:]] == [pool.work_dir, chosen, cwd, cwd]
+
+
+async def test_a_cli_that_began_in_a_new_folder_gives_way_to_the_old_cwd(state_dir, cwd, tmp_path):
+    await releases.run(2, tmp_path, Demo(), WALNUT, state_dir=state_dir)
+    async with Pool(Demo(), state_dir=state_dir) as pool:
+        await pool.session("chat").ask("As when a waiting prompt runs before any call is made.")
+        chat = pool.session("chat", cwd=cwd)
+        assert await first_recalled(chat) == ("walnut", False)
+        assert psutil.Process((await chat.info()).cli_pid).cwd() == str(cwd)

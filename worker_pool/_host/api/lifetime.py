@@ -33,6 +33,8 @@ async def ensure(context: PoolContext, runner: Runner, spec: SessionSpec) -> Non
         check_spec(context, runner.row, spec)
         if spec.cwd and (old_cwd := runner.row.old_cwd) and _is_same_path(spec.cwd, old_cwd):
             await runner.change_row(queries.keep_old_cwd)
+            if runner.status.can_resume:  # A waiting prompt may have started a CLI elsewhere.
+                runner.handle(inputs.Reconfigured())
         return
     if spec.cwd and not os.path.isdir(spec.cwd):
         raise InvalidRequest(f"the cwd {spec.cwd} does not exist, or is no folder")

@@ -40,8 +40,6 @@ class Upgrader:
     async def before_start(self, row: SessionRow) -> SessionRow:
         """Move in, and leave the host's current folder if the session had that only by default."""
         row = await self.move_in(row)
-        if row.old_cwd:
-            (row,) = await self._store.run(sessions.select, "number = ?", row.number)
         if row.old_cwd == row.cwd and _is_current_folder(row.cwd):
             own_folder = self._work_folders.path_for(row.id)
             row = await self._store.run_until_done(queries.leave_old_cwd, row, own_folder)
