@@ -299,6 +299,7 @@ def test_a_long_turn_takes_no_more_memory_than_a_shorter_one(kind, tmp_path, mon
         if isinstance(message, ResultReport):
             script.host.results.clear()
             gc.collect()
+            sys._clear_type_cache()  # It holds up to 4,096 names.
             counts.append(sys.getallocatedblocks())
         Host.send(script.host, message)
 
@@ -306,7 +307,7 @@ def test_a_long_turn_takes_no_more_memory_than_a_shorter_one(kind, tmp_path, mon
     for calls in 210, 610:
         script.play_plan(Plan(f"key{calls}", ["Yes", "Done"], calls))
         script._settle()
-    assert counts[1] - counts[0] < 400, "400 more calls must not leave an object for each"
+    assert counts[1] - counts[0] < 200, "400 more calls must not leave an object for each"
     result = script.host.results["key610"].result
     assert (result.text, len(result.steps)) == ("Yes\n\nDone", 200)
     assert not (script.host.bookmark.late_rows or script.host.bookmark.incomplete)
