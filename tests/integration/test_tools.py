@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import sys
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
 import pytest
@@ -193,6 +193,30 @@ async def test_a_call_that_may_have_begun_is_never_run_again(make_pool, state_di
     note(path, "go")
     async with make_pool(tools=TOOLS) as pool:
         assert "outcome is unknown" in (await pool.session("chat").turn("t")).text
+    assert lines(path).count("began") == 1
+
+
+async def test_a_background_tasks_call_is_not_forgotten_before_its_worker_is_attached(
+    make_pool, cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("worker_pool._host.processes.link.ORPHAN_AFTER_S", 60)
+    path, tomorrow = str(tmp_path / "log"), datetime.now(UTC) + timedelta(days=1)
+    params = {"name": "held", "arguments": {"path": path}}
+    message = {"id": 1, "method": "tools/call", "params": params}
+    async with make_pool(cli.agent, tools=TOOLS, on_exit="detach", shutdown_grace_s=0) as pool:
+        await cli.start(chat := pool.session("chat"))
+        await chat.submit("later", turn_id="t", not_before=tomorrow)
+        cli.emit("system", subtype="background_tasks_changed", tasks=[{}])
+        pid = (await in_state(chat, "background")).worker_pid
+        request = {"subtype": "mcp_message", "server_name": "host", "message": message}
+        cli.emit("control_request", request_id="call", request=request)
+        await until(lambda: lines(path))
+    note(path, "go")
+    freeze(pid)
+    async with make_pool(cli.agent, tools=TOOLS) as pool:
+        await pool.session("chat").turn("t").cancel()
+        thaw(pid)
+        assert "outcome is unknown" in json.dumps(await cli.read())
     assert lines(path).count("began") == 1
 
 

@@ -90,6 +90,8 @@ class SessionRequests:
         self._open: dict[str, _Open] = {}
         self._answers: dict[str, str] = {}
         """The answers to the requests that have ended, until no worker can ask for them again."""
+        self._has_heard_worker = True
+        """False until an earlier host's worker has said what it still waits for, or is gone."""
         self._changes = Changes()
         self._doubt_ends_at = 0.0
         sender.on_request_not_shown = partial(self._deny, reason=NOBODY_ASKED)
@@ -97,7 +99,7 @@ class SessionRequests:
     # What the session's machine reports.
 
     def inherit(self, rows: Iterable[RequestRow]) -> None:
-        self._doubt_ends_at = time.monotonic() + DOUBT_S
+        self._doubt_ends_at, self._has_heard_worker = time.monotonic() + DOUBT_S, False
         for row in rows:
             if row.answer_json is not None:
                 self._answers[row.id] = row.answer_json
@@ -132,13 +134,14 @@ class SessionRequests:
 
     def withdraw_unasked(self) -> None:
         """End what an earlier host left, now that the worker has asked for all that it wants."""
+        self._has_heard_worker = True
         for request in [*self._open.values()]:
             if not request.is_asked:
                 self.withdraw(request.row.id)
 
     def forget_ended(self) -> None:
         """Call this between turns, when the worker has had every answer."""
-        if self._answers:
+        if self._answers and self._has_heard_worker:
             self._answers.clear()
             self._write(requests.forget_ended, set(self._open), for_sink=True)
 
