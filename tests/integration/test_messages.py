@@ -178,3 +178,11 @@ async def test_the_loop_runs_while_a_text_is_split_and_a_later_text_waits_its_tu
         history = [entry.text for entry in await chat.history()]
     assert sink.texts == ["meanwhile", *history]
     assert history == ["**a very**", "**long**", "short"]
+
+
+async def test_a_notice_outlasts_a_command_which_may_call_no_model(make_pool):
+    async with make_pool(sink=failing("refused")) as pool:
+        chat = pool.session("chat")
+        await chat.send("refused")
+        await (await chat.command("echo", "hi"))
+        assert "(m1) was not delivered" in (await chat.ask("And now?")).text

@@ -45,12 +45,15 @@ def note_for_model(db: Db, session: int) -> str | None:
 
 
 def clear_read_by(db: Db, session: int, turn: int) -> None:
+    """A command may call no model, so only a plain prompt shows that the model has read them."""
+    plain = "EXISTS (SELECT 1 FROM turns WHERE number = ? AND prompt NOTNULL AND NOT is_command)"
     db.execute(
-        """UPDATE sessions SET note_for_model = NULL WHERE number = ? AND note_for_model NOTNULL
-        AND EXISTS (SELECT 1 FROM turns WHERE number = ? AND prompt NOTNULL)""",
+        "UPDATE sessions SET note_for_model = NULL"
+        f" WHERE number = ? AND note_for_model NOTNULL AND {plain}",
         (session, turn),
     )
-    db.execute("DELETE FROM notices WHERE session = ? AND read_by = ?", (session, turn))
+    query = f"DELETE FROM notices WHERE session = ? AND read_by = ? AND {plain}"
+    db.execute(query, (session, turn, turn))
 
 
 def clear(db: Db, session: int, handle: int) -> None:
