@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 from worker_pool import (
     Activity,
@@ -29,6 +29,7 @@ from worker_pool import (
 from worker_pool._operations import responses as items
 from worker_pool._operations.requests import MAX_LEASE_S, LengthUnit
 from worker_pool._operations.responses import Item
+from worker_pool._recent import Recent
 
 PICKUP_S = 2
 """An item that no client takes in this time goes back to the store, or is dropped as stale."""
@@ -93,7 +94,7 @@ class Outbox(Sink):
         self._polls = 0
         self._changed = asyncio.Event()
         self._wanted_until: dict[type, float] = {}
-        self._expired_previews: dict[str, Preview] = {}
+        self._expired_previews: Recent[str, Preview] = Recent(MAX_REMEMBERED)
         """By receipt, the first previews whose ids may still come."""
 
     # The client's side.
@@ -233,7 +234,6 @@ class Outbox(Sink):
         except (NoListener, asyncio.CancelledError) as error:
             if preview.platform_id is None:
                 self._expired_previews[item.receipt] = preview
-                _trim(self._expired_previews)
             if isinstance(error, NoListener):
                 return preview.platform_id
             raise
@@ -304,8 +304,3 @@ class Outbox(Sink):
 
     def _is_wanted(self, kind: type) -> bool:
         return time.monotonic() < self._wanted_until.get(kind, 0)
-
-
-def _trim(remembered: dict[Any, Any]) -> None:
-    if len(remembered) > MAX_REMEMBERED:
-        del remembered[next(iter(remembered))]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from worker_pool import InvalidRequest, NodeDown, PoolClosed, _traces
+from worker_pool._recent import Recent
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._directory import Directory
 from worker_pool.cluster._offers import Offers
@@ -58,7 +59,7 @@ class Router:
         self.hold_calls_until: asyncio.Task[None] | None = None
         """No call may overtake a new reader of events, which this task subscribes."""
         self._is_closed = False
-        self._homes: dict[str, str] = {}
+        self._homes: Recent[str, str] = Recent(MAX_CACHED_HOMES)
 
     async def call_node(self, node: str, operation: str, /, **fields: Any) -> Any:
         """Return the result as plain data, or raise the node's error under its public type."""
@@ -102,8 +103,6 @@ class Router:
                 needed = None if operation == "delete" else home.settings.get("agent")
                 return await self.peers.place(needed)
             self._homes[id] = home.node
-            if len(self._homes) > MAX_CACHED_HOMES:
-                del self._homes[next(iter(self._homes))]
             return home.node
 
         body = {"fields": fields, "session": id, "files": files}

@@ -11,6 +11,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from worker_pool import InvalidRequest, NodeDown, SessionInfo
+from worker_pool._recent import Recent
 from worker_pool.cluster._connection import Connection, NoNodes, Unavailable
 from worker_pool.cluster._directory import NodeTable
 from worker_pool.cluster._router import Router
@@ -119,12 +120,10 @@ class PageEnds:
 
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._nodes: dict[str, str] = {}
+        self._nodes: Recent[str, str] = Recent(MAX_PAGE_ENDS)
 
     def remember(self, last: SessionInfo) -> None:
         self._nodes[last.id] = last.node or ""
-        if len(self._nodes) > MAX_PAGE_ENDS:
-            del self._nodes[next(iter(self._nodes))]
 
     async def find(self, id: str) -> str:
         if id in self._nodes:

@@ -5,7 +5,7 @@ import logging
 import string
 import tempfile
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -19,6 +19,7 @@ from worker_pool._operations.errors import ERROR_CODES
 from worker_pool._operations.outbox import LENGTHS
 from worker_pool._operations.requests import LengthUnit
 from worker_pool._operations.responses import FileChunk, Item
+from worker_pool._recent import Recent
 from worker_pool._tasks import NoAnswer, bounded
 from worker_pool.cluster._client.link import RETRY_S, Link
 from worker_pool.cluster._connection import Unavailable
@@ -84,7 +85,7 @@ class ItemTaker:
 
     def __init__(self, link: Link, sink: Sink) -> None:
         self._link, self._sink, self._tasks = link, sink, TaskOwner()
-        self._calls: dict[tuple[str, ...], _SinkCall] = {}
+        self._calls: Recent[tuple[str, ...], _SinkCall] = Recent(MAX_REMEMBERED)
         """Recent calls of the sink. An item whose ack was lost is answered from here."""
         self._is_stopping = False
         self._listening: asyncio.Task[None] | None = None
@@ -176,8 +177,6 @@ class ItemTaker:
             )
             if key:
                 self._calls[key] = call
-            if len(self._calls) > MAX_REMEMBERED:
-                del self._calls[next(iter(self._calls))]
         call.receipt.value = item.receipt
         ack = await asyncio.shield(call.task)
         if not (ack and ack["status"] == "sent") or isinstance(item, items.TurnEndedItem):
@@ -194,20 +193,19 @@ class ItemTaker:
         """Return what to tell the node, or None to let the item's lease run out."""
         held_receipt.set(receipt)
         timeout_s = self._sink.call_timeout_s or timeout_s
-        if not isinstance(item, items.SendFileItem):
-            with _traces.under(item.traceparent if isinstance(item, items.SendItem) else None):
-                return await _outcome(lambda: self._dispatch(item), timeout_s)
-        with tempfile.TemporaryDirectory(prefix="worker-pool-") as folder:
-            try:
-                message = await self._with_local_file(node, item, Path(folder))
-            except (PoolError, OSError) as error:
-                log.warning(
-                    "a file of session %r was not fetched: %s", item.message.session_id, error
-                )
-                return None
-            timeout_s += message.file._upload_s if message.file else 0
-            with _traces.under(item.traceparent):
-                return await _outcome(lambda: self._sink.send_file(message), timeout_s)
+        with ExitStack() as stack:
+            if isinstance(item, items.SendFileItem):
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="worker-pool-"))
+                try:
+                    item.message = message = await self._with_local_file(node, item, Path(folder))
+                except (PoolError, OSError) as error:
+                    session_id = item.message.session_id
+                    log.warning("a file of session %r was not fetched: %s", session_id, error)
+                    return None
+                timeout_s += message.file._upload_s if message.file else 0
+            if isinstance(item, items.SendItem | items.SendFileItem):
+                stack.enter_context(_traces.under(item.traceparent))
+            return await _outcome(lambda: self._dispatch(item), timeout_s)
 
     async def _with_local_file(self, node: str, item: items.SendFileItem, folder: Path) -> Message:
         assert item.message.file
@@ -227,8 +225,10 @@ class ItemTaker:
             case items.SendItem() if _is_split_wrongly(sink, item.message.text):
                 log.error("a message was not sent: %s", WRONG_LENGTH)
                 raise InvalidRequest(WRONG_LENGTH)
-            case items.SendItem() | items.SendFileItem():
+            case items.SendItem():
                 return sink.send(item.message)
+            case items.SendFileItem():
+                return sink.send_file(item.message)
             case items.EditItem():
                 return sink.edit(item.message)
             case items.RecallItem():
