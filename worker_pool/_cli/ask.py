@@ -9,7 +9,7 @@ import click
 from worker_pool._cli import options
 from worker_pool._cli.client import ErrorResponse, Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.text import CommandError, excerpt, paragraphs, print_json
-from worker_pool._cli.why import cause
+from worker_pool._cli.words import cause
 
 SUBMIT_TIMEOUT_S = 30
 

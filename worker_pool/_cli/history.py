@@ -11,8 +11,8 @@ from worker_pool._cli import options
 from worker_pool._cli.client import Json, NotRunning, PoolClient, Unreachable, session_path
 from worker_pool._cli.prefixes import find_session
 from worker_pool._cli.text import age, line, paragraphs, print_json
-from worker_pool._cli.why import cause, list_turns, read_turn
-from worker_pool._cli.words import describe_step
+from worker_pool._cli.turn_reading import list_turns, read_turn
+from worker_pool._cli.words import cause, describe_step
 
 POLL_S = 1
 FOLLOWED_TURNS = 100

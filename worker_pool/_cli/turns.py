@@ -5,7 +5,7 @@ import click
 from worker_pool._cli import options
 from worker_pool._cli.client import PoolClient, session_path
 from worker_pool._cli.text import CommandError, print_result
-from worker_pool._cli.why import cause
+from worker_pool._cli.words import cause
 
 
 @click.command("cancel")

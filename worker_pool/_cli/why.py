@@ -7,11 +7,11 @@ from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.prefixes import find_session
 from worker_pool._cli.requests import describe_request, requests_of
 from worker_pool._cli.text import age, excerpt, line, print_json
-from worker_pool._cli.words import CURES, context_use, cost, describe_step
+from worker_pool._cli.turn_reading import list_turns, read_turn
+from worker_pool._cli.words import CURES, cause, context_use, cost, describe_step
 
 SETTLING_S = 2
 """Messages that take longer than this to settle are shown as still on their way."""
-ENTRIES_PER_TURN = 20
 STATES = {
     "dormant": "no process runs, and the next prompt resumes it",
     "starting": "its CLI is starting",
@@ -97,16 +97,6 @@ def verdict(reply: Json | None, deliveries: list[Json] | None) -> str:
     return words
 
 
-def cause(reply: Json) -> str:
-    """Say why a turn has no answer."""
-    if reply["outcome"] == "merged":
-        return f"merged: turn {reply['merged_into']} carried this prompt, and has the reply"
-    if not (error := reply["error"]):
-        return f"{reply['outcome']}: the agent ended its turn without an answer"
-    retry = f"; try again at {error['retry_at']}" if error["retry_at"] else ""
-    return f"{reply['outcome']} ({error['code']}): {error['message']}{retry}"
-
-
 def _delivery_summary(deliveries: list[Json] | None) -> str:
     """Say whether the reply was sent. Its messages follow any that the agent sent earlier."""
     if deliveries is None:
@@ -129,28 +119,6 @@ def _state_summary(info: Json) -> str:
         return f"dormant, with {queued} queued"
     meaning = f": {STATES[state]}" if state in STATES else ""
     return f"{state}, with {queued} queued{meaning}" if queued else f"{state}{meaning}"
-
-
-def list_turns(client: PoolClient, id: str, count: int) -> list[Json]:
-    """List the last `count` turns that ended and the open ones, each with its prompt."""
-    queued = len(client.get(session_path(id, "turns"), open_only=True)["turns"])
-    listed = client.get(session_path(id, "turns"), limit=count + queued)["turns"]
-    shown = [turn for turn in listed if not turn["open"]][-count:]
-    shown += [turn for turn in listed if turn["open"]]
-    history = client.get(session_path(id, "history"), limit=count * ENTRIES_PER_TURN + queued)
-    prompts = {entry["turn_id"]: entry for entry in history["history"] if entry["role"] == "user"}
-    return [turn | {"entry": prompts.get(turn["turn_id"], {})} for turn in shown]
-
-
-def read_turn(client: PoolClient, id: str, turn: Json) -> Json:
-    """Describe a turn that `list_turns` gave."""
-    path = session_path(id, "turns", turn["turn_id"])
-    return {
-        "turn_id": turn["turn_id"],
-        "prompt": turn["entry"].get("text"),
-        "asked_at": turn["entry"].get("at"),
-        "reply": None if turn["open"] else client.get(path),
-    }
 
 
 def _with_deliveries(client: PoolClient, id: str, listed: Json) -> Json:

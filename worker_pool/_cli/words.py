@@ -1,4 +1,4 @@
-"""Puts a step, an error's cure and a session's figures into words."""
+"""Puts a turn's failure and its cure, a step and a session's figures into words."""
 
 from datetime import UTC, datetime
 
@@ -18,6 +18,16 @@ CURES = {
     "invalid_output": "ask again, or simplify the schema",
 }
 """By error code. A turn that somebody stopped, or that a shutdown ended, needs no cure."""
+
+
+def cause(reply: Json) -> str:
+    """Say why a turn has no answer."""
+    if reply["outcome"] == "merged":
+        return f"merged: turn {reply['merged_into']} carried this prompt, and has the reply"
+    if not (error := reply["error"]):
+        return f"{reply['outcome']}: the agent ended its turn without an answer"
+    retry = f"; try again at {error['retry_at']}" if error["retry_at"] else ""
+    return f"{reply['outcome']} ({error['code']}): {error['message']}{retry}"
 
 
 def describe_step(step: Json) -> str:
