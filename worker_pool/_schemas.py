@@ -31,7 +31,7 @@ def of(schema: Any) -> Any:
     except (TypeError, NameError) as error:
         kinds = "a JSON Schema, or a type that msgspec can describe"
         raise InvalidRequest(f"schema must be {kinds}: {error}") from None
-    if root := made.pop("$ref", None):  # The CLIs take only a schema that is itself an object's.
+    if root := made.pop("$ref", None):  # No CLI takes a schema whose top level is a reference.
         name = root.removeprefix("#/$defs/")
         own = made["$defs"][name]
         if json.dumps(root) not in json.dumps(made):

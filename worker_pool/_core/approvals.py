@@ -18,11 +18,8 @@ def on_request(step: Step, worker: WorkerStatus, request: ApprovalAsked) -> None
     forced_out = isinstance(phase, Retiring) and phase.request and phase.request.force
     # A request can cross an interrupt in the pipe. Its tool must not run after that interrupt.
     stopping = worker.interruption or forced_out
-    running = step.status.running
-    call = (
-        None if request.questions else digest(request, running.prompt.author if running else None)
-    )
-    call, has_taker = (TOOL_CALL, True) if request.is_call else (call, step.status.has_approver)
+    call = _digest_to_remember(step, request)
+    has_taker = request.is_call or step.status.has_approver
     if stopping or not has_taker or len(worker.approvals) >= MAX_PENDING:
         step.effects.append(do.DenyApprovals((request.id,)))
     elif call in step.status.allowed_calls:
@@ -50,6 +47,15 @@ def digest(request: ApprovalAsked, author: str | None = None) -> str:
     if author is not None:
         call = f"by {len(author)} {author} {call}"
     return hashlib.sha256(call.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def _digest_to_remember(step: Step, request: ApprovalAsked) -> str | None:
+    """Neither a question nor a call of a host tool can be allowed for good."""
+    if request.is_call:
+        return TOOL_CALL
+    running = step.status.running
+    author = running.prompt.author if running else None
+    return None if request.questions else digest(request, author)
 
 
 def withdraw(step: Step, worker: WorkerStatus, *ids: str) -> None:

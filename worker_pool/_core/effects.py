@@ -76,6 +76,13 @@ class Unmark:
 
 
 @record
+class PostAside:
+    """Queue a message that the model has sent the person during its turn."""
+
+    aside: Aside
+
+
+@record
 class RecordOutcome:
     """Commit the outcome with the bookmark, announce it, and answer with `OutcomeRecorded`."""
 
@@ -190,11 +197,6 @@ class WithdrawApprovals:
     """Stop waiting for the approver, because the CLI no longer wants these answers."""
 
     ids: tuple[str, ...]
-
-
-@record
-class PostAside:
-    aside: Aside
 
 
 Ordered = (

@@ -28,7 +28,7 @@ class OpenPrompt:
     runs_alone: bool = False
     """Its turn is no plain part of the chat, so it takes no other prompt and joins none."""
     schema: str | None = None
-    """The JSON Schema for the CLI to enforce. They can do so only for an object's."""
+    """The turn's JSON Schema, if it describes an object. No CLI can enforce any other."""
 
     def can_join(self, other: "OpenPrompt") -> bool:
         """A turn has one author, so that nobody's words run under another's rights."""

@@ -14,7 +14,7 @@ from worker_pool._store.requests import RequestRow
 from worker_pool._store.values import from_json, to_datetime
 
 TOOL_CALL = '"call"'
-"""The content of a call of a host tool. It is never run from the store, which needs no more."""
+"""The stored content of a host tool's call. It has no arguments, as no stored call is ever run."""
 
 
 def content_json(asked: ApprovalAsked) -> str:

@@ -33,12 +33,7 @@ def record_cursor(db: Db, session: int, turn: int, outcome: str, after: Bookmark
     query = "SELECT bookmark, hand_over FROM sessions WHERE number = ?"
     ((column, hands_over),) = db.execute(query, (session,))
     if hands_over:
-        db.execute(
-            """UPDATE sessions SET hand_over = 0 WHERE number = ? AND ? AND EXISTS (SELECT 1
-            FROM turns WHERE number = ? AND prompt NOTNULL AND dispatched_at NOTNULL
-            AND NOT is_command)""",
-            (session, handover.was_taken(outcome, after), turn),  # A command may call no model.
-        )
+        handover.end_if_taken(db, session, turn, outcome, after)
     elif cursor := _cursor_of(bookmarks.from_column(column)):
         db.execute("UPDATE turns SET cursor = ? WHERE number = ?", (json.dumps(cursor), turn))
 

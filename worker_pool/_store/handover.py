@@ -58,10 +58,16 @@ def compose(db: Db, session: int, inbox: Callable[[], Path]) -> str | None:
     return "\n".join([OPENING, *reversed(lines), CLOSING]) if lines else None
 
 
-def was_taken(outcome: str, after: Bookmark | None) -> bool:
-    """Return whether the CLI has the text, once the turn that brought it has ended.
+def end_if_taken(db: Db, session: int, turn: int, outcome: str, after: Bookmark | None) -> None:
+    """Stop handing over if the turn that has just ended has left the text with the CLI.
 
-    A CLI's own transcript shows that. The pool's journal has even a prompt that the agent dropped.
+    A CLI's own transcript shows that. The pool's journal does not, as it has even a prompt that the
+    agent dropped. A command never counts, since it may call no model.
     """
     is_written = after and after.turn_ids and not bookmarks.is_of_journal(after)
-    return outcome in ("replied", "silent") or bool(is_written)
+    if outcome in ("replied", "silent") or is_written:
+        db.execute(
+            """UPDATE sessions SET hand_over = 0 WHERE number = ? AND EXISTS (SELECT 1 FROM turns
+            WHERE number = ? AND prompt NOTNULL AND dispatched_at NOTNULL AND NOT is_command)""",
+            (session, turn),
+        )

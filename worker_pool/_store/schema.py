@@ -215,7 +215,7 @@ MIGRATIONS = [
 
     -- JSON: the pid and the start time of the worker, while the session is `live`.
     ALTER TABLE sessions ADD COLUMN worker TEXT;
-    -- The gateway's call that queued the message. The agent's command repeats one that is cut off.
+    -- The id of the send or the aside that queued the message, by which a repeat of it is known.
     ALTER TABLE messages ADD COLUMN call TEXT;
     CREATE INDEX messages_of_call ON messages (session, call) WHERE call IS NOT NULL;
     -- Each session now has a home, so `transcripts` only says where its files were before.

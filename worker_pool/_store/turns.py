@@ -184,7 +184,7 @@ def _open_turn(
 ) -> OpenTurn:
     new = NewTurn(*values)
     schema = from_json(new.schema_json)
-    is_objects = isinstance(schema, dict) and schema.get("type") == "object"
+    is_for_object = isinstance(schema, dict) and schema.get("type") == "object"
     prompt = OpenPrompt(
         key=new.key,
         when_busy=new.when_busy,
@@ -193,7 +193,7 @@ def _open_turn(
         compacts=new.compact_focus is not None,
         author=new.author,
         runs_alone=schema is not None or not new.deliver or bool(new.is_command),
-        schema=new.schema_json if is_objects else None,
+        schema=new.schema_json if is_for_object else None,
     )
     rest = new.not_before, carrier, new.schema_json, bool(new.deliver)
     return OpenTurn(
