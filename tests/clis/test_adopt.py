@@ -11,6 +11,7 @@ import pytest
 
 from tests.support import terminal as fixtures
 from tests.support.claude_code import ONCE, hook
+from tests.support.faults import template_started
 from tests.support.operating import Curl, path_of
 from tests.support.pools import PoolInOneFolder
 from tests.support.processes import frozen, is_alive
@@ -60,6 +61,7 @@ async def session(terminal, pool):
 @pytest.fixture
 async def impatient(terminal, make_pool):
     async with make_pool(start_timeout_s=PATIENCE_S) as pool:
+        await template_started()
         yield await pool.adopt("desk", tmux_pane=terminal.pane)
 
 
@@ -187,6 +189,7 @@ async def test_a_paste_that_does_not_show_is_not_entered_and_is_taken_back(termi
 async def test_a_lost_enter_is_not_pressed_again(terminal, make_pool, cwd, monkeypatch):
     wrap_tmux(TMUX_THAT_LOSES_AN_ENTER, cwd, monkeypatch)
     async with make_pool(start_timeout_s=PATIENCE_S) as pool:
+        await template_started()
         session = await pool.adopt("desk", tmux_pane=terminal.pane)
         reply = await session.ask("swallowed")
         assert (reply.outcome, reply.error.code) == ("failed", "timeout")

@@ -15,8 +15,13 @@ import sys
 import uuid
 from pathlib import Path
 
-import acp
-from acp import RequestError, schema
+import pydantic
+
+# Building all of the protocol's models takes a third of this agent's start, and it uses few.
+pydantic.BaseModel.model_config["defer_build"] = True
+
+import acp  # noqa: E402
+from acp import RequestError, schema  # noqa: E402
 
 OPTIONS = [
     schema.PermissionOption(option_id=f"id-of-{kind}", name=kind, kind=kind)

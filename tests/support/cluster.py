@@ -33,7 +33,11 @@ class NodeProcess:
         folder.mkdir(exist_ok=True)
 
     async def __aenter__(self):
-        await self.start()
+        try:
+            await self.start()
+        except BaseException:
+            await self.stop()
+            raise
         return self
 
     async def __aexit__(self, *_):

@@ -71,6 +71,17 @@ def template_of(worker_pid):
     return psutil.Process(worker_pid).ppid()
 
 
+async def template_started():
+    """Wait for a new pool's template, so that its start uses none of a short `start_timeout_s`."""
+
+    def is_idle(child):
+        with suppress(psutil.Error):
+            is_template = "worker_pool._worker.template" in child.cmdline()
+            return is_template and child.status() == psutil.STATUS_SLEEPING
+
+    await until(lambda: any(map(is_idle, psutil.Process().children())))
+
+
 def tree(pid):
     return [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
 
@@ -193,7 +204,8 @@ def start_a_noisy_thread():
 def count_resources():
     """Count the resources that this process holds."""
     me = psutil.Process()
-    zombies = [child for child in me.children(recursive=True) if not is_alive(child.pid)]
+    children = me.children(recursive=True)
+    zombies = [child for child in children if not is_alive(child.pid)]
     threads = [thread for thread in threading.enumerate() if not MOCK_THREAD.search(thread.name)]
     on_demand = [thread for thread in threads if ON_DEMAND_THREAD.match(thread.name)]
     return {
@@ -201,7 +213,7 @@ def count_resources():
         "threads": len(threads) - len(on_demand),
         "threads on demand": len(on_demand),
         "tasks": len(asyncio.all_tasks()),
-        "children": len(me.children(recursive=True)),
+        "children": len(children),
         "zombies": len(zombies),
     }
 

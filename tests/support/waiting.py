@@ -4,7 +4,9 @@ import asyncio
 import inspect
 import time
 
-PATIENCE_S = 30
+PATIENCE_S = 90
+"""This only ends a wait that would never end. The longest real one is for a process that starts in
+3 s of CPU, and a machine under heavy load gives it a thirtieth of a core."""
 
 
 async def until(condition, timeout_s=PATIENCE_S):

@@ -68,7 +68,6 @@ def run_slow_cases(folder: Path, tests: list[str] | None) -> SuiteResult:
 def run_pytest(python: str, tests: list[str], report: Path, env: dict[str, str]) -> SuiteResult:
     report.unlink(missing_ok=True)
     pytest = [python, "-m", "pytest", "--quiet", "--tb=short", f"--junitxml={report}"]
-    pytest += ["--timeout=300"]  # Qwen Code retries an error for over a minute.
     command = ["scripts/offline", *pytest, *tests]
     subprocess.run(command, cwd=ROOT, env=os.environ | env, stdout=sys.stderr)
     return read_report(report) if report.exists() else SuiteResult("pytest failed", passed=False)

@@ -2,11 +2,13 @@
 
 import os
 import uuid
+from functools import partial
 
 import pytest
 
 from tests.support import nats_servers
 from tests.support.cluster import NodeProcess
+from tests.support.waiting import PATIENCE_S
 from worker_pool import Demo, Limits
 from worker_pool.cluster import Cluster, Node
 
@@ -50,7 +52,8 @@ def make_node(shared_server, name, tmp_path, state_dir, cwd):
 
 @pytest.fixture
 def make_cluster(shared_server, name):
-    return lambda **settings: Cluster(shared_server.url, name=name, **settings)
+    """A bot waits for a node that restarts as long as its test does."""
+    return partial(Cluster, shared_server.url, name=name, node_timeout_s=PATIENCE_S)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
@@ -16,15 +17,18 @@ MANUAL = Path(__file__).parents[3] / "docs" / "cluster.md"
 PASSWORD = "open-sesame"
 
 
-async def test_an_operator_asks_lists_suspends_drains_and_evicts(
-    node_process, make_node, shared_server, name, tmp_path
-):
-    async def command(*words, status=0):
+@pytest.fixture
+def command(shared_server, name):
+    async def run_on_cluster(*words, status=0):
         ran = await run(*words, "--nats", shared_server.url, "--cluster-name", name)
         assert ran.status == status, ran
         return ran
 
-    async with node_process("a") as a, make_node("b"):
+    return run_on_cluster
+
+
+async def test_an_operator_asks_and_looks_at_a_session(command, node_process, tmp_path):
+    async with node_process("a") as a:
         (tmp_path / "notes.txt").write_text("four")
         asked = await command("ask", "chat/1", "{{files}}", "--file", tmp_path / "notes.txt")
         assert asked.out == "notes.txt: 4 bytes\n"
@@ -34,6 +38,13 @@ async def test_an_operator_asks_lists_suspends_drains_and_evicts(
         assert (await command("approvals")).out == "No request is open.\n"
         local = await run("ask", "chat/1", "hello", "--state-dir", a.state_dir)
         assert local.status == 1 and "only from its cluster" in local.err
+
+
+async def test_an_operator_lists_suspends_drains_and_evicts(command, make_node, make_cluster):
+    async with make_node("a"), AsyncExitStack() as stack:
+        async with make_cluster() as cluster:
+            await cluster.session("chat/1").ask("hello")
+        await stack.enter_async_context(make_node("b"))
         assert re.search(r"chat/1 +demo +idle .* a\n", (await command("top")).out)
         assert re.search(
             r"a +draining +0 +0\nb +up +0 +1", (await command("nodes", "--drain", "a")).out

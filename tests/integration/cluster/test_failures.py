@@ -11,7 +11,7 @@ from tests.support import nats_servers
 from tests.support.cluster import Proxy, hanging_bot, posted, prompts_run
 from tests.support.processes import frozen
 from tests.support.sinks import Recorder
-from tests.support.waiting import speaking, until
+from tests.support.waiting import PATIENCE_S, speaking, until
 from worker_pool.cluster import Cluster, NodeDown
 
 
@@ -124,11 +124,12 @@ async def test_a_send_that_a_restart_of_its_node_cuts_is_posted_once(make_node, 
 
 
 async def test_the_server_is_killed_and_then_loses_its_disk(node_process, name, tmp_path):
+    sink = Recorder()
     with nats_servers.running(tmp_path) as [server]:
         async with (
             node_process("a", server.url),
             node_process("b", server.url) as b,
-            Cluster(server.url, name=name, sink=(sink := Recorder())) as cluster,
+            Cluster(server.url, name=name, sink=sink, node_timeout_s=PATIENCE_S) as cluster,
         ):
             chats = [cluster.session(id) for id in ("x", "y")]
             turns = [await chat.submit("before {{slow:0.3}}") for chat in chats]

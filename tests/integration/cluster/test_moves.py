@@ -5,6 +5,8 @@ import re
 import signal
 from contextlib import AsyncExitStack
 
+import pytest
+
 from tests.support.cluster import Proxy, posted, prompts_run
 from tests.support.sinks import Recorder
 from tests.support.storm import count, run_storm
@@ -21,10 +23,16 @@ STEPS = {
     "the source has lost the session": ("source", "target", WRITE, 2),
 }
 """Each step has its victim, the node to watch, and a message with the count at which to kill."""
+THERE_AND_BACK = {
+    "upload": ["the source uploads", "the source offers"],
+    "download": ["the target downloads", "the target claims"],
+    "claimed": ["the target has claimed", "the source has lost the session"],
+}
 
 
+@pytest.mark.parametrize("steps", THERE_AND_BACK.values(), ids=THERE_AND_BACK)
 async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
-    node_process, make_cluster, shared_server
+    steps, node_process, make_cluster, shared_server
 ):
     def kill_at(victim, watched, pattern, count):
         def on_sent(data):
@@ -42,7 +50,8 @@ async def test_a_kill_at_each_step_of_a_move_leaves_one_home(
         nodes = {name: await enter(node_process(name, proxies[name].url)) for name in "ab"}
         cluster = await enter(make_cluster(sink=(sink := Recorder())))
         chat, words = cluster.session("chat"), []
-        for step, (victim, watched, pattern, nth) in STEPS.items():
+        for step in steps:
+            victim, watched, pattern, nth = STEPS[step]
             words.append(step)
             await chat.ask(step)
             await until(lambda: len(sink.ended) >= len(words))

@@ -11,7 +11,15 @@ import psutil
 import pytest
 
 from tests.support import faults
-from tests.support.faults import HASTY, NEVER_ENDS, kill, pids_in, submit_unread, wrapped
+from tests.support.faults import (
+    HASTY,
+    NEVER_ENDS,
+    kill,
+    pids_in,
+    submit_unread,
+    template_started,
+    wrapped,
+)
 from tests.support.host import hosted
 from tests.support.processes import freeze, is_alive
 from worker_pool import Demo, StartFailed
@@ -59,6 +67,7 @@ async def test_a_missing_cli_fails_by_name_and_harms_no_other_session(make_pool)
 async def test_a_cli_that_never_gets_ready_passes_start_timeout_s(make_pool, cwd):
     agent = Demo(command=wrapped("echo 'please log in' >&2; echo $$ >pid; exec sleep 600"))
     async with make_pool(agent, start_timeout_s=2) as pool:
+        await template_started()
         reply = await pool.session("chat").ask("hello")
         assert (reply.outcome, reply.error.code) == ("failed", "start_failed")
         assert "start_timeout_s" in reply.error.message and "please log in" in reply.error.message

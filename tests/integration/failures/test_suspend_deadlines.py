@@ -12,6 +12,7 @@ from tests.support.faults import HASTY, PATIENT, kill, submit_unheard, submit_un
 from tests.support.processes import freeze, frozen, is_alive, thaw
 from tests.support.sinks import Recorder
 from tests.support.waiting import PATIENCE_S, in_state, until
+from worker_pool._host.processes.template import Template
 
 FIVE_MB = "{{big:5120}}"
 FIVE_MB_ANSWER = "0123456789abcde\n" * 64 * 5120 + "echo: large"
@@ -119,13 +120,20 @@ async def test_a_frame_that_is_never_finished_stalls_no_session_and_loses_nothin
     assert (await chat.turn("t")).text == FIVE_MB_ANSWER
 
 
-async def test_a_frozen_template_delays_no_suspend_and_is_replaced(make_pool):
-    async with make_pool(start_timeout_s=4) as pool:
+async def test_a_frozen_template_delays_no_suspend_and_is_replaced(make_pool, monkeypatch):
+    def hasty_once(template, timeout_s):
+        """A short `start_timeout_s` would also leave the next template too little time to start."""
+        monkeypatch.setattr(Template, "fork", fork)
+        return fork(template, timeout_s / 100)
+
+    fork = Template.fork
+    async with make_pool() as pool:
         chat = pool.session("chat")
         await chat.ask("first")
         template = template_of((await chat.info()).worker_pid)
         with frozen(template):
             assert (await chat.suspend()).outcome == "suspended"
+            monkeypatch.setattr(Template, "fork", hasty_once)
             assert (await chat.ask("{{recall}}")).text == "first"
             assert not is_alive(template)
 
