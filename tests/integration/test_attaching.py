@@ -22,7 +22,7 @@ from tests.support.waiting import in_state, speaking, until
 from worker_pool import Demo, Limits, Pool
 from worker_pool._ipc.frames import Decoder, encode
 from worker_pool._ipc.protocol import Attach, WorkerLimits
-from worker_pool._system.control_socket import address_of
+from worker_pool._system.sockets import address_of
 
 ENDLESS = "{{work:600}}"
 ASK = {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": "ls"}}

@@ -5,7 +5,7 @@ place lies at the same place in the operator's home, unless a variable has moved
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any
 
 from worker_pool._records import record
@@ -64,7 +64,7 @@ class Provider:
     linked: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Transcripts:
     """Where a CLI keeps its conversations, if the start of a transcript is itself a transcript."""
 
@@ -75,10 +75,11 @@ class Transcripts:
     """What the CLI rebuilds from its transcripts, and so must go when one is cut."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Home:
     """Where a CLI keeps its files, and which of the operator's appear in each session's home."""
 
+    _: KW_ONLY
     folders: Mapping[str, str]
     """The place of each folder that a variable can move, by that variable's name."""
     locate: Callable[[list[str], dict[str, str]], None] | None
@@ -98,18 +99,20 @@ class Home:
     """With None, a rewind gives the model the earlier turns as text, and `take_over` is refused."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Variables:
     """Which of the host's variables a CLI gets, beyond those that every CLI gets."""
 
+    _: KW_ONLY
     passed: Sequence[str]
     providers: Sequence[Provider]
     withheld: Sequence[str]
     """These would lead the CLI to a place that sessions share, or break one of its promises."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Kind:
+    _: KW_ONLY
     name: str
     """Stored with each conversation. In a pool with one agent, it is the agent's name too."""
     program: Sequence[str]

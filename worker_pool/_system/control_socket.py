@@ -1,4 +1,4 @@
-"""Binds and reaches the control socket, however long the state folder's path is."""
+"""Binds and reaches the control socket."""
 
 import os
 import socket
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from worker_pool._system.sockets import address_of
+
 SOCKET_NAME = "control.sock"
-MAX_ADDRESS_BYTES = 103
-"""This is the limit on macOS. Linux allows four bytes more."""
 
 
 def connect(state_dir: Path, timeout_s: float) -> socket.socket:
@@ -54,22 +54,3 @@ def listening(state_dir: Path) -> Iterator[socket.socket]:
                 # The next pool may have replaced the socket already.
                 if os.path.samestat(ours, path.stat()):
                     path.unlink()
-
-
-@contextmanager
-def address_of(path: Path) -> Iterator[str]:
-    """Yield an alias of the path that fits an address. A chdir would affect the host's threads."""
-    if len(os.fsencode(path)) <= MAX_ADDRESS_BYTES:
-        yield str(path)
-    elif os.path.isdir("/proc/self/fd"):
-        folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            yield f"/proc/self/fd/{folder}/{path.name}"
-        finally:
-            os.close(folder)
-    else:
-        from tempfile import TemporaryDirectory
-
-        with TemporaryDirectory(dir="/tmp") as short:
-            os.symlink(path.parent, f"{short}/state")
-            yield f"{short}/state/{path.name}"

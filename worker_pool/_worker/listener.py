@@ -4,16 +4,15 @@ import os
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from worker_pool._ipc.beside_lock import socket_path
 from worker_pool._ipc.channel import Channel
 from worker_pool._ipc.frames import FRAME_ERRORS
 from worker_pool._ipc.protocol import Attach
 from worker_pool._records import record
-from worker_pool._system import callers, processes
-from worker_pool._system.control_socket import address_of
+from worker_pool._system import callers, files, processes
 from worker_pool._system.processes import Process
+from worker_pool._system.sockets import address_of
 
 
 @record
@@ -30,17 +29,18 @@ class HostListener:
 
     def __init__(self, lock_path: str, accepts: Callable[[Attach], bool]) -> None:
         self._accepts = accepts
-        self._path = Path(socket_path(lock_path))
+        self._path = socket_path(lock_path)
+        self._state_dir = os.path.dirname(os.path.dirname(lock_path))
         self._socket: socket.socket | None = None
         self._caller: Caller | None = None
         """The latest caller, until it has sent its `Attach`."""
         try:
-            self._path.unlink(missing_ok=True)
+            files.discard(self._path)
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.setblocking(False)
             with address_of(self._path) as address:
                 self._socket.bind(address)
-            self._path.chmod(0o600)
+            os.chmod(self._path, 0o600)
             self._socket.listen()
         except OSError:
             self.close()
@@ -72,7 +72,7 @@ class HostListener:
             self._socket.close()
             self._socket = None
             with suppress(OSError):
-                self._path.unlink()
+                os.unlink(self._path)
 
     def _accept(self, listening: socket.socket) -> None:
         try:
@@ -84,7 +84,7 @@ class HostListener:
             return
         with connection, suppress(OSError):
             # An agent with no sandbox can reach the socket, and could allow its own tool calls.
-            is_agent = callers.is_from_an_agent(connection, self._path.parents[1])
+            is_agent = callers.is_from_an_agent(connection, self._state_dir)
             if not is_agent and (process := processes.peer(connection)):
                 self._hang_up()
                 self._caller = Caller(Channel(connection.detach(), by_name=True), process)

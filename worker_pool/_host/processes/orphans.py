@@ -2,14 +2,13 @@
 
 import fcntl
 import socket
-from pathlib import Path
 
 from worker_pool._ipc.beside_lock import socket_path
 from worker_pool._ipc.protocol import Attach
 from worker_pool._records import record
 from worker_pool._system import processes
-from worker_pool._system.control_socket import address_of
 from worker_pool._system.processes import Process
+from worker_pool._system.sockets import address_of
 
 
 @record
@@ -36,7 +35,7 @@ class Orphan:
         pipe = socket.socket(socket.AF_UNIX)
         try:
             pipe.setblocking(False)
-            with address_of(Path(socket_path(self.lock_path))) as address:
+            with address_of(socket_path(self.lock_path)) as address:
                 pipe.connect(address)
             # An agent with no sandbox could have put a socket of its own in the worker's place.
             if processes.peer(pipe) != self.process:

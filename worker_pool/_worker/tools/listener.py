@@ -9,12 +9,11 @@ import os
 import socket
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from bridge.tail import MAX_ROW_BYTES, Row, parse_row
 from worker_pool._ipc.channel import Backlog, read_available
 from worker_pool._system import processes
-from worker_pool._system.control_socket import address_of
+from worker_pool._system.sockets import address_of
 from worker_pool._worker.tools.server import ToolServer
 
 MAX_CLIENTS = 64
@@ -39,7 +38,7 @@ class ToolListener:
         if path:
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.setblocking(False)
-            with address_of(Path(path)) as address:
+            with address_of(path) as address:
                 self._socket.bind(address)
             self._socket.listen()
 
