@@ -8,9 +8,8 @@ from importlib import import_module
 
 LITTLE_USED = (
     *("binascii", "contextvars", "ctypes", "dataclasses", "datetime", "encodings.utf_16_le"),
-    *("fcntl", "glob", "json", "math", "mmap", "msgpack", "select", "signal", "socket"),
-    *("struct", "termios", "traceback", "typing", "unicodedata", "zlib"),
-    *("worker_pool._agents", "worker_pool._system.tree"),
+    *("fcntl", "math", "mmap", "socket", "struct", "termios", "traceback", "typing"),
+    *("unicodedata", "zlib", "worker_pool._agents", "worker_pool._system.tree"),
 )
 """A worker runs little of these modules. One that is missing here costs only some memory."""
 MUCH_USED = ("drivers.claude", "headless.supervisor", "fork_server")

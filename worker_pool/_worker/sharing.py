@@ -11,6 +11,7 @@ from worker_pool._ipc.frames import Decoder, encode
 from worker_pool._ipc.protocol import Prompt
 from worker_pool._records import replace
 from worker_pool._system import processes
+from worker_pool._worker.drivers.programs import npm_version
 from worker_pool._worker.notes import LockNotes, decode_notes, encode_notes
 
 CALLS_TO_SPECIALISE = 10
@@ -21,6 +22,7 @@ def prepare_to_fork() -> None:
     sys._clear_type_cache()
     _preload()
     gc.freeze()  # Otherwise each worker's first collection would copy every shared page.
+    gc.enable()  # The template has had it off since its start.
 
 
 def _preload() -> None:
@@ -32,4 +34,5 @@ def _preload() -> None:
         notes = encode_notes(LockNotes())
         decode_notes(notes)
         parse_row(notes)
+        npm_version(__file__)
         glob.glob(f"{glob.escape(os.path.dirname(__file__))}/*/none")

@@ -4,6 +4,7 @@ Run as `python -m worker_pool._worker.template HOST_PID AGENT...`, with the host
 standard input. Each `AGENT` is the name of a kind that the pool has.
 """
 
+import gc
 import os
 import sys
 
@@ -11,6 +12,7 @@ from worker_pool._worker.loading import load_modules
 
 
 def main() -> None:
+    gc.disable()  # A collection would leave holes, and a worker that fills one copies its page.
     _, host_pid, *agents = sys.argv
     load_modules(agents)
     # At the top of the file, this import would load the modules in another order.
