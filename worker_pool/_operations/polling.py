@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from worker_pool._operations.errors import ApiError, as_api_error
+from worker_pool._tasks import Tasks
 
 MAX_STREAMS = 10_000
 MAX_BUFFERED = 100
@@ -39,15 +40,13 @@ class PolledStreams:
 
     def __init__(self) -> None:
         self._streams: dict[str, _Stream] = {}
-        self._readers: set[asyncio.Task[None]] = set()
+        self._readers = Tasks()
 
     async def __aenter__(self) -> "PolledStreams":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for reader in self._readers:
-            reader.cancel()
-        await asyncio.gather(*self._readers, return_exceptions=True)
+        await self._readers.cancel_all()
 
     def open(self, id: str, items: AsyncIterator[Any]) -> None:
         """Begin to buffer a stream. Opening an id again changes nothing."""
@@ -56,9 +55,7 @@ class PolledStreams:
         if len(self._streams) >= MAX_STREAMS:
             raise ApiError("queue_full", f"{MAX_STREAMS:,} streams are open already")
         self._streams[id] = _Stream()
-        reader = asyncio.create_task(self._read(id, items))
-        self._readers.add(reader)
-        reader.add_done_callback(self._readers.discard)
+        self._readers.spawn(self._read(id, items))
 
     async def poll(self, id: str, position: int, wait_s: float) -> Batch:
         """Return the items from `position` on. Repeating a poll returns the same items again."""
