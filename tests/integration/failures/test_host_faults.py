@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import worker_pool
+from tests.support.waiting import PATIENCE_S
 from worker_pool import Agent, Demo, InvalidRequest, Pool, StartFailed, StoreError
 from worker_pool._core import turns
 from worker_pool._host.runtime import transactions
@@ -61,7 +62,9 @@ async def test_an_outcome_that_cannot_be_recorded_still_ends_its_turn(pool, monk
     assert "could not be recorded" in (await chat.ask("one")).error.message
     fail(monkeypatch, transactions, "record_outcome", times=3)
     with pytest.raises(StoreError, match="could not be recorded"):
-        await chat.ask("two")
+        await chat.ask("two", turn_id="two")
+    with pytest.raises(StoreError, match="could not be recorded"):
+        await asyncio.wait_for(chat.turn("two").steps(), PATIENCE_S)
     assert (await chat.ask("three")).text == "echo: three"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
-from worker_pool._errors import InvalidRequest
+from worker_pool._errors import InvalidRequest, StoreError
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.runner import Runner
@@ -72,13 +72,16 @@ class Turn:
             return self._live
         registry = self._registry()
         async with registry.hold(self._session_id) as runner:
-            while not (live := next((one for one in runner.open_turns if one.id == self.id), None)):
+            # A turn that was being stored at the first look is in memory, or over, by the second.
+            for _ in range(2):
+                if live := next((one for one in runner.open_turns if one.id == self.id), None):
+                    return live
                 number = await self._number(runner)
                 if reply := await registry.context.store.run(turns.reply, number):
                     return reply
                 if runner.row.damaged:
                     raise damage.error(self._session_id)
-            return live
+        raise StoreError("the turn's outcome could not be recorded")
 
     async def _number(self, runner: Runner) -> int:
         row, store = runner.row_if_any, self._registry().context.store
