@@ -4,23 +4,22 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import click
 
-from scripts.experiments.chaos import agents, isolation
-from scripts.experiments.chaos.audit import FAULTS, Fault, audit
+from scripts.experiments.chaos import agents, isolation, upgrade
+from scripts.experiments.chaos.audit import audit
 from scripts.experiments.chaos.blows import Blows
 from scripts.experiments.chaos.bot import BotSettings
-from scripts.experiments.chaos.evidence import Evidence
+from scripts.experiments.chaos.evidence import Evidence, Fault
 from scripts.experiments.chaos.journal import StormFolder
+from scripts.experiments.chaos.report import print_summary
 from scripts.experiments.chaos.storm import Stalled, Storm, Targets
 from scripts.experiments.chaos.workload import Workload
 
-FAULTS_SHOWN = 20
 POSITIVE = click.IntRange(min=1)
 
 
@@ -35,7 +34,7 @@ POSITIVE = click.IntRange(min=1)
     type=click.Choice(["disk", "descriptors"]),
     help="Never fill the disk, or never use up the host's descriptors.",
 )
-@click.option("--plain", is_flag=True, help="No files, merging, steering, cancels or exports.")
+@click.option("--plain", is_flag=True, help="Only queued prompts of text, and suspends.")
 @click.option("--sessions", default=8, type=POSITIVE, help="How many sessions share the turns.")
 @click.option(
     "--max-live",
@@ -44,6 +43,12 @@ POSITIVE = click.IntRange(min=1)
 )
 @click.option("--cluster", is_flag=True, help="Run three nodes on NATS, and keep draining them.")
 @click.option("--servers", default="1", type=click.Choice(["1", "3"]), help="For --cluster.")
+@click.option(
+    "--upgrade",
+    "upgrade_by",
+    type=click.Choice(["SIGKILL", "SIGTERM", "close"]),
+    help="Begin on the released version, and replace its host in this way after half the turns.",
+)
 @click.option("--seed", default=1, help="Fixes the prompts and the kinds of blow.")
 def main(
     agent: str,
@@ -56,19 +61,25 @@ def main(
     max_live: int | None,
     cluster: bool,
     servers: str,
+    upgrade_by: str | None,
     seed: int,
 ) -> None:
+    if cluster and upgrade_by:
+        raise click.UsageError("--upgrade runs on one pool, so leave --cluster out")
     isolation.enter(offline=cluster or agent != "demo")
     kills = kills or (blows or 125) * 4 // 5
-    targets = Targets(turns, kills, blows - kills if blows else kills // 4)
+    targets = Targets(turns, kills, blows - kills if blows else kills // 4, upgrade_by)
     max_live = max_live or (max(1, sessions * 3 // 4) if agent == "demo" else sessions)
     folder, began = StormFolder(Path(tempfile.mkdtemp(prefix="chaos-"))), time.monotonic()
     disk = isolation.Disk(folder.disk) if isolation.is_inside() else None
     if disk is None:
         print("Namespaces are not allowed here, so the disk is never filled.")
+    if is_released := bool(upgrade_by):
+        upgrade.unpack(folder.release)
     with agents.running(agent, folder) as settings, ExitStack() as stack:
-        workload = Workload(seed, sessions, is_demo=agent == "demo", plain=plain)
-        bot = BotSettings(folder, settings, max_live)
+        directive = partial(agents.tool_directive, agent, folder)
+        workload = Workload(seed, sessions, agent, directive, plain=plain, is_released=is_released)
+        bot = BotSettings(folder, settings, max_live, is_released=is_released)
         if cluster:  # A storm on one pool must run without NATS, so this is imported only here.
             from scripts.experiments.chaos.cluster import cluster_storm
 
@@ -102,41 +113,6 @@ def run_to_the_end(storm: Storm, targets: Targets) -> list[Fault]:
 def show_progress(turns: int, blows: int) -> None:
     if sys.stdout.isatty():
         print(f"{turns} turns, {blows} blows", end="\r", flush=True)
-
-
-def print_summary(blows: Blows, evidence: Evidence, faults: list[Fault]) -> None:
-    journal, counts = evidence.journal, Counter(kind for kind, _ in faults)
-    ended = [turn for turn in evidence.turns.values() if turn.stored]
-    repeats = sum(offer["redelivered"] for offer in journal["offered"])
-    also = {
-        "files in": sum(bool(turn.asked.get("file")) for turn in ended),
-        "files out": len(journal["file"]),
-        "steers that joined": sum(
-            (turn.asked.get("when_busy"), turn.stored["outcome"]) == ("steer", "merged")
-            for turn in ended
-        ),
-        "cancelled": sum(turn.stored["error"] == "stopped" for turn in ended),
-        "previews": len({entry["id"] for entry in journal["previewed"]}),
-        "turns read from archives": len(journal["archived"]),
-        "calls refused": len(journal["refused"]),
-        "replies that say context_lost": sum(turn.stored["context_lost"] for turn in ended),
-    }
-    if evidence.is_cluster:
-        also |= {"drains": len(journal["drained"]), "moves": evidence.moves}
-    print(f"kills   {listed(blows.kills.elements())}")
-    print(f"others  {listed(blows.others.elements())}")
-    print(f"turns   {listed(turn.stored['outcome'] for turn in ended)}")
-    print(f"errors  {listed(filter(None, (turn.stored['error'] for turn in ended)))}")
-    print(f"sends   {listed(offer['fate'] for offer in journal['offered'])}; {repeats} redelivered")
-    print(f"also    {', '.join(f'{count} {name}' for name, count in also.items())}")
-    print(f"faults  {', '.join(f'{counts[kind]} {kind}' for kind in FAULTS)}")
-    for kind, detail in faults[:FAULTS_SHOWN]:
-        print(f"  {kind}: {detail}")
-
-
-def listed(names: Iterable[str]) -> str:
-    counts = Counter(names)
-    return f"{counts.total()}: " + ", ".join(f"{n} {name}" for name, n in counts.most_common())
 
 
 main(prog_name="scripts/chaos")

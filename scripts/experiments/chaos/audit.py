@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
 
-from scripts.experiments.chaos.evidence import Evidence, TurnEvidence
-from scripts.experiments.chaos.journal import TAG, Entry
+from scripts.experiments.chaos.audit_context import check_context
+from scripts.experiments.chaos.audit_tools import check_tool
+from scripts.experiments.chaos.evidence import Evidence, Fault, TurnEvidence
+from scripts.experiments.chaos.journal import ECHOED_TAG, Entry
 from scripts.experiments.chaos.sink import MAX_CHARS
 
-FAULTS = ("loss", "duplicate", "rerun", "misdirected", "survivor", "error")
-Fault = tuple[str, str]
+FAULTS = ("loss", "duplicate", "rerun", "misdirected", "survivor", "decision", "error")
 
 
 def audit(evidence: Evidence) -> Iterator[Fault]:
@@ -18,10 +19,11 @@ def audit(evidence: Evidence) -> Iterator[Fault]:
         if turn.entries["stored"] and turn.entries["ended"]:
             found += [*_check_outcome(turn, evidence), *_check_reply(turn, evidence.has_model)]
             found += [*_check_delivery(turn), *_check_previews(turn, evidence.is_cluster)]
+            found += check_tool(turn, evidence)
         elif not turn.entries["ended"]:
             found.append(("loss", "has no outcome"))
         yield from ((kind, f"{turn.id} {detail}") for kind, detail in found)
-    yield from _check_context(evidence)
+    yield from check_context(evidence)
     yield from _check_files_out(evidence.journal["file"], evidence.journal["file settled"])
     yield from _check_the_rest(evidence)
 
@@ -49,12 +51,8 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
             yield "duplicate", f"is {outcome}, but was {told['what']} as something else"
     if turn.asked.get("after_blows") and outcome != "replied":
         yield "loss", f"came after the storm, and yet is {outcome}"
-    if turn.stored["error"] == "stopped" and not _was_cancelled(turn, evidence):
+    if turn.stored["error"] == "stopped" and not evidence.was_cancelled(turn):
         yield "loss", "was stopped, though nobody cancelled it"
-    unanswered = {one["id"] for one in turn.entries["approving"]}
-    unanswered -= {one["id"] for one in turn.entries["approved"]}
-    if outcome == "replied" and unanswered and not _was_cancelled(turn, evidence):
-        yield "loss", "went on without the answer to its request for approval"
     if outcome == "merged":
         carrier = evidence.turns.get(turn.stored["merged_into"])
         if turn.asked.get("when_busy", "queue") == "queue":
@@ -63,24 +61,8 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
             yield "misdirected", f"was merged into {turn.stored['merged_into']}"
         elif carrier.stored.get("outcome") == "replied":
             seen = [id for request in carrier.requests for id in request["saw"]]
-            if not (turn.written or turn.requests or turn.id in seen):
+            if not (turn.written or turn.requests or turn.id in seen or turn.may_be_rewound):
                 yield "loss", f"was merged into {carrier.id}, but reached no CLI"
-
-
-def _was_cancelled(turn: TurnEvidence, evidence: Evidence) -> bool:
-    """A steer may also end with the cancelled turn that it was passed to."""
-    began, ended = turn.asked["at"], turn.entries["ended"][0]["at"]
-    cancels = [order for order in evidence.journal["ordered"] if order["do"] == "cancel"]
-    cancels += [order for order in evidence.journal["asked"] if order.get("cancel_at_once")]
-    for order in cancels:
-        if order["session_id"] != turn.asked["session_id"]:
-            continue
-        if (target := evidence.turns[order["turn_id"]]) is turn or target.carrier is turn:
-            return True
-        overlaps = order["at"] < ended and any(e["at"] > began for e in target.entries["ended"])
-        if turn.asked.get("when_busy") == "steer" and overlaps:
-            return True
-    return False
 
 
 def _check_reply(turn: TurnEvidence, has_model: bool) -> Iterator[Fault]:
@@ -89,6 +71,10 @@ def _check_reply(turn: TurnEvidence, has_model: bool) -> Iterator[Fault]:
     if turn.carrier:
         return
     group = [turn, *turn.carried]
+    if turn.may_be_rewound and not has_model and not turn.written:
+        if text.startswith("echo") and turn.id not in ECHOED_TAG.findall(text):
+            yield "misdirected", f"has another prompt's echo: {text[-60:]!r}"
+        return
     written = [answer for one in group for answer in one.answers]
     if any(answer.strip() not in text for answer in written):
         yield "loss", f"is {outcome} ({turn.stored['error']}), without an answer that its CLI wrote"
@@ -101,7 +87,7 @@ def _check_reply(turn: TurnEvidence, has_model: bool) -> Iterator[Fault]:
 
 def _check_address(turn: TurnEvidence) -> Iterator[Fault]:
     session = turn.asked["session_id"]
-    for what in ("offered", "ended", "previewed", "discarded"):
+    for what in ("offered", "ended", "previewed", "discarded", "approving", "posted", "called"):
         for told in turn.entries[what]:
             address = told["session_id"], told["route"], told["metadata"]
             if address != (session, f"to-{session}", turn.id):
@@ -146,32 +132,6 @@ def _check_previews(turn: TurnEvidence, is_cluster: bool) -> Iterator[Fault]:
         yield "duplicate", "has a preview that was neither replaced nor discarded"
 
 
-def _check_context(evidence: Evidence) -> Iterator[Fault]:
-    """Each reply must have been written with every earlier replied prompt in sight, or say not."""
-    disk_filled = any(blow["kind"] == "full disk" for blow in evidence.journal["blow"])
-    expected: dict[str, set[str]] = defaultdict(set)
-    for id in dict.fromkeys(entry["turn_id"] for entry in evidence.journal["ended"]):
-        if (turn := evidence.turns.get(id)) is None:
-            continue
-        earlier = expected[turn.asked["session_id"]]
-        if turn.stored["context_lost"]:
-            earlier.clear()
-            if not disk_filled:
-                yield "loss", f"{id} lost its conversation's context"
-        if turn.stored["outcome"] != "replied":
-            continue
-        if (saw := _in_sight(turn, evidence.has_model)) is not None and earlier - saw:
-            yield "loss", f"{id} ran without {sorted(earlier - saw)[:5]}, and does not say so"
-            earlier &= saw
-        earlier.update(one.id for one in (turn, *turn.carried))
-
-
-def _in_sight(turn: TurnEvidence, has_model: bool) -> set[str] | None:
-    if has_model:
-        return set(turn.requests[0]["saw"]) if turn.requests else None
-    return set(TAG.findall(turn.stored["text"])) if turn.asked.get("after_blows") else None
-
-
 def _check_files_out(offers: list[Entry], settled: list[Entry]) -> Iterator[Fault]:
     """A file's name begins with its session's id, and no two files have the same name."""
     keys: dict[str, str] = {}
@@ -196,12 +156,9 @@ def _check_the_rest(evidence: Evidence) -> Iterator[Fault]:
         replied and not any(turn.answers for turn in replied)
     ):
         yield "error", "the transcripts hold few of the turns, so the audit may be misreading them"
-    for entry in (*journal["offered"], *journal["ended"]):
+    for entry in (*journal["offered"], *journal["ended"], *journal["approving"]):
         if entry["turn_id"] not in evidence.turns:
             yield "misdirected", f"nobody asked for {entry['turn_id']}"
-    for name, sessions in evidence.sessions_in.items():
-        if len(sessions) > 1:
-            yield "misdirected", f"{name} holds {sorted(sessions)}"
     for session in evidence.overlaps:
         yield "survivor", f"a CLI of {session} started beside the last one's processes"
     for entry in journal["raised"]:

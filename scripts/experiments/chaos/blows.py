@@ -5,14 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import psutil
 
 from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.host import Host
 from scripts.experiments.chaos.isolation import Disk
-from scripts.experiments.chaos.journal import StormFolder
+from scripts.experiments.chaos.journal import Entry, StormFolder
 from scripts.experiments.chaos.workload import draw
 
 KILLS = {
@@ -33,10 +33,16 @@ OTHER_BLOWS = {
     "paused host": 10,
     "full disk": 10,
     "no descriptors": 10,
-    "redeploy": 12,
+    "redeploy by SIGKILL": 6,
+    "redeploy by SIGTERM": 6,
+    "redeploy by close": 4,
 }
+"""At SIGTERM the bot detaches from its workers. A close gives their turns a short grace."""
 LONGEST_S = {0.1: 70, 0.7: 28, 6.0: 2}
 """The bound on a blow's length. The longest passes the deadlines of a retiring worker."""
+AIMED = 0.7
+"""This share of the blows on a CLI or a worker waits for one that is in a turn. The others take
+any, and so mostly fall on a start, a recovery or a retirement."""
 
 
 class HostOwner(Protocol):
@@ -46,7 +52,11 @@ class HostOwner(Protocol):
 
 
 class Blows:
-    """The seed fixes the kinds of blow. Where each one lands is up to the scheduler."""
+    """The seed fixes the kinds of blow. Where each one lands is up to the scheduler.
+
+    A blow that finds no target waits for one. If another were drawn, most would fall on a host
+    that had not yet started anything, since a host is always there.
+    """
 
     kill_weights, other_weights = KILLS, OTHER_BLOWS
 
@@ -55,6 +65,9 @@ class Blows:
     ) -> None:
         self.kills: Counter[str] = Counter()
         self.others: Counter[str] = Counter()
+        self.busy_sessions: set[str] = set()
+        """The sessions that are in a turn, and have not been hit in it."""
+        self._aims = True
         self._folder, self._disk = folder, disk
         self._kill_rng = random.Random(f"{seed} blows")
         self._other_rng = random.Random(f"{seed} other blows")
@@ -64,12 +77,13 @@ class Blows:
             for kind, weight in self.other_weights.items()
             if (disk or kind != "full disk") and not any(word in kind for word in without)
         }
-        self._lasting: dict[object, tuple[float, Callable[[], None]]] = {}
-        """For each thing that is under a blow now: when the blow ends, and how to end it."""
+        self._next_kill = draw(self._kill_rng, self.kill_weights)
+        self._next_other = draw(self._other_rng, self._weights)
+        self._lasting: dict[object, tuple[float, Callable[[], None], Entry]] = {}
+        """For each thing that is under a blow now: when that ends, how, and what to note then."""
 
     def kill(self, owner: HostOwner) -> None:
-        kinds = draw(self._kill_rng, self.kill_weights)
-        self._folder.note("blow", kind=f"killed {'+'.join(kinds)}")
+        kinds, count, began = self._next_kill, self.kills.total(), time.time()
         if "host" in kinds:
             owner.host.kill()
             self.kills["host"] += 1
@@ -77,54 +91,84 @@ class Blows:
             if kind != "host" and self._kill_one(kind):
                 self.kills[kind] += 1
         if "host" in kinds:
+            self._folder.note("blow", kind="killed host", began=began)
             owner.replace_host()
+        if self.kills.total() > count:
+            self._next_kill = draw(self._kill_rng, self.kill_weights)
 
     def disrupt(self, owner: HostOwner) -> None:
-        """Deal a blow that lasts for a time. One that finds no target is not counted."""
-        kind, host = draw(self._other_rng, self._weights), owner.host
-        seconds = self._other_rng.uniform(0.01, draw(self._other_rng, LONGEST_S))
+        """Deal a blow that lasts for a time. A redeploy is counted when its host has gone."""
+        seconds = self._aim_rng.uniform(0.01, draw(self._aim_rng, LONGEST_S))
+        if self._deal(self._next_other, owner.host, seconds):
+            self._next_other = draw(self._other_rng, self._weights)
+
+    def _deal(self, kind: str, host: Host, seconds: float) -> bool:
+        began = time.time()
+        if kind.startswith("redeploy by "):
+            return host.begin_redeploy(kind.removeprefix("redeploy by "))
         if kind == "no descriptors":
             host.tell({"do": "use_up_descriptors", "seconds": seconds})
-        elif kind == "redeploy":
-            host.tell({"do": "hold_approvals"})
-            self._lasting[host] = time.monotonic() + seconds, lambda: _redeploy(owner)
+            self.count(kind, began)
         elif kind == "full disk":
-            if not (self._disk and self._disk.fill()):
-                return
-            self._lasting[self._disk] = time.monotonic() + seconds, self._disk.free
-        elif not self._pause(kind.removeprefix("paused "), host, seconds):
-            return
-        self._folder.note("blow", kind=kind, seconds=seconds)
+            if not self._disk or self._disk in self._lasting or not self._disk.fill():
+                return False
+            self._keep_up(self._disk, self._disk.free, seconds, kind=kind, began=began)
+        else:
+            return self._pause(kind, host, seconds)
+        return True
+
+    def count(self, kind: str, began: float) -> None:
+        """Count a blow that is over."""
+        self._folder.note("blow", kind=kind, began=began)
         self.others[kind] += 1
 
     def end_those_due(self, *, all_now: bool = False) -> None:
-        for target, (due, end) in list(self._lasting.items()):
+        for target, (due, end, facts) in list(self._lasting.items()):
             if all_now or due <= time.monotonic():
                 del self._lasting[target]
                 with suppress(psutil.Error):
                     end()
+                self._folder.note("blow", **facts)
+
+    def _keep_up(
+        self, target: object, end: Callable[[], None], seconds: float, **facts: Any
+    ) -> None:
+        self._lasting[target] = time.monotonic() + seconds, end, facts
+        self.others[facts["kind"]] += 1
 
     def _kill_one(self, kind: str) -> bool:
         with suppress(psutil.Error):
             if process := self._choose(kind):
+                facts = _describe(f"killed {kind}", process)
                 process.kill()
+                self._folder.note("blow", **facts)
                 return True
         return False
 
     def _pause(self, kind: str, host: Host, seconds: float) -> bool:
         with suppress(psutil.Error):
-            process = psutil.Process(host.process.pid) if kind == "host" else self._choose(kind)
-            if process:
+            target = kind.removeprefix("paused ")
+            process = psutil.Process(host.process.pid) if target == "host" else self._choose(target)
+            if process and process not in self._lasting:
+                facts = _describe(kind, process)
                 process.suspend()
-                self._lasting[process] = time.monotonic() + seconds, process.resume
+                self._keep_up(process, process.resume, seconds, **facts)
                 return True
         return False
 
     def _choose(self, kind: str) -> psutil.Process | None:
-        return processes.choose(str(self._folder.path), kind, self._aim_rng)
+        among = self.busy_sessions if self._aims and kind != "template" else None
+        if among == set():
+            return None
+        process = processes.choose(str(self._folder.path), kind, self._aim_rng, among)
+        if process:
+            self._aims = self._aim_rng.random() < AIMED
+            self.busy_sessions.discard(processes.session_of(process) or "")
+        return process
 
 
-def _redeploy(owner: HostOwner) -> None:
-    """Replace a host that has been leaving its requests for approval open."""
-    owner.host.kill()
-    owner.replace_host()
+def _describe(kind: str, process: psutil.Process) -> Entry:
+    facts = {"kind": kind, "began": time.time()}
+    if kind.endswith(("cli", "worker")):
+        return facts | {"session_id": processes.session_of(process)}
+    return facts

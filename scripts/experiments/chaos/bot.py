@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import math
 import os
 import random
 import resource
+import signal
 import traceback
 import uuid
 from contextlib import AsyncExitStack, suppress
@@ -14,24 +14,30 @@ from datetime import UTC, datetime
 from multiprocessing.connection import Connection
 from typing import cast
 
+import worker_pool
 from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.journal import Entry, StormFolder
+from scripts.experiments.chaos.requests import Requests, describe
 from scripts.experiments.chaos.sink import FlakyPlatform, summary
 from worker_pool import (
     Agent,
-    ApprovalRequest,
     Limits,
     NodeDown,
     Pool,
     PoolClosed,
     Session,
+    StateChanged,
     StoreError,
 )
 
 SEND_TIMEOUT_S = 0.5
 RETRY_S = 0.05
-LONGEST_APPROVAL_S = 0.1
+APPROVAL_TIMEOUT_S = 5
+SHUTDOWN_GRACE_S = 0.3
+WAIT_FOR_A_REQUEST_S = 5
 MAX_DESCRIPTORS = 512
+ENDLESS = ("watch", "press_button", "finish")
+"""The bot does not wait for these orders when it finishes."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +47,22 @@ class BotSettings:
     max_live: int
     servers: tuple[str, ...] = ()
     """With NATS servers, the bot opens a `Cluster`, and the nodes run the agent."""
+    is_released: bool = False
+    """True while the bot runs on the released version, which has no tools, buttons or branches."""
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(
+            max_live=self.max_live,
+            send_timeout_s=SEND_TIMEOUT_S,
+            approval_timeout_s=APPROVAL_TIMEOUT_S,
+            shutdown_grace_s=SHUTDOWN_GRACE_S,
+        )
 
 
 def main(settings: BotSettings, seed: str, orders: Connection) -> None:
     prepare_process(settings)
+    os.chdir(settings.folder.work)  # The released version's agents work in the host's folder.
     asyncio.run(Bot(settings, random.Random(seed)).run(orders))
 
 
@@ -60,79 +78,117 @@ def prepare_process(settings: BotSettings) -> None:
 
 class Bot:
     def __init__(self, settings: BotSettings, rng: random.Random) -> None:
-        self._folder, self._agent, self._rng = settings.folder, settings.agent, rng
-        self._cwd = None if settings.servers else self._folder.work
-        self._holds = False
-        """True once requests for approval are left to the next host."""
-        sink = FlakyPlatform(self._folder, rng)
+        self._folder, self._agent = settings.folder, settings.agent
+        self._is_released = settings.is_released
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._leaves = asyncio.Event()
+        self._requests = requests = Requests(self._folder, self._begin)
+        options: Entry = {"sink": FlakyPlatform(self._folder, rng, requests)}
+        if settings.is_released:
+            options |= {"approver": lambda request: requests.decide(dict(vars(request)))}
+        else:
+            options |= {"approver": requests.approve, "tools": requests.tools()}
         if settings.servers:
             from worker_pool.cluster import Cluster
 
-            self._cluster = Cluster(settings.servers, sink=sink, approver=self._approve)
+            self._cluster = Cluster(settings.servers, **options)
             self._pool = cast(Pool, self._cluster)
         else:
-            self._pool = Pool(
-                settings.agent,
-                state_dir=self._folder.state_dir,
-                sink=sink,
-                approver=self._approve,
-                limits=Limits(max_live=settings.max_live, send_timeout_s=SEND_TIMEOUT_S),
-            )
+            options |= {"state_dir": self._folder.state_dir, "limits": settings.limits}
+            self._pool = Pool(settings.agent, **options)
 
     async def run(self, orders: Connection) -> None:
-        """Obey orders until the pipe is closed."""
-        readable, loop = asyncio.Event(), asyncio.get_running_loop()
+        """Obey orders until the pipe is closed. A redeploy closes the pool under running calls."""
+        loop = asyncio.get_running_loop()
+
+        def read_orders() -> None:
+            try:
+                while not self._leaves.is_set() and orders.poll():
+                    self._begin(orders.recv())
+            except EOFError:
+                loop.remove_reader(orders.fileno())
+                self._begin({"do": "finish"})
+
         async with AsyncExitStack() as stack:
             await self._open(stack)
-            tasks = await stack.enter_async_context(asyncio.TaskGroup())
-            loop.add_reader(orders.fileno(), readable.set)
-            with suppress(EOFError):
-                while await readable.wait():
-                    readable.clear()
-                    while orders.poll():
-                        tasks.create_task(self._obey_until_done(orders.recv()))
+            loop.add_signal_handler(signal.SIGTERM, self._detach)
+            loop.add_reader(orders.fileno(), read_orders)
+            self._begin({"do": "watch"})
+            if not self._is_released:
+                self._begin({"do": "find_buttons"})
+            await self._leaves.wait()
             loop.remove_reader(orders.fileno())
 
     async def _open(self, stack: AsyncExitStack) -> None:
         while True:
             with suppress(StoreError, NodeDown):  # The disk is full, or NATS is down.
                 await stack.enter_async_context(self._pool)
-                return self._folder.note("opened", host=os.getpid())
+                is_released = worker_pool.__file__.startswith(str(self._folder.release))
+                return self._folder.note("opened", host=os.getpid(), is_released=is_released)
             await asyncio.sleep(RETRY_S)
 
-    async def _approve(self, request: ApprovalRequest) -> bool:
-        noted = {"turn_id": request.turn_id, "id": request.id, "host": os.getpid()}
-        self._folder.note("approving", **noted)
-        await asyncio.sleep(math.inf if self._holds else self._rng.uniform(0, LONGEST_APPROVAL_S))
-        self._folder.note("approved", **noted)
-        return True
+    def _begin(self, order: Entry) -> None:
+        task = asyncio.create_task(self._obey_until_done(order), name=order["do"])
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _detach(self) -> None:
+        self._pool.on_exit = "detach"
+        self._leaves.set()
+
+    async def _redeploy(self, how: str) -> None:
+        """Stop answering, and go once there is a request or a call to leave behind."""
+        self._requests.holds = True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._requests.one_is_open.wait(), WAIT_FOR_A_REQUEST_S)
+        await asyncio.sleep(random.uniform(0, RETRY_S))
+        self._folder.note("redeploying", how=how, open=len(self._requests.open))
+        if how == "close":
+            self._leaves.set()
+        else:
+            os.kill(os.getpid(), signal.Signals[how])
 
     async def _obey_until_done(self, order: Entry) -> None:
         """Repeat an order that fails for lack of room, or of a node. Any other error is a fault."""
         while True:
             try:
-                return await self._obey(order)
+                await self._obey(order)
+                break
             except (StoreError, NodeDown) as error:
                 self._folder.note("refused", cause=str(error), **order)
                 await asyncio.sleep(RETRY_S)
             except PoolClosed:
-                return None
+                return
             except Exception:
-                return self._folder.note("raised", trace=traceback.format_exc(), **order)
+                self._folder.note("raised", trace=traceback.format_exc(), **order)
+                break
+        if "number" in order:
+            self._folder.note("done", **order)
 
     async def _obey(self, order: Entry) -> None:
         match order["do"]:
             case "use_up_descriptors":
                 await _use_up_descriptors(order["seconds"])
-            case "hold_approvals":
-                self._holds = True
+            case "redeploy":
+                await self._redeploy(order["how"])
+            case "watch":
+                async for event in self._pool.events():
+                    if isinstance(event, StateChanged):
+                        self._folder.note("state", session_id=event.session_id, state=event.state)
+            case "find_buttons":  # The chat still shows what an earlier run has posted.
+                for request in await self._pool.approvals():
+                    self._begin({"do": "press_button"} | describe(request))
+            case "press_button":
+                await self._pool.answer(order["id"], await self._requests.decide(order))
+            case "finish":
+                await asyncio.gather(*(one for one in self._tasks if one.get_name() not in ENDLESS))
+                self._leaves.set()
             case "read_archives":
                 await self._read_archives()
             case "drain":
                 while not await self._another_node_is_active(order["node"], order["of"]):
                     await asyncio.sleep(RETRY_S)
                 await self._cluster.drain_node(order["node"])
-                self._folder.note("drained", node=order["node"], number=order["number"])
             case "count_sessions":
                 if (count := await self._pool.count_sessions()) != order["expected"]:
                     raise AssertionError(
@@ -149,7 +205,7 @@ class Bot:
 
     async def _call_session(self, order: Entry) -> None:
         id = order["session_id"]
-        session = self._pool.session(id, cwd=self._cwd, route=f"to-{id}")
+        session = self._pool.session(id, route=f"to-{id}")
         match order["do"]:
             case "submit":
                 await self._submit(session, order)
@@ -161,6 +217,10 @@ class Bot:
                 await self._send_file(session, f"{id}-{uuid.uuid4().hex}.txt")
             case "export" if await session.info():
                 await session.export(self._folder.archives / id)
+            case "fork" if not await self._pool.session(order["id"]).info():
+                await session.fork(order["id"], at=order["turn_id"], route=f"to-{order['id']}")
+            case "rewind":
+                await session.rewind(order["turn_id"])
             case "report":
                 turn = session.turn(order["turn_id"])
                 statuses = [delivery.status for delivery in await turn.deliveries()]

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,12 +16,13 @@ import psutil
 from scripts.experiments.chaos import bot
 from scripts.experiments.chaos.blows import Blows
 from scripts.experiments.chaos.bot import BotSettings
+from scripts.experiments.chaos.host import Host
 from scripts.experiments.chaos.journal import Entry, StormFolder
 from scripts.experiments.chaos.storm import STALL_S, Stalled, Storm
 from scripts.experiments.chaos.workload import Workload
 from tests.support import nats_servers
 from tests.support.nats_servers import NatsServer
-from worker_pool import Limits, NodeDown
+from worker_pool import NodeDown
 from worker_pool.cluster import Node
 
 TOKEN = "storm"
@@ -36,7 +38,15 @@ KILLS = {
     ("node", "host"): 3,
 }
 """The `host` is the bot."""
-OTHER_BLOWS = {"paused node": 40, "paused server": 20, "paused host": 20, "paused worker": 20}
+OTHER_BLOWS = {
+    "paused node": 32,
+    "paused server": 16,
+    "paused host": 16,
+    "paused worker": 16,
+    "redeploy by SIGKILL": 8,
+    "redeploy by close": 8,
+    "redeploy of a node": 10,
+}
 
 
 class NodeRunner:
@@ -82,7 +92,7 @@ class NodeRunner:
                 node=self._name,
                 state_dir=folder / "state",
                 work_dir=folder / "work",
-                limits=Limits(max_live=settings.max_live, send_timeout_s=bot.SEND_TIMEOUT_S),
+                limits=settings.limits,
             )
             with suppress(NodeDown):  # NATS is down, so the node can't start yet.
                 async with node:
@@ -97,7 +107,17 @@ class ClusterBlows(Blows):
         self.servers = servers
         self.nodes: dict[str, NodeRunner] = {}
 
+    def _deal(self, kind: str, host: Host, seconds: float) -> bool:
+        if kind != "redeploy of a node":
+            return super()._deal(kind, host, seconds)
+        began, node = time.time(), self._aim_rng.choice([*self.nodes.values()])
+        node.stop(signal.SIGTERM)
+        node.start()
+        self.count(kind, began)
+        return True
+
     def _kill_one(self, kind: str) -> bool:
+        began = time.time()
         if kind == "node":
             (node := self._aim_rng.choice([*self.nodes.values()])).stop(signal.SIGKILL)
             node.start()
@@ -106,6 +126,7 @@ class ClusterBlows(Blows):
             server.start()
         else:
             return super()._kill_one(kind)
+        self._folder.note("blow", kind=f"killed {kind}", began=began)
         return True
 
     def _choose(self, kind: str) -> psutil.Process | None:
@@ -128,15 +149,14 @@ class ClusterStorm(Storm):
         self._nodes = blows.nodes
         for name in NODES:
             self._nodes[name] = NodeRunner(name, settings, lambda: self.host.close_pipe())
-        self._drain: Entry | None = None
-        self._drain_count, self._keeps_draining = 0, True
+        self._drain_count, self._is_draining, self._keeps_draining = 0, False, True
 
     def finish(self) -> None:
         self.blows.end_those_due(all_now=True)
         while self._drain_count <= len(NODES):  # Even the shortest storm then moves a session.
             self._step()
         self._keeps_draining = False
-        while self._drain:
+        while self._is_draining:
             self._step()
         super().finish()
         self.host.tell({"do": "count_sessions", "expected": len(self._workload.sessions)})
@@ -151,33 +171,23 @@ class ClusterStorm(Storm):
                 node.stop(signal.SIGKILL)
         return stuck + super().close()
 
-    def replace_host(self) -> None:
-        super().replace_host()
-        if self._drain:
-            self.host.tell(self._drain)
-
     def _step(self) -> None:
         super()._step()
         for name, node in self._nodes.items():
             if (code := node.process.exitcode) is not None:
                 raise Stalled(f"node {name} exited by itself, with code {code}")
-        if self._keeps_draining and not self._drain:
-            self._drain_count += 1
+        if self._keeps_draining and not self._is_draining:
+            self._drain_count, self._is_draining = self._drain_count + 1, True
             name = NODES[self._drain_count % len(NODES)]
-            self._drain = {
-                "do": "drain",
-                "node": name,
-                "number": self._drain_count,
-                "of": len(NODES),
-            }
-            self._order(self._drain)
+            self._order({"do": "drain", "node": name, "of": len(NODES)})
 
-    def _take_note(self, entry: Entry) -> None:
-        super()._take_note(entry)
-        if self._drain and entry["what"] == "drained" and entry["number"] == self._drain_count:
-            self._drain = None
-            (node := self._nodes[entry["node"]]).stop(signal.SIGTERM)
+    def _on_done(self, order: Entry) -> None:
+        super()._on_done(order)
+        if order["do"] == "drain":
+            self._is_draining = False
+            (node := self._nodes[order["node"]]).stop(signal.SIGTERM)
             node.start()
+            self._folder.note("drained")
 
 
 @contextmanager

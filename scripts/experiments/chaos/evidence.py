@@ -1,10 +1,26 @@
 """Gathers all that the journal, the model and the transcripts say of each turn."""
 
+import math
+import os
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from scripts.experiments.chaos import transcripts
-from scripts.experiments.chaos.journal import ECHOED_TAG, TAG, Entry, JsonLines, StormFolder
+from scripts.experiments.chaos.journal import (
+    ECHOED_TAG,
+    HANDED_OVER,
+    TAG,
+    Entry,
+    JsonLines,
+    StormFolder,
+    marks,
+)
+
+Fault = tuple[str, str]
+LEFT_OUT = "as it was too long"
+"""A hand-over ends with these words if the history did not fit."""
 
 
 @dataclass
@@ -23,10 +39,26 @@ class TurnEvidence:
     carrier: "TurnEvidence | None" = None
     follows: "TurnEvidence | None" = None
     """The turn whose prompt comes before this one's in the transcript."""
+    commands_run: int = 0
+    may_be_rewound: bool = False
+    was_handed_too_little: bool = False
+    """True if the storm had branched its conversation, which was then too long to hand over."""
 
     @property
     def id(self) -> str:
         return str(self.asked["turn_id"])
+
+    @property
+    def session(self) -> str:
+        return str(self.asked["session_id"])
+
+    @property
+    def tool_runs(self) -> int:
+        return self.commands_run + len(self.entries["called"])
+
+    @property
+    def ended_at(self) -> float:
+        return float(self.stored.get("ended_at") or self.stored.get("at", math.inf))
 
     @property
     def stored(self) -> Entry:
@@ -39,18 +71,71 @@ class Evidence:
         self.has_model, self.is_cluster = agent != "demo", is_cluster
         self.turns: dict[str, TurnEvidence] = {}
         self.journal: defaultdict[str, list[Entry]] = defaultdict(list)
-        self.sessions_in: dict[str, set[str]] = {}
-        """For each transcript, the sessions whose prompts it holds."""
+        self.marks_in: dict[str, set[str]] = {}
+        """For each session's folder and each request to the model, the turns that it names."""
         self.overlaps = folder.overlaps.read_text().split()
         self.moves = folder.host_log.read_text().count(" has moved here ") if is_cluster else 0
+        self._blows: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in JsonLines(folder.journal).read():
             self._add_entry(entry)
-        for path, rows in transcripts.read_all(agent, folder):
-            self.sessions_in[path.name] = self._add_transcript(rows)
+        done = {entry["number"]: entry["at"] for entry in reversed(self.journal["done"])}
+        self.branches = [
+            order | {"done_at": done.get(order["number"], math.inf)}
+            for order in self.journal["ordered"]
+            if order["do"] in ("fork", "rewind")
+        ]
+        self._cancels = [order for order in self.journal["ordered"] if order["do"] == "cancel"]
+        self._cancels += [order for order in self.journal["asked"] if order.get("cancel_at_once")]
+        self._mark_rewound()
+        for id in folder.commands_run.read_text().split():
+            self.turns[id].commands_run += 1
+        for pattern in ("state/sessions/*", "*/state/sessions/*"):
+            for path in folder.disk.glob(pattern):
+                self._add_folder(agent, path)
         for turn in self.turns.values():
             if carrier := self._find_carrier(turn):
                 turn.carrier = carrier
                 carrier.carried.append(turn)
+
+    def owner(self, turns: Iterable[str]) -> str:
+        """Return the session of the newest turn. In a fork, that is one of its own."""
+        return self.turns[max(turns, key=lambda id: int(id[1:]))].session
+
+    def was_hit(self, turn: TurnEvidence, *kinds: str, or_waiting: bool = False) -> bool:
+        """Return whether a blow whose name begins in one of these ways fell while it ran."""
+        started_at = None if or_waiting else turn.stored.get("started_at")
+        began, ended = started_at or turn.asked["at"], turn.ended_at
+        return any(
+            blow["began"] < ended
+            and began < blow["at"]
+            and blow.get("session_id") in (None, turn.session)
+            for kind, blows in self._blows.items()
+            if kind.startswith(kinds)
+            for blow in blows
+        )
+
+    def was_cancelled(self, turn: TurnEvidence) -> bool:
+        """A steer may also end with the cancelled turn that it was passed to."""
+        began, ended = turn.asked["at"], turn.entries["ended"][0]["at"]
+        for order in self._cancels:
+            if order["session_id"] != turn.session:
+                continue
+            if (target := self.turns[order["turn_id"]]) is turn or target.carrier is turn:
+                return True
+            overlaps = order["at"] < ended and any(e["at"] > began for e in target.entries["ended"])
+            if turn.asked.get("when_busy") == "steer" and overlaps:
+                return True
+        return False
+
+    def _mark_rewound(self) -> None:
+        """A rewind takes the prompts that are ahead of it, and the storm can't tell which are."""
+        for order in (one for one in self.branches if one["do"] == "rewind"):
+            first = self.turns[order["turn_id"]]
+            since = first.entries["ended"][0]["at"]
+            for turn in self.turns.values():
+                if turn.session == first.session and turn.asked["at"] < order["done_at"]:
+                    is_later = all(entry["at"] >= since for entry in turn.entries["ended"][:1])
+                    turn.may_be_rewound |= is_later or turn.stored["merged_into"] == first.id
 
     def _find_carrier(self, turn: TurnEvidence) -> TurnEvidence | None:
         """A cancel can't take back a steer that the CLI has read, so its turn answers it."""
@@ -65,24 +150,50 @@ class Evidence:
         self.journal[entry["what"]].append(entry)
         if entry["what"] == "asked":
             self.turns[entry["turn_id"]] = TurnEvidence(entry)
+        elif entry["what"] == "blow":
+            self._blows[entry["kind"]].append(entry)
+        elif entry["what"] == "model read" and entry["marks"]:
+            self.marks_in[f"the request at {entry['at']}"] = set(entry["marks"])
         elif entry["what"] == "request" and entry["saw"]:
             self.turns[entry["saw"][-1]].requests.append(entry)
         elif turn := self.turns.get(entry.get("turn_id", "")):
             turn.entries[entry["what"]].append(entry)
 
-    def _add_transcript(self, rows: list[transcripts.Said]) -> set[str]:
+    def _add_folder(self, agent: str, folder: Path) -> None:
+        found = set()
+        for parent, _, names in os.walk(folder):
+            for path in (Path(parent, name) for name in names):
+                found |= marks(os.fsencode(path.name))
+                if path.is_file() and not path.is_symlink():
+                    found |= marks(path.read_bytes())
+        if found:
+            self.marks_in[str(folder)] = found
+            for rows in transcripts.read_all(agent, folder):
+                self._add_transcript(rows, self.owner(found))
+
+    def _add_transcript(self, rows: list[transcripts.Said], session: str) -> None:
+        """A fork's copies of its parent's rows are passed over."""
         turn: TurnEvidence | None = None
-        sessions = set()
         for kind, text in rows:
             if kind == "prompt":
-                for id in TAG.findall(text):
+                own_words = HANDED_OVER.sub("", text)
+                for id in TAG.findall(own_words):
                     before, turn = turn, self.turns[id]
-                    turn.follows = None if turn.written else before
-                    turn.written.append(text)
-                    sessions.add(turn.asked["session_id"])
-            elif text and (turn := self._answered(text, turn)):
+                    if turn.session == session:
+                        turn.follows = None if turn.written else before
+                        turn.written.append(own_words)
+                        turn.was_handed_too_little = LEFT_OUT in text and self._branched(turn)
+            elif kind == "tool result":
+                if turn and turn.session == session and turn.asked.get("tool") == "shell":
+                    turn.commands_run += text == "allow"
+            elif text and (turn := self._answered(text, turn)) and turn.session == session:
                 turn.answers.append(text)
-        return sessions
+
+    def _branched(self, turn: TurnEvidence) -> bool:
+        return any(
+            order.get("id", order["session_id"]) == turn.session and order["at"] < turn.ended_at
+            for order in self.branches
+        )
 
     def _answered(self, answer: str, last_prompt: TurnEvidence | None) -> TurnEvidence | None:
         """An echo names its prompt, whose own row a full disk may have cost."""

@@ -15,6 +15,14 @@ TAG = re.compile(r"\{\{id:(t\d+)\}\}")
 so a notice that quotes an earlier reply is not taken for that reply's prompt."""
 ECHOED_TAG = re.compile(r"#(t\d+)#")
 """Each prompt ends with its turn id in this form, which its echo keeps."""
+MARKER = re.compile(rb"\{\{id:(t\d+)\}\}|s\d+ #(t\d+)#|file-of-(t\d+)\.txt")
+HANDED_OVER = re.compile(r"<earlier_conversation>.*?</earlier_conversation>", re.DOTALL)
+"""This is the history that the pool puts before a prompt, if the CLI does not have it."""
+
+
+def marks(data: bytes) -> set[str]:
+    """Return the turns whose prompt, echo or file is named in these bytes."""
+    return {b"".join(groups).decode() for groups in MARKER.findall(data)}
 
 
 class StormFolder:
@@ -26,6 +34,7 @@ class StormFolder:
         self.state_dir = self.disk / "state"
         self.home = self.disk / "home"
         self.work = path / "work"
+        self.release = path / "release"
         self.archives = path / "archives"
         self.imports = path / "imports"
         self.locks = path / "locks"
@@ -33,16 +42,19 @@ class StormFolder:
         self.journal = path / "journal.jsonl"
         self.overlaps = path / "overlaps"
         """This file gets a session's id whenever its CLI starts beside the last one's processes."""
+        self.commands_run = path / "commands-run"
+        """This file gets a turn's id whenever a real CLI runs that turn's shell command."""
         for folder in (self.disk, self.work, self.archives, self.locks):
             folder.mkdir()
         self.overlaps.touch()
+        self.commands_run.touch()
         # The journal stays open, so that a host that is out of descriptors can still write to it.
-        self._journal_fd = os.open(self.journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self.journal_fd = os.open(self.journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def note(self, what: str, **facts: object) -> None:
         """Append an entry. It has a line end on both sides, so a torn entry spoils no other."""
         entry = json.dumps({"what": what, "at": time.time(), **facts}, default=str)
-        os.write(self._journal_fd, f"\n{entry}\n".encode())
+        os.write(self.journal_fd, f"\n{entry}\n".encode())
 
 
 class JsonLines:

@@ -5,7 +5,7 @@ import multiprocessing
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from scripts.experiments.chaos.journal import TAG, StormFolder
+from scripts.experiments.chaos.journal import HANDED_OVER, TAG, StormFolder, marks
 from tests.support.mock_model import Answer, MockModel, Request, answer
 
 
@@ -13,6 +13,11 @@ class RecordingModel(MockModel):
     def __init__(self, folder: StormFolder) -> None:
         self._folder = folder
         super().__init__()
+        self.refusal = self._note_marks
+
+    def _note_marks(self, body: bytes) -> None:
+        """This gets all of every request, also of one for a title."""
+        self._folder.note("model read", marks=sorted(marks(body)))
 
     def respond(self, request: Request) -> Answer:
         """Note the prompts that the model `saw`, and those that came after its last message."""
@@ -22,10 +27,10 @@ class RecordingModel(MockModel):
             if item.get("role") == "assistant" or item.get("type", "").endswith("_call"):
                 fresh = []
             else:
-                tags = TAG.findall(json.dumps(item))
-                saw, fresh = saw + tags, fresh + tags
+                saw += TAG.findall(said := json.dumps(item))
+                fresh += TAG.findall(HANDED_OVER.sub("", said))
         reply = answer(request, attempt=1)
-        text = None if reply.command else reply.text
+        text = None if reply.command or reply.tool else reply.text
         self._folder.note("request", saw=saw, fresh=fresh, answer=text)
         return reply
 

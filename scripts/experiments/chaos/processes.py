@@ -6,6 +6,7 @@ from contextlib import suppress
 import psutil
 
 MARK = "CHAOS_FOLDER"
+SESSION = "WORKER_POOL_SESSION_ID"
 
 
 def marked(folder: str) -> list[psutil.Process]:
@@ -17,15 +18,30 @@ def marked(folder: str) -> list[psutil.Process]:
     return found
 
 
-def choose(folder: str, kind: str, rng: random.Random) -> psutil.Process | None:
+def choose(
+    folder: str, kind: str, rng: random.Random, sessions: set[str] | None
+) -> psutil.Process | None:
     """Return a random `cli`, `worker` or `template`. A CLI's tools count as part of the CLI."""
     pids = psutil.pids()
     rng.shuffle(pids)
     for pid in pids:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
-            if _is_of_kind(process, kind) and process.environ().get(MARK) == folder:
+            if (variables := process.environ()).get(MARK) != folder:
+                continue
+            if sessions is None and _is_of_kind(process, kind):
                 return process
+            if sessions and variables.get(SESSION) in sessions and _is_of_kind(process, "cli"):
+                above = (one for one in process.parents() if _is_of_kind(one, "worker"))
+                return process if kind == "cli" else next(above, None)
+    return None
+
+
+def session_of(process: psutil.Process) -> str | None:
+    """Return the session of a CLI, or of a worker that has one."""
+    with suppress(psutil.Error):
+        for one in [process] if _is_of_kind(process, "cli") else process.children():
+            return one.environ().get(SESSION)
     return None
 
 

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -17,7 +17,9 @@ from scripts.experiments.chaos.workload import Workload
 
 OPEN_TURNS_PER_SESSION = 2
 STALL_S = 90
-STEP_S = 0.005
+STEP_S = 0.01
+REPEATED = ("fork", "rewind", "drain")
+"""These orders are given to each new host, until one has carried them out."""
 LAST_EXIT_S = 2
 """An earlier host's template exits only after its last worker, so it may need this long."""
 
@@ -31,6 +33,8 @@ class Targets:
     turns: int
     kills: int
     other_blows: int
+    upgrade: str | None = None
+    """How the released version's host goes, after half of the turns."""
 
 
 class Storm:
@@ -39,6 +43,9 @@ class Storm:
         self._workload, self.blows = workload, blows
         self._awaited: dict[str, set[str]] = {"accepted": set(), "ended": set(), "stored": set()}
         """For each kind of journal entry, the turns that have yet to get it."""
+        self._undone: dict[int, Entry] = {}
+        self._order_numbers = itertools.count()
+        self._upgrades, self._redeploy_began = False, 0.0
         self._progress_at = time.monotonic()
         self._journal = JsonLines(self._folder.journal)
         self._host_numbers = itertools.count(1)
@@ -53,11 +60,14 @@ class Storm:
             kills, others = blows.kills.total(), blows.others.total()
             if ended >= targets.turns and kills >= targets.kills and others >= targets.other_blows:
                 return
-            while len(open_turns) < OPEN_TURNS_PER_SESSION * len(self._workload.sessions):
+            while len(open_turns) < OPEN_TURNS_PER_SESSION * len(self._workload.active):
                 self._ask(self._workload.next_prompt())
                 for order in self._workload.other_orders(open_turns - self._awaited["accepted"]):
                     self._order(order)
             share = min(1, ended / targets.turns)
+            if targets.upgrade and self._settings.is_released and share >= 0.5:
+                self._upgrades |= self.host.begin_redeploy(targets.upgrade)
+                continue
             if kills < targets.kills * share:
                 blows.kill(self)
                 show(ended, kills + others)
@@ -68,6 +78,8 @@ class Storm:
         """Let every turn end, ask each session once more, and have the pool say what it stored."""
         self.blows.end_those_due(all_now=True)
         self._wait_for_all("ended")
+        while self._undone or self.host.redeploy:
+            self._step()
         for session in self._workload.sessions:
             self._ask(self._workload.last_prompt(session))
         self._wait_for_all("ended")
@@ -92,9 +104,16 @@ class Storm:
     def replace_host(self) -> None:
         """Repeat only the prompts that were not accepted. The pool must remember the others."""
         self._read_journal()
+        self.blows.busy_sessions.clear()
+        if self._upgrades and self._settings.is_released:
+            self._settings = replace(self._settings, is_released=False)
+            self._workload.is_released = False
+            self._folder.note("upgraded", open_turns=len(self._awaited["ended"]))
         self.host = Host(self._settings, f"{self._seed} host {next(self._host_numbers)}")
         for id in sorted(self._awaited["accepted"], key=lambda id: int(id[1:])):
             self.host.tell(self._workload.prompts[id])
+        for order in self._undone.values():
+            self.host.tell(order)
 
     def _ask(self, order: Entry) -> None:
         self._folder.note("asked", **order)
@@ -103,6 +122,9 @@ class Storm:
         self.host.tell(order)
 
     def _order(self, order: Entry) -> None:
+        if order["do"] in REPEATED:
+            order["number"] = next(self._order_numbers)
+            self._undone[order["number"]] = order
         self._folder.note("ordered", **order)
         self.host.tell(order)
 
@@ -113,12 +135,18 @@ class Storm:
     def _step(self) -> None:
         time.sleep(STEP_S)
         self.blows.end_those_due()
+        code = self.host.process.exitcode
         self._read_journal()
-        if (code := self.host.process.exitcode) is not None:
-            raise Stalled(f"the host exited by itself, with code {code}")
+        if code is not None:
+            if not (how := self.host.redeploy) or code != (-9 if how == "SIGKILL" else 0):
+                raise Stalled(f"the host exited by itself, with code {code}")
+            self.blows.count(f"redeploy by {how}", self._redeploy_began)
+            self.host.kill()
+            self.replace_host()
         if time.monotonic() > self._progress_at + STALL_S:
             self.host.kill()
-            raise Stalled(f"for {STALL_S} s none of these ended: {sorted(self._awaited['ended'])}")
+            waiting = [*sorted(self._awaited["ended"]), *self._undone.values()]
+            raise Stalled(f"for {STALL_S} s none of these ended: {waiting}")
 
     def _read_journal(self) -> None:
         for entry in self._journal.read():
@@ -128,3 +156,16 @@ class Storm:
         if entry.get("turn_id") in self._awaited.get(entry["what"], ()):
             self._awaited[entry["what"]].remove(entry["turn_id"])
             self._progress_at = time.monotonic()
+            if entry["what"] == "ended" and entry["outcome"] == "replied":
+                self._workload.on_replied(entry["turn_id"])
+        elif entry["what"] == "state":
+            is_busy, busy = entry["state"] in ("working", "waiting"), self.blows.busy_sessions
+            (busy.add if is_busy else busy.discard)(entry["session_id"])
+        elif entry["what"] == "redeploying":
+            self._redeploy_began = entry["at"]
+        elif entry["what"] == "done" and (order := self._undone.pop(entry["number"], None)):
+            self._on_done(order)
+
+    def _on_done(self, order: Entry) -> None:
+        if order["do"] in ("fork", "rewind"):
+            self._workload.on_branched(order)

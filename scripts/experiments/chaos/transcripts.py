@@ -4,17 +4,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from scripts.experiments.chaos.journal import Entry, JsonLines, StormFolder
+from scripts.experiments.chaos.journal import Entry, JsonLines
 
-Said = tuple[Literal["prompt", "answer"], str]
-
-HOME = "**/state/sessions/*/home"
+Said = tuple[Literal["prompt", "answer", "tool result"], str]
 
 
-def read_all(agent: str, folder: StormFolder) -> Iterator[tuple[Path, list[Said]]]:
+def read_all(agent: str, session_folder: Path) -> Iterator[list[Said]]:
     pattern, read_row = READERS[agent]
-    for path in folder.disk.glob(pattern):
-        yield path, [said for row in JsonLines(path).read() if (said := read_row(row))]
+    for path in session_folder.glob(f"home/{pattern}"):
+        yield [said for row in JsonLines(path).read() if (said := read_row(row))]
 
 
 def _text(content: Any) -> str:
@@ -32,6 +30,14 @@ def _claude(row: Entry) -> Said | None:
     if message.get("stop_reason") == "end_turn" and message.get("model") != "<synthetic>":
         return "answer", _text(message["content"])
     return None
+
+
+def _demo(row: Entry) -> Said | None:
+    """Demo runs no command. It only writes down whether it was allowed to."""
+    match row:
+        case {"message": {"content": [{"type": "tool_result", "content": verdict}]}}:
+            return "tool result", verdict
+    return _claude(row)
 
 
 def _codex(row: Entry) -> Said | None:
@@ -56,9 +62,9 @@ def _grok(row: Entry) -> Said | None:
 
 
 READERS: dict[str, tuple[str, Callable[[Entry], Said | None]]] = {
-    "demo": (f"{HOME}/.claude/projects/*/*.jsonl", _claude),
-    "claude": (f"{HOME}/.claude/projects/*/*.jsonl", _claude),
-    "codex": (f"{HOME}/.codex/sessions/**/*.jsonl", _codex),
-    "pi": (f"{HOME}/.pi/agent/sessions/*.jsonl", _pi),
-    "grok": (f"{HOME}/.grok/sessions/*/*/chat_history.jsonl", _grok),
+    "demo": (".claude/projects/*/*.jsonl", _demo),
+    "claude": (".claude/projects/*/*.jsonl", _claude),
+    "codex": (".codex/sessions/**/*.jsonl", _codex),
+    "pi": (".pi/agent/sessions/*.jsonl", _pi),
+    "grok": (".grok/sessions/*/*/chat_history.jsonl", _grok),
 }

@@ -1,17 +1,19 @@
 """Draws the orders that the storm gives its bot."""
 
+import itertools
 import random
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeVar
 
 from scripts.experiments.chaos.journal import Entry
 
 T = TypeVar("T")
 
-DIRECTIVES = {"": 45, "{{slow:0.05}}": 25, "{{slow:0.3}}": 15, "{{big:9}}": 4}
-TOOL_CALL = {"{{tool:sleep 0.3}}": 10}
-"""A prompt can steer a turn only while a tool runs."""
+DIRECTIVES = {"": 33, "{{slow:0.05}}": 25, "{{slow:0.3}}": 15, "{{big:9}}": 4}
+TOOLS = {"shell": 10, "host": 6, "guarded": 6}
+"""The last two are the bot's own. A prompt can steer a turn only while a tool runs."""
 NO_ANSWER = {"{{empty}}": 1}
 """Only `Demo` gets this, since a real CLI would ask the model again, which looks like a rerun."""
 WHEN_BUSY = {"queue": 78, "merge": 12, "steer": 10}
@@ -25,6 +27,9 @@ CHANCES = {
     "cancel_at_once": 0.04,  # A cancel at a random time often comes too late to stop anything.
     "export": 0.02,
     "send_file": 0.08,
+    "fork": 0.02,
+    "rewind": 0.02,
+    "new_session": 0.01,
 }
 LONGEST_DELAY_S = 0.5
 
@@ -36,27 +41,55 @@ def draw(rng: random.Random, weights: Mapping[T, int]) -> T:
 class Workload:
     """If `plain`, there are only queued prompts of text, their repeats, and suspends."""
 
-    def __init__(self, seed: int, sessions: int, *, is_demo: bool, plain: bool) -> None:
-        self.sessions = [f"s{number}" for number in range(sessions)]
+    def __init__(
+        self,
+        seed: int,
+        sessions: int,
+        agent: str,
+        tool_directive: Callable[[str, str], str],
+        *,
+        plain: bool,
+        is_released: bool,
+    ) -> None:
+        self._names = (f"s{number}" for number in itertools.count())
+        self.active = [next(self._names) for _ in range(sessions)]
+        """The sessions that get prompts. A fork or a new session takes the place of one."""
         self.prompts: dict[str, Entry] = {}
         """Every `submit` order so far, by turn id."""
+        self.is_released = is_released
         self._rng, self._plain = random.Random(f"{seed} work"), plain
-        self._directives = DIRECTIVES | TOOL_CALL | (NO_ANSWER if is_demo else {})
-        self._follow_up: tuple[str, str] | None = None
-        """The session and the `when_busy` of a prompt that could join the last one."""
+        self._agent, self._tool_directive = agent, tool_directive
+        self._directives = DIRECTIVES | TOOLS | (NO_ANSWER if agent == "demo" else {})
+        self._follow_up: tuple[int, str] | None = None
+        """The place in `active` and the `when_busy` of a prompt that could join the last one."""
+        self._forks: list[str] = []
+        self._branching: set[str] = set()
+        self._replied: dict[str, list[str]] = defaultdict(list)
+        """For each session, the replied turns that no rewind can have taken."""
+        self._rewound_before: dict[str, int] = defaultdict(int)
+
+    @property
+    def sessions(self) -> list[str]:
+        return [
+            *dict.fromkeys([*(one["session_id"] for one in self.prompts.values()), *self._forks])
+        ]
 
     def next_prompt(self) -> Entry:
-        session, directive = self._rng.choice(self.sessions), draw(self._rng, self._directives)
+        place, directive = self._rng.randrange(len(self.active)), draw(self._rng, self._directives)
+        if directive in TOOLS and (self._plain or self.is_released):
+            directive = "shell"
         if self._plain:
-            return self._prompt(session, directive)
+            return self._prompt(self.active[place], directive)
         when_busy = draw(self._rng, WHEN_BUSY)
         if self._follow_up and self._happens("follow_up"):
-            session, when_busy = self._follow_up
+            place, when_busy = self._follow_up
         directive = "" if when_busy == "steer" else directive
         self._follow_up = None
-        if directive in TOOL_CALL or when_busy == "merge":
-            self._follow_up = session, "steer" if directive in TOOL_CALL else "merge"
-        order = self._prompt(session, directive)
+        if directive in TOOLS:  # Of merged prompts, only the last one's tool would be called.
+            when_busy, self._follow_up = "queue", (place, "steer")
+        elif when_busy == "merge":
+            self._follow_up = place, "merge"
+        order = self._prompt(self.active[place], directive)
         order |= {"when_busy": when_busy, "file": self._happens("file")}
         if self._happens("cancel_at_once"):
             order["cancel_at_once"] = True
@@ -74,16 +107,53 @@ class Workload:
             yield self.prompts[f"t{rng.randrange(len(self.prompts))}"]
         for what in ["suspend"] if self._plain else ["suspend", "export", "send_file"]:
             if self._happens(what):
-                yield {"do": what, "session_id": rng.choice(self.sessions)}
+                yield {"do": what, "session_id": rng.choice(self.active)}
         place = rng.random()  # The draws must not depend on timing, or a seed would fix nothing.
         if not self._plain and self._happens("cancel") and open_turns:
             id = sorted(open_turns)[int(place * len(open_turns))]
             yield {"do": "cancel", "session_id": self.prompts[id]["session_id"], "turn_id": id}
+        if not (self._plain or self.is_released):
+            yield from self._branches()
+
+    def on_replied(self, id: str) -> None:
+        if int(id[1:]) >= self._rewound_before[session := self.prompts[id]["session_id"]]:
+            self._replied[session].append(id)
+
+    def on_branched(self, order: Entry) -> None:
+        self._branching.remove(session := order["session_id"])
+        if order["do"] == "fork":
+            self._forks.append(order["id"])
+            self.active[order["place"]] = order["id"]
+        else:
+            self._rewound_before[session], self._replied[session] = len(self.prompts), []
+
+    def _branches(self) -> Iterator[Entry]:
+        """Fork or rewind a session at one of its last three replies."""
+        for what in ("fork", "rewind", "new_session"):
+            if not self._happens(what):
+                continue
+            place, back = self._rng.randrange(len(self.active)), self._rng.randint(1, 3)
+            in_turn = [*self.active[place + 1 :], *self.active[: place + 1]]
+            free = [one for one in in_turn if self._replied[one] and one not in self._branching]
+            if what == "new_session":
+                self.active[place] = next(self._names)
+            elif free:
+                self._branching.add(free[0])
+                order = {
+                    "do": what,
+                    "session_id": free[0],
+                    "turn_id": self._replied[free[0]][-back:][0],
+                }
+                yield order | ({"id": next(self._names), "place": place} if what == "fork" else {})
 
     def _prompt(self, session: str, directive: str) -> Entry:
         id = f"t{len(self.prompts)}"
-        text = "{{id:" + id + "}}" + f"{directive}{session} #{id}#"
-        self.prompts[id] = {"do": "submit", "session_id": session, "turn_id": id, "prompt": text}
+        order: Entry = {"do": "submit", "session_id": session, "turn_id": id}
+        if (tool := directive) in TOOLS:
+            asks = tool == "guarded" or (tool == "shell" and self._agent != "pi")
+            order |= {"tool": tool, "needs_approval": asks, "is_released": self.is_released}
+            directive = self._tool_directive(tool, id)
+        self.prompts[id] = order | {"prompt": "{{id:" + id + "}}" + f"{directive}{session} #{id}#"}
         return self.prompts[id]
 
     def _happens(self, what: str) -> bool:

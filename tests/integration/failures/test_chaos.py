@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support import releases
 from tests.support.host import ROOT
 from tests.support.storm import count, run_storm
 
@@ -32,6 +33,15 @@ def test_a_short_storm_finds_no_fault(tmp_path, state_dir):
     assert count(result, "kills") >= 30
     for feature in ("others", "files in", "files out", "merged", "cancelled", "previews"):
         assert count(result, feature), result.stdout
+    for feature in ("host calls", "commands", "allowed", "forks", "rewinds"):
+        assert count(result, feature), result.stdout
+
+
+def test_a_short_storm_across_an_upgrade_finds_no_fault(tmp_path, state_dir):
+    releases.unpack(2, tmp_path)  # This skips the test if the history lacks that release.
+    result = run_storm(tmp_path, "--upgrade=SIGTERM", "--turns=60", "--blows=10")
+    assert result.returncode == 0, result.stdout
+    assert 0 < count(result, "turns ended by the released version") < count(result, "turns")
 
 
 @pytest.mark.parametrize(
