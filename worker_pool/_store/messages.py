@@ -2,16 +2,16 @@
 
 import time
 import uuid
-from dataclasses import dataclass
 from itertools import groupby
 
 from worker_pool._errors import InvalidRequest
+from worker_pool._records import record
 from worker_pool._results import Delivery, DeliveryStatus, Entry, Role
 from worker_pool._store.store import Db
 from worker_pool._store.values import handle_name, to_datetime, to_json
 
 
-@dataclass(frozen=True)
+@record
 class MessageRow:
     handle: int
     turn: int | None
@@ -33,7 +33,7 @@ class MessageRow:
     traceparent: str | None = None
 
 
-@dataclass(frozen=True)
+@record
 class InterimText:
     """The text of one `worker-pool send`, with its pieces joined."""
 

@@ -30,7 +30,7 @@ from worker_pool._ipc.protocol import (
     ToWorker,
 )
 from worker_pool._system.processes import Process
-from worker_pool._tasks import Changes, poll_until
+from worker_pool._tasks import Changes, Timer, poll_until
 
 log = logging.getLogger("worker_pool")
 
@@ -42,6 +42,7 @@ CHECK_PROCESS_EVERY_S = 30
 """How often to check that the worker still runs. The pipe's end normally shows its exit, but not if
 the host forked a child just as the pipe was made, since that child holds the worker's end."""
 REAP_TIMEOUT_S = 0.1
+UNHURRIED_S = 0.05
 
 
 class WorkerLink:
@@ -75,6 +76,8 @@ class WorkerLink:
         self._start_failure = ExitReport(unwritten=True, problem="its args or env function hung")
         """The report to give if the start ends at its present step. Each step replaces it."""
         self._exiting = self._has_permit = self._aborted = self._is_other_release = False
+        self._unhurried: list[ToWorker] = []
+        self._unhurried_timer = Timer(self.send)
         self._changes = Changes()
         self._starting = context.tasks.spawn(self._start(make_job, orphan))
         self._following = context.tasks.spawn(self._follow())
@@ -89,12 +92,20 @@ class WorkerLink:
         """True if the process has ended, and its `WorkerGone` is yet to come."""
         return bool(self.process and not (self._following.done() or self.process.is_running()))
 
-    def send(self, message: ToWorker) -> None:
+    def send_unhurried(self, message: ToWorker) -> None:
+        """Send a message with the next one, or else in a moment. Waking a worker takes a while."""
+        if not self._unhurried:
+            self._unhurried_timer.set(time.monotonic() + UNHURRIED_S)
+        self._unhurried.append(message)
+
+    def send(self, *urgent: ToWorker) -> None:
+        messages, self._unhurried = [*self._unhurried, *urgent], []
+        self._unhurried_timer.set(None)
         if self._before_job is not None:
-            self._before_job.append(message)
+            self._before_job += messages
             self._changes.notify()
         elif self._channel:
-            self._channel.send(message)
+            self._channel.send(*messages)
             if self._channel.backlog:
                 self._loop.add_writer(self._channel.fd, self._flush, self._channel)
 

@@ -66,7 +66,7 @@ class EffectRunner:
 
     def run(self, effects: list[do.Effect]) -> None:
         for effect in effects:
-            if isinstance(effect, do.Immediate):
+            if isinstance(effect, do.Immediate) or self._needs_no_wait(effect):
                 try:
                     self._perform_immediate(effect)
                 except Exception:
@@ -77,8 +77,19 @@ class EffectRunner:
         if self._effects and (self._task is None or self._task.done()):
             self._task = self._context.tasks.spawn(self._perform_queued())
 
-    def _perform_immediate(self, effect: do.Immediate) -> None:
+    def _needs_no_wait(self, effect: do.Ordered) -> bool:
+        """True if this effect is next, and writes nothing. A warm prompt then needs no task."""
+        if isinstance(effect, do.Dispatch):
+            return not self._effects and bool(self._stored.turns[effect.key].prepared_message)
+        return not self._effects and isinstance(effect, do.AnnounceState)
+
+    def _perform_immediate(self, effect: do.Effect) -> None:
         match effect:
+            case do.Dispatch(key):
+                self._send_prompt(self._stored.turns[key])
+            case do.AnnounceState():
+                id, now = self._stored.row.id, datetime.now(UTC)
+                self._context.publish(StateChanged(session_id=id, at=now, **vars(effect)))
             case do.Signal(kill) if self.link:
                 self.link.signal(kill=kill)
             case do.CancelRetirement() if self.link:
@@ -108,10 +119,10 @@ class EffectRunner:
         context, stored = self._context, self._stored
         match effect:
             case do.AnnounceState():
-                now = datetime.now(UTC)
-                context.publish(StateChanged(session_id=stored.row.id, at=now, **vars(effect)))
-            case do.Dispatch():
-                await self._dispatch(effect)
+                self._perform_immediate(effect)
+            case do.Dispatch(key):
+                await stored.prepare_dispatch(effect)
+                self._send_prompt(stored.turns[key])
             case do.RecordOutcome():
                 await self._record_outcome(effect)
             case do.PostAside(aside) if context.sink_client.sink is not None:
@@ -186,10 +197,13 @@ class EffectRunner:
         if self.link:
             self.link.send(message)
 
-    async def _dispatch(self, effect: do.Dispatch) -> None:
-        request = await self._stored.dispatch(effect)
-        self._follow(self._stored.turns[effect.key], is_inherited=False)
-        self._send(request)
+    def _send_prompt(self, turn: LiveTurn) -> None:
+        message, turn.prepared_message = turn.prepared_message, None
+        assert message
+        if isinstance(message, protocol.Prompt) and turn.prompt.schema:
+            message = replace(message, schema=turn.prompt.schema)
+        self._follow(turn, is_inherited=False)
+        self._send(message)
 
     def _follow(self, turn: LiveTurn, *, is_inherited: bool) -> None:
         if link := self.link:
@@ -205,8 +219,8 @@ class EffectRunner:
         stored, row = self._stored, self._stored.row
         try:
             recorded = await self._commit_outcome(effect)
-            if effect.bookmark:
-                self._send(protocol.Committed(effect.bookmark.results))
+            if effect.bookmark and self.link:
+                self.link.send_unhurried(protocol.Committed(effect.bookmark.results))
             if self._context.sink_client.sink is not None:
                 self._sender.wake(row.number)
             for reply in recorded.replies:

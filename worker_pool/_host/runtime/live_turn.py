@@ -29,8 +29,7 @@ class LiveTurn:
         self.prompt, self.not_before = turn.prompt, turn.not_before
         self.schema_json, self.deliver = turn.schema_json, turn.deliver
         self.prepared_message: Prompt | Compact | None = None
-        """The message for the worker, if the commit that stored the turn also marked it as
-        dispatched. It is None again once the message is sent."""
+        """The message for the worker, from its mark as dispatched until it is sent."""
         self.abandoned = False
         """The pool closed before the turn ended, so only a later pool knows its outcome."""
         self._reply: Reply | None = None

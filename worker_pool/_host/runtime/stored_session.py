@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -15,7 +14,8 @@ from worker_pool._errors import QueueFull, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime import asides, transactions
 from worker_pool._host.runtime.live_turn import LiveTurn
-from worker_pool._ipc.protocol import Aside, Compact, Prompt, Steer, TurnResult
+from worker_pool._ipc.protocol import Aside, Steer, TurnResult
+from worker_pool._records import replace
 from worker_pool._results import ErrorCode, Outcome
 from worker_pool._store import turns
 from worker_pool._store.sessions import SessionRow
@@ -85,19 +85,15 @@ class StoredSession:
         turn.prepared_message = accepted.message
         return turn
 
-    async def dispatch(self, effect: Dispatch) -> Prompt | Compact:
-        """Mark the turn as dispatched on disk, and return the message for the worker."""
+    async def prepare_dispatch(self, effect: Dispatch) -> None:
+        """Mark the turn as dispatched on disk, unless `accept` has, and prepare its message."""
         turn = self.turns[effect.key]
-        message, turn.prepared_message = turn.prepared_message, None
-        if message is None:
+        if turn.prepared_message is None:
             turn.dispatched_at = now = time.time()
             numbers = self._numbers([*effect.merged, effect.key])
-            message = await self._write_until_done(
+            turn.prepared_message = await self._write_until_done(
                 transactions.dispatch, effect.key, numbers, now, self._inbox
             )
-        return (
-            replace(message, schema=turn.prompt.schema) if isinstance(message, Prompt) else message
-        )
 
     async def offer_steer(self, effect: SendSteer) -> Steer | None:
         """Mark the steer on disk, and return the message for the worker.
