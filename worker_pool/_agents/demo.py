@@ -8,7 +8,7 @@ from worker_pool._agents import claude
 from worker_pool._agents.base import Agent, Sandbox
 from worker_pool._agents.kind import Home, Kind, Variables
 
-PROGRAM = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_demo", "agent.py")
+PROGRAM = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_demo", "run.py")
 
 
 @dataclass(frozen=True, kw_only=True)

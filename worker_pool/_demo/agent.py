@@ -1,6 +1,6 @@
 """The demo agent: Claude Code's headless protocol and transcript, with an echo for a model.
 
-This file runs as a script and imports little, so it starts quickly. A prompt is answered with
+This file imports little, and nothing of the pool, so it starts quickly. A prompt is answered with
 `echo: <prompt>`, unless its last `{{verb:argument}}` asks for:
 
     slow:SECONDS        the echo, streamed over that time
@@ -361,7 +361,7 @@ class EchoAgent:
         emit("system", subtype="background_tasks_changed", tasks=[{}] * len(self._tasks_end_at))
 
 
-if __name__ == "__main__":
+def main() -> None:
     how, conversation = sys.argv[-2:]
     if how == "--resume" and TranscriptWriter(conversation).is_empty():
         emit("result", is_error=True, errors=["No conversation found"])
