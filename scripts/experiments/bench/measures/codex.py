@@ -20,16 +20,20 @@ from scripts.experiments.bench.measures.sampling import check_echo, interleave, 
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.agents import agent, program
 from worker_pool import Session
+from worker_pool._worker.drivers.codex.command import native_binary
+
+THROUGH_NPM = "bare, through npm's launcher"
 
 
 class BareCodex:
     """Codex at its fastest: blocking pipes, and only the calls that it insists on."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: str) -> None:
+        self._path = path
         self._thread_id: str | None = None
 
     async def start(self) -> None:
-        argv = [str(program("codex")), "app-server"]
+        argv = [self._path, "app-server"]
         self._cli = subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         )
@@ -72,7 +76,7 @@ class BareCodex:
 
 
 def _clients(session: Session) -> dict[str, Client]:
-    return {"pool": SessionClient(session), "bare": BareCodex()}
+    return {"pool": SessionClient(session), "bare": BareCodex(native_binary(str(program("codex"))))}
 
 
 async def warm(size: Size) -> list[Figure]:
@@ -83,10 +87,13 @@ async def warm(size: Size) -> list[Figure]:
 
 
 async def resume(size: Size) -> list[Figure]:
-    """`cold`: as for Claude Code. Bare resumes with its stored settings, and checks none."""
+    """`cold`: as for Claude Code. Bare resumes with its stored settings, and checks none.
+
+    Like the pool, bare runs the native binary, and not the Node script that npm puts on the PATH.
+    """
     async with make_pool(agent("codex")) as pool:
-        clients = _clients(pool.session("cold"))
+        clients = _clients(pool.session("cold")) | {THROUGH_NPM: BareCodex(str(program("codex")))}
         runs = {name: partial(cold_ms, one) for name, one in clients.items()}
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # The first is no resume.
-    return [against("cold", "Cold turn on Codex", samples, COLD_TARGET)]
+    return [against("cold", "Cold turn on Codex", samples, COLD_TARGET, THROUGH_NPM)]
