@@ -1,6 +1,7 @@
 """Steps, the plan, the model and the context's use look the same on every agent."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,25 @@ PLAN_CALLS = {
     "grok": ("todo_write", TODOS),
     "hermes": ("todo", TODOS),
 }
+FILE_TOOLS = {
+    "claude": ("Read", "file_path", "Write", "file_path"),
+    "pi": ("read", "path", "write", "path"),
+    "grok": ("read_file", "target_file", "write", "file_path"),
+    "hermes": ("read_file", "path", "write_file", "path"),
+    "opencode": ("read", "filePath", "write", "filePath"),
+    "gemini": ("read_file", "file_path", "write_file", "file_path"),
+    "qwen": ("read_file", "file_path", "write_file", "file_path"),
+}
+"""The tools that read and write a file, each with the argument for its path."""
+REFUSED = "touch refused && rm -rf nothing"
+
+
+def read_and_write(name, old, new):
+    if name == "codex":  # It does both through its shell.
+        return [f"tool:cat {old}", f"patch:{new}"]
+    read, read_path, write, write_path = FILE_TOOLS[name]
+    written = {write_path: new, "content": "new"}
+    return [f"call:{read} {json.dumps({read_path: old})}", f"call:{write} {json.dumps(written)}"]
 
 
 @pytest.mark.parametrize("name", agents_with("has_model"))
@@ -25,16 +45,28 @@ async def test_the_same_calls_give_the_same_steps(name, tmp_path):
 
     async def approve(request):
         asked.append(request)
-        return "refused" not in request.details
+        return REFUSED not in request.details
 
     async with live_session(name, tmp_path, args=args, env=env, approver=approve) as live:
-        for command, status in [("echo 'a b'", "done"), ("ls absent", "failed")]:
-            turn = await live.chat.submit(f"go {{{{tool:{command}}}}}")
-            first, *_, last = [progress async for progress in turn.stream() if progress.step]
-            (step,) = await turn.steps()
-            assert (step.kind, step.title, step.status) == ("execute", command, status)
-            assert (first.kind, first.step.kind, first.step.title) == ("tool", "execute", command)
-            assert last.step == step
+        old, new = str(live.cwd / "old.txt"), str(live.cwd / "new.txt")
+        Path(old).write_text("old\n")
+        calls = ["tool:echo 'a b'", *read_and_write(name, old, new), "tool:ls absent"]
+        calls.append(f"{can.asking_directive}:{REFUSED}")
+        turn = await live.chat.submit(f"go {{{{each:{json.dumps(calls)}}}}}")
+        streamed = [progress async for progress in turn.stream() if progress.step]
+        steps = await turn.steps()
+        assert [(step.kind, step.title, step.status) for step in steps] == [
+            ("execute", "echo 'a b'", "done"),
+            ("read", old, "done"),
+            ("edit", new, "done"),
+            ("execute", "ls absent", "failed"),
+            ("execute", REFUSED, "denied"),
+        ]
+        first, step = streamed[0], steps[0]
+        assert (first.kind, first.step.kind, first.step.title) == ("tool", "execute", step.title)
+        assert [*{one.step.id: one.step for one in streamed}.values()] == steps
+        assert asked[-1].kind == "execute"
+        assert all(one.kind == "edit" for one in asked if new in one.details)
         reply, info = await turn, await live.chat.info()
         assert reply.started_at <= step.started_at <= step.ended_at <= reply.ended_at
         # Grok gives the name that its settings have for the model.
@@ -47,11 +79,3 @@ async def test_the_same_calls_give_the_same_steps(name, tmp_path):
             turn = await live.chat.submit(f"{{{{call:{tool} {json.dumps(arguments)} }}}}")
             plans = [progress.plan async for progress in turn.stream() if progress.kind == "plan"]
             assert plans[-1:] == [(PlanItem(text="Mend it", status="pending"),)]
-
-        if can.asking_directive:
-            turn = await live.chat.submit(can.create("refused"))
-            await turn
-            (step,) = await turn.steps()
-            assert (step.kind, step.status) == ("execute", "denied")
-            # On pi it is an extension that asks, and its dialog names no call.
-            assert asked[-1].kind == ("other" if name == "pi" else "execute")

@@ -98,7 +98,7 @@ async def test_list_shows_any_id_as_text_on_one_line(pool, here, tmp_path):
 async def test_top_follows_the_pool_and_gives_the_terminal_back(pool, here):
     await pool.session(ESCAPES).send("hello")
     async with in_terminal("top", *here) as (process, terminal):
-        await terminal.shows(ESCAPES_AS_TEXT)
+        await terminal.shows(r"$'\x1b]0;title\x07\x1b[2J\u009b[red]'")
         await pool.session("stuck").submit(FOR_EVER)
         await terminal.shows("1 dormant, 1 working")
         os.write(terminal.master, b"q")

@@ -147,7 +147,7 @@ async def test_the_bot_previews_merges_and_obeys_its_own_commands(api, start_bot
     assert (preview["text"], api.replies_to(burst[0])) == ("echo: wait", [])
 
     slow = api.write(CHAT, "{{work:60}}")
-    await until(lambda: api.replies_to(slow))
+    await until(lambda: any("running: sleep 60" in text for text in api.replies_to(slow)))
     api.floods = 1  # The preview must be deleted all the same.
     api.write(CHAT, "/stop")
     await until(lambda: api.replies_to(slow) == ["No answer: interrupted (stopped)."])

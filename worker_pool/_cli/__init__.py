@@ -2,7 +2,9 @@
 
 import importlib
 import io
+import re
 import sys
+from itertools import islice
 
 import click
 
@@ -33,6 +35,8 @@ MODULES = {
     "edit": "speaking",
     "recall": "speaking",
 }
+NEGATIVE_ID = re.compile(r"-[0-9]")
+"""The id of a Telegram group begins so, and must not be taken for an option."""
 
 
 class Commands(click.Group):
@@ -46,6 +50,14 @@ class Commands(click.Group):
         command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and "--" not in rest and any(map(NEGATIVE_ID.match, rest)):
+            rest = _options_first(command.get_params(ctx), rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -53,6 +65,20 @@ class Commands(click.Group):
             if error.name != "nats":
                 raise
             raise click.ClickException(str(error)) from None  # The text says what to install.
+
+
+def _options_first(parameters: list[click.Parameter], words: list[str]) -> list[str]:
+    """Return the options with their values, then `--`, and then all the other words."""
+    known = {name: one for one in parameters if isinstance(one, click.Option) for name in one.opts}
+    options, arguments, remaining = [], [], iter(words)
+    for word in remaining:
+        if word in known and not known[word].is_flag:
+            options += [word, *islice(remaining, 1)]
+        elif word.partition("=")[0] in known:
+            options.append(word)
+        else:
+            arguments.append(word)
+    return [*options, "--", *arguments]
 
 
 @click.group(cls=Commands)

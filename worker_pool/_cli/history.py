@@ -1,6 +1,5 @@
 """`history`: a session's prompts, steps and replies, once or as they come."""
 
-import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +9,7 @@ import click
 from worker_pool._cli import options
 from worker_pool._cli.client import Json, NotRunning, PoolClient, Unreachable, session_path
 from worker_pool._cli.prefixes import find_session
-from worker_pool._cli.text import age, line, paragraphs, print_json
+from worker_pool._cli.text import age, line, paragraphs, pasteable, print_json, wrapped
 from worker_pool._cli.turn_reading import list_turns, read_turn
 from worker_pool._cli.words import cause, describe_step
 
@@ -74,16 +73,19 @@ def _with_steps(client: PoolClient, id: str, listed: Json) -> Json:
 def _paragraphs(turn: Json) -> Iterator[tuple[object, str]]:
     """Yield each part of a turn, with a key that changes only if the part has news."""
     when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
-    yield "heading", "\n" + click.style(f"turn {line(turn['turn_id'])}{when}", dim=True)
+    yield "heading", "\n" + click.style(f"turn {pasteable(turn['turn_id'])}{when}", dim=True)
     if turn["prompt"]:
         yield "prompt", _quoted("  > ", turn["prompt"])
     for step in turn["steps"]:
-        yield (step["id"], step["status"], step["title"]), f"  {describe_step(step)}"
+        yield (
+            (step["id"], step["status"], step["title"]),
+            wrapped(describe_step(step), "  ", "    "),
+        )
     if (reply := turn["reply"]) and reply["text"]:
         yield "reply", _quoted("  < ", reply["text"])
     elif reply:
-        yield "reply", click.style(f"  {line(cause(reply))}", bold=True)
+        yield "reply", click.style(wrapped(line(cause(reply)), "  ", "    "), bold=True)
 
 
 def _quoted(mark: str, text: str) -> str:
-    return textwrap.indent(paragraphs(text), mark, lambda _: True)
+    return "\n".join(wrapped(one, mark, mark) for one in paragraphs(text).splitlines())

@@ -1,7 +1,5 @@
 """`list`: the sessions of one pool or of several."""
 
-import shutil
-import sys
 from concurrent.futures import as_completed
 
 import click
@@ -9,7 +7,7 @@ import click
 from worker_pool._cli import options, table, threads
 from worker_pool._cli.client import Json, PoolClient
 from worker_pool._cli.requests import requests_of
-from worker_pool._cli.text import CommandError, line, print_json
+from worker_pool._cli.text import CommandError, line, print_json, screen_width
 
 
 @click.command("list")
@@ -61,6 +59,5 @@ def list_command(
 
 
 def print_sessions(sessions: list[Json], requests: list[Json]) -> None:
-    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-    lines = (text for block in table.blocks(sessions, requests, width) for text in block)
+    lines = (text for block in table.blocks(sessions, requests, screen_width()) for text in block)
     click.echo("\n".join(lines) if sessions else "No sessions.")

@@ -6,7 +6,16 @@ import click
 
 from worker_pool._cli import options
 from worker_pool._cli.client import TIMEOUT_S, Json, PoolClient
-from worker_pool._cli.text import CommandError, duration, line, paragraphs, print_json, print_result
+from worker_pool._cli.text import (
+    CommandError,
+    duration,
+    line,
+    paragraphs,
+    pasteable,
+    print_json,
+    print_result,
+    wrapped,
+)
 
 
 def open_requests(client: PoolClient) -> list[Json]:
@@ -72,9 +81,10 @@ def describe_request(request: Json) -> str:
     """Show all of the call, since the reader may be about to allow it."""
     left = datetime.fromisoformat(request["expires_at"]) - datetime.now(UTC)
     heading = f"request {request['id']}, denied in {duration(left.total_seconds())}"
-    body = [f"session: {line(request['session_id'])}"]
+    heading = f"{click.style(heading, bold=True)}\n  session: {pasteable(request['session_id'])}"
+    body = []
     for question in request["questions"]:
         body += [line(question["text"]), *(f"- {line(label)}" for label in question["options"])]
     if not request["questions"]:
         body += paragraphs(request["details"]).split("\n")
-    return "\n  ".join([click.style(heading, bold=True), *body])
+    return "\n".join([heading, *(wrapped(text, "  ", "    ") for text in body)])

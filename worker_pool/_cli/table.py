@@ -6,7 +6,7 @@ import click
 from rich.cells import cell_len, set_cell_size
 
 from worker_pool._cli.client import Json
-from worker_pool._cli.text import age, excerpt, line, size
+from worker_pool._cli.text import age, excerpt, line, pasteable, size
 from worker_pool._cli.words import CURES, context_use, cost, describe_step
 
 HEADINGS = ("SESSION", "AGENT", "STATE", "MEMORY", "QUEUE", "SUSPEND", "ACTIVE", "CONTEXT", "COST")
@@ -59,12 +59,18 @@ def summary(sessions: list[Json], more_dormant: int) -> str:
     counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
     memory = size(sum(info["memory_bytes"] or 0 for info in sessions))
     queued = sum(info["queued"] for info in sessions)
-    return f"{counts or 'no sessions'}; {memory}; {queued} queued"
+    failed = sum(map(has_failed, sessions))
+    errors = f"; {failed} with an error" if failed else ""
+    return f"{counts or 'no sessions'}; {memory}; {queued} queued{errors}"
+
+
+def has_failed(info: Json) -> bool:
+    return bool(info.get("last_error")) and info["last_error"]["code"] in CURES
 
 
 def _cells(info: Json) -> tuple[str, ...]:
     return (
-        line(info["id"]),
+        pasteable(info["id"]),
         line(info["agent"]),
         info["state"],
         size(info["memory_bytes"]),
@@ -84,8 +90,9 @@ def _notes(info: Json, requests: list[Json]) -> list[str]:
         return [describe_step(step)]
     if info["delayed_by"]:
         return [line(info["delayed_by"])]
-    if (error := info.get("last_error")) and (code := error["code"]) in CURES:
-        return [f"last error ({code}): {excerpt(error['message'], 200)}", f"cure: {CURES[code]}"]
+    if has_failed(info):
+        code, message = info["last_error"]["code"], excerpt(info["last_error"]["message"], 200)
+        return [f"last error ({code}): {message}", f"cure: {CURES[code]}"]
     return []
 
 

@@ -2,6 +2,10 @@
 
 import json
 import re
+import shlex
+import shutil
+import sys
+import textwrap
 from datetime import UTC, datetime
 
 import click
@@ -10,6 +14,7 @@ CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
 """These are the control characters except tab and newline, and the bidirectional overrides."""
 IN_PARAGRAPHS = re.compile(rf"(?!\r\n)[{CONTROLS}]")
 IN_A_LINE = re.compile(rf"[{CONTROLS}\t\n\u2028\u2029]")
+PLAIN_WORD = re.compile(r"[\w@%+:,./-][\w@%+:,./=-]*")
 
 
 class CommandError(click.ClickException):
@@ -25,6 +30,37 @@ def paragraphs(text: str) -> str:
 
 def line(text: str) -> str:
     return IN_A_LINE.sub(_escaped, text)
+
+
+def screen_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def pasteable(id: str) -> str:
+    """On a screen, quote an id if a shell would change it. In a pipe, only keep it to one line."""
+    if screen_width() is None or PLAIN_WORD.fullmatch(id):
+        return line(id)
+    if not IN_A_LINE.search(id):
+        return shlex.quote(id)
+    escaped = id.replace("\\", "\\\\").replace("'", "\\'")
+    # The shell reads `\x9b` as a byte, and only `\u009b` as a character.
+    letters = (rf"\u{ord(one):04x}" if "\x80" <= one <= "\x9f" else line(one) for one in escaped)
+    return f"$'{''.join(letters)}'"
+
+
+def wrapped(text: str, indent: str = "", later_indent: str = "  ") -> str:
+    """On a screen, break a line between its words. A long word, such as an id, stays whole."""
+    width = screen_width()
+    if width is None or len(indent + text) <= width:
+        return indent + text
+    return textwrap.fill(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent=later_indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def excerpt(text: str, most: int = 60) -> str:

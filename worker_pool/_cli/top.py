@@ -11,19 +11,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import click
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
-from rich.text import Text
 
 from worker_pool._cli import options, table
 from worker_pool._cli.client import Json, PoolClient
 from worker_pool._cli.listing import print_sessions
 from worker_pool._cli.requests import requests_of
-from worker_pool._cli.text import CommandError, line, print_json, warn
+from worker_pool._cli.text import CommandError, line, print_json, warn, wrapped
 
 REFRESH_S = 1
 DORMANT_IN_A_PIPE = 1000
-LINES_BESIDE_TABLE = 4
+LINES_BESIDE_TABLE = 3
+CLEAR_SCREEN = "\x1b[H\x1b[J"
 RESTING_RANKS = {"idle": 1, "dormant": 2}
 
 
@@ -63,14 +63,14 @@ def _read(client: PoolClient, most_dormant: int) -> tuple[list[Json], list[Json]
 def _watch(client: PoolClient) -> None:
     console, problem = Console(), None
     found = _read(client, console.height)
-    with console.screen() as screen, _single_keys():
+    with console.screen(), _single_keys():
         while True:
             title = f"{time.strftime('%H:%M:%S')}  q to leave  {line(client.label)}"
             title = "; ".join([title, *map(line, client.gaps)])
             body = problem or "\n".join(_frame(*found, *console.size))
-            heading = Text(title, style="dim")
-            heading.truncate(console.width)
-            screen.update(Text("\n", overflow="fold").join([heading, Text.from_ansi(body)]))
+            heading = click.style(set_cell_size(title, console.width), dim=True)
+            # The terminal itself wraps a long id, so that a copy of it has no line break.
+            click.echo(f"{CLEAR_SCREEN}{heading}\n{body}", nl=False)
             if _wants_to_leave():
                 return
             try:
@@ -84,20 +84,23 @@ def _frame(
 ) -> list[str]:
     heading, *blocks = table.blocks(sessions[:height], requests, width)
     lines, hidden = heading, len(sessions) + more_dormant
-    room = height - LINES_BESIDE_TABLE - len(heading)
+    summary = wrapped(table.summary(sessions, more_dormant)).split("\n")
+    room = height - LINES_BESIDE_TABLE - len(summary) - len(heading)
     for block in blocks:
         needed = sum(math.ceil(cell_len(click.unstyle(text)) / width) for text in block)
         if needed <= room:
             lines, room, hidden = lines + block, room - needed, hidden - 1
+        elif needed < height / 2:  # A less urgent session must not take this one's place.
+            break
     more = [f"and {hidden:,} more"] if hidden else []
-    return [table.summary(sessions, more_dormant), "", *lines, *more]
+    return [*summary, "", *lines, *more]
 
 
 def _urgency(info: Json) -> tuple[object, ...]:
     """Sort the oldest pending suspend first, and then busy, failed, idle and dormant sessions."""
     pending = info["suspend_pending_since"]
     rest = 0 if info["queued"] else RESTING_RANKS.get(info["state"], 0)
-    return pending is None, pending, rest > 0, not info.get("last_error"), rest, info["id"]
+    return pending is None, pending, rest > 0, not table.has_failed(info), rest, info["id"]
 
 
 @contextmanager

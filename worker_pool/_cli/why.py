@@ -1,12 +1,14 @@
 """`why`: what a session is doing, and what became of its last turns."""
 
+from collections.abc import Iterator
+
 import click
 
 from worker_pool._cli import options, threads
 from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.prefixes import find_session
 from worker_pool._cli.requests import describe_request, requests_of
-from worker_pool._cli.text import age, excerpt, line, print_json
+from worker_pool._cli.text import age, excerpt, line, pasteable, print_json, wrapped
 from worker_pool._cli.turn_reading import list_turns, read_turn
 from worker_pool._cli.words import CURES, cause, context_use, cost, describe_step
 
@@ -51,39 +53,46 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
     if as_json:
         print_json({"session": info, "turns": turns, "approvals": requests})
         return
-    click.echo(f"{click.style(line(id), bold=True)} is {_state_summary(info)}.")
-    if node := info["node"]:
-        click.echo(f"It lives on node {line(node)}.")
-    if delay := info["delayed_by"]:
-        click.echo(line(delay))
-    if unsent := info["unsent"]:
-        waiting = "1 message waits" if unsent == 1 else f"{unsent:,} messages wait"
-        click.echo(f"{waiting} for a sink to send {'it' if unsent == 1 else 'them'}.")
-    if since := info["suspend_pending_since"]:
-        click.echo(f"A suspend has been pending for {age(since)}.")
-    if step := info.get("step"):
-        click.echo(f"Step: {describe_step(step)}")
-    if (error := info.get("last_error")) and error["code"] in CURES:
-        click.echo(f"Its last error is {error['code']}: {excerpt(error['message'], 200)}")
-        click.echo(f"Cure: {CURES[error['code']]}.")
-    if tokens := info.get("context_tokens"):
-        share = f", which is {context_use(info)} of its limit" if info["context_limit"] else ""
-        click.echo(f"Its context holds {tokens:,} tokens{share}.")
-    if info["usage"]["cost_usd"] is not None:
-        click.echo(f"Its turns have cost {cost(info)}.")
+    click.secho(wrapped(f"{pasteable(id)} is {_state_summary(info)}."), bold=True)
+    for fact in _facts(info):
+        click.echo(wrapped(fact))
     for request in requests:
         click.echo(f"\n{describe_request(request)}")
-        click.echo(f"  worker-pool answer {request['id']} allow|deny")
+        click.echo(f"  worker-pool answer {request['id']} <allow or deny>")
     for turn in turns:
         when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
-        click.secho(f"\nturn {line(turn['turn_id'])}{when}", dim=True)
+        click.secho(f"\nturn {pasteable(turn['turn_id'])}{when}", dim=True)
         if turn["prompt"]:
             click.echo(f"  > {excerpt(turn['prompt'], 72)}")
         if turn["reply"] and turn["reply"]["text"]:
             click.echo(f"  < {excerpt(turn['reply']['text'], 72)}")
-        click.secho(f"  {line(verdict(turn['reply'], turn['deliveries']))}", bold=True)
+        click.secho(
+            wrapped(line(verdict(turn["reply"], turn["deliveries"])), "  ", "    "), bold=True
+        )
     if not turns:
         click.echo("It has had no turns.")
+
+
+def _facts(info: Json) -> Iterator[str]:
+    if node := info["node"]:
+        yield f"It lives on node {line(node)}."
+    if delay := info["delayed_by"]:
+        yield line(delay)
+    if unsent := info["unsent"]:
+        waiting = "1 message waits" if unsent == 1 else f"{unsent:,} messages wait"
+        yield f"{waiting} for a sink to send {'it' if unsent == 1 else 'them'}."
+    if since := info["suspend_pending_since"]:
+        yield f"A suspend has been pending for {age(since)}."
+    if step := info.get("step"):
+        yield f"Step: {describe_step(step)}"
+    if (error := info.get("last_error")) and error["code"] in CURES:
+        yield f"Its last error is {error['code']}: {excerpt(error['message'], 200)}"
+        yield f"Cure: {CURES[error['code']]}."
+    if tokens := info.get("context_tokens"):
+        share = f", which is {context_use(info)} of its limit" if info["context_limit"] else ""
+        yield f"Its context holds {tokens:,} tokens{share}."
+    if info["usage"]["cost_usd"] is not None:
+        yield f"Its turns have cost {cost(info)}."
 
 
 def verdict(reply: Json | None, deliveries: list[Json] | None) -> str:

@@ -10,6 +10,7 @@ A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}
     patch:FILE       a patch that adds the file, then the echo (Codex)
     background:CMD   a background shell call, then the echo (Claude Code)
     call:NAME JSON   narration and a call of any tool, then the echo (write "} }" for "}}")
+    each:JSON        the call of each "verb:argument" in that list, in one turn, then the echo
     lastword:CMD     the echo and a shell call in one message, and then an empty message
     twice:TEXT       TEXT and then the echo, as two final answers (Codex, pi)
     partial:TEXT     TEXT as a partial answer and a shell call, then the echo (Codex, pi)
@@ -30,7 +31,7 @@ A prompt is answered with ``echo: <prompt>``, unless its last ``{{verb:argument}
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from worker_pool._demo.agent import prompts_in
@@ -162,12 +163,18 @@ def answer(request: Request, attempt: int) -> Answer:
         case "call" if not request.continues_turn:
             tool, _, arguments = argument.partition(" ")
             return Answer("Let me check.", tool=tool, arguments=arguments or "{}")
+        case "each":
+            for number, directive in enumerate(json.loads(argument)):
+                if (narration := f"Call number {number}.") not in request.body:
+                    one = replace(request, prompts=[f"{{{{{directive} }}}}"], continues_turn=False)
+                    call = answer(one, attempt)
+                    return replace(call, text=narration, command=call.command.strip())
         case "lastword":
             return Answer() if request.continues_turn else Answer(echo, command=argument)
         case "risky" if not request.continues_turn:
             return Answer("Let me check.", command=argument, risky=True)
         case "patch" if not request.continues_turn:
-            patch = f"*** Begin Patch\n*** Add File: {argument}\n+new\n*** End Patch"
+            patch = f"*** Begin Patch\n*** Add File: {argument.strip()}\n+new\n*** End Patch"
             return Answer("Let me check.", command=f"apply_patch <<'EOF'\n{patch}\nEOF")
         case "tool" | "background" if not request.continues_turn:
             return Answer("Let me check.", command=argument, background=verb == "background")

@@ -17,6 +17,7 @@ KINDS = {
 }
 """The kind of each type of item that is a tool call."""
 STATUSES = {"failed": "failed", "declined": "denied"}
+SHELL_OPERATORS = frozenset("|&;<>`$\n")
 MAX_SPLIT_CHARS = 20_000
 """`shlex` takes quadratic time on one long word."""
 
@@ -24,7 +25,8 @@ MAX_SPLIT_CHARS = 20_000
 def began(item: Row) -> Streamed:
     sleep_s = item["durationMs"] / 1000 if item["type"] == "sleep" else 0
     tool = item.get("tool") or item["type"]
-    return step_began(item["id"], tool, KINDS[item["type"]], _title(item), sleep_s)
+    kind = "read" if _file_read(item) else KINDS[item["type"]]
+    return step_began(item["id"], tool, kind, _title(item), sleep_s)
 
 
 def ended(item: Row) -> Streamed:
@@ -32,7 +34,17 @@ def ended(item: Row) -> Streamed:
     return step_changed(item["id"], status, title=_title(item))
 
 
+def _file_read(item: Row) -> str:
+    """Codex reads files with commands, and marks those. Only a simple one can't do more."""
+    match item:
+        case {"commandActions": [{"type": "read", "path": str(path)}], "command": str(command)}:
+            return path if SHELL_OPERATORS.isdisjoint(command) else ""
+    return ""
+
+
 def _title(item: Row) -> str:
+    if path := _file_read(item):
+        return path
     match item:
         case {"command": str(command)}:
             with suppress(ValueError):  # Codex wraps the model's command in a call of a shell.

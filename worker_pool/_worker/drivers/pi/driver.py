@@ -61,6 +61,8 @@ class PiTurn:
     steers: dict[str, str] = field(default_factory=dict)
     """The text of each steer that pi has not refused, by its key."""
     aborted: bool = False
+    call_kinds: dict[str, str] = field(default_factory=dict)
+    """The kind of each tool call that is running, by its id."""
 
     def drop_steers(self, texts: list[str]) -> list[SteerDropped]:
         """Forget the steers that have these texts. Of equal ones, pi takes the earliest first."""
@@ -177,10 +179,14 @@ class PiDriver(Driver):
             case {"type": "tool_execution_start", "toolName": str(name)}:
                 self.running_tools.add(event["toolCallId"])
                 kind = KINDS.get(name, "other")
+                if self._turn:
+                    self._turn.call_kinds[event["toolCallId"]] = kind
                 title = steps.subject(kind, event.get("args"))
                 yield steps.step_began(event["toolCallId"], name, kind, title)
             case {"type": "tool_execution_end"}:
                 self.running_tools.discard(event["toolCallId"])
+                if self._turn:
+                    self._turn.call_kinds.pop(event["toolCallId"], None)
                 yield steps.step_changed(
                     event["toolCallId"], "failed" if event.get("isError") else "done"
                 )
@@ -303,7 +309,10 @@ class PiDriver(Driver):
         if self._state is None:
             self._respond(request["id"], CANCELLED)
             return Log("cancelled a dialog that an extension opened while pi was starting")
-        self._dialogs[request["id"]] = dialog = read_dialog(request)
+        # A dialog names no call. It may be about any that runs, so they must all be of one kind.
+        kinds = {*self._turn.call_kinds.values()} if self._turn else set()
+        kind = kinds.pop() if len(kinds) == 1 else "other"
+        self._dialogs[request["id"]] = dialog = replace(read_dialog(request), kind=kind)
         return dialog
 
     def _cancel_dialogs(self) -> list[DriverEvent]:
