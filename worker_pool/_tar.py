@@ -5,6 +5,7 @@ import os
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO, cast
 
 MAX_HEADER_BYTES = 64 * 1024
 """`tarfile` reads a long name, a pax header or a sparse map whole, whatever size that claims."""
@@ -16,15 +17,32 @@ MAX_MANIFEST_BYTES = 16 * 1024 * 1024
 CHUNK_BYTES = 1024 * 1024
 
 
-class _Stream(gzip.GzipFile):
-    """Raises `ValueError` rather than read past `end`."""
+class _Stream:
+    """Raises `ValueError` rather than read past `end`.
 
-    end, problem = 0, ""
+    It counts its own position, since `tarfile` asks so often that `gzip` would take longer to tell
+    it than to decompress.
+    """
 
-    def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= self.end - self.tell():
+    def __init__(self, file: gzip.GzipFile) -> None:
+        self.end, self.problem = 0, ""
+        self._file, self._position = file, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, position: int) -> None:
+        if 0 < position - self._position <= tarfile.BLOCKSIZE:
+            self._position += len(self._file.read(position - self._position))
+        elif position != self._position:
+            self._position = self._file.seek(position)
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= self.end - self._position:
             raise ValueError(self.problem)
-        return super().read(size)
+        data = self._file.read(size)
+        self._position += len(data)
+        return data
 
 
 class Reader(tarfile.TarFile):
@@ -32,7 +50,7 @@ class Reader(tarfile.TarFile):
 
     def __init__(self, stream: _Stream, packed_bytes: int) -> None:
         self._stream, self._max_bytes = stream, SMALL_BYTES + MAX_EXPANSION * packed_bytes
-        super().__init__(fileobj=stream)
+        super().__init__(fileobj=cast(IO[bytes], stream))
 
     def next(self) -> tarfile.TarInfo | None:
         stream = self._stream
@@ -49,6 +67,17 @@ class Reader(tarfile.TarFile):
         self.members.clear()  # type: ignore[attr-defined]
         return member
 
+    def chunks(self, member: tarfile.TarInfo) -> Iterator[bytes]:
+        """Yield the contents of the member that `next` has just returned."""
+        if not member.isreg():
+            raise ValueError(f"its member {member.name!r} is a link or a device")
+        self._stream.seek(member.offset_data)
+        for start in range(0, member.size, CHUNK_BYTES):
+            size = min(CHUNK_BYTES, member.size - start)
+            if len(chunk := self._stream.read(size)) < size:
+                raise ValueError(f"its member {member.name!r} is cut short")
+            yield chunk
+
     def read_on(self) -> bool:
         """Read some of what follows the last member. At the end, gzip checks its checksum."""
         return bool(self._stream.read(CHUNK_BYTES))
@@ -56,5 +85,5 @@ class Reader(tarfile.TarFile):
 
 @contextmanager
 def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
-    with _Stream(path) as stream, Reader(stream, os.path.getsize(path)) as tar:
+    with gzip.GzipFile(path) as file, Reader(_Stream(file), os.path.getsize(path)) as tar:
         yield tar

@@ -41,6 +41,16 @@ def test_a_sync_empties_the_drives_cache_where_it_can(monkeypatch, tmp_path, is_
     assert calls == (["full"] if is_supported else ["full", "plain"]) * 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has syncfs")
+@pytest.mark.parametrize(("release", "is_used"), [("5.7.19-generic", False), ("5.10.0", True)])
+def test_a_whole_file_system_is_synced_only_where_that_reports_failures(
+    monkeypatch, release, is_used
+):
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "", release, "", "")))
+    with open("/proc/self/stat") as on_no_disk:
+        assert files.sync_file_system(on_no_disk.fileno()) is is_used
+
+
 def test_the_store_asks_sqlite_for_the_same(tmp_path):
     db = connection.connect(Folder(tmp_path))
     assert db.execute("PRAGMA fullfsync").fetchone()[0] == 1

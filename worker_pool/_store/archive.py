@@ -86,7 +86,7 @@ def read_manifest(path: str, store_format: int) -> Manifest:
         member = tar.next()
         if not (member and member.name == MANIFEST and member.size <= _tar.MAX_MANIFEST_BYTES):
             raise ValueError("it does not begin with a manifest")
-        fields = _json.loads(_contents(tar, member).read())
+        fields = _json.loads(b"".join(tar.chunks(member)))
         is_newer = fields["format"] > FORMAT or fields["store_format"] > store_format
         manifest = None if is_newer else Manifest(**fields)
     if manifest is None:
@@ -119,7 +119,7 @@ def extract(path: str, targets: Mapping[str, tuple[Path, str]]) -> None:
                     open_file.close()
                     file = tree.create(place, 0o400 | member.mode & 0o777, durable=False)
                     last = member.name, open_file.enter_context(file)
-                _extract_data(tar, member, last[1], shutil.disk_usage(root).free)
+                _extract_data(tar, member, last[1], root)
         open_file.close()
         while tar.read_on():
             files.raise_if_cancelled()
@@ -193,22 +193,17 @@ def _may_be_link(name: str) -> bool:
 
 
 def _extract_data(
-    tar: tarfile.TarFile, member: tarfile.TarInfo, file: files.DurableFile, free_bytes: int
+    tar: _tar.Reader, member: tarfile.TarInfo, file: files.DurableFile, root: Path
 ) -> None:
-    contents = _contents(tar, member)
-    if member.size > free_bytes:
+    if member.size > files.CHUNK_BYTES and member.size > shutil.disk_usage(root).free:
         raise OSError(f"the disk has no room for its member {member.name!r}")
-    file.seek(int(member.pax_headers.get(OFFSET, 0)))
-    files.copy_bytes(contents, file)
-    file.truncate(int(member.pax_headers.get(WHOLE_SIZE, member.size)))
+    if OFFSET in member.pax_headers:
+        file.truncate(int(member.pax_headers[WHOLE_SIZE]))
+        file.seek(int(member.pax_headers[OFFSET]))
+    for chunk in tar.chunks(member):
+        file.write(chunk)
+    file.flush()
     os.utime(file.fileno(), (member.mtime, member.mtime))
-
-
-def _contents(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    contents = tar.extractfile(member) if member.isreg() else None
-    if contents is None:
-        raise ValueError(f"its member {member.name!r} is a link or a device")
-    return contents
 
 
 def _forget_members(tar: tarfile.TarFile) -> None:

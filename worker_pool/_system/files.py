@@ -3,6 +3,7 @@
 import fcntl
 import io
 import os
+import re
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -32,6 +33,25 @@ def sync(fd: int) -> None:
             fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
             return
     os.fsync(fd)
+
+
+def sync_file_system(fd: int) -> bool:
+    """Put all of this file's file system on disk, or return False if that can't be relied on.
+
+    Before Linux 5.8 `syncfs` hides failed writes, and FUSE does not pass it on to its server.
+    """
+    if sys.platform != "linux" or [*map(int, re.findall(r"\d+", os.uname().release)[:2])] < [5, 8]:
+        return False
+    device = os.fstat(fd).st_dev
+    on_fuse = rf"(?m)^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - fuse"
+    with open("/proc/self/mountinfo", "rb") as mounts:
+        if re.search(on_fuse.encode(), mounts.read()):
+            return False
+    import ctypes
+
+    if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return True
 
 
 class DurableFile(io.BufferedWriter):

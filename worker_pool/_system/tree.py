@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import BinaryIO, Self
 
 from worker_pool._system.files import (
@@ -19,12 +20,15 @@ from worker_pool._system.files import (
     partial_path,
     raise_if_cancelled,
     sync,
+    sync_file_system,
 )
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY
 NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ENAMETOOLONG)
 MAX_WALKED_BYTES = 32 * 1024
 """A walk enters no folder with a longer path. `remove` needs no paths, and has no limit."""
+FEW_PATHS = 100
+"""So many are synced one by one, as a sync of the file system also waits for others' writes."""
 
 
 class Tree:
@@ -153,14 +157,16 @@ class Tree:
 
     def sync(self) -> None:
         """Put every file and folder on disk. That is far quicker at the end than one by one."""
-        for path, status in self.walk():
-            if stat.S_ISREG(status.st_mode):
-                with self.open(path) as file:
-                    sync(file.fileno())
-            elif stat.S_ISDIR(status.st_mode):
-                self._go(split(path), create=False)
-                sync(self._fd)
-        sync(self._root_fd)
+        is_large = any(islice(self.walk(), FEW_PATHS, None))
+        if not (is_large and sync_file_system(self._root_fd)):
+            for path, status in self.walk():
+                if stat.S_ISREG(status.st_mode):
+                    with self.open(path) as file:
+                        os.fsync(file.fileno())
+                elif stat.S_ISDIR(status.st_mode):
+                    self._go(split(path), create=False)
+                    os.fsync(self._fd)
+        sync(self._root_fd)  # On macOS this empties the drive's cache, once for them all.
 
     def remove(self, path: str) -> None:
         """Remove a file, a link, or a folder with its contents. A missing one is no error."""

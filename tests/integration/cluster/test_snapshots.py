@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import signal
+import threading
 from pathlib import Path
 
 import nats
@@ -13,7 +14,8 @@ import pytest
 from tests.support import nats_servers
 from tests.support.cluster import Proxy, prompts_run, stored_bytes
 from tests.support.sinks import Recorder
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE_S, until
+from worker_pool._store import archive
 from worker_pool.cluster import Cluster, NodeDown
 
 MB = 1024 * 1024
@@ -225,3 +227,37 @@ async def test_a_drain_whose_target_never_gets_the_archive_fails(
             with pytest.raises(NodeDown, match="did not move"):
                 await asyncio.wait_for(cluster.drain_node("a"), 20)
         assert await prompts_run(chat) == ["walnut"]
+
+
+async def test_a_prompt_does_not_wait_for_a_snapshot_which_is_taken_again_later(
+    make_node, make_cluster, monkeypatch
+):
+    writing, may_write, add_file = threading.Event(), threading.Event(), archive._add_file
+
+    def slow_disk(*args):
+        writing.set()
+        may_write.wait()
+        add_file(*args)
+
+    monkeypatch.setattr(archive, "_add_file", slow_disk)
+    async with make_cluster(sink=Recorder()) as cluster:
+        chat = cluster.session("chat")
+        async with make_node("a") as node:
+            await chat.ask("walnut")
+            await node.pool.session("chat").suspend()
+            await until(writing.is_set)
+            try:
+                async with asyncio.timeout(PATIENCE_S):
+                    await chat.ask("almond")
+                assert (await chat.info()).snapshot is None
+            finally:
+                may_write.set()
+            await chat.suspend()
+            await until(lambda: _has_snapshot(chat))
+        async with make_node("b"):
+            await cluster.evict_node("a")
+            assert "almond" in [entry.text for entry in await chat.history()]
+
+
+async def _has_snapshot(chat):
+    return (await chat.info()).snapshot

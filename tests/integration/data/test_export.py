@@ -16,6 +16,7 @@ from tests.support.delivery import failing, files_with, lines, statuses
 from tests.support.sinks import Recorder
 from tests.support.waiting import PATIENCE_S, in_state, until
 from worker_pool import Allow, Demo, InvalidRequest, Pool, RetryLater
+from worker_pool._system import tree
 
 
 async def test_a_session_goes_on_in_another_pool_when_the_first_is_gone(pool_at, archive, tmp_path):
@@ -185,6 +186,55 @@ async def test_a_scheduled_prompt_that_ends_during_the_export_does_not_run_again
         copy = await other.import_session(archive)
         assert await copy.turns(open_only=True) == []
         assert await copy.turn(turn.id) == reply and not sink.offered
+
+
+async def test_a_cancelled_export_frees_its_session_at_once_and_leaves_no_file(
+    pool_at, archive, monkeypatch
+):
+    writing, may_write, add_file = threading.Event(), threading.Event(), tarfile.TarFile.addfile
+
+    def slow_disk(*args):
+        writing.set()
+        may_write.wait()
+        add_file(*args)
+
+    monkeypatch.setattr(tarfile.TarFile, "addfile", slow_disk)
+    async with pool_at("a") as pool:
+        await (chat := pool.session("chat")).ask("walnut")
+        exporting = asyncio.create_task(chat.export(archive))
+        await until(writing.is_set)
+        exporting.cancel()
+        try:
+            async with asyncio.timeout(PATIENCE_S):
+                await chat.ask("almond")
+        finally:
+            may_write.set()
+        await asyncio.wait([exporting])
+        assert exporting.cancelled() and not [*archive.parent.glob(f"*{archive.name}*")]
+
+
+@pytest.mark.parametrize("syncs_file_system", [True, False])
+async def test_an_import_of_many_files_is_on_disk_after_few_flushes_of_the_drive(
+    pool_at, archive, monkeypatch, syncs_file_system
+):
+    def sync_file_system(fd):
+        if syncs_file_system:
+            synced.update(path.stat().st_ino for path in Path(pool.work_dir).rglob("*"))
+        return syncs_file_system
+
+    async with pool_at("a") as pool:
+        await (chat := pool.session("chat")).ask("walnut")
+        work, count = Path((await chat.info()).cwd), 2 * tree.FEW_PATHS
+        for number in range(count):
+            (work / str(number)).write_text(str(number))
+        await chat.export(archive)
+        synced, flushes, fsyncs = set(), [], []
+        monkeypatch.setattr(tree, "sync_file_system", sync_file_system)
+        monkeypatch.setattr(tree, "sync", flushes.append)
+        monkeypatch.setattr(os, "fsync", lambda fd: fsyncs.append(os.fstat(fd).st_ino))
+        copy = Path((await (await pool.import_session(archive, id="copy")).info()).cwd)
+    assert {(copy / str(number)).stat().st_ino for number in range(count)} <= {*synced, *fsyncs}
+    assert len(flushes) == 2 and (len(fsyncs) < count) == syncs_file_system
 
 
 async def retry_later(_):

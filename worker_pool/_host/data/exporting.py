@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from worker_pool._core.phases import SuspendRequest
@@ -15,12 +15,16 @@ from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._results import State
 from worker_pool._store import damage, exporting
+from worker_pool._store.sessions import SessionRow
 
 log = logging.getLogger("worker_pool")
 
 
 async def export(registry: Registry, id: str, path: str, work_folder: bool) -> None:
-    """Export the session once it is at rest. A prompt that comes meanwhile runs first."""
+    """Export the session once it is at rest. A prompt that comes meanwhile runs first.
+
+    One that comes during the writing waits for that, unless the export is cancelled.
+    """
     context = registry.context
     async with registry.hold(id) as runner:
         _check(runner, path)
@@ -34,64 +38,95 @@ async def export(registry: Registry, id: str, path: str, work_folder: bool) -> N
                 with suppress(TimeoutError):  # What is still unsent then goes into the archive.
                     async with asyncio.timeout(context.limits.send_timeout_s):
                         await runner.until(lambda: not runner.is_sending)
-            if await registry.change(
-                id, partial(_export_if_undisturbed, context, path, work_folder)
-            ):
+            if await _Attempt(context, runner, path, work_folder).run(registry):
                 return
 
 
-async def _export_if_undisturbed(
-    context: PoolContext, path: str, work_folder: bool, runner: Runner
-) -> bool:
-    """A scheduled prompt may begin or be cancelled meanwhile, and that archive would run it."""
-    waiting = runner.open_turns
+@dataclass
+class _Attempt:
+    context: PoolContext
+    runner: Runner
+    path: str
+    work_folder: bool
+    _writing: "asyncio.Task[None] | None" = None
+    _given_up: "asyncio.Future[None]" = field(default_factory=asyncio.Future)
 
-    def is_undisturbed() -> bool:
-        return _is_quiet(runner) and runner.open_turns == waiting
+    async def run(self, registry: Registry) -> bool:
+        """Return whether the archive holds the session as it is now.
 
-    try:
-        is_written = await _export_if_quiet(context, path, work_folder, runner)
-        await runner.catch_up()
-    except StoreError:
-        if is_undisturbed():  # Otherwise the agent may have changed a file while it was read.
+        A cancellation frees the session at once, though the thread that writes may be in a long
+        system call. That thread can then write no more, so it never completes a torn archive.
+        """
+        try:
+            return await registry.change(self.runner.id, lambda _: self._export_if_undisturbed())
+        except asyncio.CancelledError:
+            if self._writing:
+                self._writing.cancel()
+            self._given_up.set_result(None)
+            if self._writing:
+                await asyncio.wait([self._writing])  # It removes what it has written.
             raise
-        return False
-    return is_written and is_undisturbed()
 
+    async def _export_if_undisturbed(self) -> bool:
+        """A scheduled prompt may begin or be cancelled meanwhile, and that archive would run it."""
+        runner, waiting = self.runner, self.runner.open_turns
 
-async def _export_if_quiet(
-    context: PoolContext, path: str, work_folder: bool, runner: Runner
-) -> bool:
-    _check(runner, path)
-    status = runner.status
-    if status.worker and status.can_resume and _is_quiet(runner):
-        await runner.suspend(SuspendRequest("export"))
-    await runner.catch_up()
-    if not _is_quiet(runner) or (status.worker and status.can_resume):
-        return False
-    row, folder = await context.work_folders.follow(runner.row), context.folder
-    is_for_node = Path(path).is_relative_to(folder.cluster)
-    with targets.writing(path, None if is_for_node else folder.path, row.own_folder) as target:
-        row = await context.upgrader.move_in(row)
-        async with context.store.snapshot_lock:
-            dump = await context.file_threads.run(exporting.dump_rows, folder, row.number)
-        with dump.other_rows:
-            lacks_context = await context.archive_threads.run(
-                exporting.write_archive,
-                folder,
-                row,
-                dump,
-                target,
-                has_context=status.can_resume and not row.shares_home,
-                work_folder=work_folder,
+        def is_undisturbed() -> bool:
+            return _is_quiet(runner) and runner.open_turns == waiting
+
+        try:
+            is_written = await self._export_if_quiet()
+            await runner.catch_up()
+        except StoreError:
+            if is_undisturbed():  # Otherwise the agent may have changed a file while it was read.
+                raise
+            return False
+        return is_written and is_undisturbed()
+
+    async def _export_if_quiet(self) -> bool:
+        context, runner, status = self.context, self.runner, self.runner.status
+        _check(runner, self.path)
+        if status.worker and status.can_resume and _is_quiet(runner) and not self._given_up.done():
+            await runner.suspend(SuspendRequest("export"))
+        await runner.catch_up()
+        if not _is_quiet(runner) or (status.worker and status.can_resume):
+            return False
+        row = await context.work_folders.follow(runner.row)
+        try:
+            row = await context.upgrader.move_in(row)
+        except OSError as error:
+            raise StoreError(f"{self.path} was not written: {error}") from None
+        if self._given_up.done():
+            return False
+        self._writing = context.tasks.spawn(self._write(row))
+        await asyncio.wait([self._writing, self._given_up], return_when=asyncio.FIRST_COMPLETED)
+        if self._given_up.done():
+            return False
+        await context.tasks.result(self._writing)
+        return True
+
+    async def _write(self, row: SessionRow) -> None:
+        context, folder = self.context, self.context.folder
+        state_dir = None if Path(self.path).is_relative_to(folder.cluster) else folder.path
+        with targets.writing(self.path, state_dir, row.own_folder) as target:
+            async with context.store.snapshot_lock:
+                dump = await context.file_threads.run(exporting.dump_rows, folder, row.number)
+            with dump.other_rows:
+                lacks_context = await context.archive_threads.run(
+                    exporting.write_archive,
+                    folder,
+                    row,
+                    dump,
+                    target,
+                    has_context=self.runner.status.can_resume and not row.shares_home,
+                    work_folder=self.work_folder,
+                )
+        if lacks_context:
+            log.warning(
+                "session %r: its agent's history can't be exported, "
+                "so the first reply after an import will have context_lost",
+                row.id,
             )
-    if lacks_context:
-        log.warning(
-            "session %r: its agent's history can't be exported, "
-            "so the first reply after an import will have context_lost",
-            row.id,
-        )
-    return True
 
 
 def _is_between_turns(runner: Runner) -> bool:
