@@ -66,12 +66,14 @@ class Changes:
     """Lets tasks wait for conditions on an object, which calls `notify` whenever it changes."""
 
     def __init__(self) -> None:
-        self._changed = asyncio.Event()
+        # A session has several, and an `Event` would add objects for the garbage collector.
+        self._waiters: dict[asyncio.Future[None], None] = {}
         self._error: PoolError | None = None
 
     def notify(self) -> None:
-        self._changed.set()
-        self._changed.clear()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     def fail(self, error: PoolError) -> None:
         """Make every wait whose condition is false raise this error, from now on."""
@@ -82,7 +84,12 @@ class Changes:
         while not condition():
             if self._error:
                 raise type(self._error)(*self._error.args)
-            await self._changed.wait()
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters[waiter] = None
+            try:
+                await waiter
+            finally:
+                del self._waiters[waiter]
 
 
 class Timer:

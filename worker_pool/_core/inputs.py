@@ -26,6 +26,12 @@ class Reopened:
     scheduled: list[OpenPrompt] = field(default_factory=list)
     maybe_run: list[OpenPrompt] = field(default_factory=list)
     """Earlier prompts that may have reached the CLI, and whose outcomes were never recorded."""
+    in_backlog: bool = False
+
+
+@record
+class TakenUp:
+    """The session's place in the pool's backlog has come up."""
 
 
 @record
@@ -154,6 +160,7 @@ class WorkerInput:
 
 Input = (
     Reopened
+    | TakenUp
     | Submitted
     | Scheduled
     | BecameDue

@@ -48,6 +48,7 @@ def _apply(step: Step, input: inputs.Input) -> None:
         case inputs.WorkerInput() if worker and worker.generation == input.generation:
             _apply_to_worker(step, worker, input.event)
         case inputs.Submitted(prompt, marked):
+            status.in_backlog = False
             turns.on_submitted(step, prompt, marked=marked)
         case inputs.OutcomeRecorded(slot_wanted_since):
             status.unrecorded_outcomes -= 1
@@ -78,7 +79,10 @@ def _apply(step: Step, input: inputs.Input) -> None:
             _begin_closing(step, input)
         case inputs.Closed() if status.closing is ErrorCode.STOPPED:
             status.closing = None
+        case inputs.TakenUp():
+            status.in_backlog = False
         case inputs.Reopened():
+            status.in_backlog = input.in_backlog
             turns.on_reopened(step, input)
             if input.dispatched or input.was_live:
                 transitions.recover_from_earlier_host(step)
@@ -123,6 +127,7 @@ def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent
 def _wake(step: Step, caller: int) -> None:
     status = step.status
     status.wake_callers.append(caller)
+    status.in_backlog = False
     if status.closing or not status.active:
         transitions.finish_wake(step, SESSION_CLOSED)
     elif status.worker and isinstance(status.worker.phase, Live):

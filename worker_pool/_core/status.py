@@ -104,6 +104,8 @@ class Status:
     has_approver: bool = True
     allowed_calls: list[str] = field(default_factory=list)
     """The digests of the tool calls that the approver has allowed for good, oldest first."""
+    in_backlog: bool = False
+    """Its prompts wait for its place in the pool's backlog. A new prompt or a wake ends that."""
     draining: bool = False
     transferring: bool = False
     closing: ErrorCode | None = None
@@ -147,7 +149,8 @@ class Status:
 
     @property
     def wants_worker(self) -> bool:
-        return self.has_work and not (self.worker or self.retry_at or self.closing)
+        is_held_back = self.retry_at or self.closing or self.in_backlog
+        return self.has_work and not (self.worker or is_held_back)
 
     @property
     def takes_prompt_at_once(self) -> bool:

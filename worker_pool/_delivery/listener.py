@@ -26,6 +26,11 @@ class ListenerWait:
         self._since: float | None = None
         self._was_refused = False
 
+    @property
+    def absent_for_all(self) -> bool:
+        """True if the sink has no listener at all, and has not only refused this session."""
+        return self.absent and not self._was_refused
+
     def is_needed(self, sink: Sink) -> bool:
         return self._was_refused or implements(sink, "wait_for_listener")
 

@@ -74,6 +74,10 @@ class OutboxSender:
         )
 
     @property
+    def lacks_listener(self) -> bool:
+        return self._listener.absent_for_all
+
+    @property
     def within_sink(self) -> bool:
         return self._calls.within_sink
 

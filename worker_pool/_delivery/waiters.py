@@ -45,8 +45,10 @@ class DeliveryWaiters:
         try:
             watched = handles
             while True:
-                # The events come first, so that a message that settles during the query is seen.
-                events = {handle: self._event(handle) for handle in watched}
+                # The event comes first, so that a message that settles during the query is seen.
+                # A text may have thousands of pieces. They settle in order, so the last will do.
+                last = max(watched, default=0)
+                has_settled = self._event(last)
                 done, waiting = await self._client.store.run(
                     storage.settled_and_waiting, session, handles, later_pieces=later_pieces
                 )
@@ -57,8 +59,8 @@ class DeliveryWaiters:
                 if self.failure:
                     raise type(self.failure)(*self.failure.args)
                 self._wake_sender(session)
-                for handle in events.keys() & watched:
-                    await events[handle].wait()
+                if last in watched:
+                    await has_settled.wait()
         finally:
             self.count -= 1
 

@@ -27,7 +27,7 @@ async def shut_down(registry: Registry, *, detach: bool, skip_grace: bool) -> No
             began = time.monotonic()
             await _wait(registry, lambda one: not one.is_posting_preview, preview_s)
             grace_s -= time.monotonic() - began
-            await _wait(registry, _has_finished, grace_s)
+            await poll_until(lambda: _has_finished(registry), grace_s)
     finally:
         try:
             await uninterrupted(_retire_all(registry, detach))
@@ -35,8 +35,11 @@ async def shut_down(registry: Registry, *, detach: bool, skip_grace: bool) -> No
             await _release_despite_cancellation(registry, detach)
 
 
-def _has_finished(runner: Runner) -> bool:
-    return runner.ready_for_shutdown and not (runner.is_sending or runner.requests.runs_a_tool)
+def _has_finished(registry: Registry) -> bool:
+    return not registry.backlog.is_sending and all(
+        runner.ready_for_shutdown and not (runner.is_sending or runner.requests.runs_a_tool)
+        for runner in registry.runners
+    )
 
 
 async def _retire_all(registry: Registry, detach: bool) -> None:
@@ -60,8 +63,7 @@ async def _release_despite_cancellation(registry: Registry, detach: bool) -> Non
 
 async def _release(registry: Registry, detach: bool) -> None:
     context, runners = registry.context, registry.runners
-    for runner in runners:
-        runner.abandon()
+    registry.abandon()
     left = [process for runner in runners if (process := runner.worker_process)]
     unswept = [runner.row_if_any for runner in runners if runner.status.worker]
     if (left or unswept) and not detach:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
+from worker_pool._tasks import paced
+
 T = TypeVar("T")
 
 JSON_WORDS = {
@@ -51,6 +53,15 @@ def to_json(value: object) -> str:
     """Encode any result. Unlike msgspec's encoder, this accepts a lone surrogate in metadata."""
     plain: Any = msgspec.to_builtins(value, builtin_types=[datetime], enc_hook=os.fspath)
     return json.dumps(plain, default=datetime.isoformat)
+
+
+async def to_json_in_steps(value: object) -> str:
+    """Do as `to_json`, but let other tasks run if the result is a list of any length."""
+    if isinstance(value, msgspec.Struct) and len(value.__struct_fields__) == 1:
+        (name,) = value.__struct_fields__
+        if isinstance(items := getattr(value, name), list):
+            return f'{{"{name}": [{", ".join([to_json(one) async for one in paced(items)])}]}}'
+    return to_json(value)
 
 
 def _reworded(message: str, model: type, words: Mapping[str, str]) -> FieldError:

@@ -147,16 +147,15 @@ def is_inactive(db: Db, session: int, since: float) -> bool:
     return row is not None
 
 
-def unfinished(db: Db) -> list[SessionRow]:
-    """Return the sessions in which an earlier pool left work, without reading the others."""
-    rows = db.execute(
-        """SELECT * FROM sessions WHERE number IN (
-            SELECT number FROM sessions INDEXED BY live_sessions WHERE live
-            UNION ALL SELECT session FROM turns INDEXED BY open_turns WHERE outcome IS NULL
-            UNION ALL SELECT session FROM outbox
-        ) AND NOT erasing ORDER BY last_active"""
-    )
-    return [_session(row) for row in rows]
+def live(db: Db) -> list[SessionRow]:
+    """Return the sessions whose workers may have left something unread, and read no other."""
+    numbers = "SELECT number FROM sessions INDEXED BY live_sessions WHERE live"
+    return select(db, f"number IN ({numbers}) AND NOT erasing ORDER BY last_active")
+
+
+def numbered(db: Db, numbers: list[int]) -> list[SessionRow]:
+    clauses = "number IN (SELECT value FROM json_each(?)) AND NOT erasing ORDER BY number"
+    return select(db, clauses, to_json(numbers))
 
 
 def create(db: Db, new: NewSession, has_files: Callable[[int], bool]) -> SessionRow:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from worker_pool import Limits, PoolError, _json, _traces
 from worker_pool._operations import Operation
-from worker_pool._operations.codec import to_json
+from worker_pool._operations.codec import to_json, to_json_in_steps
 from worker_pool._operations.errors import ApiError, as_api_error, invalid_field
 from worker_pool._operations.requests import MAX_WAIT_S, ApiRequest, ReadFile
 from worker_pool._operations.service import Service, parse
@@ -48,7 +48,7 @@ def route_def(service: Service, operation: Operation, limits: Limits) -> web.Rou
             traceparent=http.headers.get(_traces.HEADER),
         )
         status, body = present(result)
-        return web.json_response(body, status=status, dumps=to_json)
+        return web.json_response(text=await to_json_in_steps(body), status=status)
 
     path = operation.path.replace("}", ":[^/]+}")  # The default refuses an id with braces.
     if operation.http_method == "GET":

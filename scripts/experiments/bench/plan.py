@@ -16,15 +16,18 @@ ROWS = {
     "loop": "mass_suspend:suspend",
     "attach": "attaching:attach",
     "dormant": "dormant:opening",
+    "backlog": "backlog:waiting",
     "transcript": "transcript:resume",
     "delete": "data:deleting",
     "stall": "data:stalling",
     "export": "data:exporting",
+    "import": "data:importing",
     "fork": "forking:fork",
     "scaling": "growth:tenfold",
     "split": "splitting:split",
     "endurance": "growth:endurance",
     "cluster": "cluster:warm",
+    "snapshot": "cluster:snapshot",
     "home": "cluster:lookup",
 }
 """Each measure is a `module:function` in `measures`. Rows that share one come from one run."""
@@ -47,16 +50,19 @@ class Size:
     suspended_at_once: tuple[int, ...] = (200, 500)
     attached: int = 100
     dormant: int = 100_000
-    opens: int = 15
-    purged: int = 10_000
+    opens: int = 9
+    backlog: int = 10_000
+    purged: int = 3_000
     """The sessions in the store that is backed up and purged."""
     transcript_mb: int = 500
+    files: int = 30_000
+    """The files of 1 kB in a work folder during a snapshot. `import` has a third as many."""
     repeats: int = 3
     """How often each tenfold comparison runs. The next three fields are its smaller sizes."""
     sessions: int = 20
     turns: int = 200
     reply_kb: int = 500
-    endurance_turns: int = 50_000
+    endurance_turns: int = 25_000
 
 
 FULL = Size()
@@ -74,8 +80,10 @@ QUICK = Size(
     attached=10,
     dormant=5_000,
     opens=3,
+    backlog=500,
     purged=500,
     transcript_mb=20,
+    files=1_500,
     repeats=1,
     sessions=3,
     turns=20,

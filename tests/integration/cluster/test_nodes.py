@@ -10,6 +10,7 @@ from pathlib import Path
 import nats
 import pytest
 
+from tests.support.backlog import leave_backlog
 from tests.support.cluster import stored_bytes
 from tests.support.delivery import files_with
 from tests.support.sinks import Recorder
@@ -251,3 +252,19 @@ async def test_replies_go_on_after_an_unforeseen_error_in_taking_them(
         await turn.deliveries()
         await cluster.session("chat").ask("again")
         await until(lambda: sink.texts == ["echo: hello", "echo: again"])
+
+
+async def test_a_long_listing_comes_in_pages(make_node, make_cluster, tmp_path, monkeypatch):
+    async def sessions(self, **fields):
+        sizes.append(len(page := await list_sessions(self, **fields)))
+        return page
+
+    leave_backlog(tmp_path / "a/state", 5)
+    sizes, list_sessions = [], Pool.sessions
+    async with make_node("a"), make_cluster() as cluster:
+        monkeypatch.setattr("worker_pool.cluster._client.cluster.PAGE_SIZE", 2)
+        monkeypatch.setattr(Pool, "sessions", sessions)
+        for limit in (None, 0, 3, 4):
+            listed = [one.id for one in await cluster.sessions(limit=limit)]
+            assert listed == [f"old-{index}" for index in range(5)][:limit]
+    assert max(sizes) == 2

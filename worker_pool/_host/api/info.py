@@ -1,22 +1,34 @@
 """Describes sessions to a caller."""
 
 import glob
+import time
+from collections import deque
 
+from worker_pool._core.status import Status
 from worker_pool._host.registry import Registry
+from worker_pool._host.runtime.delays import explain_delay
+from worker_pool._host.runtime.reopening import Unfinished, reopened
+from worker_pool._host.runtime.runner import fill_from_row
 from worker_pool._records import replace
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import damage, homes, outbox
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
+from worker_pool._store.turns import OpenTurn
 from worker_pool._store.values import from_json, to_datetime
 from worker_pool._system.processes import Process
 
 
-async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> SessionInfo:
-    unsent = await _count_unsent(registry, row)
+async def describe(
+    registry: Registry, row: SessionRow, unfinished: Unfinished | None = None, *, memory: bool
+) -> SessionInfo:
+    """`unfinished` is what the store has of the session, for use if that is not in memory."""
+    unsent = await _count_unsent(registry, row, unfinished)
     runner, folder = registry.find(row.id), registry.context.folder
     if row.damaged or (runner and runner.row_if_any and runner.row.damaged):
         return replace(_dormant(folder, row, unsent), delayed_by=f"The {damage.error(row.id)}.")
+    if unfinished and not runner:
+        return _in_backlog(registry, row, unfinished.turns, _dormant(folder, row, unsent))
     if not (runner and runner.status.active):
         return _dormant(folder, row, unsent)
     info, bookmark = runner.describe(_dormant(folder, runner.row, unsent)), runner.row.bookmark
@@ -26,12 +38,23 @@ async def describe(registry: Registry, row: SessionRow, *, memory: bool) -> Sess
     return await registry.context.off_loop(lambda: _measured(info, pattern))
 
 
-async def _count_unsent(registry: Registry, row: SessionRow) -> int:
+async def _count_unsent(registry: Registry, row: SessionRow, unfinished: Unfinished | None) -> int:
     """Count the unsent messages, with no query for a session that is known to have none."""
     context, runner = registry.context, registry.find(row.id)
-    if (runner and runner.has_unsent) or row.number in context.sink_client.left_by_earlier_pool:
+    if runner is None:
+        return unfinished.unsent if unfinished else 0
+    if runner.has_unsent or row.number in context.sink_client.left_by_earlier_pool:
         return await context.store.run(outbox.count_messages, row.number)
     return 0
+
+
+def _in_backlog(
+    registry: Registry, row: SessionRow, turns: list[OpenTurn], dormant: SessionInfo
+) -> SessionInfo:
+    left = reopened(turns, was_live=False, now=time.time())
+    status = Status(queue=deque(left.queued), scheduled=left.scheduled, in_backlog=True)
+    fill_from_row(status, row, registry.context.agents).draining = registry.is_draining
+    return replace(dormant, queued=len(left.queued), delayed_by=explain_delay(status, None, None))
 
 
 def _dormant(folder: Folder, row: SessionRow, unsent: int) -> SessionInfo:

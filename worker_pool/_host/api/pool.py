@@ -189,7 +189,7 @@ class Pool:
     async def approvals(self) -> list[ApprovalRequest]:
         """List the requests that wait for an answer, oldest first."""
         registry = await self._opened()
-        for runner in registry.runners:
+        async for runner in paced(registry.runners):
             await runner.requests.settle_doubts()
         found = [one for runner in registry.runners for one in runner.requests.still_open()]
         return [request for _, request in sorted(found, key=lambda one: one[0])]
@@ -225,7 +225,7 @@ class Pool:
         live = [runner.id for runner in registry.runners if runner.status.worker]
         asked = {id: ask(id) async for id in paced(live)}
         results = []
-        async for row in stored_rows(registry):
+        async for row, _ in stored_rows(registry):
             if row.id in asked or registry.find(row.id):
                 results.append(await tasks.result(asked.get(row.id) or ask(row.id)))
             else:

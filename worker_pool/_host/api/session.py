@@ -40,6 +40,7 @@ from worker_pool._results import (
 from worker_pool._store import messages, turns
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import NewTurn
+from worker_pool._tasks import paced
 
 KEEP: Any = ...
 """The default of a setting that stays as it is."""
@@ -171,7 +172,7 @@ class Session:
                 ids = ids[::-1][:limit][::-1]
             else:
                 ids = await store.run(turns.newest_ids, row.number, limit, end)
-        return [Turn(self._registry, self.id, id, None) for id in ids]
+        return [Turn(self._registry, self.id, id, None) async for id in paced(ids)]
 
     async def interrupt(self, *, queued: bool = False) -> None:
         """Stop the running turn, and with `queued` the waiting ones too. The worker stays."""

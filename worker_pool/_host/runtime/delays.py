@@ -41,6 +41,8 @@ def explain_delay(status: Status, stalled: StoreError | None, retry: str | None)
         return f"Its prompts wait for a pool that has the agent {status.missing_agent!r}."
     if status.draining and status.queue:
         return "The pool is draining, so the session's prompts wait for the next pool."
+    if status.in_backlog and status.queue:
+        return "The session waits for a slot, behind other sessions whose prompts were due first."
     if status.wants_worker:
         return "The session waits for a slot, because other sessions hold all of max_live."
     if status.retry_at and status.has_work:

@@ -1,7 +1,65 @@
-"""Tells from a session's open turns in the store what an earlier pool was doing with each."""
+"""Reads what a session that is not in memory has left unfinished, and tells how far each got."""
 
 from worker_pool._core.inputs import Reopened
-from worker_pool._store.turns import OpenTurn
+from worker_pool._delivery import approvals
+from worker_pool._records import record, replace
+from worker_pool._store import backlog, damage, outbox, requests, sessions
+from worker_pool._store.requests import RequestRow
+from worker_pool._store.sessions import SessionRow
+from worker_pool._store.store import Db
+from worker_pool._store.turns import OpenTurn, still_open
+from worker_pool._store.values import to_datetime
+
+
+@record
+class Unfinished:
+    turns: list[OpenTurn]
+    requests: list[RequestRow]
+    unsent: int
+
+
+Found = tuple[SessionRow, Unfinished | None]
+
+
+def find(db: Db, id: str) -> tuple[SessionRow | None, Unfinished | None]:
+    row = sessions.find(db, id)
+    return _with_unfinished(db, [row])[0] if row and not row.erasing else (row, None)
+
+
+def page(db: Db, after: int, size: int, *, closed: bool) -> list[Found]:
+    return _with_unfinished(db, sessions.page(db, after, size, closed=closed))
+
+
+def numbered(db: Db, numbers: list[int]) -> list[Found]:
+    return _with_unfinished(db, sessions.numbered(db, numbers))
+
+
+def live(db: Db) -> list[Found]:
+    return [_read(db, row) for row in sessions.live(db)]
+
+
+def _with_unfinished(db: Db, rows: list[SessionRow]) -> list[Found]:
+    with_work = backlog.with_work(db, [row.number for row in rows])
+    return [_read(db, row) if row.number in with_work else (row, None) for row in rows]
+
+
+def _read(db: Db, row: SessionRow) -> Found:
+    """Decode here all that will be used, so that a damaged row stops only its own session."""
+    unsent = outbox.count_messages(db, row.number)
+    try:
+        turns, asked = still_open(db, row.number), requests.of_session(db, row.number)
+        for turn in turns:
+            for seconds in turn.not_before, turn.dispatched_at:
+                to_datetime(seconds or 0)
+        for request in asked:
+            to_datetime(request.asked_at)
+            if request.content_json != approvals.TOOL_CALL:
+                approvals.to_request(request, row.id, row.route, redelivered=True)
+            if request.answer_json is not None:
+                approvals.to_answer(request.id, request.answer_json)
+    except damage.WRONG_SHAPE:
+        return replace(row, damaged=True), Unfinished([], [], unsent)
+    return row, Unfinished(turns, asked, unsent)
 
 
 def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:

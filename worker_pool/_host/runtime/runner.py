@@ -51,6 +51,7 @@ log = logging.getLogger("worker_pool")
 
 TICK_AGAIN_S = 0.05
 COMMAND_LIST_S = 15
+LEFT_OPEN = "the pool closed first: its next open goes on with this turn"
 
 
 def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
@@ -136,6 +137,16 @@ class Runner:
         return self.status.at_rest and self._caught_up
 
     @property
+    def can_wait_on_disk(self) -> bool:
+        """True if all that is left are prompts for later, or for which the backlog has a place."""
+        status, turns = self.status, self._stored.turns
+        if status.worker or status.wake_callers or status.unrecorded_outcomes:
+            return False
+        can_wait = status.in_backlog or len(turns) == len(status.scheduled)
+        is_stranded = turns and status.missing_agent
+        return can_wait and self._caught_up and not (self.has_unsent or is_stranded)
+
+    @property
     def has_unsent(self) -> bool:
         return not self._sender.idle
 
@@ -143,6 +154,10 @@ class Runner:
     def is_sending(self) -> bool:
         """True if there is something unsent, and waiting will get it sent."""
         return not (self._sender.idle or self._sender.blocked or self._stored.stalled)
+
+    @property
+    def lacks_listener(self) -> bool:
+        return self._sender.lacks_listener
 
     @property
     def is_posting_preview(self) -> bool:
@@ -189,15 +204,24 @@ class Runner:
         self._stored.row_if_any = row
         fill_from_row(self.status, row, self._context.agents)
 
-    def reopen(self, turns: list[OpenTurn], requests: Iterable[RequestRow] = ()) -> None:
-        """Take up what an earlier pool left unfinished."""
-        self._stored.turns = {turn.prompt.key: self._stored.live_turn(turn) for turn in turns}
+    def reopen(
+        self,
+        turns: list[OpenTurn],
+        requests: Iterable[RequestRow] = (),
+        *,
+        awaited: Callable[[int], LiveTurn | None] = lambda _: None,
+        in_backlog: bool = False,
+    ) -> None:
+        """Take up what is unfinished on disk. `awaited` finds a turn that callers already have."""
+        self._stored.turns = {
+            turn.prompt.key: awaited(turn.number) or self._stored.live_turn(turn) for turn in turns
+        }
         left = reopened(turns, was_live=self.row.live, now=time.time())
         for prompt in left.scheduled:
             self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)
         self.requests.inherit(requests)
         self._sender.reopen(self.row.number)
-        self.handle(left)
+        self.handle(replace(left, in_backlog=in_backlog))
         if self.status.worker is None:
             self.requests.on_worker_gone()
         if self.status.missing_agent and turns:
@@ -310,16 +334,20 @@ class Runner:
         self._sender.expect_close()
         self.handle(inputs.Closing(ErrorCode.SHUTDOWN, force, detach))
 
-    def abandon(self) -> None:
-        """Stop for good. The next pool takes over from what is on disk."""
+    def stop(self) -> None:
+        """Take no more inputs. Another runner takes over from what is on disk."""
         self._abandoned = True
         self._timer.set(None)
         self._schedule.keep_only(set())
+
+    def abandon(self) -> None:
+        """Stop, and tell all who wait that the pool has closed."""
+        self.stop()
         self._sender.abandon()
         self.requests.abandon()
         self._changes.fail(PoolClosed("the pool closed first"))
         for turn in self.open_turns:
-            turn.abandon(PoolClosed("the pool closed first: its next open goes on with this turn"))
+            turn.abandon(PoolClosed(LEFT_OPEN))
 
     # Waits.
 

@@ -4,23 +4,19 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from worker_pool._delivery import approvals, storage
+from worker_pool._delivery import storage
 from worker_pool._delivery.storage import SettledMessage
 from worker_pool._errors import QueueFull
 from worker_pool._host.runtime import prompt_text
 from worker_pool._ipc.protocol import Bookmark, Compact, Prompt, TurnResult
-from worker_pool._records import record, replace
+from worker_pool._records import record
 from worker_pool._results import Reply, Usage
-from worker_pool._store import branches, damage, handover, notices, requests, sessions, turns
-from worker_pool._store.requests import RequestRow
-from worker_pool._store.sessions import SessionRow
+from worker_pool._store import branches, handover, notices, sessions, turns
 from worker_pool._store.store import Db
 from worker_pool._store.turns import NewTurn, OpenTurn
-from worker_pool._store.values import to_datetime
 
 Inbox = Callable[[], Path]
 """Returns the session's inbox, which only a prompt with files needs."""
-Unfinished = tuple[SessionRow, list[OpenTurn], list[RequestRow]]
 
 
 @record
@@ -41,28 +37,6 @@ class Recorded:
     This is empty for an unprompted turn that was recorded before.
     """
     settled: list[SettledMessage]
-
-
-def left_unfinished(db: Db) -> list[Unfinished]:
-    return [_unfinished(db, row) for row in sessions.unfinished(db)]
-
-
-def _unfinished(db: Db, row: SessionRow) -> Unfinished:
-    """Decode here all that the open will use, so that a damaged row stops only its own session."""
-    try:
-        left, asked = turns.still_open(db, row.number), requests.of_session(db, row.number)
-        for turn in left:
-            for seconds in turn.not_before, turn.dispatched_at:
-                to_datetime(seconds or 0)
-        for request in asked:
-            to_datetime(request.asked_at)
-            if request.content_json != approvals.TOOL_CALL:
-                approvals.to_request(request, row.id, row.route, redelivered=True)
-            if request.answer_json is not None:
-                approvals.to_answer(request.id, request.answer_json)
-    except damage.WRONG_SHAPE:
-        return replace(row, damaged=True), [], []
-    return row, left, asked
 
 
 def accept(

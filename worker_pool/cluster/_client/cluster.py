@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from worker_pool import (
 )
 from worker_pool import _checks as checks
 from worker_pool._approvals import Approver, Decision
+from worker_pool._tasks import paced
 from worker_pool._tools import Tools, check_tools
 from worker_pool.cluster._client import approvals, files
 from worker_pool.cluster._client.events import EventFeed
@@ -37,6 +39,8 @@ from worker_pool.cluster._tasks import for_each
 from worker_pool.cluster._wire import typed
 
 RESTORES_AT_ONCE = 8
+PAGE_SIZE = 200
+"""A longer listing is fetched in pages, since decoding it whole would block the loop."""
 
 
 @dataclass(frozen=True)
@@ -130,20 +134,29 @@ class Cluster:
     ) -> list[SessionInfo]:
         """List the sessions node by node, in the order of the nodes' names, oldest first."""
         link, nodes, first = self._link(), await self._holders(), None
-        fields = {"live_only": live_only, "memory": memory, "closed": closed, "limit": limit}
+        fields = {"live_only": live_only, "memory": memory, "closed": closed}
+        most = sys.maxsize if limit is None else checks.limit(limit) or 0
         if after is not None:
             first = await link.page_ends.find(checks.name("after", after))
             nodes = [node for node in nodes if node >= first]
 
         async def on(node: str) -> list[SessionInfo]:
-            page = await link.call_node(
-                node,
-                "list_sessions",
-                **fields,
-                active_only=active_only,
-                after=after if node == first else None,
-            )
-            return [replace(typed(one, SessionInfo), node=node) for one in page["sessions"]]
+            found: list[SessionInfo] = []
+            # The live sessions are few, and one answer shows them as they were at one instant.
+            size = limit if live_only else min(most, PAGE_SIZE)
+            while True:
+                page = await link.call_node(
+                    node,
+                    "list_sessions",
+                    **fields,
+                    active_only=active_only,
+                    after=found[-1].id if found else after if node == first else None,
+                    limit=size,
+                )
+                listed = page["sessions"]
+                found += [replace(typed(one, SessionInfo), node=node) for one in listed]
+                if len(listed) != size or len(found) >= most:
+                    return found
 
         # A session that is moving is on two nodes for a moment.
         infos = [*{one.id: one for page in await for_each(nodes, on) for one in page}.values()][
@@ -174,7 +187,7 @@ class Cluster:
         lists = await self._on_all(
             "suspend_all", "results", reason=reason, dry_run=bool(dry_run), force=bool(force)
         )
-        return [typed(one, SuspendResult) for results in lists for one in results]
+        return [typed(one, SuspendResult) for results in lists async for one in paced(results)]
 
     async def sweep(self) -> list[SuspendResult]:
         """Suspend every session that is idle now, and defer no suspend for the others."""

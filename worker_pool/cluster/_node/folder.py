@@ -9,8 +9,8 @@ import asyncio
 import fcntl
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -60,13 +60,14 @@ class NodeFolder:
                 shutil.rmtree(left, ignore_errors=True)
             yield
 
-    @contextmanager
-    def scratch_file(self) -> Iterator[Path]:
-        with (
-            _store_errors(),
-            tempfile.TemporaryDirectory(dir=self._tmp, ignore_cleanup_errors=True) as folder,
-        ):
-            yield Path(folder) / "archive"
+    @asynccontextmanager
+    async def scratch_file(self) -> AsyncIterator[Path]:
+        with _store_errors():
+            folder = tempfile.mkdtemp(dir=self._tmp)
+            try:
+                yield Path(folder) / "archive"
+            finally:
+                await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
 
     def identity(self) -> Identity | None:
         path = self._path / "node.json"

@@ -1,5 +1,6 @@
 """Decides whether this node is a session's home, and keeps the directory in step with the disk."""
 
+import asyncio
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from worker_pool import Pool, SessionInfo
+from worker_pool._tasks import paced
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._directory import Directory, Home
 from worker_pool.cluster._node.folder import NodeFolder, Phase, SessionRecord
@@ -36,8 +38,14 @@ class Homes:
     ) -> None:
         self._pool, self._folder, self._directory = pool, folder, directory
         self._membership, self._name, self._on_change = membership, membership.name, on_change
-        self._residents = {one.id: Resident(one.id, on_change, one) for one in folder.sessions()}
-        self.moving = {one for one in self._residents.values() if one.in_transit}
+        self._residents: dict[str, Resident] = {}
+        self.moving: set[Resident] = set()
+
+    async def load(self) -> None:
+        async for record in paced(await asyncio.to_thread(self._folder.sessions)):
+            resident = self._residents[record.id] = Resident(record.id, self._on_change, record)
+            if resident.in_transit:
+                self.moving.add(resident)
 
     def find(self, id: str) -> Resident | None:
         return self._residents.get(id)

@@ -130,7 +130,7 @@ class Moves:
         if info and info.state is not State.DORMANT:
             await session.suspend(reason="move")
         version, waiting = resident.version, await _open_turn_ids(session)
-        with self._folder.scratch_file() as archive:
+        async with self._folder.scratch_file() as archive:
             await session.export(archive)
             digest = await self._snapshots.upload(resident, archive)
         async with resident.deciding:
@@ -181,7 +181,7 @@ class Moves:
             return
         try:
             await self._homes.set_phase(resident, "arriving", home.epoch + 1)
-            with self._folder.scratch_file() as archive:
+            async with self._folder.scratch_file() as archive:
                 is_exact = await self._fetch(home, archive, is_lost=is_lost)
                 stale = is_lost and (home.stale or not is_exact)
                 if not (is_lost or is_exact):

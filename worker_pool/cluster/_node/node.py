@@ -25,6 +25,7 @@ from worker_pool import (
 from worker_pool._operations import Backend
 from worker_pool._operations.polling import PolledStreams
 from worker_pool._operations.tools import ToolQueue
+from worker_pool._tasks import paced
 from worker_pool.cluster._connection import Connection, Unavailable
 from worker_pool.cluster._node.folder import NodeFolder
 from worker_pool.cluster._node.homes import Elsewhere, Homes
@@ -125,6 +126,7 @@ class Node:
                 f"node {self.name!r} is running already, from a copy of this folder"
             )
         homes = self._homes = Homes(pool, folder, router.directory, membership, self._changed)
+        await homes.load()
         snapshots = Snapshots(pool, homes, membership, connection, folder, self._tasks)
         moves = Moves(pool, homes, snapshots, membership, router, folder)
         self._snapshots = snapshots
@@ -189,7 +191,7 @@ class Node:
     async def _note_sessions_of_plain_pool(self) -> None:
         """A state folder that has served one machine brings its sessions into the cluster."""
         for closed in (False, True):
-            for info in await self.pool.sessions(memory=False, closed=closed):
+            async for info in paced(await self.pool.sessions(memory=False, closed=closed)):
                 with self._homes.use(info.id) as resident:
                     async with resident.deciding:
                         if resident.record is None and await self._homes.exists(info.id):

@@ -11,6 +11,7 @@ from worker_pool._operations import OPERATIONS, Backend
 from worker_pool._operations.errors import ErrorBody
 from worker_pool._operations.polling import Batch, PolledStreams
 from worker_pool._operations.service import parse
+from worker_pool._tasks import paced
 from worker_pool.cluster._connection import Unavailable
 from worker_pool.cluster._directory import Home
 from worker_pool.cluster._node.homes import Homes
@@ -69,7 +70,7 @@ class NodeOperations:
             self._streams.open(key, tagged(result, self._is_of_home))
             return key
         if name == "list_sessions":
-            return type(result)([self._homes.describe(one) for one in result.sessions])
+            return type(result)([self._homes.describe(one) async for one in paced(result.sessions)])
         if name == "purge" and not fields.get("dry_run"):
             await self._erase_snapshots(result.ids)
         elif name in ("suspend_all", "sweep"):

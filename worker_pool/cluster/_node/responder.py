@@ -8,7 +8,7 @@ from nats.aio.msg import Msg
 
 from worker_pool import InvalidRequest, NodeDown, _json, _traces
 from worker_pool._operations import OPERATIONS, Backend
-from worker_pool._operations.codec import to_json
+from worker_pool._operations.codec import to_json_in_steps
 from worker_pool._operations.errors import ApiError, as_api_error
 from worker_pool._operations.responses import Pending
 from worker_pool._operations.service import Service
@@ -101,7 +101,7 @@ class Responder:
         if traits.effect == "read" and not OPERATIONS[name].is_stream:
             # Its result may be large, so it is kept only until it is sent.
             self._service.forget(head.key)
-        packed = await self._offers.pack(to_json(result).encode())
+        packed = await self._offers.pack((await to_json_in_steps(result)).encode())
         return frame(ResponseHead("done", instance), packed)
 
     async def _run(self, head: RequestHead, packed: bytes) -> Any:

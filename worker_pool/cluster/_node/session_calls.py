@@ -142,11 +142,11 @@ class SessionCalls:
             case "fork":
                 return await self._fork(fields)
             case "export":
-                with self._folder.scratch_file() as path:
+                async with self._folder.scratch_file() as path:
                     await run_operation(self._backend, name, fields | {"path": str(path)})
                     return await offers.offer(path.open("rb"))  # The open file outlasts its name.
             case "import_session":
-                with self._folder.scratch_file() as path:
+                async with self._folder.scratch_file() as path:
                     with path.open("wb") as file:
                         await offers.fetch(fields.pop("archive"), file)
                     return await run_operation(self._backend, name, fields | {"path": str(path)})

@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 
 from worker_pool import InvalidRequest, Pool, PoolError, State
 from worker_pool._system.tree import Tree
+from worker_pool._tasks import paced
 from worker_pool.cluster._connection import ROOM, Connection, StoreFull, Unavailable, jetstream
 from worker_pool.cluster._directory import key_of
 from worker_pool.cluster._node.bucket import Bucket
@@ -73,7 +74,7 @@ class Snapshots:
 
     async def flush(self, residents: list[Resident]) -> None:
         """Give the snapshots of these sessions a few seconds to be stored."""
-        for resident in residents:
+        async for resident in paced(residents):
             self.request(resident)
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_TIMEOUT_S):
@@ -170,7 +171,7 @@ class Snapshots:
             stale = bool(await session.turns(open_only=True))
             async with resident.deciding:
                 await self._homes.confirm(resident)
-            with self._folder.scratch_file() as archive:
+            async with self._folder.scratch_file() as archive:
                 if not (
                     resident.is_unchanged_since(version)
                     and await self._export(resident, archive, is_whole)
@@ -188,7 +189,7 @@ class Snapshots:
                 )
 
     async def _export(self, resident: Resident, archive: Path, work_folder: bool) -> bool:
-        """A new change cancels the export, which would otherwise suspend the session after it."""
+        """A new change cancels the export, so as not to wait for it. `_catch_up` begins another."""
         task = resident.exporting = asyncio.create_task(
             self._pool.session(resident.id).export(archive, work_folder=work_folder)
         )

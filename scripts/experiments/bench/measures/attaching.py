@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.mass_suspend import CALLBACK_MS
+from scripts.experiments.bench.measures.callbacks import CALLBACK_MS
 from scripts.experiments.bench.measures.sampling import NullSink
 from scripts.experiments.bench.plan import Size
 from worker_pool import Demo, Limits, Pool, Session

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import sys
+import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -10,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
+from scripts.experiments.bench.measures.data import fill_work_folder
 from scripts.experiments.bench.measures.dormant import FEW
 from scripts.experiments.bench.measures.sampling import (
     NullSink,
@@ -23,6 +25,7 @@ from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.stats import noise_of
 from tests.support import nats_servers
 from worker_pool import Session
+from worker_pool._tasks import poll_until
 from worker_pool.cluster import Cluster, ClusterSession
 from worker_pool.cluster._connection import Connection
 from worker_pool.cluster._directory import Directory, Home
@@ -65,6 +68,35 @@ async def warm(size: Size) -> list[Figure]:
             details={f"on a {name} (ms)": value for name, value in medians.items()},
         )
     ]
+
+
+async def snapshot(size: Size) -> list[Figure]:
+    """`snapshot`: the longest `submit` through a `Cluster`, made while the node is writing the
+    snapshot of that session, whose work folder has many small files.
+    """
+    waits, scratch = [], Path("node/state/cluster/tmp")
+    with nats_servers.running(Path("servers")) as [server]:
+        async with _node(server.url), Cluster(server.url, sink=NullSink()) as cluster:
+            await fill_work_folder(chat := cluster.session("chat"), size.files)
+            for _ in steps(size.repeats):
+                suspending = asyncio.create_task(chat.suspend())
+                await poll_until(lambda: any(scratch.glob("*/.*.partial")), None)
+                began = time.perf_counter()
+                turn = await chat.submit("hello")
+                waits.append((time.perf_counter() - began) * 1000)
+                check_echo("hello", (await turn).text)
+                await turn.deliveries()
+                await suspending
+            await chat.delete()
+    figure = Figure(
+        row="snapshot",
+        label=f"A prompt's wait for a snapshot of {size.files:,} files",
+        value=max(waits),
+        unit="ms",
+        at_most=100,
+        samples=size.repeats,
+    )
+    return [figure]
 
 
 async def lookup(size: Size) -> list[Figure]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import shutil
 import time
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,7 @@ from scripts.experiments.bench.measures.sampling import (
 from scripts.experiments.bench.measures.transcript import pad_transcript
 from scripts.experiments.bench.plan import Size
 from worker_pool import Pool, Session
+from worker_pool.cluster import ClusterSession
 
 USUAL_TURNS = 20
 """The fewest turns from which the usual slowest one is taken."""
@@ -94,6 +96,48 @@ async def exporting(size: Size) -> list[Figure]:
         details={"the export took (s)": elapsed_ms / 1000},
     )
     return [figure]
+
+
+async def importing(size: Size) -> list[Figure]:
+    """`import`: of a session whose work folder has many small files, against its export.
+
+    The detail is from one more import, during which another session takes turns.
+    """
+    count = size.files // 3
+    async with make_pool() as pool:
+        chat, other = pool.session("chat"), pool.session("other")
+        await fill_work_folder(chat, count)
+        await chat.suspend()
+        exports, imports = [], []
+        for step in steps(size.repeats):
+            exports.append(await timed_ms(chat.export("chat.tar.gz")))
+            imports.append(await timed_ms(pool.import_session("chat.tar.gz", id=f"copy-{step}")))
+        await echo(other)
+        stalled = await stall(
+            "import", other, lambda: pool.import_session("chat.tar.gz", id="last")
+        )
+    figure = Figure(
+        row="import",
+        label=f"Importing {count:,} files",
+        value=median(imports),
+        unit="ms",
+        baseline=median(exports),
+        baseline_name="their export",
+        at_most=1.5,
+        samples=size.repeats,
+        details={"added to the slowest warm turn (ms)": stalled.value},
+    )
+    return [figure]
+
+
+async def fill_work_folder(session: Session | ClusterSession, count: int) -> None:
+    await session.ask("hello")
+    info = await session.info()
+    assert info
+    for number in range(count):
+        (folder := Path(info.cwd, str(number // 50))).mkdir(exist_ok=True)
+        (folder / str(number)).write_text(os.urandom(500).hex())
+    os.sync()  # Otherwise the first sync that is timed would wait for these files.
 
 
 async def _delete_ms(pool: Pool) -> float:

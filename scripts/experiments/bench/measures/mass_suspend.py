@@ -2,57 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
-from unittest.mock import patch
 
 from scripts.experiments.bench.figures import Figure
+from scripts.experiments.bench.measures.callbacks import LongestCallback, watched_loop
 from scripts.experiments.bench.measures.sampling import make_live, make_pool, steps
 from scripts.experiments.bench.plan import Size
 from worker_pool import Exit
-
-CALLBACK_MS = 20
-
-
-@dataclass
-class LongestCallback:
-    ms: float = 0
-    callback: str = ""
-    over_target: int = 0
-
-    def note(self, seconds: float, callback: Any) -> None:
-        self.over_target += seconds * 1000 > CALLBACK_MS
-        if seconds * 1000 > self.ms:
-            task = getattr(callback, "__self__", None)
-            code = task.get_coro() if isinstance(task, asyncio.Task) else callback
-            self.ms, self.callback = seconds * 1000, getattr(code, "__qualname__", "unnamed")
-
-    def figure(self, label: str) -> Figure:
-        return Figure(
-            row="loop",
-            label=label,
-            value=self.ms,
-            unit="ms",
-            at_most=CALLBACK_MS,
-            details={"in": self.callback, "callbacks over the target": self.over_target},
-        )
-
-
-@contextmanager
-def watched_loop(clock: LongestCallback, cpu: LongestCallback) -> Iterator[None]:
-    """Time every callback. Asyncio's debug mode does too, but slows each with a traceback."""
-    run = asyncio.Handle._run
-
-    def timed_run(handle: Any) -> None:
-        callback, began, cpu_began = handle._callback, time.perf_counter(), time.thread_time()
-        run(handle)
-        cpu.note(time.thread_time() - cpu_began, callback)
-        clock.note(time.perf_counter() - began, callback)
-
-    with patch.object(asyncio.Handle, "_run", timed_run):
-        yield
 
 
 async def suspend(size: Size) -> list[Figure]:
@@ -92,6 +47,6 @@ async def suspend(size: Size) -> list[Figure]:
             )
         )
     for when, (clock, cpu) in {"in suspend_all": suspending, "as they start": starting}.items():
-        figures.append(clock.figure(f"Longest callback {when}, by the clock"))
-        figures.append(cpu.figure(f"Longest callback {when}, in CPU time"))
+        figures.append(clock.figure("loop", f"Longest callback {when}, by the clock"))
+        figures.append(cpu.figure("loop", f"Longest callback {when}, in CPU time"))
     return figures
