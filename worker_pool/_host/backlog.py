@@ -47,29 +47,29 @@ class Backlog:
         """It may also hold places that their sessions have left."""
         self._senders: dict[int, Runner | None] = {}
         """The sessions that count toward `SENDS_AT_ONCE`, each with its runner once it has one."""
-        self._has_read_places = self._has_read_outbox = False
+        self._has_read_places = False
+        self._reading_outbox: asyncio.Task[None] | None = None
         self._takes_up_prompts = True
         self._changes = Changes()
 
     async def open(self) -> None:
         last = await self._store.run(backlog.newest_outbox_row)
         self._context.tasks.spawn(self._run_prompts())
-        self._context.tasks.spawn(self._send_messages(last))
+        self._reading_outbox = self._context.tasks.spawn(self._send_messages(last))
 
     def stop_taking_up_prompts(self) -> None:
         self._takes_up_prompts = False
 
     def put(self, runner: Runner) -> None:
-        """Remember when this session, which is leaving memory, has to come back."""
-        if turns := runner.open_turns:
-            due_at = min(turn.not_before or 0 for turn in turns)
-            self._add(Place(due_at, min(turn.number for turn in turns), runner.row.number))
-        elif runner.row_if_any:
-            self._places.pop(runner.row.number, None)
+        """Remember when this session, which leaves memory with open turns, has to come back."""
+        due_at = min(turn.not_before or 0 for turn in runner.open_turns)
+        self._add(Place(due_at, min(turn.number for turn in runner.open_turns), runner.row.number))
 
-    def is_due(self, session: int) -> bool:
-        """True if the session's prompts wait only for it to be taken up."""
-        return session in self._places and self._places[session].due_at <= time.time()
+    def keep_place_if_due(self, session: int) -> bool:
+        """Call this as a session comes into memory, where it keeps the time of later prompts."""
+        if (place := self._places.get(session)) and place.due_at > time.time():
+            del self._places[session]
+        return session in self._places
 
     async def with_prompts(self) -> list[int]:
         await self._changes.until(lambda: self._has_read_places)
@@ -80,7 +80,8 @@ class Backlog:
         """True if some messages are yet to be taken up, and waiting will get them sent."""
         if any(runner and runner.lacks_listener for runner in self._senders.values()):
             return False
-        return not self._has_read_outbox or None in self._senders.values()
+        is_reading = self._reading_outbox is not None and not self._reading_outbox.done()
+        return is_reading or None in self._senders.values()
 
     def fail(self, error: PoolError) -> None:
         self._changes.fail(error)
@@ -152,7 +153,6 @@ class Backlog:
                     self._senders[session] = None
                     self._context.tasks.spawn(self._send(session))
             after = max(page)
-        self._has_read_outbox = True
 
     async def _send(self, session: int) -> None:
         async def send(runner: Runner) -> None:

@@ -178,7 +178,7 @@ class Registry:
             unfinished.turns,
             unfinished.requests,
             awaited=lambda turn: self._awaited.pop(turn, None),
-            in_backlog=self.backlog.is_due(row.number),
+            in_backlog=self.backlog.keep_place_if_due(row.number),
         )
         if self._abandoned:
             runner.abandon()
@@ -197,7 +197,7 @@ class Registry:
         if not (entry and entry.runner is runner and not entry.calls and runner.can_wait_on_disk):
             return
         del self._entries[runner.id]
-        self.backlog.put(runner)
         if turns := runner.open_turns:
             runner.stop()
+            self.backlog.put(runner)
             self._awaited.update({turn.number: turn for turn in turns})
