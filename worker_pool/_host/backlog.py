@@ -92,7 +92,8 @@ class Backlog:
             heapq.heappush(self._heap, place)
             self._changes.notify()
         if len(self._heap) > 2 * len(self._places) + backlog.PAGE_SIZE:
-            self._heap = sorted(self._places.values())
+            self._heap = [*self._places.values()]
+            heapq.heapify(self._heap)
 
     async def _run_prompts(self) -> None:
         await self._read_places()
