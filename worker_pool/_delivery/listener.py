@@ -16,6 +16,14 @@ PAUSE_S = 0.05
 """The pause after a `NoListener`, in case `wait_for_listener` wrongly returns at once."""
 
 
+async def wait_for_listener(sink: Sink) -> None:
+    """A sink whose wait fails is offered its items all the same."""
+    try:
+        await bounded(sink.wait_for_listener, None)
+    except Exception as error:
+        log.warning("the sink's wait_for_listener failed with %s", type(error).__name__)
+
+
 class ListenerWait:
     """One session's wait for a listener. It calls `on_absent` when `absent` becomes true."""
 
@@ -63,10 +71,7 @@ class ListenerWait:
             await asyncio.sleep(
                 PAUSE_S if implements(sink, "wait_for_listener") else ABSENT_AFTER_S
             )
-        try:
-            await bounded(sink.wait_for_listener, None)
-        except Exception as error:
-            log.warning("the sink's wait_for_listener failed with %s", type(error).__name__)
+        await wait_for_listener(sink)
 
     def _mark_absent(self) -> None:
         self.absent = True

@@ -8,6 +8,7 @@ from worker_pool._host.api import info
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime import reopening
 from worker_pool._host.runtime.reopening import Found
+from worker_pool._recent import Recent
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import sessions
 from worker_pool._tasks import paced
@@ -18,7 +19,7 @@ REMEMBERED_PAGES = 1000
 
 class SessionLister:
     def __init__(self) -> None:
-        self._page_ends: dict[str, int] = {}
+        self._page_ends: Recent[str, int] = Recent(REMEMBERED_PAGES)
         """The number of the last session of each recent page, which its caller may then delete."""
 
     async def page(
@@ -48,7 +49,7 @@ class SessionLister:
                 page.append(described)
                 start = row.number
         if page and limit:
-            self._remember(page[-1].id, start)
+            self._page_ends[page[-1].id] = start
         return page
 
     async def _number_of(self, registry: Registry, id: str) -> int:
@@ -57,12 +58,6 @@ class SessionLister:
         if id in self._page_ends:
             return self._page_ends[id]
         raise InvalidRequest(f"there is no session {id!r} to list after: begin at the first page")
-
-    def _remember(self, id: str, number: int) -> None:
-        self._page_ends.pop(id, None)
-        self._page_ends[id] = number
-        if len(self._page_ends) > REMEMBERED_PAGES:
-            del self._page_ends[next(iter(self._page_ends))]
 
 
 async def stored_rows(

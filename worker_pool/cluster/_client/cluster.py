@@ -172,7 +172,7 @@ class Cluster:
 
     async def approvals(self) -> list[ApprovalRequest]:
         """List the open requests node by node, oldest first."""
-        lists = await self._on_all("list_approvals", "approvals")
+        lists = await self._on_all("open_requests", "approvals")
         return [typed(one, ApprovalRequest) for requests in lists for one in requests]
 
     async def answer(self, request_id: str, decision: Decision) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, Self, cast
 
 from worker_pool import InvalidRequest, Message, NoListener, PoolError, RetryLater, Sink, _traces
 from worker_pool import _checks as checks
+from worker_pool._delivery.listener import wait_for_listener
 from worker_pool._delivery.rules import platform_id
 from worker_pool._delivery.sink import implements
 from worker_pool._operations import responses as items
@@ -135,15 +136,9 @@ class ItemTaker:
 
     async def _has_listener(self, wait_s: float | None) -> bool:
         if self._listening is None or self._listening.done():
-            self._listening = self._link.tasks.spawn(self._wait_for_listener())
+            self._listening = self._link.tasks.spawn(wait_for_listener(self._sink))
         done, _ = await asyncio.wait([self._listening], timeout=wait_s)
         return bool(done)
-
-    async def _wait_for_listener(self) -> None:
-        try:
-            await bounded(self._sink.wait_for_listener, None)
-        except Exception as error:  # As in a pool, the items are offered all the same.
-            log.warning("the sink's wait_for_listener failed with %s", type(error).__name__)
 
     async def _poll(self, node: str, holding: set[str], limit: int) -> None:
         settings = settings_of(self._sink)

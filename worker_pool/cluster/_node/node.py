@@ -130,7 +130,7 @@ class Node:
         snapshots = Snapshots(pool, homes, membership, connection, folder, self._tasks)
         moves = Moves(pool, homes, snapshots, membership, router, folder)
         self._snapshots = snapshots
-        backend = Backend(pool, self._outbox, self._approvals, self._tools)
+        backend = Backend(pool, self._outbox, tools=self._tools)
         streams = await stack.enter_async_context(PolledStreams())
         operations = NodeOperations(
             backend,

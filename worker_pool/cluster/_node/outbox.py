@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from worker_pool import ApprovalRequest, AskUser, InvalidRequest, Message, NoListener, Reply
-from worker_pool._operations.approvals import ApprovalQueue
 from worker_pool._operations.outbox import Outbox
 from worker_pool._operations.responses import ApprovalItem, Item
 from worker_pool._tasks import Changes
@@ -110,14 +109,13 @@ class _ApproverCall:
     lease_ends_at: float = 0
 
 
-class NodeApprovals(ApprovalQueue):
+class NodeApprovals:
     """Leases each call of the approver to one bot at a time, so that a person is asked once.
 
     The bot decides with `Pool.answer`, which cancels the call, or has it return `AskUser`.
     """
 
     def __init__(self) -> None:
-        super().__init__()
         self._calls: dict[str, _ApproverCall] = {}
         self._changes = Changes()
 
