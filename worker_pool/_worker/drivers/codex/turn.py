@@ -8,7 +8,7 @@ from bridge.formats.codex import http_status, is_cut_off, is_token_limit, read_f
 from bridge.tail import Row
 from bridge.turns import ANNOUNCED_IDS, ANSWER_SEPARATOR, Outcome, RowIds, TurnFailure
 from worker_pool._ipc.protocol import Streamed
-from worker_pool._worker.drivers.base import EndEvent, retrying
+from worker_pool._worker.drivers.base import EndEvent, retry_cause, retrying
 from worker_pool._worker.drivers.codex import steps
 from worker_pool._worker.drivers.steps import plan_changed
 
@@ -67,11 +67,10 @@ class CodexTurn:
             case "error", {"willRetry": True, "error": error}:
                 for id in self.unconfirmed_ids:
                     self.answers.pop(id, None)
-                # The provider's own words may quote a key or a prompt, and the host logs this text.
                 status = http_status(error.get("codexErrorInfo"))
                 details = error.get("additionalDetails") or error["message"]
                 self.lost_text |= is_token_limit(details)
-                yield retrying(f"the provider answered {status}" if status else details)
+                yield retrying(retry_cause(f"HTTP {status}" if status else details))
 
     def ending(self, summary: Row) -> EndEvent:
         """Return the turn's end, with no key, from the summary in its `turn/completed` event."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bridge.errors import STATUS, classify
+from bridge.errors import classify
 from bridge.formats.pi import add_message, message_id
 from bridge.tail import Row
 from bridge.turns import ANNOUNCED_IDS, COMPLETED, ParsedTurn, RowIds
@@ -32,6 +32,7 @@ from worker_pool._worker.drivers.base import (
     TurnStarted,
     command_text,
     one_line,
+    retry_cause,
     retrying,
 )
 from worker_pool._worker.drivers.decisions import denial_text
@@ -198,7 +199,7 @@ class PiDriver(Driver):
                 yield TurnStarted()
             case {"type": "auto_retry_start"}:
                 self._is_working = self.finishing = True
-                yield retrying(_retry_cause(event.get("errorMessage", "")), event.get("delayMs"))
+                yield retrying(retry_cause(event.get("errorMessage", "")), event.get("delayMs"))
             case {"type": "compaction_start"}:
                 self._is_working = self.finishing = True
             case {"type": "compaction_end", "willRetry": True} if self._can_retry():
@@ -335,9 +336,3 @@ def _outcome_of(turn: PiTurn) -> EndEvent:
     return EndEvent(
         turn.key, messages.outcome, messages.text, messages.failure, row_ids=ids, answer_ids=ids
     )
-
-
-def _retry_cause(error: str) -> str:
-    """The host logs this text, and a provider's own words may quote a key or a prompt."""
-    status = STATUS.search(error.lower())
-    return f"the provider answered {status[1]}" if status else error[:200]
