@@ -112,7 +112,7 @@ from worker_pool import Demo, Pool
 async def main():
     pool = Pool(Demo(), state_dir=sys.argv[1])
     with open("worker_pool/_ipc/protocol/from_worker.py", "a") as protocol:
-        protocol.write("@dataclass\\nclass NewMessage: pass")
+        protocol.write("@record\\nclass NewMessage: pass")
     async with pool:
         print((await pool.session("chat").ask("hi")).error)
 
