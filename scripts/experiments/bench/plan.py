@@ -9,6 +9,7 @@ ROWS = {
     "sandbox": "isolation:resume",
     "tool": "claude:tool_call",
     "throughput": "throughput:compare",
+    "open": "opening:compare",
     "start": "workers:start",
     "pss": "workers:idle",
     "idle": "workers:idle",

@@ -43,7 +43,9 @@ from worker_pool import Demo, Pool, Session
 from worker_pool._worker.drivers.claude.setup import HEADLESS
 
 SDK = "claude-agent-sdk"
-BARE_WITH_FLAGS = "bare, with the pool's switches"
+BARE_AS_IN_POOL = "bare, with the pool's switches and as deep a cwd"
+DEEP_CWD = "bare/sessions/1/work"
+"""As it starts, Claude Code searches each folder above its cwd, which takes 2 to 3 ms a level."""
 TOOL_PROMPT = "{{call:mcp__host__ping}}"
 TOOL_TARGET_MS = 5
 
@@ -80,8 +82,8 @@ def _clients(session: Session) -> dict[str, Client]:
         "pool": SessionClient(session),
         "bare": BareCli([claude, *STREAM_FLAGS]),
         SDK: SdkClient(),
-        # This row separates what streaming and flushing cost the CLI from the pool's own cost.
-        BARE_WITH_FLAGS: BareCli([claude, *HEADLESS], {"CLAUDE_CODE_EAGER_FLUSH": "1"}),
+        # This row separates the CLI's own extra work from the pool's.
+        BARE_AS_IN_POOL: BareCli([claude, *HEADLESS], {"CLAUDE_CODE_EAGER_FLUSH": "1"}, DEEP_CWD),
     }
 
 
@@ -94,7 +96,7 @@ async def warm(size: Size) -> list[Figure]:
     """
     async with make_pool(agent("claude")) as pool:
         samples = await warm_samples(pool, _clients, size)
-    return warm_figures("Claude Code", samples, SDK, BARE_WITH_FLAGS)
+    return warm_figures("Claude Code", samples, SDK, BARE_AS_IN_POOL)
 
 
 async def resume(size: Size) -> list[Figure]:
@@ -115,7 +117,7 @@ async def resume(size: Size) -> list[Figure]:
         all_rounds = await interleave(runs, steps(1 + size.resumes))
     samples = {name: times[1:] for name, times in all_rounds.items()}  # Round 1 resumes nothing.
     return [
-        against("cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, BARE_WITH_FLAGS),
+        against("cold", "Cold turn on Claude Code", samples, COLD_TARGET, SDK, BARE_AS_IN_POOL),
         against("woken", "The same after wake()", samples, 0.35, connected, ours="woken"),
     ]
 

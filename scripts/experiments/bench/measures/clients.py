@@ -46,14 +46,17 @@ class Client(Protocol):
 class BareCli:
     """Claude Code at its fastest: blocking pipes, no handshake, and nothing stored."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
-        self._argv, self._env = argv, os.environ | dict(env or {})
+    def __init__(
+        self, argv: Sequence[str], env: Mapping[str, str] | None = None, cwd: str = "."
+    ) -> None:
+        os.makedirs(cwd, exist_ok=True)
+        self._argv, self._env, self._cwd = argv, os.environ | dict(env or {}), cwd
         self._id, self._switch = str(uuid.uuid4()), "--session-id"
 
     async def start(self) -> None:
         argv, self._switch = [*self._argv, self._switch, self._id], "--resume"
         self._cli = subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._env
+            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._env, cwd=self._cwd
         )
 
     async def ask(self) -> None:

@@ -17,6 +17,7 @@ from worker_pool import Agent, Demo, Limits, Message, Pool, Session, Sink
 K = TypeVar("K")
 T = TypeVar("T")
 
+FIRST_RELEASE = "4f6d3ef"
 AT_ONCE = 16
 PAUSE_S = 0.03
 """This pause before each sample lets the last client finish the work that follows its reply."""

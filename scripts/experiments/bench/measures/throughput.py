@@ -8,11 +8,15 @@ from pathlib import Path
 from statistics import median
 
 from scripts.experiments.bench.figures import Figure
-from scripts.experiments.bench.measures.sampling import interleave, steps, unpack_release
+from scripts.experiments.bench.measures.sampling import (
+    FIRST_RELEASE,
+    interleave,
+    steps,
+    unpack_release,
+)
 from scripts.experiments.bench.plan import Size
 from scripts.experiments.common.child import ROOT
 
-FIRST_RELEASE = "4f6d3ef"
 BUSY_HOST = Path(__file__).with_name("busy_host.py")
 
 
