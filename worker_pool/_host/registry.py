@@ -65,8 +65,9 @@ class Registry:
         return entry.runner if entry and entry.loaded else None
 
     async def open(self) -> None:
+        await self.context.store.lock_folder()
+        self.context.template.start()  # It loads while the store opens.
         await self.context.store.open()
-        self.context.template.start()
         await self.context.store.run(state_moves.update_paths, str(self.context.folder.transcripts))
         await erasing.finish_interrupted(self.context)
         protecting = self.context.tasks.spawn(self.context.upgrader.protect_transcripts())

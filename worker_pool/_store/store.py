@@ -61,8 +61,12 @@ class Store:
         self.snapshot_lock = asyncio.Lock()
         """Hold this while reading through a second connection, which would block `scrub`."""
 
-    async def open(self) -> None:
+    async def lock_folder(self) -> None:
+        """Call this first, and then `open`."""
         self._thread.start()
+        await self._submit(lambda _: self.folder.lock(), alone=True)
+
+    async def open(self) -> None:
         await self._submit(lambda _: self._connect(), alone=True)
 
     async def close(self) -> None:
@@ -136,7 +140,6 @@ class Store:
     # The methods below run on the store's thread.
 
     def _connect(self) -> None:
-        self.folder.lock()
         self._reserve = Reserve(self.folder.reserve)
         self._db = connect(self.folder)
         self._reserve.guard(self._db)
