@@ -99,19 +99,27 @@ class Timer:
         self._function = function
         self._at: float | None = None
         self._handle: asyncio.TimerHandle | None = None
+        self._fires_at = 0.0
 
     def set(self, at: float | None) -> None:
-        if at == self._at:
+        self._at = at
+        # Each turn puts its session's deadline off several times, and this leaves the loop alone.
+        if self._handle and at is not None and at >= self._fires_at:
             return
         if self._handle:
             self._handle.cancel()
-        self._at, self._handle = at, None
+            self._handle = None
         if at is not None:
+            self._fires_at = at
             self._handle = asyncio.get_running_loop().call_later(at - time.monotonic(), self._fire)
 
     def _fire(self) -> None:
-        self._at = self._handle = None
-        self._function()
+        self._handle = None
+        if self._at == self._fires_at:
+            self._at = None
+            self._function()
+        else:
+            self.set(self._at)
 
 
 async def poll_until(condition: Callable[[], object], timeout_s: float | None) -> None:

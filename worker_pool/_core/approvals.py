@@ -5,7 +5,7 @@ import hashlib
 from worker_pool._core import effects as do
 from worker_pool._core.phases import Retiring
 from worker_pool._core.status import TOOL_CALL, WorkerStatus
-from worker_pool._core.step import Step
+from worker_pool._core.step import MachineStep
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked
 
 MAX_PENDING = 100
@@ -13,7 +13,7 @@ MAX_ALLOWED_CALLS = 500
 """Beyond this number, a session forgets the oldest call that it was told to remember."""
 
 
-def on_request(step: Step, worker: WorkerStatus, request: ApprovalAsked) -> None:
+def on_request(step: MachineStep, worker: WorkerStatus, request: ApprovalAsked) -> None:
     phase = worker.phase
     forced_out = isinstance(phase, Retiring) and phase.request and phase.request.force
     # A request can cross an interrupt in the pipe. Its tool must not run after that interrupt.
@@ -29,7 +29,9 @@ def on_request(step: Step, worker: WorkerStatus, request: ApprovalAsked) -> None
         step.effects.append(do.AskApprover(request))
 
 
-def on_answer(step: Step, worker: WorkerStatus, answer: ApprovalAnswer, *, remember: bool) -> None:
+def on_answer(
+    step: MachineStep, worker: WorkerStatus, answer: ApprovalAnswer, *, remember: bool
+) -> None:
     """Pass an answer to the worker, unless its request has been denied or withdrawn meanwhile."""
     if answer.id not in worker.approvals:
         return
@@ -49,7 +51,7 @@ def digest(request: ApprovalAsked, author: str | None = None) -> str:
     return hashlib.sha256(call.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def _digest_to_remember(step: Step, request: ApprovalAsked) -> str | None:
+def _digest_to_remember(step: MachineStep, request: ApprovalAsked) -> str | None:
     """Neither a question nor a call of a host tool can be allowed for good."""
     if request.is_call:
         return TOOL_CALL
@@ -58,14 +60,14 @@ def _digest_to_remember(step: Step, request: ApprovalAsked) -> str | None:
     return None if request.questions else digest(request, author)
 
 
-def withdraw(step: Step, worker: WorkerStatus, *ids: str) -> None:
+def withdraw(step: MachineStep, worker: WorkerStatus, *ids: str) -> None:
     for id in ids:
         worker.approvals.pop(id, None)
     if ids:
         step.effects.append(do.WithdrawApprovals(ids))
 
 
-def deny_all(step: Step, worker: WorkerStatus) -> None:
+def deny_all(step: MachineStep, worker: WorkerStatus) -> None:
     if worker.approvals:
         step.effects.append(do.DenyApprovals(tuple(worker.approvals)))
         worker.approvals.clear()

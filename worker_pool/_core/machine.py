@@ -9,7 +9,7 @@ from worker_pool._core import effects as do
 from worker_pool._core.deadlines import ONLY_ON_TICK, Due, deadlines
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
 from worker_pool._core.status import Status, WorkerStatus
-from worker_pool._core.step import Step
+from worker_pool._core.step import MachineStep
 from worker_pool._ipc import protocol
 from worker_pool._limits import Limits
 from worker_pool._results import ErrorCode, Exit, State
@@ -21,7 +21,7 @@ POOL_DRAINING = "the pool is draining, and starts no more workers"
 class Machine:
     def __init__(self, status: Status, limits: Limits) -> None:
         self.status = status
-        self._step = Step(status, limits)
+        self._step = MachineStep(status, limits)
 
     def handle(self, input: inputs.Input, now: float) -> list[do.Effect]:
         step, announced = self._step, self.status.state
@@ -42,7 +42,7 @@ class Machine:
         return min(ahead, default=None)
 
 
-def _apply(step: Step, input: inputs.Input) -> None:
+def _apply(step: MachineStep, input: inputs.Input) -> None:
     status, worker = step.status, step.status.worker
     match input:
         case inputs.WorkerInput() if worker and worker.generation == input.generation:
@@ -88,7 +88,7 @@ def _apply(step: Step, input: inputs.Input) -> None:
                 transitions.recover_from_earlier_host(step)
 
 
-def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent) -> None:
+def _apply_to_worker(step: MachineStep, worker: WorkerStatus, event: inputs.WorkerEvent) -> None:
     match event, worker.phase:
         case protocol.ResultReport() as turn, _:
             turns.on_finished(step, worker, turn)
@@ -124,7 +124,7 @@ def _apply_to_worker(step: Step, worker: WorkerStatus, event: inputs.WorkerEvent
             transitions.on_gone(step, worker, had_job=had_job)
 
 
-def _wake(step: Step, caller: int) -> None:
+def _wake(step: MachineStep, caller: int) -> None:
     status = step.status
     status.wake_callers.append(caller)
     status.in_backlog = False
@@ -138,7 +138,7 @@ def _wake(step: Step, caller: int) -> None:
         transitions.finish_wake(step, outcomes.agent_missing(status.missing_agent).error_message)
 
 
-def _begin_closing(step: Step, closing: inputs.Closing) -> None:
+def _begin_closing(step: MachineStep, closing: inputs.Closing) -> None:
     status, worker = step.status, step.status.worker
     status.closing, status.detaching, status.retry_at = closing.cause, closing.detach, None
     transitions.finish_wake(step, SESSION_CLOSED)
@@ -153,7 +153,7 @@ def _closing_request(status: Status, *, force: bool) -> SuspendRequest:
     return SuspendRequest(reason, force, despite_background=True)
 
 
-def _advance(step: Step, *, ticked: bool) -> None:
+def _advance(step: MachineStep, *, ticked: bool) -> None:
     status, worker = step.status, step.status.worker
     due = {name for name, at in deadlines(status, step.limits).items() if at <= step.now}
     if not ticked:
@@ -188,7 +188,7 @@ def _advance(step: Step, *, ticked: bool) -> None:
         turns.offer_steers(step, worker)
 
 
-def _signal(step: Step, worker: WorkerStatus, *, kill: bool) -> None:
+def _signal(step: MachineStep, worker: WorkerStatus, *, kill: bool) -> None:
     match phase := worker.phase:
         case Recovering():  # The recovery worker may not be forked yet, and must still be timed.
             phase.attempt_started_at = step.now
@@ -201,7 +201,7 @@ def _signal(step: Step, worker: WorkerStatus, *, kill: bool) -> None:
     step.effects.append(do.Signal(kill))
 
 
-def _advance_between_turns(step: Step, worker: WorkerStatus, due: set[Due]) -> None:
+def _advance_between_turns(step: MachineStep, worker: WorkerStatus, due: set[Due]) -> None:
     """Retire the worker if anything asks for that, and otherwise give it the next prompt."""
     status, deferred = step.status, worker.deferred_suspend
     next_key = status.queue[0].key if status.has_prompt_to_run else None
@@ -226,7 +226,7 @@ def _advance_between_turns(step: Step, worker: WorkerStatus, due: set[Due]) -> N
         turns.dispatch_next(step)
 
 
-def _announce(step: Step, previous: State) -> State:
+def _announce(step: MachineStep, previous: State) -> State:
     state = step.status.state
     if state is not previous:
         step.effects.append(do.AnnounceState(state, previous, step.status.generation))

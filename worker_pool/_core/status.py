@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from worker_pool._core.phases import Live, Phase, Recovering, Retiring, Starting
+from worker_pool._core.phases import Live, Phase, Recovering, Starting
 from worker_pool._core.prompts import OpenPrompt, Queue
 from worker_pool._ipc.protocol import CliActivity
 from worker_pool._records import record
@@ -191,20 +191,19 @@ class Status:
         worker = self.worker
         if worker is None:
             return State.DORMANT
-        match worker.phase:
-            case Starting():
-                return State.STARTING
-            case Recovering(request=None) if self.in_turn:
-                return State.WORKING
-            case Retiring() | Recovering():
-                return State.RETIRING
-            case Live() if any(digest != TOOL_CALL for digest in worker.approvals.values()):
-                return State.WAITING
-            case Live() if self.in_turn or self.unrecorded_outcomes:
-                return State.WORKING
-            case Live() if worker.activity.background:
-                return State.BACKGROUND
-        return State.LIMITED if worker.phase.limited else State.IDLE
+        phase = worker.phase
+        if isinstance(phase, Starting):
+            return State.STARTING
+        if not isinstance(phase, Live):
+            goes_on = isinstance(phase, Recovering) and phase.request is None and self.in_turn
+            return State.WORKING if goes_on else State.RETIRING
+        if worker.approvals and set(worker.approvals.values()) != {TOOL_CALL}:
+            return State.WAITING
+        if self.running or worker.activity.unprompted_turn or self.unrecorded_outcomes:
+            return State.WORKING
+        if worker.activity.background:
+            return State.BACKGROUND
+        return State.LIMITED if phase.limited else State.IDLE
 
     def slot(self, now: float, background_grace_s: float) -> Slot:
         """Return how the session uses a slot. An `IDLE` one may be evicted for another session."""

@@ -8,7 +8,7 @@ from worker_pool._limits import Limits
 
 
 @dataclass
-class Step:
+class MachineStep:
     """A rule reads `limits` and `now`, changes `status`, and appends to `effects`."""
 
     status: Status

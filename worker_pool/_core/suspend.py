@@ -5,7 +5,7 @@ from worker_pool._core import transitions
 from worker_pool._core.inputs import NO_CALLER
 from worker_pool._core.phases import Starting, SuspendRequest
 from worker_pool._core.status import DeferredSuspend, Status
-from worker_pool._core.step import Step
+from worker_pool._core.step import MachineStep
 from worker_pool._records import replace
 from worker_pool._results import State, SuspendOutcome
 
@@ -30,7 +30,7 @@ def decide(status: Status, request: SuspendRequest) -> SuspendOutcome:
     return SuspendOutcome.SUSPENDED
 
 
-def ask(step: Step, request: SuspendRequest, caller: int = NO_CALLER) -> None:
+def ask(step: MachineStep, request: SuspendRequest, caller: int = NO_CALLER) -> None:
     """Carry out the decision: retire the worker now, defer that, or do nothing."""
     status, worker = step.status, step.status.worker
     outcome = decide(status, request)
@@ -51,7 +51,7 @@ def ask(step: Step, request: SuspendRequest, caller: int = NO_CALLER) -> None:
         transitions.retire(step, worker, replace(request, despite_background=despite))
 
 
-def give_up_slot(step: Step, slot_wanted_since: float) -> None:
+def give_up_slot(step: MachineStep, slot_wanted_since: float) -> None:
     """Between two turns, leave the slot to a session that has been waiting for one."""
     if worker := step.status.worker:
         overdue = step.now >= slot_wanted_since + step.limits.background_grace_s

@@ -5,7 +5,7 @@ from worker_pool._core import effects as do
 from worker_pool._core.deadlines import backoff_s
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
 from worker_pool._core.status import Interruption, WorkerStatus
-from worker_pool._core.step import Step
+from worker_pool._core.step import MachineStep
 from worker_pool._ipc.protocol import Attached, CliActivity, ExitReport, Ready
 from worker_pool._records import replace
 from worker_pool._results import ErrorCode, Exit, Retirement, SuspendOutcome
@@ -15,7 +15,7 @@ RECOVERY_TRIES = 12
 START_TIMED_OUT = SuspendRequest("start_timeout", force=True)
 
 
-def start(step: Step) -> None:
+def start(step: MachineStep) -> None:
     """No worker -> Starting."""
     status = step.status
     status.generation += 1
@@ -24,7 +24,7 @@ def start(step: Step) -> None:
     step.effects.append(do.StartWorker(status.generation, schema))
 
 
-def on_ready(step: Step, worker: WorkerStatus, ready: Ready) -> None:
+def on_ready(step: MachineStep, worker: WorkerStatus, ready: Ready) -> None:
     """Starting -> Live."""
     step.effects.append(do.RecordReady(worker.generation, ready))
     worker.last_turn_at, worker.resumable = step.now, ready.resumable
@@ -37,7 +37,10 @@ def on_ready(step: Step, worker: WorkerStatus, ready: Ready) -> None:
 
 
 def retire(
-    step: Step, worker: WorkerStatus, request: SuspendRequest, cause: ErrorCode = ErrorCode.STOPPED
+    step: MachineStep,
+    worker: WorkerStatus,
+    request: SuspendRequest,
+    cause: ErrorCode = ErrorCode.STOPPED,
 ) -> None:
     """Starting or Live -> Retiring. In a later phase, only the first forced request counts."""
     if request.force and step.status.in_turn and not worker.interruption:
@@ -56,7 +59,7 @@ def retire(
         approvals.deny_all(step, worker)
 
 
-def on_busy(step: Step, worker: WorkerStatus, phase: Retiring) -> None:
+def on_busy(step: MachineStep, worker: WorkerStatus, phase: Retiring) -> None:
     """Retiring -> Live, because the worker refused. The race goes:
 
     1. A background task ends, and the CLI begins a turn by itself.
@@ -69,7 +72,7 @@ def on_busy(step: Step, worker: WorkerStatus, phase: Retiring) -> None:
         _cancel_retirement(step, worker)
 
 
-def on_exit_report(step: Step, worker: WorkerStatus, report: ExitReport) -> None:
+def on_exit_report(step: MachineStep, worker: WorkerStatus, report: ExitReport) -> None:
     """Starting or Live -> Retiring, if the worker is exiting by itself."""
     match phase := worker.phase:
         case Starting() | Live():
@@ -80,7 +83,7 @@ def on_exit_report(step: Step, worker: WorkerStatus, report: ExitReport) -> None
             phase.report, phase.problem = report, phase.problem or report.problem
 
 
-def on_gone(step: Step, worker: WorkerStatus, *, had_job: bool) -> None:
+def on_gone(step: MachineStep, worker: WorkerStatus, *, had_job: bool) -> None:
     """Any phase -> Recovering, which ends at once if the last process reported a full cleanup.
 
     A killed worker sends no report. The template kills its CLI (`ForkServer._reap`), and a recovery
@@ -101,20 +104,22 @@ def on_gone(step: Step, worker: WorkerStatus, *, had_job: bool) -> None:
         _start_recovery(step, worker, phase)
 
 
-def recover_from_earlier_host(step: Step) -> None:
+def recover_from_earlier_host(step: MachineStep) -> None:
     """No worker -> Recovering, for a worker that an earlier host started."""
     phase = Recovering(retired=None)
     step.status.worker = WorkerStatus(step.status.generation, phase, last_turn_at=step.now)
     _start_recovery(step, step.status.worker, phase)
 
 
-def on_orphan_found(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
+def on_orphan_found(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> None:
     phase.orphan = True
     if not phase.request:  # The session looked as if it were retiring, and is busy instead.
         _cancel_retirement(step, worker)
 
 
-def on_attached(step: Step, worker: WorkerStatus, phase: Recovering, attached: Attached) -> None:
+def on_attached(
+    step: MachineStep, worker: WorkerStatus, phase: Recovering, attached: Attached
+) -> None:
     """Recovering -> Live, or Retiring if a forced suspend is on its way to the worker."""
     worker.is_attached, worker.activity = True, attached.activity
     worker.resumable, worker.alive_at = attached.ready.resumable, step.now
@@ -128,7 +133,7 @@ def on_attached(step: Step, worker: WorkerStatus, phase: Recovering, attached: A
         approvals.on_request(step, worker, request)
 
 
-def finish_wake(step: Step, problem: str | None = None) -> None:
+def finish_wake(step: MachineStep, problem: str | None = None) -> None:
     status = step.status
     if status.wake_callers:
         pool_closed = status.closing is ErrorCode.SHUTDOWN
@@ -136,7 +141,7 @@ def finish_wake(step: Step, problem: str | None = None) -> None:
         status.wake_callers = []
 
 
-def _go_live(step: Step, worker: WorkerStatus, phase: Live) -> None:
+def _go_live(step: MachineStep, worker: WorkerStatus, phase: Live) -> None:
     worker.phase = phase
     finish_wake(step)
     # With a prompt queued, keep counting: a CLI that starts and then dies on every prompt must
@@ -145,14 +150,14 @@ def _go_live(step: Step, worker: WorkerStatus, phase: Live) -> None:
         step.status.start_failures = 0
 
 
-def _cancel_retirement(step: Step, worker: WorkerStatus) -> None:
+def _cancel_retirement(step: MachineStep, worker: WorkerStatus) -> None:
     step.effects.append(do.CancelRetirement())
     if worker.suspend_callers:
         callers, worker.suspend_callers = tuple(worker.suspend_callers), []
         step.effects.append(do.AnswerSuspend(callers, SuspendOutcome.DEFERRED))
 
 
-def _start_recovery(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
+def _start_recovery(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> None:
     delay_s = backoff_s(phase.attempts)
     phase.attempts += 1
     phase.attempt_started_at = step.now + delay_s
@@ -165,7 +170,7 @@ def _start_recovery(step: Step, worker: WorkerStatus, phase: Recovering) -> None
         step.effects.append(do.SendSuspend(worker.generation, phase.request))
 
 
-def _end(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
+def _end(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> None:
     """Recovering -> no worker."""
     report, retirement = phase.report or ExitReport(), _retirement(step, worker, phase)
     step.status.worker = None
@@ -182,7 +187,7 @@ def _end(step: Step, worker: WorkerStatus, phase: Recovering) -> None:
         _count_failure(step, problem, permanent=report.permanent)
 
 
-def _retirement(step: Step, worker: WorkerStatus, phase: Recovering) -> Retirement:
+def _retirement(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> Retirement:
     retired = phase.retired
     if retired:
         reason, exit, sent_at = "crashed", retired.exit, retired.suspend_sent_at
@@ -197,7 +202,7 @@ def _retirement(step: Step, worker: WorkerStatus, phase: Recovering) -> Retireme
     )
 
 
-def _count_failure(step: Step, problem: str, *, permanent: bool) -> None:
+def _count_failure(step: MachineStep, problem: str, *, permanent: bool) -> None:
     """Back off before the next start. After a few tries, fail the turn that they were made for."""
     status = step.status
     status.start_failures = status.start_failures + 1 if status.wants_worker else 0

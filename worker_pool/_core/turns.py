@@ -6,7 +6,7 @@ from worker_pool._core.inputs import Reopened
 from worker_pool._core.phases import Live, Recovering, Retiring
 from worker_pool._core.prompts import OpenPrompt
 from worker_pool._core.status import Interruption, RunningTurn, WorkerStatus
-from worker_pool._core.step import Step
+from worker_pool._core.step import MachineStep
 from worker_pool._ipc.protocol import Attached, ExitReport, ResultReport, TurnResult
 from worker_pool._records import replace
 from worker_pool._results import ErrorCode, Outcome
@@ -17,7 +17,7 @@ STOPPED = outcomes.interrupted(ErrorCode.STOPPED)
 # A prompt arrives.
 
 
-def on_submitted(step: Step, prompt: OpenPrompt, *, marked: bool) -> None:
+def on_submitted(step: MachineStep, prompt: OpenPrompt, *, marked: bool) -> None:
     status = step.status
     if status.missing_agent:
         _end_waiting(step, [prompt], outcomes.agent_missing(status.missing_agent))
@@ -28,12 +28,12 @@ def on_submitted(step: Step, prompt: OpenPrompt, *, marked: bool) -> None:
     _enqueue(step, prompt)
 
 
-def on_due(step: Step, key: str) -> None:
+def on_due(step: MachineStep, key: str) -> None:
     if prompt := _take(key, step.status.scheduled):
         _enqueue(step, prompt)
 
 
-def on_reopened(step: Step, left: Reopened) -> None:
+def on_reopened(step: MachineStep, left: Reopened) -> None:
     status = step.status
     if left.dispatched:
         merged = [prompt for prompt in left.carried if prompt.when_busy != "steer"]
@@ -45,7 +45,7 @@ def on_reopened(step: Step, left: Reopened) -> None:
         _enqueue(step, prompt)
 
 
-def on_attached(step: Step, worker: WorkerStatus, attached: Attached) -> None:
+def on_attached(step: MachineStep, worker: WorkerStatus, attached: Attached) -> None:
     """Go on with the worker's turn, and queue again the prompts that the worker does not have."""
     status, running = step.status, step.status.running
     if attached.activity.unprompted_turn:
@@ -61,7 +61,7 @@ def on_attached(step: Step, worker: WorkerStatus, attached: Attached) -> None:
             step.effects.append(do.Unmark(prompts.keys(missing)))
 
 
-def _enqueue(step: Step, prompt: OpenPrompt) -> None:
+def _enqueue(step: MachineStep, prompt: OpenPrompt) -> None:
     status, worker = step.status, step.status.worker
     # While no CLI is up, the turn that waits for one is the turn that a steer is meant for.
     has_begun = status.in_turn or (worker and isinstance(worker.phase, Live))
@@ -72,13 +72,13 @@ def _enqueue(step: Step, prompt: OpenPrompt) -> None:
 # A prompt goes to the CLI.
 
 
-def dispatch_next(step: Step) -> None:
+def dispatch_next(step: MachineStep) -> None:
     *merged, last = _take_next_turn(step)
     step.status.running = RunningTurn(last, step.now, merged)
     step.effects.append(do.Dispatch(last.key, prompts.keys(merged)))
 
 
-def offer_steers(step: Step, worker: WorkerStatus) -> None:
+def offer_steers(step: MachineStep, worker: WorkerStatus) -> None:
     """Offer the steers at the head of the queue to the running turn, if that turn may take them."""
     status, running = step.status, step.status.running
     ending = worker.interruption or worker.restart_reason or status.closing
@@ -94,7 +94,7 @@ def offer_steers(step: Step, worker: WorkerStatus) -> None:
 # A turn ends.
 
 
-def on_finished(step: Step, worker: WorkerStatus, turn: ResultReport) -> None:
+def on_finished(step: MachineStep, worker: WorkerStatus, turn: ResultReport) -> None:
     status, phase = step.status, worker.phase
     if turn.prompted and not (status.running and status.running.key == turn.key):
         return
@@ -124,7 +124,7 @@ def on_finished(step: Step, worker: WorkerStatus, turn: ResultReport) -> None:
 
 
 def on_worker_ended(
-    step: Step, worker: WorkerStatus, report: ExitReport, problem: str | None
+    step: MachineStep, worker: WorkerStatus, report: ExitReport, problem: str | None
 ) -> None:
     """Requeue or interrupt a turn that is still open after its worker and any recovery ended."""
     status, running = step.status, step.status.running
@@ -144,12 +144,14 @@ def on_worker_ended(
     _end_running(step, do.RecordOutcome(running.key, result), steers)
 
 
-def fail_next(step: Step, problem: str) -> None:
+def fail_next(step: MachineStep, problem: str) -> None:
     """End the next turn, for which no CLI could be started."""
     _end_waiting(step, _take_next_turn(step), outcomes.start_failed(problem))
 
 
-def _end_running(step: Step, outcome: do.RecordOutcome, steers: dict[str, TurnResult]) -> None:
+def _end_running(
+    step: MachineStep, outcome: do.RecordOutcome, steers: dict[str, TurnResult]
+) -> None:
     """End the running turn, and the prompts that it carried.
 
     `steers` has an outcome for each steer that may have reached the model. The other steers go back
@@ -167,7 +169,7 @@ def _end_running(step: Step, outcome: do.RecordOutcome, steers: dict[str, TurnRe
 # A caller stops a turn.
 
 
-def interrupt(step: Step, *, queued: bool) -> None:
+def interrupt(step: MachineStep, *, queued: bool) -> None:
     status = step.status
     if status.worker and status.in_turn:
         stop_running(step, status.worker, ErrorCode.STOPPED)
@@ -179,7 +181,7 @@ def interrupt(step: Step, *, queued: bool) -> None:
             cancel(step, key)
 
 
-def cancel(step: Step, key: str) -> None:
+def cancel(step: MachineStep, key: str) -> None:
     status, running = step.status, step.status.running
     prompt = _take(key, status.queue) or _take(key, status.scheduled)
     if running and status.worker and not prompt:
@@ -193,7 +195,7 @@ def cancel(step: Step, key: str) -> None:
 
 
 def stop_running(
-    step: Step, worker: WorkerStatus, cause: ErrorCode, message: str | None = None
+    step: MachineStep, worker: WorkerStatus, cause: ErrorCode, message: str | None = None
 ) -> None:
     if worker.interruption is None:
         worker.interruption = Interruption(cause, step.now, message)
@@ -201,14 +203,14 @@ def stop_running(
         approvals.deny_all(step, worker)
 
 
-def stop_waiting(step: Step) -> None:
+def stop_waiting(step: MachineStep) -> None:
     status = step.status
     _end_waiting(step, [*status.queue, *status.scheduled], STOPPED)
     status.queue.clear()
     status.scheduled.clear()
 
 
-def _take_next_turn(step: Step) -> list[OpenPrompt]:
+def _take_next_turn(step: MachineStep) -> list[OpenPrompt]:
     queue = step.status.queue
     return [queue.popleft() for _ in prompts.next_turn(queue, step.limits.max_prompt_chars)]
 
@@ -219,12 +221,12 @@ def _take(key: str, among: list[OpenPrompt] | prompts.Queue) -> OpenPrompt | Non
     return found
 
 
-def _end_waiting(step: Step, ended: list[OpenPrompt], result: TurnResult) -> None:
+def _end_waiting(step: MachineStep, ended: list[OpenPrompt], result: TurnResult) -> None:
     for prompt in ended:
         _record(step, do.RecordOutcome(prompt.key, result))
 
 
-def _record(step: Step, outcome: do.RecordOutcome) -> None:
+def _record(step: MachineStep, outcome: do.RecordOutcome) -> None:
     step.status.unrecorded_outcomes += 1
     step.status.start_failures = 0
     step.effects.append(outcome)

@@ -109,7 +109,6 @@ class OutboxSender:
         *,
         final: bool,
         files: Sequence[NewFile],
-        max_file_bytes: int,
         call: str | None,
     ) -> list[Delivery]:
         """Queue a text and then the files, and wait until they have settled.
@@ -124,7 +123,8 @@ class OutboxSender:
                 if not files:
                     self.wake(session)  # The commit that queues the text can then take it too.
                     return await self._store.run(storage.queue_messages, *message, call=call)
-                async with self._files.saving(session, files, max_file_bytes) as saved:
+                max_bytes = self._client.limits.max_file_bytes
+                async with self._files.saving(session, files, max_bytes) as saved:
                     return await self._store.run(storage.queue_messages, *message, saved, call=call)
             finally:
                 self._being_queued -= 1

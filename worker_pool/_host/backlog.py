@@ -78,7 +78,7 @@ class Backlog:
     @property
     def is_sending(self) -> bool:
         """True if some messages are yet to be taken up, and waiting will get them sent."""
-        if any(runner and runner.lacks_listener for runner in self._senders.values()):
+        if any(runner and runner.sender.lacks_listener for runner in self._senders.values()):
             return False
         is_reading = self._reading_outbox is not None and not self._reading_outbox.done()
         return is_reading or None in self._senders.values()
@@ -159,7 +159,9 @@ class Backlog:
         async def send(runner: Runner) -> None:
             self._senders[session] = runner
             await _at_most(PATIENCE_S, runner.until(lambda: not runner.is_sending))
-            await runner.until(lambda: not runner.lacks_listener)  # The next would lack one too.
+            await runner.until(
+                lambda: not runner.sender.lacks_listener
+            )  # The next would lack one too.
 
         try:
             await self._take_up(session, send)

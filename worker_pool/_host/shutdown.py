@@ -25,7 +25,7 @@ async def shut_down(registry: Registry, *, detach: bool, skip_grace: bool) -> No
             # A preview whose id is never stored would stay in the chat for good.
             preview_s = min(grace_s, preview.MAX_WAIT_S)
             began = time.monotonic()
-            await _wait(registry, lambda one: not one.is_posting_preview, preview_s)
+            await _wait(registry, lambda one: not one.sender.previews.is_posting, preview_s)
             grace_s -= time.monotonic() - began
             await poll_until(lambda: _has_finished(registry), grace_s)
     finally:

@@ -10,6 +10,7 @@ from worker_pool._delivery import storage
 from worker_pool._delivery.sink import MessageKind
 from worker_pool._errors import InvalidRequest, PoolError
 from worker_pool._gateway_protocol import GatewayRequest
+from worker_pool._host.api import sending
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.session import Session
 from worker_pool._host.registry import Registry
@@ -20,15 +21,16 @@ async def perform(
     registry: Callable[[], Registry], call_id: str, request: GatewayRequest, files: list[Path]
 ) -> dict[str, Any]:
     """Return the same JSON as the control API does for the call."""
-    session = Session(registry, SessionSpec(request.session_id))
+    spec = SessionSpec(request.session_id)
+    session = Session(registry, spec)
     async with registry().hold(session.id) as runner:
         if not runner.status.active:  # A `send` would start the session afresh.
             raise InvalidRequest("the session is closed")
         if (turn := runner.current_turn) and not turn.deliver:
             raise InvalidRequest("this turn is kept out of the chat, and can change nothing there")
         if request.action == "send":
-            kind, final = MessageKind.INTERIM, request.final
-            sent = await session._send(request.text, files, kind, final=final, call=call_id)
+            message = request.text, files, MessageKind.INTERIM
+            sent = await sending.send(registry(), spec, *message, final=request.final, call=call_id)
             return {"ok": True, "deliveries": [asdict(delivery) for delivery in sent]}
         if request.action not in ("edit", "recall"):
             raise InvalidRequest("an agent can only send, edit and recall")

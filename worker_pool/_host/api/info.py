@@ -7,8 +7,7 @@ from collections import deque
 from worker_pool._core.status import Status
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.delays import explain_delay
-from worker_pool._host.runtime.reopening import Unfinished, reopened
-from worker_pool._host.runtime.runner import fill_from_row
+from worker_pool._host.runtime.reopening import Unfinished, fill_from_row, reopened
 from worker_pool._records import replace
 from worker_pool._results import SessionInfo, State
 from worker_pool._store import damage, homes, outbox
@@ -43,7 +42,7 @@ async def _count_unsent(registry: Registry, row: SessionRow, unfinished: Unfinis
     context, runner = registry.context, registry.find(row.id)
     if runner is None:
         return unfinished.unsent if unfinished else 0
-    if runner.has_unsent or row.number in context.sink_client.left_by_earlier_pool:
+    if not runner.sender.idle or row.number in context.sink_client.left_by_earlier_pool:
         return await context.store.run(outbox.count_messages, row.number)
     return 0
 

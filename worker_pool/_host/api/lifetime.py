@@ -115,7 +115,8 @@ async def delete(context: PoolContext, runner: Runner) -> None:
             await close(context, runner, erasing=True)
             if not runner.row.erasing:  # The session was closed before.
                 runner.set_row(await store.run(sessions.close, number, erasing=True))
-            await runner.finish_sending(retry=False)
+            with runner.sender.without_retries():
+                await runner.sender.drain()
             await erase(context, await context.work_folders.follow(runner.row))
         runner.set_row(None)
     finally:

@@ -26,7 +26,7 @@ from worker_pool._host.api.session import Session
 from worker_pool._host.context import PoolContext
 from worker_pool._host.data import backing_up, forking, importing, purging
 from worker_pool._host.registry import Registry
-from worker_pool._host.runtime.runner import fill_from_row
+from worker_pool._host.runtime.reopening import fill_from_row
 from worker_pool._host.shutdown import shut_down
 from worker_pool._isolation.prepare import check_settings
 from worker_pool._limits import Limits

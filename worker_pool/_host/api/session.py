@@ -4,7 +4,6 @@ import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -18,8 +17,8 @@ from worker_pool._core.suspend import decide
 from worker_pool._delivery.files import FileArgument, NewFile
 from worker_pool._delivery.files import check as check_files
 from worker_pool._delivery.sink import MessageKind
-from worker_pool._errors import HandleNotFound, InvalidRequest
-from worker_pool._host.api import info, lifetime, submitting
+from worker_pool._errors import InvalidRequest
+from worker_pool._host.api import info, lifetime, sending, submitting
 from worker_pool._host.api.lifetime import SessionSpec
 from worker_pool._host.api.submitting import new_turn
 from worker_pool._host.api.turn import Turn
@@ -27,6 +26,7 @@ from worker_pool._host.context import PoolContext
 from worker_pool._host.data import exporting, forking, rewinding
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
+from worker_pool._records import replace
 from worker_pool._results import (
     Command,
     Delivery,
@@ -38,7 +38,6 @@ from worker_pool._results import (
     SuspendResult,
 )
 from worker_pool._store import messages, turns
-from worker_pool._store.sessions import SessionRow
 from worker_pool._store.turns import NewTurn
 from worker_pool._tasks import paced
 
@@ -264,51 +263,29 @@ class Session:
         """
         kind = MessageKind.INTERIM if interim or final else MessageKind.HOST
         call = None if send_id is None else f"host {checks.name('send_id', send_id)}"
-        return await self._send(text, files, kind, final=bool(final), call=call)
-
-    async def _send(
-        self,
-        text: str,
-        files: Iterable[FileArgument] | None,
-        kind: MessageKind,
-        *,
-        final: bool,
-        call: str | None,
-    ) -> list[Delivery]:
-        new_files = check_files(files)
-        is_blank = isinstance(text, str) and (not text or text.isspace())
-        text = "" if new_files and is_blank else checks.words("the text", text)
-        async with self._hold() as runner:
-            # A repeat must not start a closed session afresh, nor need files that are gone by now.
-            row, store = runner.row_if_any, self._context.store
-            if call and row and (handles := await store.run(messages.of_call, row.number, call)):
-                return await runner.deliveries(handles)
-            # A sink that comments on a closed session's last turn must not start it afresh.
-            if not (runner.status.active or (runner.called_by_sink and runner.row_if_any)):
-                await self._registry().change(self.id, self._ensure)
-            lifetime.check_spec(self._registry().context, self._sendable(runner), self._spec)
-            return await runner.send(text, new_files, kind, final=final, call=call)
+        return await sending.send(
+            self._registry(), self._spec, text, files, kind, final=bool(final), call=call
+        )
 
     async def resend(self, handle: str) -> list[Delivery]:
         """Send again a message that was not sent, under the same handle and key."""
         number = checks.handle(handle)
         async with self._hold() as runner:
-            self._sendable(runner)
-            return await runner.resend(number)
+            return await runner.sender.resend(sending.sendable_row(runner).number, number)
 
     async def edit(self, handle: str, text: str) -> None:
         """Change a message that was sent. What the sink raises is raised here."""
         number, text = checks.handle(handle), checks.words("the text", text)
         async with self._hold() as runner:
-            context = self._context
-            await context.tasks.finish(context.sink_client.edit(self._stored(runner), number, text))
+            context, row = self._context, sending.stored_row(runner)
+            await context.tasks.finish(context.sink_client.edit(row, number, text))
 
     async def recall(self, handle: str) -> None:
         """Take back a message that was sent. What the sink raises is raised here."""
         number = checks.handle(handle)
         async with self._hold() as runner:
-            context = self._context
-            await context.tasks.finish(context.sink_client.recall(self._stored(runner), number))
+            context, row = self._context, sending.stored_row(runner)
+            await context.tasks.finish(context.sink_client.recall(row, number))
 
     @asynccontextmanager
     async def transfer(self, route: str) -> AsyncIterator[None]:
@@ -317,7 +294,7 @@ class Session:
         async with self._hold() as runner:
             if not runner.status.active or runner.status.closing is ErrorCode.STOPPED:
                 raise InvalidRequest(f"there is no open session {self.id!r} to transfer")
-            self._sendable(runner)
+            sending.sendable_row(runner)
             async with runner.transferring(route):
                 yield
 
@@ -362,7 +339,7 @@ class Session:
         async with self._hold() as runner:
             await self._registry().change(self.id, partial(lifetime.close, self._context))
             # This wait is outside the change, because the sink may call the session meanwhile.
-            await runner.finish_sending(retry=True)
+            await runner.sender.drain()
 
     async def delete(self) -> None:
         """Close the session, and erase all that is stored of it, the CLI's transcript too."""
@@ -389,13 +366,3 @@ class Session:
             submit = partial(submitting.submit, self._context, self._spec, new, attached, schema)
             live = await self._registry().change(self.id, submit)
         return Turn(self._registry, self.id, new.id, live)
-
-    def _stored(self, runner: Runner) -> SessionRow:
-        if runner.row_if_any is None:
-            raise HandleNotFound(f"there is no session {self.id!r}, and so no message of it")
-        return runner.row_if_any
-
-    def _sendable(self, runner: Runner) -> SessionRow:
-        if runner.status.transferring:
-            raise InvalidRequest(f"session {self.id!r} is being transferred: wait for that to end")
-        return self._stored(runner)

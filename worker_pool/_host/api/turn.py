@@ -61,7 +61,7 @@ class Turn:
         async with registry.hold(self._session_id) as runner:
             turn = await self._number(runner)
             handles = await registry.context.store.run(messages.handles_of, turn)
-            return await runner.deliveries(handles)
+            return await runner.sender.settled(runner.row.number, handles)
 
     async def _reply(self) -> Reply:
         found = await self._find()

@@ -1,6 +1,10 @@
 """Reads what a session that is not in memory has left unfinished, and tells how far each got."""
 
+from collections.abc import Mapping
+
+from worker_pool._agents import Agent
 from worker_pool._core.inputs import Reopened
+from worker_pool._core.status import Status
 from worker_pool._delivery import approvals
 from worker_pool._records import record, replace
 from worker_pool._store import backlog, damage, outbox, requests, sessions
@@ -60,6 +64,18 @@ def _read(db: Db, row: SessionRow) -> Found:
     except damage.WRONG_SHAPE:
         return replace(row, damaged=True), Unfinished([], [], unsent)
     return row, Unfinished(turns, asked, unsent)
+
+
+def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
+    """Fill in what the store knows of a session that has no worker."""
+    agent = agents.get(row.agent) if row else None
+    status.active = bool(row and not row.closed)
+    status.adopted = bool(row and row.pane is not None)
+    status.resumable = agent is None or agent.resumable
+    status.missing_agent = row.agent if row and not (agent or status.adopted) else None
+    status.generation = row.generation if row else 0
+    status.allowed_calls = row.allowed_calls.split() if row else []
+    return status
 
 
 def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:

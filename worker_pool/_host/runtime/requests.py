@@ -13,7 +13,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
@@ -36,6 +36,7 @@ from worker_pool._host.runtime.live_turn import LiveTurn
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._host.runtime.tools import SessionTools
 from worker_pool._ipc.protocol import NOBODY_ANSWERED, NOBODY_ASKED, ApprovalAsked
+from worker_pool._records import replace
 from worker_pool._store import requests
 from worker_pool._store.requests import RequestRow
 from worker_pool._store.values import from_json

@@ -4,33 +4,29 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 
-from worker_pool._agents import Agent
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.status import Status
-from worker_pool._delivery.files import NewFile
 from worker_pool._delivery.sender import OutboxSender
-from worker_pool._delivery.sink import MessageKind
 from worker_pool._delivery.typing import TypingIndicator
-from worker_pool._errors import InvalidRequest, PoolClosed, QueueFull, StartFailed, StoreError
+from worker_pool._errors import PoolClosed, QueueFull, StartFailed, StoreError
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.delays import ProviderRetries, explain_delay
 from worker_pool._host.runtime.effect_runner import EffectRunner
 from worker_pool._host.runtime.live_turn import LiveTurn
-from worker_pool._host.runtime.reopening import reopened
+from worker_pool._host.runtime.reopening import fill_from_row, reopened
 from worker_pool._host.runtime.requests import SessionRequests
 from worker_pool._host.runtime.schedule import Schedule
 from worker_pool._host.runtime.stored_session import StoredSession
 from worker_pool._ipc.protocol import Attached, CommandList, Log, Ready, Streamed
+from worker_pool._records import replace
 from worker_pool._results import (
-    Delivery,
     ErrorCode,
     ProgressKind,
     Retirement,
@@ -54,18 +50,6 @@ COMMAND_LIST_S = 15
 LEFT_OPEN = "the pool closed first: its next open goes on with this turn"
 
 
-def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, Agent]) -> Status:
-    """Fill in what the store knows of a session that has no worker."""
-    agent = agents.get(row.agent) if row else None
-    status.active = bool(row and not row.closed)
-    status.adopted = bool(row and row.pane is not None)
-    status.resumable = agent is None or agent.resumable
-    status.missing_agent = row.agent if row and not (agent or status.adopted) else None
-    status.generation = row.generation if row else 0
-    status.allowed_calls = row.allowed_calls.split() if row else []
-    return status
-
-
 class Runner:
     """One session while it is in memory. Callers may read `status`, but only inputs change it.
 
@@ -87,9 +71,9 @@ class Runner:
         self._slot_wanted_since = slot_wanted_since
         self._machine = Machine(self.status, context.limits)
         self._stored = StoredSession(context, self.on_change)
-        self._sender = OutboxSender(context.sink_client, id, self.on_change)
-        self.requests = SessionRequests(context, self._stored, self._sender, self)
-        self._effects = EffectRunner(context, self._stored, self._sender, self.requests, self)
+        self.sender = OutboxSender(context.sink_client, id, self.on_change)
+        self.requests = SessionRequests(context, self._stored, self.sender, self)
+        self._effects = EffectRunner(context, self._stored, self.sender, self.requests, self)
         self._typing = TypingIndicator(context.sink_client, self._stored.activity)
         self._timer = Timer(self._tick)
         self._schedule = Schedule(lambda key: self.handle(inputs.BecameDue(key)))
@@ -144,24 +128,12 @@ class Runner:
             return False
         can_wait = status.in_backlog or len(turns) == len(status.scheduled)
         is_stranded = turns and status.missing_agent
-        return can_wait and self._caught_up and not (self.has_unsent or is_stranded)
-
-    @property
-    def has_unsent(self) -> bool:
-        return not self._sender.idle
+        return can_wait and self._caught_up and self.sender.idle and not is_stranded
 
     @property
     def is_sending(self) -> bool:
         """True if there is something unsent, and waiting will get it sent."""
-        return not (self._sender.idle or self._sender.blocked or self._stored.stalled)
-
-    @property
-    def lacks_listener(self) -> bool:
-        return self._sender.lacks_listener
-
-    @property
-    def is_posting_preview(self) -> bool:
-        return self._sender.previews.is_posting
+        return not (self.sender.idle or self.sender.blocked or self._stored.stalled)
 
     @property
     def is_drained(self) -> bool:
@@ -171,7 +143,7 @@ class Runner:
 
     @property
     def called_by_sink(self) -> bool:
-        return self._sender.within_sink
+        return self.sender.within_sink
 
     @property
     def ready_for_shutdown(self) -> bool:
@@ -220,7 +192,7 @@ class Runner:
         for prompt in left.scheduled:
             self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)
         self.requests.inherit(requests)
-        self._sender.reopen(self.row.number)
+        self.sender.reopen(self.row.number)
         self.handle(replace(left, in_backlog=in_backlog))
         if self.status.worker is None:
             self.requests.on_worker_gone()
@@ -323,7 +295,7 @@ class Runner:
         self._effects.next_route = route
         self.handle(inputs.Transferring(True))
         try:
-            async with self._sender.paused():
+            async with self.sender.paused():
                 yield
                 await self._context.tasks.finish(self._stored.change(sessions.set_route, route))
         finally:
@@ -331,7 +303,7 @@ class Runner:
             self.handle(inputs.Transferring(False))
 
     def begin_shutdown(self, *, force: bool, detach: bool) -> None:
-        self._sender.expect_close()
+        self.sender.expect_close()
         self.handle(inputs.Closing(ErrorCode.SHUTDOWN, force, detach))
 
     def stop(self) -> None:
@@ -343,7 +315,7 @@ class Runner:
     def abandon(self) -> None:
         """Stop, and tell all who wait that the pool has closed."""
         self.stop()
-        self._sender.abandon()
+        self.sender.abandon()
         self.requests.abandon()
         self._changes.fail(PoolClosed("the pool closed first"))
         for turn in self.open_turns:
@@ -371,40 +343,6 @@ class Runner:
         queued = self._effects.queued
         await self._changes.until(lambda: self._effects.done >= queued)
         return self.row_if_any.retirement if self.row_if_any else None
-
-    async def send(
-        self,
-        text: str,
-        files: list[NewFile],
-        kind: MessageKind,
-        *,
-        final: bool,
-        call: str | None,
-    ) -> list[Delivery]:
-        turn = self.current_turn if kind is MessageKind.INTERIM else None
-        if turn and not turn.deliver:
-            raise InvalidRequest("this turn is kept out of the chat, so it can send no message")
-        return await self._sender.send(
-            self.row.number,
-            turn.number if turn else None,
-            kind,
-            text,
-            self.row.route,
-            final=final,
-            files=files,
-            max_file_bytes=self._context.limits.max_file_bytes,
-            call=call,
-        )
-
-    async def resend(self, handle: int) -> list[Delivery]:
-        return await self._sender.resend(self.row.number, handle)
-
-    async def deliveries(self, handles: list[int]) -> list[Delivery]:
-        return await self._sender.settled(self.row.number, handles)
-
-    async def finish_sending(self, *, retry: bool) -> None:
-        with nullcontext() if retry else self._sender.without_retries():
-            await self._sender.drain()
 
     # These methods make the runner an `EffectListener` and an `Asker`.
 
