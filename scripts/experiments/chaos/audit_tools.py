@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from scripts.experiments.chaos.evidence import Evidence, Fault, TurnEvidence
+from scripts.experiments.chaos.requests import APPROVAL_TIMEOUT_S
 
 CAN_COST_A_CALL = ("killed host", "killed node", "redeploy", "full disk")
 """A call of a host tool is stored before it begins, and is never begun after that host has gone."""
@@ -37,7 +38,10 @@ def check_tool(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
 
 
 def has_expired(turn: TurnEvidence) -> bool:
-    return any(one["expires_at"] <= turn.ended_at for one in turn.entries["approving"])
+    """If no host lived to be asked, the request can't have expired before its turn was that old."""
+    earliest = (turn.stored.get("started_at") or turn.asked["at"]) + APPROVAL_TIMEOUT_S
+    expiries = [request["expires_at"] for request in turn.entries["approving"]] or [earliest]
+    return bool(turn.asked["needs_approval"]) and min(expiries) <= turn.ended_at
 
 
 def _went_on_without_its_tool(turn: TurnEvidence, evidence: Evidence) -> bool:

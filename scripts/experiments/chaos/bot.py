@@ -17,7 +17,7 @@ from typing import cast
 import worker_pool
 from scripts.experiments.chaos import processes
 from scripts.experiments.chaos.journal import Entry, StormFolder
-from scripts.experiments.chaos.requests import Requests, describe
+from scripts.experiments.chaos.requests import APPROVAL_TIMEOUT_S, Requests, describe
 from scripts.experiments.chaos.sink import FlakyPlatform, summary
 from worker_pool import (
     Agent,
@@ -32,7 +32,6 @@ from worker_pool import (
 
 SEND_TIMEOUT_S = 0.5
 RETRY_S = 0.05
-APPROVAL_TIMEOUT_S = 5
 SHUTDOWN_GRACE_S = 0.3
 WAIT_FOR_A_REQUEST_S = 5
 MAX_DESCRIPTORS = 512

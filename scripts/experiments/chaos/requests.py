@@ -12,7 +12,9 @@ from scripts.experiments.chaos.journal import Entry, StormFolder
 from scripts.experiments.chaos.workload import draw
 from worker_pool import ApprovalRequest
 
-ANSWERS = {"yes": 75, "no": 20, "none": 5}
+ANSWERS = {"yes": 75, "no": 22, "none": 3}
+APPROVAL_TIMEOUT_S = 10
+"""This outlasts the 6 s for which a cluster's node leaves a request with a bot that was killed."""
 BUTTON_CHANCE = 0.5
 LONGEST_WAIT_S = 0.2
 

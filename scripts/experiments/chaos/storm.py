@@ -18,7 +18,7 @@ from scripts.experiments.chaos.workload import Workload
 OPEN_TURNS_PER_SESSION = 2
 STALL_S = 90
 STEP_S = 0.01
-REPEATED = ("fork", "rewind", "drain")
+REPEATED = ("fork", "rewind", "export", "drain")
 """These orders are given to each new host, until one has carried them out."""
 LAST_EXIT_S = 2
 """An earlier host's template exits only after its last worker, so it may need this long."""
