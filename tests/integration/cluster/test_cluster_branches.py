@@ -1,9 +1,11 @@
 """A fork, a rewind and a take-over on a cluster."""
 
+import asyncio
 import shutil
 
 import pytest
 
+from tests.support.waiting import speaking, until
 from worker_pool import Demo, InvalidRequest
 
 
@@ -35,3 +37,21 @@ async def test_a_fork_needs_an_id_that_no_node_has(make_node, make_cluster):
             with pytest.raises(InvalidRequest, match="in use"):
                 await chat.fork(id)
         assert (await bot.session("other").ask("{{recall}}")).text == "pecan"
+
+
+async def test_a_busy_session_forks_while_its_node_is_drained(make_node, make_cluster):
+    async def is_draining():
+        return (await cluster.nodes())[0].draining
+
+    async with make_node("a"), make_cluster(node_timeout_s=5) as cluster:
+        chat = cluster.session("chat")
+        await chat.ask("walnut")
+        await speaking(turn := await chat.submit("A long job {{slow:30}}"))
+        async with make_node("b"):
+            draining = asyncio.create_task(cluster.drain_node("a"))
+            await until(is_draining)
+            fork = await chat.fork("fork")
+            await turn.cancel()
+            await draining
+            assert (await fork.info()).node == "b"
+            assert (await fork.ask("{{recall}}")).text == "walnut"

@@ -89,11 +89,16 @@ class Homes:
         if phase == "home":
             self.moving.discard(resident)
 
-    async def claim(self, resident: Resident, settings: dict[str, Any]) -> None:
-        """Become the home of a session that has none, or raise `Elsewhere`."""
+    async def claim(
+        self, resident: Resident, settings: dict[str, Any], parent: Resident | None
+    ) -> None:
+        """Become the home of a session that has none, or raise `Elsewhere`.
+
+        A draining node still takes a fork, since the drain can't end while the `parent` is here.
+        """
         await self.set_phase(resident, "home", 0)
         # This comes after the write, or a drain could end meanwhile and miss the session.
-        if self._membership.record.state != "active":
+        if self._membership.record.state != "active" and not (parent and parent.record):
             await self._forget(resident)
             raise Unavailable("it takes no new sessions")
         await self.confirm(resident, settings)

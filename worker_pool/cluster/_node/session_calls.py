@@ -105,7 +105,9 @@ class SessionCalls:
                 await self._snapshots.remove(resident)
             return await self._perform(resident, name, body)
 
-    async def _admit(self, resident: Resident, name: str, fields: dict[str, Any]) -> None:
+    async def _admit(
+        self, resident: Resident, name: str, fields: dict[str, Any], parent: Resident | None = None
+    ) -> None:
         """Raise `Elsewhere` unless this node is the home, or the session has none."""
         if resident.in_transit:
             await self._homes.finish_move(resident)
@@ -130,7 +132,7 @@ class SessionCalls:
             return None if home else await self._membership.require_whole_directory()
         settings = {key: fields[key] for key in SESSION_SETTINGS if fields.get(key) is not None}
         small = {k: one for k, one in settings.items() if len(json.dumps(one)) <= MAX_SETTING_CHARS}
-        return await self._homes.claim(resident, small)
+        return await self._homes.claim(resident, small, parent)
 
     async def _perform(self, resident: Resident, name: str, body: RequestBody) -> Any:
         fields, offers = body.fields | {"id": resident.id}, self._router.offers
@@ -140,7 +142,7 @@ class SessionCalls:
             case "step_transfer":
                 return await self._step_transfer(fields["token"], fields["command"])
             case "fork":
-                return await self._fork(fields)
+                return await self._fork(resident, fields)
             case "export":
                 async with self._folder.scratch_file() as path:
                     await run_operation(self._backend, name, fields | {"path": str(path)})
@@ -154,13 +156,13 @@ class SessionCalls:
             fields["files"] = [{"name": n, "data": await offers.read(one)} for n, one in body.files]
         return await run_operation(self._backend, name, fields)
 
-    async def _fork(self, fields: dict[str, Any]) -> Any:
+    async def _fork(self, parent: Resident, fields: dict[str, Any]) -> Any:
         """This node becomes the fork's home before it makes the fork."""
         id = self._backend.pool.session(fields["new_id"]).id
         with self._homes.use(id) as fork:
             async with fork.deciding:
                 try:
-                    await self._admit(fork, "import_session", fields)
+                    await self._admit(fork, "import_session", fields, parent)
                 except Elsewhere:
                     raise InvalidRequest(f"the id {id!r} is in use on another node") from None
             with fork.changing():
