@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from scripts.experiments.bench.figures import Figure
+from scripts.experiments.bench.measures.callbacks import LongestCallback, watched_loop
 from scripts.experiments.bench.plan import Size
 from worker_pool import Demo, Message, Pool, Sink
 
@@ -29,9 +30,14 @@ class FirstPiece(Sink):
 
 
 async def split(size: Size) -> list[Figure]:
-    """`split`: the CPU time from `send` to the first piece."""
+    """`split`: the CPU time from `send` to the first piece. The loop's wait meanwhile includes that
+    for the GIL, and its longest callback is timed until the last piece has been sent.
+    """
     chars = 20_000 * size.reply_kb
-    (tenth_s, _), (whole_s, wait_s) = await first_piece(chars // 10), await first_piece(chars)
+    cpu = LongestCallback()
+    with watched_loop(LongestCallback(), cpu):
+        tenth_s, _ = await first_piece(chars // 10)
+        whole_s, wait_s = await first_piece(chars)
     return [
         Figure(
             row="split",
@@ -45,6 +51,7 @@ async def split(size: Size) -> list[Figure]:
         Figure(
             row="split", label="The loop's longest wait", value=wait_s * 1e3, unit="ms", at_most=20
         ),
+        cpu.figure("split", "Longest callback, in CPU time"),
     ]
 
 
