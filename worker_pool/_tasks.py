@@ -51,9 +51,11 @@ class Tasks:
 
     async def cancel_all(self) -> None:
         while self._tasks:
-            for task in self._tasks:
+            cancelled = [*self._tasks]
+            for task in cancelled:  # All at once, so that none acts on the end of another.
                 task.cancel()
-            await asyncio.wait(self._tasks)
+            for task in filter(self._tasks.__contains__, cancelled):
+                await _wait_for(task)
 
     def _on_spawned_done(self, task: "asyncio.Task[Any]") -> None:
         self._tasks.discard(task)

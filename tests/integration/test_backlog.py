@@ -151,9 +151,9 @@ async def test_starts_that_hang_and_turns_that_last_starve_no_other(
 
 
 async def test_waiting_for_a_text_of_many_pieces_takes_no_object_for_each(make_pool):
-    async def on_send(_):
-        counts.append(count_of(asyncio.Event))
-        sink.on_send = None
+    async def on_send(message):
+        if message.part == 10:
+            counts.append(count_of(asyncio.Event))
 
     counts, sink = [count_of(asyncio.Event)], Recorder(on_send)
     sink.max_chars = 100
@@ -166,3 +166,19 @@ async def test_other_tasks_run_while_a_long_result_is_encoded():
     result, ran = Purged(old(MANY)), []
     asyncio.get_running_loop().call_soon(ran.append, True)
     assert await to_json_in_steps(result) == to_json(result) and ran
+
+
+async def test_other_tasks_run_while_a_close_stops_many_sessions(make_pool, state_dir, monkeypatch):
+    def abandon(runner):
+        asyncio.get_running_loop().call_soon(stopped_at_once.clear)
+        stopped_at_once.append(runner.id)
+        counts.append(len(stopped_at_once))
+        really_abandon(runner)
+
+    stopped_at_once, counts, really_abandon = [], [], Runner.abandon
+    monkeypatch.setattr(Runner, "abandon", abandon)
+    leave_backlog(state_dir, MANY, message="hi")
+    async with make_pool(sink=Unheard()) as pool:
+        for id in old(MANY):
+            await pool.session(id).info()
+    assert len(counts) == MANY and max(counts) < MANY / 2

@@ -108,13 +108,13 @@ class Registry:
         self.backlog.stop_taking_up_prompts()
         self._opening.fail(PoolClosed("the pool did not open"))
 
-    def abandon(self) -> None:
+    async def abandon(self) -> None:
         """Stop every session for good. The next pool takes over from what is on disk."""
         self._abandoned = True
         self.backlog.fail(PoolClosed("the pool closed first"))
-        for runner in self.runners:
+        async for runner in paced(self.runners):
             runner.abandon()
-        for turn in self._awaited.values():
+        async for turn in paced([*self._awaited.values()]):
             turn.abandon(PoolClosed(LEFT_OPEN))
 
     @asynccontextmanager

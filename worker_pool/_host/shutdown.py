@@ -62,8 +62,8 @@ async def _release_despite_cancellation(registry: Registry, detach: bool) -> Non
 
 
 async def _release(registry: Registry, detach: bool) -> None:
+    await registry.abandon()
     context, runners = registry.context, registry.runners
-    registry.abandon()
     left = [process for runner in runners if (process := runner.worker_process)]
     unswept = [runner.row_if_any for runner in runners if runner.status.worker]
     if (left or unswept) and not detach:
