@@ -11,11 +11,12 @@ No span may hold a session's text. Titles, the CLIs' names for their tools and t
 errors can all quote it, so a step is named by its kind, and an error by its code or class.
 """
 
+import asyncio
 import logging
 import sys
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -23,7 +24,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from worker_pool._results import ErrorCode, Reply, Step
-from worker_pool._tasks import error_name
+from worker_pool._tasks import ITEMS_PER_STEP, error_name
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context
@@ -154,9 +155,8 @@ class TurnTrace:
                 error = None if start.ready_at else _error(reply)
                 self._add("start", {}, max(start.began_at, self._queued_at), ready_at, error)
 
-    def end(self, reply: Reply, steps: Iterable[Step]) -> None:
-        for step in steps:
-            self.add_step(step)
+    def end(self, reply: Reply, steps: Sequence[Step]) -> None:
+        self._add_steps(steps)
         usage = reply.usage
         attributes: Attributes = {
             "worker_pool.turn.outcome": reply.outcome.value,
@@ -173,6 +173,13 @@ class TurnTrace:
         """The next host reports this turn. The children that it has here still need a parent."""
         if self._span:
             self._end({"worker_pool.turn.outcome": "left_open"}, None, None)
+
+    def _add_steps(self, steps: Sequence[Step]) -> None:
+        """Add a few at a time, since the SDK would hold the host's loop for 30 ms over 200."""
+        for step in steps[:ITEMS_PER_STEP]:
+            self.add_step(step)
+        if rest := steps[ITEMS_PER_STEP:]:
+            asyncio.get_running_loop().call_soon(self._add_steps, rest)
 
     def _add(
         self,

@@ -59,18 +59,22 @@ async def test_the_same_calls_give_the_same_steps(name, tmp_path):
             ("execute", "echo 'a b'", "done"),
             ("read", old, "done"),
             ("edit", new, "done"),
-            ("execute", "ls absent", "failed"),
+            # Gemini CLI reports no exit status.
+            ("execute", "ls absent", "done" if name == "gemini" else "failed"),
             ("execute", REFUSED, "denied"),
         ]
         first, step = streamed[0], steps[0]
-        assert (first.kind, first.step.kind, first.step.title) == ("tool", "execute", step.title)
+        assert (first.kind, first.step.kind) == ("tool", "execute")
+        # These two announce a call before they have its arguments.
+        assert first.step.title == step.title or name in ("opencode", "qwen")
         assert [*{one.step.id: one.step for one in streamed}.values()] == steps
         assert asked[-1].kind == "execute"
         assert all(one.kind == "edit" for one in asked if new in one.details)
         reply, info = await turn, await live.chat.info()
         assert reply.started_at <= step.started_at <= step.ended_at <= reply.ended_at
-        # Grok gives the name that its settings have for the model.
-        assert reply.model.endswith("mock" if name == "grok" else live.model.requests[-1].model)
+        # Grok gives the name that its settings have for the model, and Qwen Code adds its API.
+        model = reply.model.removesuffix("(openai)")
+        assert model.endswith("mock" if name == "grok" else live.model.requests[-1].model)
         assert info.context_tokens > 0
         assert name == "grok" or info.context_limit > info.context_tokens
 

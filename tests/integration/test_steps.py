@@ -9,6 +9,7 @@ import click
 
 from tests.support.delivery import files_with, hang
 from tests.support.operating import COMMAND, Curl, environment, finished, in_terminal, run, started
+from tests.support.processes import is_alive
 from tests.support.sinks import Recorder
 from tests.support.waiting import until
 from worker_pool import PlanItem, ToolError, control
@@ -80,6 +81,19 @@ def call(cli, id, tool, **arguments):
     block = {"type": "tool_use", "id": id, "name": tool, "input": arguments}
     cli.say("Let me check.", "tool_use", block)
     cli.emit("user", message={"content": [{"type": "tool_result", "tool_use_id": id}]})
+
+
+async def test_steps_that_no_host_saw_are_kept(make_pool, cli):
+    async with make_pool(cli.agent, on_exit="detach") as pool:
+        await cli.start(chat := pool.session("chat"))
+        turn, key = await chat.submit("go"), await cli.begin()
+        worker = (await chat.info()).worker_pid
+    call(cli, "1", "Read", file_path="notes.md")
+    cli.answer("Done.", key)
+    await until(lambda: not is_alive(worker))
+    async with make_pool(cli.agent) as pool:
+        await (turn := pool.session("chat").turn(turn.id))
+        assert await summary(turn) == [("read", "notes.md", "done")]
 
 
 async def test_steps_add_no_commit_to_a_turn(make_pool, cli, state_dir):

@@ -9,6 +9,7 @@ from tests.support import tracing
 from tests.support.api_client import served
 from tests.support.host import hosted
 from tests.support.operating import finished, started
+from tests.support.puppet import TOOL_CALL
 from tests.support.sinks import Recorder
 from tests.support.tracing import exported, lookup, paths, post, span, submit_in_a_span
 from tests.support.waiting import until
@@ -74,6 +75,18 @@ async def test_errors_are_named_and_no_span_holds_a_sessions_text(traced, make_p
     assert len(named("start")) == 1
 
 
+async def test_each_step_of_a_long_turn_has_one_span(traced, make_pool, cli):
+    ids = [str(number) for number in range(250)]
+    async with make_pool(cli.agent) as pool:
+        await cli.start(chat := pool.session("chat"))
+        turn, key = await chat.submit("go"), await cli.begin()
+        cli.say("Let me check.", "tool_use", *(TOOL_CALL | {"id": id} for id in ids))
+        cli.answer("Done.", key)
+        await turn
+    assert [one.attributes["gen_ai.tool.call.id"] for one in named("execute_tool execute")] == ids
+    assert paths(exported()).count("submit > invoke_agent claude > execute_tool execute") == 250
+
+
 async def test_a_start_that_fails_is_a_span_too(traced, make_pool):
     async with make_pool(ClaudeCode(command=["false"])) as pool:
         await pool.session("chat").ask("hello")
@@ -103,11 +116,11 @@ async def test_the_link_holds_across_a_restart(state_dir, cwd, how):
         await host.session("chat").interrupt()
         await until(lambda: len(host.ended) == 2)
         spans = before + await host.apply(exported)
-    children = {}
+    children = []
     for update in named("update", spans):
         found = paths([one for one in spans if one.trace == update.trace])
         assert found[:3] == ["update", "update > submit", TURN]
-        children[len(children)] = {path.removeprefix(f"{TURN} > ") for path in found[3:]}
+        children.append({path.removeprefix(f"{TURN} > ") for path in found[3:]})
     assert children[0] == {"wait", "execute_tool execute"}
     assert children[1] >= {"wait", "execute_tool lookup > query", "send"}
     assert named("invoke_agent demo", spans)[0].began < named("submit", spans)[0].ended

@@ -109,6 +109,9 @@ class TurnRecorder:
         is_new_call = turn and (turn.parsed.pieces or not turn.called_tool)
         if method == "session/request_permission" and is_new_call:
             yield from self._tool_call(params["toolCall"])
+        elif method == "session/request_permission" and turn:
+            # Some agents say only here which command or file the call is about.
+            yield from self._record(None, steps.changed(params["toolCall"]))
         update = params["update"] if method == "session/update" else {}
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": block}:
