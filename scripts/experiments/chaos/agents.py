@@ -1,7 +1,6 @@
 """The agent of a storm: `Demo`, or a real CLI with a mock model that keeps a record."""
 
 import json
-import py_compile
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,9 +39,7 @@ def running(name: str, folder: StormFolder) -> Iterator[Agent]:
         "sandbox": Sandbox(write=[folder.locks, folder.overlaps, folder.commands_run]),
     }
     if name == "demo":
-        *python, source = Demo._kind.program  # Compiling it would be a third of each start.
-        compiled = py_compile.compile(source, str(folder.path / "demo.pyc"))
-        yield Demo(command=[*wrapper, *python, str(compiled)], **settings)
+        yield Demo(command=[*wrapper, *Demo._kind.program], **settings)
         return
     # A storm on `Demo` must run without the tests' folder, so these are imported only here.
     from scripts.experiments.chaos.model import serving

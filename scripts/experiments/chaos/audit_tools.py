@@ -7,7 +7,7 @@ from scripts.experiments.chaos.requests import APPROVAL_TIMEOUT_S
 
 CAN_COST_A_CALL = ("killed host", "killed node", "redeploy", "full disk")
 """A call of a host tool is stored before it begins, and is never begun after that host has gone."""
-CAN_COST_A_COMMAND = ("killed cli", "full disk")
+CAN_COST_A_COMMAND = ("full disk",)
 CAN_COST_A_POST = ("paused", "full disk")
 """A request is denied if it can't be posted: the sink's time ran out, or the outbox had no room."""
 
@@ -25,8 +25,8 @@ def check_tool(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
         yield "decision", "was allowed its tool, though nobody said yes"
     if not _went_on_without_its_tool(turn, evidence) or False in answers or has_expired(turn):
         return
-    if evidence.has_model and evidence.was_hit(turn, "killed worker"):
-        return  # A CLI whose input has ended fails the call by itself, and may finish the turn.
+    if evidence.has_model and evidence.was_hit(turn, "killed worker", "killed cli"):
+        return  # A CLI that has lost its worker, its shell or its relay fails the call by itself.
     if turn.asked["needs_approval"] and not answers:
         by_button = any(request["by_button"] for request in turn.entries["approving"])
         if not (by_button and evidence.was_hit(turn, *CAN_COST_A_POST)):

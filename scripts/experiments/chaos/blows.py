@@ -65,8 +65,9 @@ class Blows:
     ) -> None:
         self.kills: Counter[str] = Counter()
         self.others: Counter[str] = Counter()
-        self.busy_sessions: set[str] = set()
-        """The sessions that are in a turn, and have not been hit in it."""
+        self._busy: dict[str, float] = {}
+        """The sessions that are in a turn and have not been hit in it, each with when to hit it."""
+        self._last_turn_s = 0.0
         self._aims = True
         self._folder, self._disk = folder, disk
         self._kill_rng = random.Random(f"{seed} blows")
@@ -81,6 +82,19 @@ class Blows:
         self._next_other = draw(self._other_rng, self._weights)
         self._lasting: dict[object, tuple[float, Callable[[], None], Entry]] = {}
         """For each thing that is under a blow now: when that ends, how, and what to note then."""
+
+    def watch(self, entry: Entry) -> None:
+        """Learn from the journal which sessions are busy. A blow may fall anywhere in a turn."""
+        match entry:
+            case {"what": "state", "state": "working" | "waiting", "session_id": session}:
+                delay_s = self._aim_rng.uniform(0, self._last_turn_s)
+                self._busy.setdefault(session, entry["at"] + delay_s)
+            case {"what": "state", "session_id": session}:
+                self._busy.pop(session, None)
+            case {"what": "ended", "outcome": "replied", "started_at": float(started_at)}:
+                self._last_turn_s = entry["ended_at"] - started_at
+            case {"what": "opened"}:
+                self._busy.clear()
 
     def kill(self, owner: HostOwner) -> None:
         kinds, count, began = self._next_kill, self.kills.total(), time.time()
@@ -157,13 +171,15 @@ class Blows:
         return False
 
     def _choose(self, kind: str) -> psutil.Process | None:
-        among = self.busy_sessions if self._aims and kind != "template" else None
-        if among == set():
-            return None
+        among = None
+        if self._aims and kind != "template":
+            among = {session for session, due in self._busy.items() if due <= time.time()}
+            if not among:
+                return None
         process = processes.choose(str(self._folder.path), kind, self._aim_rng, among)
         if process:
             self._aims = self._aim_rng.random() < AIMED
-            self.busy_sessions.discard(processes.session_of(process) or "")
+            self._busy.pop(processes.session_of(process) or "", None)
         return process
 
 

@@ -33,7 +33,7 @@ from worker_pool import (
 SEND_TIMEOUT_S = 0.5
 RETRY_S = 0.05
 SHUTDOWN_GRACE_S = 0.3
-WAIT_FOR_A_REQUEST_S = 5
+WAIT_FOR_A_REQUEST_S = 15
 MAX_DESCRIPTORS = 512
 ENDLESS = ("watch", "press_button", "finish")
 """The bot does not wait for these orders when it finishes."""

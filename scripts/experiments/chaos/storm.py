@@ -16,6 +16,7 @@ from scripts.experiments.chaos.journal import Entry, JsonLines
 from scripts.experiments.chaos.workload import Workload
 
 OPEN_TURNS_PER_SESSION = 2
+MOST_TURNS_PER_TARGET = 10
 STALL_S = 90
 STEP_S = 0.01
 REPEATED = ("fork", "rewind", "export", "drain")
@@ -64,6 +65,8 @@ class Storm:
                 self._ask(self._workload.next_prompt())
                 for order in self._workload.other_orders(open_turns - self._awaited["accepted"]):
                     self._order(order)
+            if ended > MOST_TURNS_PER_TARGET * max(targets.turns, targets.kills):
+                raise Stalled(f"after {ended} turns, only {kills + others} blows had a target")
             share = min(1, ended / targets.turns)
             if targets.upgrade and self._settings.is_released and share >= 0.5:
                 self._upgrades |= self.host.begin_redeploy(targets.upgrade)
@@ -104,7 +107,6 @@ class Storm:
     def replace_host(self) -> None:
         """Repeat only the prompts that were not accepted. The pool must remember the others."""
         self._read_journal()
-        self.blows.busy_sessions.clear()
         if self._upgrades and self._settings.is_released:
             self._settings = replace(self._settings, is_released=False)
             self._workload.is_released = False
@@ -150,6 +152,7 @@ class Storm:
 
     def _read_journal(self) -> None:
         for entry in self._journal.read():
+            self.blows.watch(entry)
             self._take_note(entry)
 
     def _take_note(self, entry: Entry) -> None:
@@ -158,9 +161,6 @@ class Storm:
             self._progress_at = time.monotonic()
             if entry["what"] == "ended" and entry["outcome"] == "replied":
                 self._workload.on_replied(entry["turn_id"])
-        elif entry["what"] == "state":
-            is_busy, busy = entry["state"] in ("working", "waiting"), self.blows.busy_sessions
-            (busy.add if is_busy else busy.discard)(entry["session_id"])
         elif entry["what"] == "redeploying":
             self._redeploy_began = entry["at"]
         elif entry["what"] == "done" and (order := self._undone.pop(entry["number"], None)):
