@@ -16,8 +16,10 @@ import os
 import shutil
 import stat
 import tarfile
+import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
@@ -37,6 +39,7 @@ FILES, CONVERSATION, WORK = "files", "conversation", "work"
 OFFSET, WHOLE_SIZE = "WORKER_POOL.offset", "WORKER_POOL.size"
 MAX_HOLE_BYTES = 16 * 1024 * 1024
 """A file whose holes add up to less is written whole, so that any `tar` can unpack it."""
+SYNC_EVERY_S = 0.1
 
 
 @record
@@ -103,6 +106,8 @@ def extract(path: str, targets: Mapping[str, tuple[Path, str]]) -> None:
         opened = {
             root: trees.enter_context(Tree(root)) for root in {root for root, _ in targets.values()}
         }
+        for root in {root.stat().st_dev: root for root in opened}.values():
+            trees.enter_context(_syncing_meanwhile(root))
         tar.next()
         last: tuple[str, files.DurableFile] | None = None
         while member := tar.next():
@@ -144,6 +149,27 @@ def _reading(path: str) -> Iterator[_tar.Reader]:
         raise damaged(path, "it has an unknown shape") from None
     except (gzip.BadGzipFile, tarfile.TarError, zlib.error, EOFError, ValueError) as error:
         raise damaged(path, error) from None
+
+
+@contextmanager
+def _syncing_meanwhile(folder: Path) -> Iterator[None]:
+    """Keep the disk at work during the block, so that the sync after it has little to write."""
+    fd, has_ended = os.open(folder, os.O_RDONLY), threading.Event()
+
+    def keep_syncing() -> None:
+        while not has_ended.wait(SYNC_EVERY_S) and files.sync_file_system(fd):
+            pass
+
+    try:
+        with ThreadPoolExecutor(1, "worker-pool-sync") as thread:
+            syncing = thread.submit(keep_syncing)
+            try:
+                yield
+            finally:
+                has_ended.set()
+        syncing.result()
+    finally:
+        os.close(fd)
 
 
 def _add(tar: tarfile.TarFile, name: str, tree: Tree, place: str, status: os.stat_result) -> None:

@@ -15,7 +15,7 @@ import pytest
 from tests.support.delivery import failing, files_with, lines, statuses
 from tests.support.sinks import Recorder
 from tests.support.waiting import PATIENCE_S, in_state, until
-from worker_pool import Allow, Demo, InvalidRequest, Pool, RetryLater
+from worker_pool import Allow, Demo, InvalidRequest, Pool, RetryLater, StoreError
 from worker_pool._system import tree
 
 
@@ -235,6 +235,22 @@ async def test_an_import_of_many_files_is_on_disk_after_few_flushes_of_the_drive
         copy = Path((await (await pool.import_session(archive, id="copy")).info()).cwd)
     assert {(copy / str(number)).stat().st_ino for number in range(count)} <= {*synced, *fsyncs}
     assert len(flushes) == 2 and (len(fsyncs) < count) == syncs_file_system
+
+
+async def test_a_write_that_fails_behind_an_import_fails_the_import(pool_at, archive, monkeypatch):
+    def sync_file_system(fd):
+        has_failed.set()
+        raise OSError("the disk failed")
+
+    async with pool_at("a") as pool:
+        await pool.session("chat").send("walnut")
+        await pool.session("chat").export(archive)
+        has_failed = threading.Event()
+        monkeypatch.setattr("worker_pool._system.files.sync_file_system", sync_file_system)
+        monkeypatch.setattr(tree.Tree, "sync", lambda _: has_failed.wait(PATIENCE_S))
+        with pytest.raises(StoreError, match="the disk failed"):
+            await pool.import_session(archive, id="copy")
+        assert await pool.session("copy").info() is None
 
 
 async def retry_later(_):
