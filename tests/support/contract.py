@@ -12,8 +12,8 @@ import pytest
 from tests.support import real_clis
 from tests.support.abilities import ABILITIES, Abilities
 from tests.support.mock_model import MockModel
-from tests.support.processes import started_for
-from tests.support.waiting import PATIENCE_S
+from tests.support.processes import is_alive, is_template, started_for
+from tests.support.waiting import PATIENCE_S, block_until
 from worker_pool import Demo, Limits, Pool, Session
 
 AGENTS = ["demo", *real_clis.AGENTS]
@@ -93,7 +93,10 @@ def mocked_agent(name, folder, *, args=(), env=None):
                 yield real_clis.real_agent(name, model, folder / "home", args=args, env=env), model
         finally:
             model.shutdown()
-    assert not started_for(folder)
+    # The template of a host that detached or was killed exits a moment after its last worker.
+    templates = [process.pid for process in started_for(folder) if is_template(process)]
+    assert not [process for process in started_for(folder) if process.pid not in templates]
+    block_until(lambda: not any(map(is_alive, templates)))
 
 
 @asynccontextmanager

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.processes import freeze, is_alive, thaw
+from tests.support.processes import freeze, is_alive, is_template, thaw
 from tests.support.waiting import until
 from worker_pool import Demo
 from worker_pool._system import processes
@@ -76,8 +76,7 @@ async def template_started():
 
     def is_idle(child):
         with suppress(psutil.Error):
-            is_template = "worker_pool._worker.template" in child.cmdline()
-            return is_template and child.status() == psutil.STATUS_SLEEPING
+            return is_template(child) and child.status() == psutil.STATUS_SLEEPING
 
     await until(lambda: any(map(is_idle, psutil.Process().children())))
 

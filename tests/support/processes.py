@@ -26,6 +26,13 @@ def started_for(folder):
     return found
 
 
+def is_template(process):
+    """A worker is a fork of its template, and so passes for one."""
+    with suppress(psutil.Error):
+        return "worker_pool._worker.template" in process.cmdline()
+    return False
+
+
 def freeze(pid):
     """Stop the process, and return once it has stopped."""
     process = psutil.Process(pid)

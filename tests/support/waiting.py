@@ -22,6 +22,14 @@ async def until(condition, timeout_s=PATIENCE_S):
         await asyncio.sleep(min(0.005 + waited_s / 10, 0.05))
 
 
+def block_until(condition):
+    """Block the event loop until the condition holds, as a host with blocking code would."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
 async def in_state(session, *states):
     """Return the session's info, once it is in one of these states."""
 

@@ -11,19 +11,11 @@ from tests.support import faults
 from tests.support.faults import HASTY, PATIENT, kill, submit_unheard, submit_unread, template_of
 from tests.support.processes import freeze, frozen, is_alive, thaw
 from tests.support.sinks import Recorder
-from tests.support.waiting import PATIENCE_S, in_state, until
+from tests.support.waiting import block_until, in_state, until
 from worker_pool._host.processes.template import Template
 
 FIVE_MB = "{{big:5120}}"
 FIVE_MB_ANSWER = "0123456789abcde\n" * 64 * 5120 + "echo: large"
-
-
-def block_until(condition):
-    """Block the event loop until the condition holds, as a host with blocking code would."""
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def has_sigterm_pending(pid):
