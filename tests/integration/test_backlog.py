@@ -4,6 +4,7 @@ import asyncio
 import gc
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +12,13 @@ from tests.support.backlog import leave_backlog
 from tests.support.sinks import Recorder
 from tests.support.waiting import until
 from worker_pool import Demo, NoListener, PoolClosed
+from worker_pool._delivery import files
 from worker_pool._host import backlog
 from worker_pool._host.backlog import SENDS_AT_ONCE, STARTS_AT_ONCE
 from worker_pool._host.runtime.runner import Runner
 from worker_pool._operations.codec import to_json, to_json_in_steps
 from worker_pool._operations.responses import Purged
+from worker_pool._tasks import poll_until
 
 MANY = 70
 ABSENT_AFTER_S = "worker_pool._delivery.listener.ABSENT_AFTER_S"
@@ -130,6 +133,78 @@ async def test_sessions_whose_sends_are_stuck_starve_no_other(
     leave_backlog(state_dir, SENDS_AT_ONCE + 1, message="hi")
     async with make_pool(sink=(sink := Recorder(on_send)), send_timeout_s=600):
         await until(lambda: sink.sent)
+
+
+@pytest.mark.parametrize("fate", ["are deleted", "hang"])
+async def test_sessions_that_waited_for_a_listener_starve_no_other(
+    make_pool, state_dir, monkeypatch, fate
+):
+    async def on_send(message):
+        if fate == "hang" and message.session_id in old(SENDS_AT_ONCE):
+            await asyncio.Future()
+
+    monkeypatch.setattr(ABSENT_AFTER_S, 0)
+    leave_backlog(state_dir, SENDS_AT_ONCE + 1, message="hi")
+    async with make_pool(sink=(sink := Unheard()), send_timeout_s=600) as pool:
+        sink.on_send = on_send
+        await until(lambda: sink.waits >= SENDS_AT_ONCE)
+        await pool.sessions()  # By its end, each of them has found that nobody listens.
+        if fate == "are deleted":
+            await asyncio.gather(*(pool.session(id).delete() for id in old(SENDS_AT_ONCE)))
+        sink.listening.set()
+        await until(lambda: sink.sent)
+
+
+async def test_a_look_at_a_waiting_session_removes_no_file_that_is_sent_next(
+    make_pool, tmp_path, monkeypatch
+):
+    async def remove_late(*args):
+        if not late:
+            late.append(asyncio.current_task())
+            await poll_until(lambda: len(sink.offered) == 2, 0.3)
+        await remove_all_but(*args)
+
+    async def send_file(message):
+        sink.offered.append(message)
+        await asyncio.gather(*late)
+        sink.sent.append(Path(message.file.path).read_text())
+
+    late, sink, remove_all_but = [], Recorder(), files.remove_all_but
+    sink.send_file = send_file
+    (report := tmp_path / "report.txt").write_text("figures")
+    async with make_pool(sink=sink) as pool:
+        chat = pool.session("chat")
+        await chat.submit("later", not_before=datetime.now(UTC) + timedelta(days=1))
+        await chat.send(files=[report])
+        await until(lambda: not pool._registry().find("chat"))
+        monkeypatch.setattr(files, "remove_all_but", remove_late)
+        await chat.info()
+        await until(lambda: late)
+        await asyncio.sleep(0.02)
+        await chat.send(files=[report])
+    assert sink.sent == ["figures"] * 2
+
+
+async def test_a_session_that_was_read_often_takes_only_one_place_when_it_falls_due(
+    make_pool, monkeypatch
+):
+    async def env(start):
+        starting.append(start.session_id)
+        await asyncio.Future()
+
+    monkeypatch.setattr(backlog, "PATIENCE_S", 600)
+    monkeypatch.setattr(backlog.schedule, "CHECK_CLOCK_EVERY_S", 0.05)
+    starting, soon = [], datetime.now(UTC) + timedelta(hours=1)
+    async with make_pool(Demo(env=env), start_timeout_s=600) as pool:
+        for id in "read", "other":
+            await pool.session(id).submit("hello", not_before=soon)
+        for _ in range(STARTS_AT_ONCE):
+            await until(lambda: not pool._registry().find("read"))
+            await pool.session("read").info()
+        await until(lambda: not pool._registry().runners)
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda: soon.timestamp() + 1)
+            await until(lambda: "other" in starting)
 
 
 async def test_starts_that_hang_and_turns_that_last_starve_no_other(

@@ -25,12 +25,12 @@ async def wait_for_listener(sink: Sink) -> None:
 
 
 class ListenerWait:
-    """One session's wait for a listener. It calls `on_absent` when `absent` becomes true."""
+    """One session's wait for a listener. It calls `on_change` whenever `absent` changes."""
 
-    def __init__(self, changes: Changes, on_absent: Callable[[], None]) -> None:
+    def __init__(self, changes: Changes, on_change: Callable[[], None]) -> None:
         self.absent = False
         """True if nobody has taken the next item for so long that a close should not wait."""
-        self._changes, self._on_absent = changes, on_absent
+        self._changes, self._on_change = changes, on_change
         self._since: float | None = None
         self._was_refused = False
 
@@ -47,14 +47,15 @@ class ListenerWait:
         self._was_refused = True
 
     def reset(self) -> None:
-        """Begin anew, as the sink has given an answer for the item."""
-        self.absent, self._since, self._was_refused = False, None, False
+        """Begin anew, as the sink has given an answer for the item, or no item is left."""
+        self._since, self._was_refused = None, False
+        self._set_absent(False)
 
     async def wait(self, sink: Sink, give_up: Callable[[], bool]) -> bool:
         """Return True when there is a listener, or False as soon as `give_up` holds."""
         self._since = self._since or time.monotonic()
         delay_s = self._since + ABSENT_AFTER_S - time.monotonic()
-        timer = asyncio.get_running_loop().call_later(delay_s, self._mark_absent)
+        timer = asyncio.get_running_loop().call_later(delay_s, self._set_absent, True)
         listening = asyncio.create_task(self._ask(sink))
         listening.add_done_callback(lambda _: self._changes.notify())
         try:
@@ -73,6 +74,7 @@ class ListenerWait:
             )
         await wait_for_listener(sink)
 
-    def _mark_absent(self) -> None:
-        self.absent = True
-        self._on_absent()
+    def _set_absent(self, absent: bool) -> None:
+        if absent != self.absent:
+            self.absent = absent
+            self._on_change()

@@ -52,6 +52,8 @@ class OutboxSender:
         self._is_hurried = False
         self._send_task: asyncio.Task[None] | None = None
         self._turn_end_task: asyncio.Task[None] | None = None
+        self._sweep_task: asyncio.Task[None] | None = None
+        """The session stays in memory for this, or it could remove what the next sender saves."""
         self._has_work = False
         """True if the outbox may hold an item that has not been taken."""
         self._skipped_turn_ends = False
@@ -64,7 +66,8 @@ class OutboxSender:
 
     @property
     def idle(self) -> bool:
-        return not (self._send_task or self._turn_end_task or self._has_work or self._being_queued)
+        has_task = self._send_task or self._turn_end_task or self._sweep_task
+        return not (has_task or self._has_work or self._being_queued)
 
     @property
     def blocked(self) -> bool:
@@ -92,11 +95,12 @@ class OutboxSender:
         self._resume()
 
     def reopen(self, session: int) -> None:
-        """Send what an earlier pool left, and remove the copies of files that it left unused."""
+        """Send what waits on disk, and remove the copies of files that a crash left unused."""
         if self._client.sink is None:
             self._client.left_by_earlier_pool.add(session)
         if self._store.folder.outgoing(session).exists():
-            self._client.tasks.spawn(self._files.sweep(session))
+            self._sweep_task = self._client.tasks.spawn(self._files.sweep(session))
+            self._sweep_task.add_done_callback(self._task_done)
         self.wake(session)
 
     async def send(
@@ -218,6 +222,8 @@ class OutboxSender:
         if task is self._turn_end_task:
             self._has_work |= self._skipped_turn_ends
             self._turn_end_task, self._skipped_turn_ends = None, False
+        if task is self._sweep_task:
+            self._sweep_task = None
         if task.cancelled() or task.exception():
             self._has_work = False
             if not self._waiters.failure:
@@ -225,6 +231,7 @@ class OutboxSender:
         self._resume()
         if self.idle:
             self._waiters.wake_all()
+            self._listener.reset()
         self._notify()
 
     def _notify(self) -> None:

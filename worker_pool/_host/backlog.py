@@ -44,7 +44,7 @@ class Backlog:
         self._context, self._store, self._hold = context, context.store, hold
         self._places: dict[int, Place] = {}
         self._heap: list[Place] = []
-        """It may also hold places that their sessions have left."""
+        """It may hold a place more than once, and places that their sessions have left."""
         self._senders: dict[int, Runner | None] = {}
         """The sessions that count toward `SENDS_AT_ONCE`, each with its runner once it has one."""
         self._has_read_places = False
@@ -123,7 +123,10 @@ class Backlog:
             if not self._heap:
                 await self._changes.until(lambda: self._heap)
             elif (wait_s := self._heap[0].due_at - time.time()) <= 0:
-                return heapq.heappop(self._heap)
+                place = self._heap[0]
+                while self._heap[:1] == [place]:
+                    heapq.heappop(self._heap)
+                return place
             else:
                 await self._wait_for_other_than(self._heap[0], wait_s)
 
@@ -159,9 +162,8 @@ class Backlog:
         async def send(runner: Runner) -> None:
             self._senders[session] = runner
             await _at_most(PATIENCE_S, runner.until(lambda: not runner.is_sending))
-            await runner.until(
-                lambda: not runner.sender.lacks_listener
-            )  # The next would lack one too.
+            # While nobody listens, taking up the next session would only fill the memory.
+            await runner.until(lambda: not runner.sender.lacks_listener)
 
         try:
             await self._take_up(session, send)
