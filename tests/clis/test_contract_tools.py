@@ -55,6 +55,8 @@ async def test_host_tools(name, make_pool, tmp_path, state_dir):
                 assert "hermes-agent[acp,mcp]" in reply.error.message
                 pytest.skip("this installation of Hermes has no MCP, and was refused")
             assert "7654321" in await told("add", a=7654320)
+            steps = await chat.turn("add").steps()
+            assert [(step.kind, step.title) for step in steps] == [("other", "add")]
             await chat.suspend()
             tools = TOOLS
             assert "for Ann in chat/whoami" in await told("whoami")

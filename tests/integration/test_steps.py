@@ -211,6 +211,6 @@ async def test_a_host_tool_is_a_step_and_is_counted(make_pool, state_dir):
         for fails, status in [("false", "done"), ("true", "failed")]:
             turn = await pool.session("chat").submit(f'{{{{call:check {{"fails": {fails}}} }}}}')
             await turn
-            assert await summary(turn) == [("other", "mcp__host__check", status)]
+            assert await summary(turn) == [("other", "check", status)]
             _, metrics = await Curl.of(state_dir).get("/metrics")
             assert f'tool_calls_total{{status="{status}"}} 1.0' in metrics

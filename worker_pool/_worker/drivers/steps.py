@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from bridge.tail import Row
 from worker_pool._ipc.protocol import Streamed, ToolStep
-from worker_pool._worker.drivers.base import SUMMARY_CHARS, one_line
+from worker_pool._worker.drivers.base import SUMMARY_CHARS, TOOL_SERVER, one_line
 
 KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode")
 TITLE_ARGUMENTS = {
@@ -24,6 +24,17 @@ PLAN_STATUSES = {
     "completed": "completed",
 }
 MAX_PLAN_ITEMS = 100
+MCP_TITLES = (
+    *("{server}__{tool}", "mcp__{server}__{tool}", "{server}_{tool}"),
+    "{tool} ({server} MCP Server)",
+)
+
+
+def host_tools_by_title(names: Iterable[str]) -> dict[str, str]:
+    """Map each title that a CLI may give one of the host's tools to that tool's own name."""
+    return {
+        form.format(server=TOOL_SERVER, tool=name): name for name in names for form in MCP_TITLES
+    }
 
 
 def known_kind(kind: object) -> str:

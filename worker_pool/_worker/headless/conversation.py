@@ -84,7 +84,7 @@ class Conversation:
         self.activity = CliActivity()
         self.approvals = OpenApprovals(host, driver)
         self.steers = SteerQueue(driver, lock)
-        self.stream = TurnStream(host)
+        self.stream = TurnStream(host, driver.job.tools)
         self._host, self._lock, self._plan = host, lock, plan
         self._log, self._login = log, login
         self._pending_request: Prompt | Compact | None = None

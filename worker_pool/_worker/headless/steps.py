@@ -2,17 +2,18 @@
 
 import time
 
-from worker_pool._ipc.protocol import MAX_STEPS, Streamed
+from worker_pool._ipc.protocol import MAX_STEPS, Streamed, ToolStep
 from worker_pool._records import replace
 
 
 class TurnSteps:
     """Drivers report what has changed, and the host always gets a step whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, host_tools: dict[str, str]) -> None:
         self.events: dict[str | None, Streamed] = {}
         """The last event of each step by its id, oldest step first. The plan's is under None."""
         self._refused: set[str] = set()
+        self._host_tools = host_tools
 
     def take(self, event: Streamed) -> Streamed | None:
         """Return the event for the host, or None if there is no news."""
@@ -22,7 +23,8 @@ class TurnSteps:
         if last := self.events.get(change.id):
             return self._change(last, event)
         if event.kind == "tool":
-            self.events[change.id] = replace(event, step=replace(change, started_time=time.time()))
+            step = self._retitled(replace(change, started_time=time.time()))
+            self.events[change.id] = replace(event, step=step)
             if len(self.events) - (None in self.events) > MAX_STEPS:
                 del self.events[next(id for id in self.events if id is not None)]
         elif change.status == "denied":
@@ -36,7 +38,9 @@ class TurnSteps:
         kind = old.kind if change.kind == "other" else change.kind
         was_refused = change.status == "failed" and old.id in self._refused
         status = "denied" if was_refused else change.status
-        step = replace(old, kind=kind, title=change.title or old.title, status=status)
+        step = self._retitled(
+            replace(old, kind=kind, title=change.title or old.title, status=status)
+        )
         if old.status != "running" or step == old:
             return None
         if status == "running":
@@ -44,3 +48,8 @@ class TurnSteps:
             return Streamed("step", step=step)
         self.events[old.id] = Streamed("step", step=replace(step, ended_time=time.time()))
         return self.events[old.id]
+
+    def _retitled(self, step: ToolStep) -> ToolStep:
+        """Call a host tool by the name that the host gave it, as its request for approval does."""
+        name = self._host_tools.get(step.title) if step.kind == "other" else None
+        return replace(step, title=name) if name else step

@@ -2,9 +2,11 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable
 
 from bridge.turns import well_formed
 from worker_pool._ipc.protocol import Aside, Streamed, ToolStep
+from worker_pool._worker.drivers.steps import host_tools_by_title
 from worker_pool._worker.headless.steps import TurnSteps
 from worker_pool._worker.host_link import HostLink
 
@@ -17,7 +19,7 @@ MAX_BACKLOG_BYTES = 1024 * 1024
 
 
 class TurnStream:
-    def __init__(self, host: HostLink) -> None:
+    def __init__(self, host: HostLink, tool_names: Iterable[str]) -> None:
         self.waits_until = 0.0
         """The monotonic end of a wait that the last event has announced."""
         self._host = host
@@ -29,7 +31,8 @@ class TurnStream:
         self._kept = ""
         self._chars = 0
         """The length of the text so far, of which `_kept` has the beginning."""
-        self._steps = TurnSteps()
+        self._host_tools = host_tools_by_title(tool_names)
+        self._steps = TurnSteps(self._host_tools)
         self._retry: Streamed | None = None
         self.asides: deque[Aside] = deque(maxlen=MAX_KEPT_ASIDES)
         """The running turn's latest. The model may wait for an answer to one that met no host."""
@@ -65,7 +68,7 @@ class TurnStream:
         """The host completes a stream from the reply. With no reply, it needs the text so far."""
         if not has_reply:
             self._send_held()
-        self._key, self._is_dropped, self._steps = None, False, TurnSteps()
+        self._key, self._is_dropped, self._steps = None, False, TurnSteps(self._host_tools)
         self._clear()
         self._forget()
 

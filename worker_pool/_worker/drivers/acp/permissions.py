@@ -6,18 +6,13 @@ from collections.abc import Callable, Iterable
 from bridge.tail import Row
 from worker_pool._ipc.protocol import ApprovalAnswer, ApprovalAsked, ApprovalWithdrawn, Log
 from worker_pool._records import record, replace
-from worker_pool._worker.drivers.base import TOOL_SERVER
 from worker_pool._worker.drivers.decisions import approval
 from worker_pool._worker.drivers.rpc import RpcClient
-from worker_pool._worker.drivers.steps import known_kind
+from worker_pool._worker.drivers.steps import host_tools_by_title, known_kind
 
 CALL_FIELDS = ("content", "kind", "locations", "name", "rawInput", "title", "toolCallId")
 FILE_KINDS = ("delete", "edit", "move", "read")
 MAX_OPEN_CALLS = 1000
-MCP_TITLES = (
-    *("{server}__{tool}", "mcp__{server}__{tool}", "{server}_{tool}"),
-    "{tool} ({server} MCP Server)",
-)
 
 
 @record
@@ -123,8 +118,7 @@ def is_host_tool(call: Row, names: Iterable[str]) -> bool:
     Only a call of the kind "other" counts, since a model chooses the title of a command.
     """
     shown = call.get("name") or call.get("title")
-    forms = [form.format(server=TOOL_SERVER, tool=name) for name in names for form in MCP_TITLES]
-    return call.get("kind") == "other" and shown in forms
+    return call.get("kind") == "other" and str(shown) in host_tools_by_title(names)
 
 
 def _paths(call: Row) -> list[str]:

@@ -23,6 +23,9 @@ def _kind(call: Row) -> str:
 
 
 def _subject(call: Row) -> str:
+    match call:
+        case {"title": "use_tool", "rawInput": {"tool_name": str(tool)}}:
+            return tool  # Grok calls every MCP tool through this one.
     kind = _kind(call)
     match kind, call.get("locations"):
         case "read" | "edit" | "delete" | "move", [{"path": str(path)}, *_]:
