@@ -201,6 +201,18 @@ async def test_an_operator_sees_a_hung_tool_an_expired_login_and_a_request(make_
         assert "worker_pool_prompt_wait_seconds_count 2.0" in metrics
 
 
+async def test_an_operator_sees_who_asked(make_pool, state_dir):
+    here = "--state-dir", state_dir
+    async with make_pool(approver=hang) as pool, control.serve(pool):
+        await pool.session("team").submit("{{tool:rm -r build}}", author="Ann Lee")
+        await until(pool.approvals)
+        assert "\n  author: Ann Lee\n" in (await run("approvals", *here)).out
+        for command in "why", "history":
+            assert re.search(
+                r"(?m)^turn .* ago, by Ann Lee$", (await run(command, "team", *here)).out
+            )
+
+
 async def test_a_host_tool_is_a_step_and_is_counted(make_pool, state_dir):
     async def check(fails: bool) -> str:
         if fails:

@@ -9,8 +9,8 @@ import click
 from worker_pool._cli import options
 from worker_pool._cli.client import Json, NotRunning, PoolClient, Unreachable, session_path
 from worker_pool._cli.prefixes import find_session
-from worker_pool._cli.text import age, line, paragraphs, pasteable, print_json, wrapped
-from worker_pool._cli.turn_reading import list_turns, read_turn
+from worker_pool._cli.text import line, paragraphs, print_json, wrapped
+from worker_pool._cli.turn_reading import list_turns, read_turn, turn_heading
 from worker_pool._cli.words import cause, describe_step
 
 POLL_S = 1
@@ -72,8 +72,7 @@ def _with_steps(client: PoolClient, id: str, listed: Json) -> Json:
 
 def _paragraphs(turn: Json) -> Iterator[tuple[object, str]]:
     """Yield each part of a turn, with a key that changes only if the part has news."""
-    when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
-    yield "heading", "\n" + click.style(f"turn {pasteable(turn['turn_id'])}{when}", dim=True)
+    yield "heading", turn_heading(turn)
     if turn["prompt"]:
         yield "prompt", _quoted("  > ", turn["prompt"])
     for step in turn["steps"]:

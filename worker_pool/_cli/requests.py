@@ -82,7 +82,7 @@ def describe_request(request: Json) -> str:
     left = datetime.fromisoformat(request["expires_at"]) - datetime.now(UTC)
     heading = f"request {request['id']}, denied in {duration(left.total_seconds())}"
     heading = f"{click.style(heading, bold=True)}\n  session: {pasteable(request['session_id'])}"
-    body = []
+    body = [f"author: {line(request['author'])}"] if request.get("author") else []
     for question in request["questions"]:
         body += [line(question["text"]), *(f"- {line(label)}" for label in question["options"])]
     if not request["questions"]:

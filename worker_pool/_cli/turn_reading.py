@@ -1,6 +1,9 @@
 """Reads a session's last turns from its pool, for `why` and `history`."""
 
+import click
+
 from worker_pool._cli.client import Json, PoolClient, session_path
+from worker_pool._cli.text import age, excerpt, pasteable
 
 ENTRIES_PER_TURN = 20
 
@@ -22,6 +25,13 @@ def read_turn(client: PoolClient, id: str, turn: Json) -> Json:
     return {
         "turn_id": turn["turn_id"],
         "prompt": turn["entry"].get("text"),
+        "author": turn["entry"].get("author"),
         "asked_at": turn["entry"].get("at"),
         "reply": None if turn["open"] else client.get(path),
     }
+
+
+def turn_heading(turn: Json) -> str:
+    when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
+    who = f", by {excerpt(turn['author'])}" if turn["author"] else ""
+    return "\n" + click.style(f"turn {pasteable(turn['turn_id'])}{when}{who}", dim=True)

@@ -9,7 +9,7 @@ from worker_pool._cli.client import Json, PoolClient, Unreachable, session_path
 from worker_pool._cli.prefixes import find_session
 from worker_pool._cli.requests import describe_request, requests_of
 from worker_pool._cli.text import age, excerpt, line, pasteable, print_json, wrapped
-from worker_pool._cli.turn_reading import list_turns, read_turn
+from worker_pool._cli.turn_reading import list_turns, read_turn, turn_heading
 from worker_pool._cli.words import CURES, cause, context_use, cost, describe_step
 
 SETTLING_S = 2
@@ -60,8 +60,7 @@ def why_command(id: str, count: int, client: PoolClient, as_json: bool) -> None:
         click.echo(f"\n{describe_request(request)}")
         click.echo(f"  worker-pool answer {request['id']} <allow or deny>")
     for turn in turns:
-        when = f", {age(turn['asked_at'])} ago" if turn["asked_at"] else ""
-        click.secho(f"\nturn {pasteable(turn['turn_id'])}{when}", dim=True)
+        click.echo(turn_heading(turn))
         if turn["prompt"]:
             click.echo(f"  > {excerpt(turn['prompt'], 72)}")
         if turn["reply"] and turn["reply"]["text"]:
