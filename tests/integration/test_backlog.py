@@ -196,7 +196,7 @@ async def test_a_session_that_was_read_often_takes_only_one_place_when_it_falls_
     monkeypatch.setattr(backlog.schedule, "CHECK_CLOCK_EVERY_S", 0.05)
     starting, soon = [], datetime.now(UTC) + timedelta(hours=1)
     async with make_pool(Demo(env=env), start_timeout_s=600) as pool:
-        for id in "read", "other":
+        for id in "first", "read", "other":
             await pool.session(id).submit("hello", not_before=soon)
         for _ in range(STARTS_AT_ONCE):
             await until(lambda: not pool._registry().find("read"))
