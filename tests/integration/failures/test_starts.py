@@ -22,7 +22,9 @@ from tests.support.faults import (
 )
 from tests.support.host import hosted
 from tests.support.processes import freeze, is_alive
+from tests.support.waiting import PATIENCE_S, until
 from worker_pool import Demo, StartFailed
+from worker_pool._host.processes import jobs
 
 
 async def test_a_cli_that_always_exits_is_tried_with_a_backoff_and_then_fails(make_pool, cwd):
@@ -166,3 +168,17 @@ async def test_many_generations_and_crashes_leave_the_host_and_template_as_they_
         await chat.suspend()
         await chat.wake()
     await faults.wait_for_release(before, count)
+
+
+async def test_a_start_that_hangs_times_out_even_if_its_waiting_worker_is_killed(
+    make_pool, monkeypatch
+):
+    async def worker_pid():
+        return (await chat.info()).worker_pid
+
+    monkeypatch.setattr(jobs, "for_cli", lambda *_: asyncio.Future())
+    async with make_pool(start_timeout_s=2) as pool:
+        await template_started()
+        turn = await (chat := pool.session("chat")).submit("hello")
+        psutil.Process(await until(worker_pid)).kill()
+        assert (await asyncio.wait_for(turn, PATIENCE_S)).error.code == "start_failed"

@@ -89,8 +89,13 @@ class WorkerLink:
 
     @property
     def exit_is_unreported(self) -> bool:
-        """True if the process has ended, and its `WorkerGone` is yet to come."""
-        return bool(self.process and not (self._following.done() or self.process.is_running()))
+        """True if the process has ended, and its `WorkerGone` is about to come.
+
+        That of a worker that died before its job waits for the job, whose making may hang.
+        """
+        if self._following.done() or not (self._before_job is None or self._starting.done()):
+            return False
+        return bool(self.process and not self.process.is_running())
 
     def send_unhurried(self, message: ToWorker) -> None:
         """Send a message with the next one, or else in a moment. Waking a worker takes a while."""
