@@ -91,8 +91,13 @@ class Blows:
                 self._busy.setdefault(session, entry["at"] + delay_s)
             case {"what": "state", "session_id": session}:
                 self._busy.pop(session, None)
-            case {"what": "ended", "outcome": "replied", "started_at": float(started_at)}:
-                self._last_turn_s = entry["ended_at"] - started_at
+            case {
+                "what": "ended",
+                "outcome": "replied",
+                "started_at": float(),
+                "ended_at": float(),
+            }:
+                self._last_turn_s = entry["ended_at"] - entry["started_at"]
             case {"what": "opened"}:
                 self._busy.clear()
 

@@ -21,6 +21,7 @@ from scripts.experiments.chaos.requests import APPROVAL_TIMEOUT_S, Requests, des
 from scripts.experiments.chaos.sink import FlakyPlatform, summary
 from worker_pool import (
     Agent,
+    InvalidRequest,
     Limits,
     NodeDown,
     Pool,
@@ -216,8 +217,8 @@ class Bot:
                 await self._send_file(session, f"{id}-{uuid.uuid4().hex}.txt")
             case "export" if await session.info():
                 await session.export(self._folder.archives / id)
-            case "fork" if not await self._pool.session(order["id"]).info():
-                await session.fork(order["id"], at=order["turn_id"], route=f"to-{order['id']}")
+            case "fork":
+                await self._fork(session, order["id"], order["turn_id"])
             case "rewind":
                 await session.rewind(order["turn_id"])
             case "report":
@@ -237,6 +238,13 @@ class Bot:
         if order.get("cancel_at_once"):
             await session.turn(id).cancel()
         self._folder.note("accepted", turn_id=id)
+
+    async def _fork(self, session: Session, id: str, at: str) -> None:
+        try:
+            await session.fork(id, at=at, route=f"to-{id}")
+        except InvalidRequest:  # An earlier try may have made it.
+            if not await self._pool.session(id).info():
+                raise
 
     async def _send_file(self, session: Session, name: str) -> None:
         [delivery] = await session.send(files=[(name, name.encode())])

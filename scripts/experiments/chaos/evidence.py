@@ -58,7 +58,9 @@ class TurnEvidence:
 
     @property
     def ended_at(self) -> float:
-        return float(self.stored.get("ended_at") or self.stored.get("at", math.inf))
+        """The released version does not say when a turn ended."""
+        told_at = min((entry["at"] for entry in self.entries["ended"]), default=math.inf)
+        return float(self.stored.get("ended_at") or told_at)
 
     @property
     def stored(self) -> Entry:

@@ -19,7 +19,7 @@ OPEN_TURNS_PER_SESSION = 2
 MOST_TURNS_PER_TARGET = 10
 STALL_S = 90
 STEP_S = 0.01
-REPEATED = ("fork", "rewind", "export", "drain")
+REPEATED = ("fork", "rewind", "export", "drain", "read_archives")
 """These orders are given to each new host, until one has carried them out."""
 LAST_EXIT_S = 2
 """An earlier host's template exits only after its last worker, so it may need this long."""
@@ -89,7 +89,9 @@ class Storm:
         for id, order in self._workload.prompts.items():
             self.host.tell({"do": "report", "session_id": order["session_id"], "turn_id": id})
         self._wait_for_all("stored")
-        self.host.tell({"do": "read_archives"})
+        self._order({"do": "read_archives"})
+        while self._undone:
+            self._step()
 
     def close(self) -> list[str]:
         """Close the pool. Describe the processes that are left, and kill them."""
@@ -161,6 +163,8 @@ class Storm:
             self._progress_at = time.monotonic()
             if entry["what"] == "ended" and entry["outcome"] == "replied":
                 self._workload.on_replied(entry["turn_id"])
+        elif entry["what"] == "archived":
+            self._progress_at = time.monotonic()
         elif entry["what"] == "redeploying":
             self._redeploy_began = entry["at"]
         elif entry["what"] == "done" and (order := self._undone.pop(entry["number"], None)):

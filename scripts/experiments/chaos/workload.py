@@ -52,7 +52,8 @@ class Workload:
         is_released: bool,
     ) -> None:
         self._names = (f"s{number}" for number in itertools.count())
-        self.active = [next(self._names) for _ in range(sessions)]
+        self.sessions = [next(self._names) for _ in range(sessions)]
+        self.active = [*self.sessions]
         """The sessions that get prompts. A fork or a new session takes the place of one."""
         self.prompts: dict[str, Entry] = {}
         """Every `submit` order so far, by turn id."""
@@ -62,17 +63,10 @@ class Workload:
         self._directives = DIRECTIVES | TOOLS | (NO_ANSWER if agent == "demo" else {})
         self._follow_up: tuple[int, str] | None = None
         """The place in `active` and the `when_busy` of a prompt that could join the last one."""
-        self._forks: list[str] = []
         self._branching: set[str] = set()
         self._replied: dict[str, list[str]] = defaultdict(list)
         """For each session, the replied turns that no rewind can have taken."""
         self._rewound_before: dict[str, int] = defaultdict(int)
-
-    @property
-    def sessions(self) -> list[str]:
-        return [
-            *dict.fromkeys([*(one["session_id"] for one in self.prompts.values()), *self._forks])
-        ]
 
     def next_prompt(self) -> Entry:
         place, directive = self._rng.randrange(len(self.active)), draw(self._rng, self._directives)
@@ -122,10 +116,13 @@ class Workload:
     def on_branched(self, order: Entry) -> None:
         self._branching.remove(session := order["session_id"])
         if order["do"] == "fork":
-            self._forks.append(order["id"])
-            self.active[order["place"]] = order["id"]
+            self._bring_in(order["id"], order["place"])
         else:
             self._rewound_before[session], self._replied[session] = len(self.prompts), []
+
+    def _bring_in(self, session: str, place: int) -> None:
+        self.sessions.append(session)
+        self.active[place] = session
 
     def _branches(self) -> Iterator[Entry]:
         """Fork or rewind a session at one of its last three replies."""
@@ -136,7 +133,7 @@ class Workload:
             in_turn = [*self.active[place + 1 :], *self.active[: place + 1]]
             free = [one for one in in_turn if self._replied[one] and one not in self._branching]
             if what == "new_session":
-                self.active[place] = next(self._names)
+                self._bring_in(next(self._names), place)
             elif free:
                 self._branching.add(free[0])
                 order = {
