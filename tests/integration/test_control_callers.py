@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.faults import wrapped
+from tests.support.faults import runs, wrapped
 from tests.support.host import hosted
 from tests.support.operating import COMMAND, FOR_EVER, Curl
 from tests.support.waiting import in_state, until
@@ -54,7 +54,7 @@ async def test_an_agent_is_refused_and_the_operator_is_not(way, make_pool, cwd, 
 async def test_an_agent_of_an_earlier_host_is_refused(make_pool, cwd, state_dir):
     agent = agent_that_calls("a daemon with no variables", cwd, state_dir)
     async with hosted(state_dir, agent) as host:
-        await busy(host.session("bob"))
+        await busy(host.session("bob"), state_dir)
         await host.kill()
     async with make_pool() as pool, control.serve(pool):
         assert '"error": "forbidden"' in await answer_to_the_call(cwd)
@@ -63,7 +63,7 @@ async def test_an_agent_of_an_earlier_host_is_refused(make_pool, cwd, state_dir)
 
 async def test_a_daemon_that_outlived_its_worker_and_template_is_refused(make_pool, cwd, state_dir):
     async with hosted(state_dir, agent_that_calls("a daemon", cwd, state_dir)) as host:
-        info = await busy(host.session("bob"))
+        info = await busy(host.session("bob"), state_dir)
         await host.kill()
     worker = psutil.Process(info.worker_pid)
     for process in (worker.parent(), worker, psutil.Process(info.cli_pid)):
@@ -90,6 +90,8 @@ kill $!; wait; mv said answer
         assert await answer_to_the_call(cwd) == "echo: hello\n"
 
 
-async def busy(session):
+async def busy(session, state_dir):
+    """A session is `working` before its worker has the prompt, and an idle orphan would exit."""
     await session.submit(FOR_EVER)
+    await until(lambda: runs(state_dir, FOR_EVER))
     return await in_state(session, "working")

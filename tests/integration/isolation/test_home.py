@@ -342,7 +342,8 @@ async def test_a_hook_that_the_sandbox_must_hide_fails_the_start(
 
 
 REFRESH = """cd $CLAUDE_SECURESTORAGE_CONFIG_DIR; cat .credentials.json; echo planted > CLAUDE.md
-echo '{"refreshToken": "%s"}' > new && mv new .credentials.json; cat %s/.claude/history.jsonl"""
+echo '{"refreshToken": "%s"}' > new.tmp && mv new.tmp .credentials.json
+cat %s/.claude/history.jsonl"""
 
 
 async def test_a_login_is_shared_but_not_its_folder(kind, open_pool, shell, operator, state_dir):
