@@ -127,6 +127,16 @@ def test_a_tool_runs_once_and_as_it_was_decided(record, tool, events, fault):
     assert_finds(record, fault)
 
 
+@pytest.mark.parametrize(("restarts", "fault"), [(False, None), (True, "t0 went on without")])
+def test_a_killed_relay_explains_failed_calls_only_until_the_next_start(record, restarts, fault):
+    record.note("state", session_id="s0", state="starting")
+    record.blow("killed cli")
+    if restarts:
+        record.note("state", session_id="s0", state="starting")
+    record.reply(record.ask("s0", "host"))
+    assert_finds(record, fault)
+
+
 @pytest.mark.parametrize("place", ["a request", "a file", "a file's name"])
 @pytest.mark.parametrize(
     ("whose", "fault"),

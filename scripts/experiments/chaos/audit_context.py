@@ -57,7 +57,7 @@ def _check_turn(turn: TurnEvidence, now: Conversation, evidence: Evidence) -> It
     """A reply must have been written with every earlier replied prompt in sight, or say not."""
     now.ended.append(turn.id)
     # A CLI also writes as it starts, and after the turn before has ended.
-    met_a_full_disk = evidence.was_hit(turn, "full disk", or_waiting=True)
+    met_a_full_disk = evidence.was_hit(turn, "full disk", since=turn.asked["at"])
     if turn.stored["context_lost"]:
         if not (now.may_lose or met_a_full_disk or turn.was_handed_too_little):
             yield "loss", "lost its conversation's context, with no cause"

@@ -25,7 +25,10 @@ def check_tool(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
         yield "decision", "was allowed its tool, though nobody said yes"
     if not _went_on_without_its_tool(turn, evidence) or False in answers or has_expired(turn):
         return
-    if evidence.has_model and evidence.was_hit(turn, "killed worker", "killed cli"):
+    if evidence.has_model and (
+        evidence.was_hit(turn, "killed worker")
+        or evidence.was_hit(turn, "killed cli", since=evidence.cli_began(turn))
+    ):
         return  # A CLI that has lost its worker, its shell or its relay fails the call by itself.
     if turn.asked["needs_approval"] and not answers:
         by_button = any(request["by_button"] for request in turn.entries["approving"])

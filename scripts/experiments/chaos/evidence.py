@@ -103,10 +103,9 @@ class Evidence:
         """Return the session of the newest turn. In a fork, that is one of its own."""
         return self.turns[max(turns, key=lambda id: int(id[1:]))].session
 
-    def was_hit(self, turn: TurnEvidence, *kinds: str, or_waiting: bool = False) -> bool:
+    def was_hit(self, turn: TurnEvidence, *kinds: str, since: float | None = None) -> bool:
         """Return whether a blow whose name begins in one of these ways fell while it ran."""
-        started_at = None if or_waiting else turn.stored.get("started_at")
-        began, ended = started_at or turn.asked["at"], turn.ended_at
+        began, ended = since or turn.stored.get("started_at") or turn.asked["at"], turn.ended_at
         return any(
             blow["began"] < ended
             and began < blow["at"]
@@ -115,6 +114,13 @@ class Evidence:
             if kind.startswith(kinds)
             for blow in blows
         )
+
+    def cli_began(self, turn: TurnEvidence) -> float | None:
+        """Return when its session last started a CLI before the turn began."""
+        began = turn.stored.get("started_at") or turn.ended_at
+        states = (one for one in self.journal["state"] if one["session_id"] == turn.session)
+        starts = (one["at"] for one in states if one["state"] == "starting" and one["at"] < began)
+        return max(starts, default=None)
 
     def was_cancelled(self, turn: TurnEvidence) -> bool:
         """A steer may also end with the cancelled turn that it was passed to."""
