@@ -4,6 +4,7 @@ import json
 import re
 from functools import partial
 
+import psutil
 import pytest
 
 from tests.support import real_clis
@@ -100,3 +101,27 @@ async def test_a_strict_cli_still_has_the_hosts_tools(name, args, make_agent, ma
         await pool.session("chat").ask(directive(name, model, "add", a=7654320))
     assert "7654321" in model.requests[-1].body
     assert name != "pi" or "bash" not in model.requests[-1].tools
+
+
+@pytest.mark.parametrize("name", [one for one in real_clis.AGENTS if one not in ("claude", "pi")])
+async def test_the_tools_come_back_after_their_relay_is_killed(name, make_pool, tmp_path):
+    async def can_add(number):
+        await chat.ask(directive(name, model, "add", a=number))
+        return str(number + 1) in json.dumps(json.loads(model.requests[-1].body)[-3:])
+
+    if lacks_mcp(name):
+        pytest.skip("this installation of Hermes has no MCP")
+    with mocked_agent(name, tmp_path) as (agent, model):
+        async with make_pool(agent, tools=[add]) as pool:
+            chat = pool.session("chat")
+            await chat.ask("hello")
+            assert await can_add(7654320)
+            info = await chat.info()
+            assert info.generation == 1
+            beneath = psutil.Process(info.worker_pid).children(recursive=True)
+            relays = [one for one in beneath if "relay.py" in " ".join(one.cmdline())]
+            assert relays
+            for relay in relays:
+                relay.kill()
+            await chat.ask("Still there?")
+            assert await can_add(8765430)

@@ -424,6 +424,9 @@ class Conversation:
             if can_resume and self._pictures.drop_if_refused(message):
                 self._host.send(Log("the provider refused a request, so its pictures were dropped"))
                 message = replace(message, needs_restart=True)
+            if can_resume and self.tool_listener.is_deserted:
+                self._host.send(Log("the relay to the host's tools has gone, so the CLI restarts"))
+                message = replace(message, needs_restart=True)
             self._log.append(message)
         self._host.send(message)
 

@@ -35,12 +35,18 @@ class ToolListener:
         self._path, self._server = path, server
         self._clients: dict[int, _Client] = {}
         self._socket: socket.socket | None = None
+        self._had_client = False
         if path:
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.setblocking(False)
             with address_of(path) as address:
                 self._socket.bind(address)
             self._socket.listen()
+
+    @property
+    def is_deserted(self) -> bool:
+        """True if every relay has gone. Not every CLI starts another, so it may have no tools."""
+        return self._had_client and not self._clients and self._socket is not None
 
     @property
     def readers(self) -> list[int]:
@@ -74,6 +80,7 @@ class ToolListener:
             if is_ours and len(self._clients) < MAX_CLIENTS:
                 kept = connection.dup()
                 self._clients[kept.fileno()] = _Client(kept)
+                self._had_client = True
 
     def _read(self, fd: int, client: _Client) -> None:
         data, ended = read_available(fd)
