@@ -33,6 +33,13 @@ class GrokHistory(AgentHistory):
     def exists(self) -> bool:
         return all(plain_size(os.path.join(self.location, name)) for name in (SUMMARY, MESSAGES))
 
+    def is_torn(self) -> bool:
+        with open_plain(os.path.join(self.location, MESSAGES)) as file:
+            while piece := file.readline(MAX_SYSTEM_BYTES):
+                if len(piece) < MAX_SYSTEM_BYTES and piece.rstrip()[-1:] not in (b"}", b""):
+                    return True
+        return False
+
     def update_settings(self, job: RunCli) -> None:
         """At its first resume, Grok keeps a stored system prompt. Blanks take that row's place."""
         before = job.bookmark.settings.get("instructions", "") if job.bookmark else ""

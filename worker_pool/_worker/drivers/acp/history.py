@@ -21,6 +21,10 @@ class AgentHistory(ABC):
     def exists(self) -> bool:
         """Return whether the agent has the conversation at this location."""
 
+    def is_torn(self) -> bool:
+        """Return whether a row was cut short, as by a full disk, so that the agent will drop it."""
+        return False
+
     def update_settings(self, job: RunCli) -> None:  # noqa: B027 (most agents store none)
         """Clear or replace the settings that the agent has stored, so that today's apply."""
 

@@ -61,7 +61,7 @@ class SessionOpener:
         self._has_history: bool | None = None
         """Whether the agent's own files hold the conversation, or None if the pool can't tell."""
         self._awaited: tuple[int, Callable[[Row], OpeningResult]] | None = None
-        self._replayed = False
+        self._replayed = self._is_torn = False
         self._failure = ""
         self._pages = self._listed_count = 0
 
@@ -140,6 +140,8 @@ class SessionOpener:
             return None
         if self.resume_method == "session/load" and self._has_turns and not self._replayed:
             return SessionReady(self._session_id, "the agent loaded it with no earlier turn")
+        if self._is_torn:
+            return SessionReady(self._session_id, "a row of the agent's history was cut short")
         return SessionReady(self._session_id)
 
     def call(self, then: Callable[[Row], OpeningResult], method: str, **params: object) -> None:
@@ -187,6 +189,7 @@ class SessionOpener:
             if history := self.find_history(self._session_id):
                 history.update_settings(self._job)
                 self._has_history = history.exists()
+                self._is_torn = self._has_history and history.is_torn()
             self._resume()
         else:
             return StartRefused("it can neither resume nor load a conversation", lost=True)
