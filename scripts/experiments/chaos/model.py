@@ -27,8 +27,11 @@ class RecordingModel(MockModel):
             if item.get("role") == "assistant" or item.get("type", "").endswith("_call"):
                 fresh = []
             else:
-                saw += TAG.findall(said := json.dumps(item))
-                fresh += TAG.findall(HANDED_OVER.sub("", said))
+                tags = TAG.findall(HANDED_OVER.sub("", json.dumps(item)))
+                saw, fresh = saw + tags, fresh + tags
+        # A hand-over also repeats the turns that a damaged conversation still has.
+        handed_over = TAG.findall("".join(HANDED_OVER.findall(request.body)))
+        saw = sorted({*handed_over} - {*saw}) + saw
         reply = answer(request, attempt=1)
         text = None if reply.command or reply.tool else reply.text
         self._folder.note("request", saw=saw, fresh=fresh, answer=text)
