@@ -12,14 +12,17 @@ pi @mariozechner/pi-coding-agent@0.73.1
 grok @xai-official/grok@1.0.41
 hermes hermes-agent[acp,mcp]==0.19.0"
 
+# The system's Python comes first. The tests start thousands of processes, and one that pyenv has
+# built with its defaults takes twice as long to start.
 find_python() {
-    for candidate in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
-        if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    check='import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
+    for candidate in ${PYTHON:-/usr/bin/python3 python3 python3.13 python3.12 python3.11}; do
+        if "$candidate" -c "$check" 2>/dev/null; then
             echo "$candidate"
             return
         fi
     done
-    echo "Python 3.11 or later is needed: install it, or name it in PYTHON" >&2
+    echo "Python 3.11 or later is needed, with its venv module: install it, or name it in PYTHON" >&2
     return 1
 }
 

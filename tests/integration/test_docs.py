@@ -27,6 +27,7 @@ HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 )
 def test_an_example_runs(code, output, cwd, state_dir, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # A reader may have no plugin.
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (cwd / "example.py").write_text(code)
     runner = ["-m", "pytest", "--basetemp", state_dir] if "def test_" in code else []
     command = [sys.executable, *runner, "example.py"]

@@ -139,10 +139,12 @@ async def test_a_full_jetstream_stops_no_turn(limit, make_node, name, tmp_path):
     with nats_servers.running(tmp_path, config=config) as [server]:
         async with (
             make_node("a", url=server.url),
-            Cluster(server.url, name=name, sink=Recorder(), node_timeout_s=10) as cluster,
+            Cluster(server.url, name=name, sink=(sink := Recorder()), node_timeout_s=10) as cluster,
             await nats.connect(server.url) as client,
         ):
             chats = [await with_file(cluster.session(id), MB) for id in ("first", "second")]
+            # A delivery after a snapshot would have it taken again, for which there is no room.
+            await until(lambda: len(sink.ended) == 2)
             await cluster.suspend_all()
             await (await with_file(chats[0], 2 * MB)).suspend()
             assert [(await chat.info()).snapshot for chat in chats] == ["outdated", "whole"]
