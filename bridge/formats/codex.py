@@ -141,7 +141,7 @@ class CodexFormat(TranscriptFormat):
                 self.end()
             case "task_complete" if error := event.get("error"):
                 message, info = error.get("message", ""), error.get("codex_error_info")
-                if is_cut_off(message):
+                if self._response_broke or is_cut_off(message):
                     turn.pieces = []
                 turn.failed(read_failure(message, info, self._limit_resets_at))
                 self.end()
@@ -160,9 +160,13 @@ class CodexFormat(TranscriptFormat):
         _add_message(turn, text, phase)
 
     def _count_tokens(self, turn: ParsedTurn, event: Row) -> None:
-        """This row follows every response, but only a whole one has any usage of its own."""
+        """This row follows every response, but only a whole one has any usage of its own.
+
+        Codex also breaks a response off when it is stopped. So an answer stands until the model
+        begins again, or the turn fails.
+        """
         if self._kept_answers is not None and (self._records_usage or not event.get("info")):
-            self._response_broke, turn.outcome = True, None
+            self._response_broke = True
         else:
             self._end_response(turn)
 

@@ -14,6 +14,7 @@ from worker_pool._worker.drivers.acp.hermes_tasks import HermesTasks
 from worker_pool._worker.drivers.acp.permissions import is_host_tool
 from worker_pool._worker.drivers.base import SUMMARY_CHARS
 from worker_pool._worker.drivers.codex import native_binary
+from worker_pool._worker.drivers.codex.turn import CodexTurn
 from worker_pool._worker.drivers.decisions import approval
 
 
@@ -95,6 +96,14 @@ def test_the_native_codex_is_found_in_a_local_or_a_global_install(tmp_path, home
 )
 def test_a_command_can_not_pass_for_a_host_tool_by_its_title(call, expected):
     assert is_host_tool(call, ["add"]) == expected
+
+
+def test_codex_is_waited_for_from_the_notice_of_a_retry_until_its_model_begins_again():
+    turn, retry = CodexTurn("t1"), {"willRetry": True, "error": {"message": "disconnected"}}
+    events = [("error", retry), ("thread/tokenUsage/updated", {})]
+    events += [("item/started", {"item": {"type": "agentMessage"}})]
+    waits = [(list(turn.read(*event)), turn.is_retrying)[1] for event in events]
+    assert waits == [True, True, False]
 
 
 def test_a_task_of_hermes_is_reported_once_even_if_its_database_takes_no_write(tmp_path):

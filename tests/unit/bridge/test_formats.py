@@ -97,6 +97,19 @@ def test_a_response_of_codex_that_broke_off_is_a_false_start(read, phase, info, 
     assert brief(read("codex", *CODEX_PROMPT, *rows)) == [("replied", "one\n\ntwo")]
 
 
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ([], ("replied", "whole")),
+        ([event("turn_aborted")], ("interrupted", "whole")),
+        ([event("task_complete", error={"message": "stream disconnected"})], ("failed", "")),
+    ],
+)
+def test_codex_is_stopped_between_its_answer_and_the_end_of_that_response(read, ending, expected):
+    rows = [codex_says("whole"), event("token_count", info=None), *ending]
+    assert brief(read("codex", *CODEX_PROMPT, *rows)) == [expected]
+
+
 @pytest.mark.parametrize("rows", [[], [says("Let me", "tool_use")], [says("half", "max_tokens")]])
 def test_a_turn_that_the_next_prompt_finds_unfinished_was_interrupted(read, rows):
     turns = read("claude", prompt(), *rows, prompt("next"), says("answer", id="m2"))

@@ -258,7 +258,7 @@ class CodexDriver(Driver):
             yield from self._complete_turn(params["turn"])
         else:
             yield from self._turn.read(method, params)
-        self.running_tools = self._turn.tools
+        self.running_tools, self.finishing = self._turn.tools, self._turn.is_retrying
 
     def _complete_turn(self, summary: Row) -> Iterator[DriverEvent]:
         turn, self._turn = self._turn, CodexTurn()

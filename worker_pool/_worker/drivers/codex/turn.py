@@ -25,6 +25,8 @@ class CodexTurn:
     unconfirmed_ids: list[str] = field(default_factory=list)
     """The messages of the response that is still streaming, which a retry makes a false start."""
     message_ids: RowIds = field(default_factory=lambda: RowIds(ANNOUNCED_IDS))
+    is_retrying: bool = False
+    """True from a retry's notice until the model begins again. A false start may be on disk."""
     prompt_keys: list[str] = field(default_factory=list)
     """The keys of the prompts that Codex has added to the conversation."""
     steer_keys: list[str] = field(default_factory=list)
@@ -37,6 +39,7 @@ class CodexTurn:
     """The item ids of the commands that are running."""
 
     def read(self, method: str, params: Row) -> Iterator[Streamed]:
+        self.is_retrying &= method != "item/started"
         match method, params:
             case "item/agentMessage/delta", {"delta": str(text)}:
                 yield Streamed("text", text)
@@ -65,6 +68,7 @@ class CodexTurn:
                 feedback = " ".join(entry["text"] for entry in run.get("entries") or [])
                 self.blocked_by_hook = f"a {run['eventName']} hook stopped it: {feedback}"
             case "error", {"willRetry": True, "error": error}:
+                self.is_retrying = True
                 for id in self.unconfirmed_ids:
                     self.answers.pop(id, None)
                 status = http_status(error.get("codexErrorInfo"))
