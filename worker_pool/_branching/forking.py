@@ -4,16 +4,15 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from worker_pool._agents.kind import Kind
 from worker_pool._branching import cutting, originals
 from worker_pool._errors import InvalidRequest
 from worker_pool._ipc.protocol import Bookmark
 from worker_pool._records import record, replace
-from worker_pool._store import archive, branches, homes, importing
+from worker_pool._store import archive, branches, connection, homes, importing
 from worker_pool._store.branches import Split
-from worker_pool._store.connection import connect_reader
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
 from worker_pool._store.tables import Values
@@ -45,7 +44,7 @@ def copy_rows(folder: Folder, parent: int, at: str | None, fork: int) -> Parent:
                 attached.extend(f"{homes.INBOX}/{path}" for path in paths)
             yield table, values
 
-    with closing(connect_reader(folder)) as db:
+    with connection.reader(folder) as db:
         db.execute("BEGIN")
         query = "SELECT * FROM sessions WHERE number = ? AND NOT closed"
         if (row := db.execute(query, (parent,)).fetchone()) is None:

@@ -10,8 +10,7 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from worker_pool._store import homes, sessions
-from worker_pool._store.connection import connect_reader
+from worker_pool._store import connection, homes, sessions
 from worker_pool._store.damage import decode_text
 from worker_pool._store.folder import Folder
 from worker_pool._store.sessions import SessionRow
@@ -25,7 +24,7 @@ STEPS_PER_CHECK = 100_000
 def copy_store(live: Folder, draft: Folder) -> None:
     draft.path.parent.mkdir(parents=True, exist_ok=True)
     draft.path.mkdir(mode=0o700)
-    with closing(connect_reader(live)) as db:
+    with connection.reader(live) as db:
         db.set_progress_handler(files.is_cancelled.get(), STEPS_PER_CHECK)
         db.execute("VACUUM INTO ?", (str(draft.store),))
 

@@ -1,7 +1,8 @@
 """Opens the store's file. A damaged or newer one is refused, and an older one is migrated."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from worker_pool._errors import StoreError
 from worker_pool._store import way_back
@@ -51,11 +52,19 @@ def connect(folder: Folder) -> sqlite3.Connection:
     return db
 
 
-def connect_reader(folder: Folder) -> sqlite3.Connection:
-    """Open the store of this process's pool for long reads on another thread."""
-    db = sqlite3.connect(f"{folder.store.as_uri()}?mode=ro", uri=True, isolation_level=None)
-    db.row_factory, db.text_factory = sqlite3.Row, decode_text
-    return db
+@contextmanager
+def reader(folder: Folder) -> Iterator[sqlite3.Connection]:
+    """Open the store of this process's pool for long reads on another thread.
+
+    A fault of the machine raises `OSError`, as it does in the work on files that goes with these.
+    """
+    uri = f"{folder.store.as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
+            db.row_factory, db.text_factory = sqlite3.Row, decode_text
+            yield db
+    except sqlite3.OperationalError as error:
+        raise OSError(f"the store can't be read: {error}") from None
 
 
 def _inspect(folder: Folder) -> int:

@@ -2,13 +2,11 @@
 
 import json
 import tempfile
-from contextlib import closing
 from typing import IO
 
 from worker_pool._records import record
-from worker_pool._store import archive, homes, tables
+from worker_pool._store import archive, connection, homes, tables
 from worker_pool._store.archive import Manifest, Source
-from worker_pool._store.connection import connect_reader
 from worker_pool._store.folder import Folder
 from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.sessions import SessionRow
@@ -26,7 +24,7 @@ class RowDump:
 def dump_rows(folder: Folder, session: int) -> RowDump:
     """Read the session's rows as they are at one moment."""
     file = tempfile.TemporaryFile(dir=folder.path)  # noqa: SIM115
-    with closing(connect_reader(folder)) as db:
+    with connection.reader(folder) as db:
         db.execute("BEGIN")
         ranks = tables.turn_ranks(db, session)
         for row in tables.read_rows(db, session, ranks.__getitem__):

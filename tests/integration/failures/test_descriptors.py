@@ -1,6 +1,7 @@
 """A host that is out of descriptors can't look at its workers, and must not take them for dead."""
 
 import asyncio
+import errno
 import os
 import resource
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pytest
 from tests.support.contract import said
 from tests.support.faults import HASTY, gone
 from tests.support.processes import freeze, is_alive
+from worker_pool import StoreError
 from worker_pool._host.processes import link
 from worker_pool._system.processes import Process
 
@@ -65,3 +67,32 @@ async def test_a_kill_that_is_due_meanwhile_is_sent_once_there_are_descriptors(m
         await gone(worker)
         await suspending
         assert said(await chat.ask("{{recall}}")) == ("replied", "hello")
+
+
+@pytest.mark.parametrize("call", ["fork", "rewind", "export"])
+async def test_a_call_that_copies_files_is_refused_and_can_be_made_again(call, make_pool, tmp_path):
+    async with make_pool() as pool:
+        chat = pool.session("chat")
+        await chat.ask("walnut")
+        await chat.ask("pecan", turn_id="last")
+        await chat.suspend()
+        argument = {"fork": "copy", "rewind": "last", "export": tmp_path / "archive"}[call]
+        with out_of_descriptors(), pytest.raises(StoreError):
+            await getattr(chat, call)(argument)
+        result = await getattr(chat, call)(argument)
+        recalled = (await (result or chat).ask("{{recall}}")).text
+        assert recalled == ("walnut" if call == "rewind" else "walnut\npecan")
+
+
+async def test_what_a_failed_fork_could_not_erase_keeps_no_id_in_use(make_pool, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    async with make_pool() as pool:
+        chat = pool.session("chat")
+        await chat.ask("walnut")
+        with monkeypatch.context() as failing, pytest.raises(StoreError):
+            failing.setattr("worker_pool._branching.forking.copy_files", fail)
+            failing.setattr("worker_pool._system.tree.remove", fail)
+            await chat.fork("copy")
+        assert (await (await chat.fork("copy")).ask("{{recall}}")).text == "walnut"

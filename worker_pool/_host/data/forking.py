@@ -11,7 +11,7 @@ from worker_pool._branching import forking, originals
 from worker_pool._branching.forking import Parent
 from worker_pool._errors import InvalidRequest, StartFailed
 from worker_pool._host.context import PoolContext
-from worker_pool._host.data.importing import check_unused, create_whole, store_rows, with_folder
+from worker_pool._host.data.importing import create_whole, free_id, store_rows, with_folder
 from worker_pool._host.processes import jobs
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
@@ -54,7 +54,7 @@ async def fork(
     async def create(runner: Runner) -> None:
         async with registry.hold(source) as parent:
             row = check_branchable(parent, "fork")
-            check_unused(runner)
+            await free_id(context, runner)
             await context.store.run(branches.fork_point, row.number, at)
             new = NewSession(id, agent or row.agent, row.cwd, route or id, row.options_json)
             if row.works_in_own_folder:
@@ -137,7 +137,7 @@ async def take_over(
         return await _finish(context, row, values, bookmark, turns)
 
     async def create(runner: Runner) -> None:
-        check_unused(runner)
+        await free_id(context, runner)
         placed = with_folder(context, replace(new, cwd=homes.WORK), cwd, has_work_folder=False)
         await create_whole(context, runner, placed, fill)
 

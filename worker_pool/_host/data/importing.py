@@ -73,7 +73,7 @@ async def _import(
     stale: bool,
     runner: Runner,
 ) -> None:
-    check_unused(runner)
+    await free_id(context, runner)
     new = with_folder(context, new, cwd, manifest.has_work_folder)
     unpack_in = new.own_folder
     if cwd and manifest.has_work_folder:  # A failed import must erase nothing else of that folder.
@@ -82,11 +82,17 @@ async def _import(
     await create_whole(context, runner, replace(new, own_folder=unpack_in), fill)
 
 
-def check_unused(runner: Runner) -> None:
-    if runner.row_if_any:
+async def free_id(context: PoolContext, runner: Runner) -> None:
+    """Refuse an id that is in use, and erase what a failed try or delete has left of it."""
+    row = await context.store.run(sessions.find, runner.id)
+    if row and not row.erasing:
         raise InvalidRequest(
             f"the id {runner.id!r} is in use: delete that session, or pass another"
         )
+    if row:
+        await erase(context, row)
+        runner.set_row(None)
+        await context.store.scrub()
 
 
 async def create_whole(
@@ -101,7 +107,7 @@ async def create_whole(
     try:
         row = await fill(begun)
     except Exception as error:
-        with suppress(PoolError):  # The next open erases whatever this leaves.
+        with suppress(PoolError):  # The next try or open erases whatever this leaves.
             await erase(context, begun)
             await store.scrub()
         if isinstance(error, OSError):

@@ -3,7 +3,7 @@
 One commit decides that. The CLI's files are cut afterwards, or after a kill at its next start.
 """
 
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from functools import partial
 
 from worker_pool._core.phases import SuspendRequest
@@ -13,8 +13,7 @@ from worker_pool._host.data.cutting import finish_cut
 from worker_pool._host.data.forking import check_branchable
 from worker_pool._host.registry import Registry
 from worker_pool._host.runtime.runner import Runner
-from worker_pool._store import branches
-from worker_pool._store.connection import connect_reader
+from worker_pool._store import branches, connection
 from worker_pool._store.folder import Folder
 
 
@@ -73,5 +72,5 @@ async def _forget(context: PoolContext, turn_id: str, runner: Runner) -> None:
 
 
 def _split(folder: Folder, session: int, turn: int) -> branches.Split:
-    with closing(connect_reader(folder)) as db:
+    with connection.reader(folder) as db:
         return branches.split(db, session, turn, keeps_turn=False)
