@@ -20,10 +20,13 @@ MAX_ROW_BYTES = 256 * 1024 * 1024
 
 
 def ends(session: Tree, bookmark: Bookmark, journal: str) -> dict[str, int] | None:
-    """Return where the log and the messages end without the turns after the bookmark."""
+    """Return where the log and the messages end without the turns after the bookmark.
+
+    Return None if the log can't tell, as when a kill has kept the last answer's end out of it.
+    """
     folder = _folder(session, bookmark)
     with suppress(FileNotFoundError, *WRONG_SHAPE):
-        kept = {row.get("id") for row, end in _rows(session, journal) if end <= bookmark.offset}
+        kept, unended = _turns_before(session, journal, bookmark.offset)
         log_end = messages_end = compacted_at = 0
         index = last_kept = -1
         for row, end in _rows(session, f"{folder}/{UPDATES}"):
@@ -32,13 +35,14 @@ def ends(session: Tree, bookmark: Bookmark, journal: str) -> dict[str, int] | No
                     pass
                 case {"sessionUpdate": "turn_completed", "prompt_id": id} if id in kept:
                     log_end, last_kept = end, index
+                    unended = None if id == unended else unended
                 case {"sessionUpdate": "compaction_checkpoint"}:
                     compacted_at = end
         for row, end in _rows(session, f"{folder}/{MESSAGES}"):
             if row.get("prompt_index", -1) > last_kept:
                 break
             messages_end = end
-        if compacted_at < log_end:
+        if compacted_at < log_end and unended is None:
             return {f"{folder}/{MESSAGES}": messages_end, f"{folder}/{UPDATES}": log_end}
     return None
 
@@ -78,6 +82,19 @@ def journal_rows(session: Tree, bookmark: Bookmark) -> Iterator[Values]:
                 has_finished = end.get("stop_reason") == "end_turn"
                 yield {"acp": "end", "stop": "finished" if has_finished else "cancelled"}
                 prompt, steps = [], []
+
+
+def _turns_before(session: Tree, journal: str, offset: int) -> tuple[set[str], str | None]:
+    """Return the ids of the journal's turns, and that of the last in which the model spoke."""
+    ids, current, spoken = set(), None, None
+    for row, end in _rows(session, journal):
+        if end > offset:
+            break
+        if "id" in row:
+            ids.add(current := row["id"])
+        elif row.get("acp") in ("text", "answer"):
+            spoken = current
+    return ids, spoken
 
 
 def _parsed(line: bytes) -> Values | None:
