@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import resource
+import tempfile
 from contextlib import contextmanager
 
 import pytest
@@ -96,3 +97,17 @@ async def test_what_a_failed_fork_could_not_erase_keeps_no_id_in_use(make_pool, 
             failing.setattr("worker_pool._system.tree.remove", fail)
             await chat.fork("copy")
         assert (await (await chat.fork("copy")).ask("{{recall}}")).text == "walnut"
+
+
+async def test_a_start_with_tools_is_tried_again_if_no_folder_could_be_made(make_pool, monkeypatch):
+    async def ping() -> str:
+        return "pong"
+
+    def fail_once(**_):
+        monkeypatch.setattr(tempfile, "mkdtemp", works)
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    works = tempfile.mkdtemp
+    async with make_pool(tools=[ping]) as pool:
+        monkeypatch.setattr(tempfile, "mkdtemp", fail_once)
+        assert (await pool.session("chat").ask("{{call:ping}}")).text == "pong"

@@ -54,7 +54,7 @@ async def for_cli(
     gateway, inbox = context.gateways.open(row.id), str(folder.inbox(row.number))
     start = start_of(context, row, generation, gateway.get(FOLDER_VARIABLE))
     if (tools := await offer_tools(start)) and not gateway:
-        raise StartFailed("the host's tools need a temporary folder, and none could be made")
+        raise OSError("the host's tools need a temporary folder, and none could be made")
     args, env = await args_and_env(context, row, start)
     sandbox = await resolve("sandbox", agent.sandbox, start, context.limits.start_timeout_s)
     if not isinstance(sandbox, Sandbox | None):
