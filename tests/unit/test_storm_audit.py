@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -159,6 +162,15 @@ def test_a_fork_holds_no_marker_but_those_it_was_given(record, place, whose, fau
     else:
         record.write("s2", f"inbox/file-of-{whose}.txt", "")
     assert_finds(record, fault)
+
+
+def test_a_fork_that_has_had_no_prompt_is_not_taken_for_its_parent(record):
+    record.branch("fork", record.turn("s0"), id="s1")
+    sessions = record.folder.state_dir / "sessions"
+    shutil.copytree(sessions / "s0", sessions / "2")
+    with closing(sqlite3.connect(record.folder.state_dir / "pool.db")) as db:
+        db.execute("CREATE TABLE sessions AS SELECT 2 AS number, 's1' AS id")
+    assert record.faults() == []
 
 
 def test_a_fork_must_see_its_parents_turns(record):

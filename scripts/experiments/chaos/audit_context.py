@@ -48,7 +48,7 @@ def check_context(evidence: Evidence) -> Iterator[Fault]:
             found = _check_turn(turn, now, evidence)
             yield from ((kind, f"{turn.id} {detail}") for kind, detail in found)
     for place, marks in evidence.marks_in.items():
-        owner = evidence.owner(marks)
+        owner = evidence.owner(place)
         if foreign := [t for t in marks - inherited[owner] if evidence.turns[t].session != owner]:
             yield "misdirected", f"{place} is {owner}'s, and holds {sorted(foreign)[:5]}"
 

@@ -2,8 +2,9 @@
 
 import math
 import os
+import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -75,6 +76,7 @@ class Evidence:
         self.journal: defaultdict[str, list[Entry]] = defaultdict(list)
         self.marks_in: dict[str, set[str]] = {}
         """For each session's folder and each request to the model, the turns that it names."""
+        self._owners: dict[str, str] = {}
         self.overlaps = folder.overlaps.read_text().split()
         self.moves = folder.host_log.read_text().count(" has moved here ") if is_cluster else 0
         self._blows: defaultdict[str, list[Entry]] = defaultdict(list)
@@ -91,17 +93,19 @@ class Evidence:
         self._mark_rewound()
         for id in folder.commands_run.read_text().split():
             self.turns[id].commands_run += 1
-        for pattern in ("state/sessions/*", "*/state/sessions/*"):
-            for path in folder.disk.glob(pattern):
+        for state_dir in (*folder.disk.glob("state"), *folder.disk.glob("*/state")):
+            self._owners |= _sessions_by_folder(state_dir)
+            for path in state_dir.glob("sessions/*"):
                 self._add_folder(agent, path)
         for turn in self.turns.values():
             if carrier := self._find_carrier(turn):
                 turn.carrier = carrier
                 carrier.carried.append(turn)
 
-    def owner(self, turns: Iterable[str]) -> str:
-        """Return the session of the newest turn. In a fork, that is one of its own."""
-        return self.turns[max(turns, key=lambda id: int(id[1:]))].session
+    def owner(self, place: str) -> str:
+        """Return a folder's session, or else that of the place's newest turn."""
+        newest = max(self.marks_in[place], key=lambda id: int(id[1:]))
+        return self._owners.get(place, self.turns[newest].session)
 
     def was_hit(self, turn: TurnEvidence, *kinds: str, since: float | None = None) -> bool:
         """Return whether a blow whose name begins in one of these ways fell while it ran."""
@@ -177,7 +181,7 @@ class Evidence:
         if found:
             self.marks_in[str(folder)] = found
             for rows in transcripts.read_all(agent, folder):
-                self._add_transcript(rows, self.owner(found))
+                self._add_transcript(rows, self.owner(str(folder)))
 
     def _add_transcript(self, rows: list[transcripts.Said], session: str) -> None:
         """A fork's copies of its parent's rows are passed over."""
@@ -207,3 +211,12 @@ class Evidence:
         """An echo names its prompt, whose own row a full disk may have cost."""
         tags = [] if TAG.search(answer) else ECHOED_TAG.findall(answer)
         return self.turns[tags[-1]] if tags else last_prompt
+
+
+def _sessions_by_folder(state_dir: Path) -> dict[str, str]:
+    """Only the store can tell a fork that has had no prompt from its parent."""
+    uri = f"{(state_dir / 'pool.db').as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as db:
+        rows = db.execute("SELECT number, id FROM sessions")
+        return {f"{state_dir}/sessions/{number}": id for number, id in rows}
+    return {}
