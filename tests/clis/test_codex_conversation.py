@@ -4,6 +4,9 @@ import asyncio
 import os
 import signal
 import socket
+import sqlite3
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,6 +18,22 @@ from tests.support.processes import freeze
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.parametrize("name", ["codex"])
+
+
+async def test_a_start_that_ends_while_the_index_is_built_holds_up_no_other(
+    name, make_agent, make_pool
+):
+    agent = make_agent(name, args=lambda start: ["--no-such-flag"] * (start.generation == 2))
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat")
+        await chat.ask("first")
+        await chat.suspend()
+        (index,) = Path((await chat.info()).home).glob(".codex/state_*.sqlite")
+        with closing(sqlite3.connect(index)) as db, db:
+            query = "UPDATE backfill_state SET status = 'running', updated_at = ?"
+            assert db.execute(query, (int(time.time()),)).rowcount == 1
+        reply = await chat.ask("{{recall}}")
+        assert (reply.text, reply.context_lost) == ("first", False)
 
 
 async def test_a_required_server_that_is_down_fails_a_turn_and_keeps_the_conversation(

@@ -19,6 +19,7 @@ from worker_pool._agents.kind import (
 )
 
 FOLDER = ".codex"
+INDEX = f"{FOLDER}/state_*.sqlite*"
 REFRESH_AFTER_S = 8 * 24 * 3600
 
 
@@ -57,12 +58,12 @@ class Codex(Agent):
                 "auth.json* .credentials.json* .tmp cache installation_id log logs_*.sqlite*"
                 " models_cache.json shell_snapshots skills/.system state_*.sqlite* tmp",
             ),
-            tied_to_path=[f"{FOLDER}/state_*.sqlite*"],
+            tied_to_path=[INDEX],
             filed_by_cwd=[],
             transcripts=Transcripts(
                 FOLDER,
                 "*sessions/**/rollout-*T??-??-??-{}[._]*",
-                indexes=under(FOLDER, "state_*.sqlite* thread_history_*.sqlite*"),
+                indexes=[INDEX, f"{FOLDER}/thread_history_*.sqlite*"],
             ),
         ),
         variables=Variables(

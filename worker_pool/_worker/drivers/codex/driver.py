@@ -29,6 +29,7 @@ from worker_pool._worker.drivers.base import (
     one_line,
     relay_command,
 )
+from worker_pool._worker.drivers.codex import index
 from worker_pool._worker.drivers.codex.approvals import read_request
 from worker_pool._worker.drivers.codex.calls import LabelledCalls, label_of
 from worker_pool._worker.drivers.codex.command import config_arguments, native_binary
@@ -76,6 +77,7 @@ class CodexDriver(Driver):
         if self.job.tools:
             overrides += self._tool_server()
         self._opener.begin(args)
+        index.start_began(self.job.folder)
         program = [native_binary(command[0]), *command[1:]]
         return [*program, *self.job.args, *overrides, "app-server"], self.job.env
 
@@ -181,6 +183,8 @@ class CodexDriver(Driver):
         else:
             if self.sandbox == "landlock" and label in ("thread/start", "probe"):
                 yield from refuse_own_sandbox(result)
+            if "thread" in result:
+                index.start_ended(self.job.folder)
             self.model = result.get("model", self.model)
             yield from self._opener.result(label, result)
             self.version = self._opener.user_agent
