@@ -31,10 +31,15 @@ def tool_call(body: Json, reply: Answer) -> tuple[str, Json]:
 
 def running_script(body: Json) -> str | None:
     """Return the id of a script that Codex has stopped waiting for in this turn, as at a steer."""
+    metadata = body.get("client_metadata", {}).get("x-codex-turn-metadata", "{}")
+    turn_id = json.loads(metadata).get("turn_id", "")
     for item in reversed(body["input"]):
         if item.get("role") == "assistant" or "<turn_aborted>" in str(item.get("content")):
             break
         if item.get("type", "").endswith("_call_output"):
+            # A killed turn has no mark of its end, but these ids are in the order of their making.
+            if "id" in item and item["id"].partition("_")[2] < turn_id:
+                break
             found = re.search(r"Script running with cell ID (\w+)", str(item["output"]))
             return found and found[1]
     return None
