@@ -98,7 +98,8 @@ def on_finished(step: MachineStep, worker: WorkerStatus, turn: ResultReport) -> 
     status, phase = step.status, worker.phase
     if turn.prompted and not (status.running and status.running.key == turn.key):
         return
-    died = isinstance(phase, Recovering) or (isinstance(phase, Retiring) and phase.report)
+    is_gone = isinstance(phase, Recovering) or (isinstance(phase, Retiring) and phase.report)
+    died = is_gone or turn.cli_has_died
     cause, message = ErrorCode.CRASHED if died else ErrorCode.STOPPED, None
     if worker.interruption:
         cause, message = worker.interruption.cause, worker.interruption.message

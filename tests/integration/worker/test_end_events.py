@@ -2,11 +2,13 @@
 
 import asyncio
 import math
+import os
+import signal
 
 import pytest
 
 from tests.support.contract import said, shown
-from tests.support.processes import frozen
+from tests.support.processes import frozen, is_alive
 from tests.support.puppet import heard
 from tests.support.waiting import in_state, until
 from worker_pool import Usage
@@ -33,6 +35,17 @@ async def test_a_row_that_is_too_late_gives_way_to_the_event_and_is_no_second_re
     assert said(await turn) == ("replied", "the answer")
     cli.say("the answer")
     assert await all_sent() == ["the answer"]
+
+
+async def test_a_turn_that_a_dying_cli_calls_interrupted_has_crashed(chat, cli):
+    turn = await chat.submit("question")
+    key, info = await cli.begin(), await chat.info()
+    with frozen(info.worker_pid):
+        os.kill(info.cli_pid, signal.SIGKILL)
+        await until(lambda: not is_alive(info.cli_pid))
+        aborted = {"is_error": True, "terminal_reason": "aborted_streaming"}
+        cli.emit("result", user_message_uuids=[key], **aborted)
+    assert said(await turn) == ("interrupted", "crashed")
 
 
 async def test_an_interrupt_that_comes_after_the_end_spares_later_turns(chat, cli, sink, all_sent):

@@ -184,6 +184,8 @@ class ResultReport:
     """The keys of other steers that may have reached the model. The host runs the rest next."""
     needs_restart: bool = False
     """The CLI must not get another prompt, so the host should retire this worker."""
+    cli_has_died: bool = False
+    """The CLI has ended unasked. It may have called the turn interrupted as it went."""
 
 
 @record

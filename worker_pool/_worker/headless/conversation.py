@@ -411,7 +411,8 @@ class Conversation:
                     usage, asides = message.result.usage, message.result.asides
                     result = replace(self.cut_off, usage=usage, asides=asides)
                     message = replace(message, result=result)
-                message = replace(message, result=replace(message.result, steps=self.stream.steps))
+                result = replace(message.result, steps=self.stream.steps)
+                message = replace(message, result=result, cli_has_died=self.cli.has_died)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
                 self._login.turn_went_on(model_answered=False)

@@ -48,7 +48,7 @@ class CliProcess:
         self._reaps_orphans = processes.become_subreaper()
         self._line = bytearray()
         self._errors = b""
-        self._was_prompted = False
+        self._was_prompted = self._was_terminated = False
         self._prompt_onwards_bytes = 0
         lock.note(tree_alive=True)
         stdin, stdout, stderr = os.pipe(), os.pipe(), os.pipe()
@@ -73,6 +73,10 @@ class CliProcess:
     @property
     def writers(self) -> list[int]:
         return [self._stdin] if self._backlog else []
+
+    @property
+    def has_died(self) -> bool:
+        return self.exit_code is not None and not self._was_terminated
 
     @property
     def error_output(self) -> str:
@@ -128,6 +132,7 @@ class CliProcess:
     def terminate(self) -> None:
         if self.exit_code is None:  # Until the CLI is reaped, no other process can have its pid.
             os.kill(self.pid, signal.SIGTERM)
+            self._was_terminated = True
 
     def kill_tree(self) -> None:
         def left() -> list[Process]:
