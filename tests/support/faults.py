@@ -226,9 +226,11 @@ async def wait_for_release(before, count):
     async def none():
         return not await excess()
 
-    with suppress(AssertionError):
+    # One sample decides. A later one could meet a task that is still finishing the last send.
+    try:
         await until(none, 10)
-    assert not (leaked := await excess()), f"leaked: {leaked}"
+    except AssertionError:
+        raise AssertionError(f"leaked: {await excess()}") from None
 
 
 @asynccontextmanager
