@@ -78,7 +78,7 @@ class Host:
 class Pipes:
     """This stands in for the CLI's process."""
 
-    pid, exit_code, sandbox = 1, None, None
+    pid, exit_code, has_died, sandbox = 1, None, False, None
 
     def __init__(self, cli):
         self.cli, self.events = cli, []
