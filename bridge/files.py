@@ -28,6 +28,37 @@ def open_plain(path: str, *, writes: bool = False) -> BinaryIO:
     raise FileNotFoundError(errno.ENOENT, "No such regular file", path)
 
 
+class HeldFile:
+    """Opens a plain file once, and not at each read, since `open_plain` walks the whole path.
+
+    No other file can have the inode of one that is open, so a path with that inode leads to it.
+    """
+
+    def __init__(self) -> None:
+        self._fd: int | None = None
+
+    def __del__(self) -> None:
+        self._close()
+
+    def __deepcopy__(self, _: object) -> "HeldFile":
+        return HeldFile()
+
+    def descriptor(self, path: str) -> int:
+        """Return the descriptor of the file that is at this path now. Raise as `open_plain` does."""
+        with suppress(OSError):
+            if self._fd is not None and os.path.samestat(os.lstat(path), os.fstat(self._fd)):
+                return self._fd
+        self._close()
+        with open_plain(path) as file:
+            self._fd = os.dup(file.fileno())
+        return self._fd
+
+    def _close(self) -> None:
+        fd, self._fd = self._fd, None
+        if fd is not None:
+            os.close(fd)
+
+
 def plain_size(path: str) -> int | None:
     """Return the size of a file that `open_plain` would open, and None for any other path."""
     try:

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-from bridge.files import open_plain
+from bridge.files import HeldFile, open_plain
 
 Row = dict[str, Any]
 
 MAX_ROW_BYTES = 256 * 1024 * 1024
 CHECKED_BYTES = 512
 BLOCK_BYTES = 64 * 1024
+BUFFER_BYTES = 4096
 BLANKS_AND_BOM = " \t\r\n\ufeff"
 DECODER = json.JSONDecoder()
 SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -36,11 +37,7 @@ def cursor_at(path: str, offset: int) -> Cursor:
 
 def is_intact(path: str, cursor: Cursor) -> bool:
     """Return whether the file exists, and still has the bytes that were read before the cursor."""
-    try:
-        with open_plain(path) as file:
-            return _bytes_before(file.fileno(), cursor) is not None
-    except FileNotFoundError:
-        return False
+    return Tail(path, cursor).is_intact()
 
 
 def _bytes_before(fd: int, cursor: Cursor) -> bytes | None:
@@ -78,6 +75,13 @@ class Tail:
         self.skipped = 0
         """Counts the lines that were not rows, and the times that the file was replaced."""
         self._behind = b""
+        self._file = HeldFile()
+
+    def is_intact(self) -> bool:
+        try:
+            return _bytes_before(self._file.descriptor(self.path), self.cursor) is not None
+        except FileNotFoundError:
+            return False
 
     def rows(self, *, final: bool = False) -> Iterator[Row]:
         """Yield each new row, with the cursor already past it.
@@ -85,7 +89,7 @@ class Tail:
         A last line with no newline may still be growing. It is yielded only if the writer is known
         to be gone (`final`) and the line is a whole row.
         """
-        with open_plain(self.path) as file:
+        with open(self._file.descriptor(self.path), "rb", BUFFER_BYTES, closefd=False) as file:
             self._seek(file)
             while line := file.readline(MAX_ROW_BYTES):
                 ended = line.endswith(b"\n") or len(line) == MAX_ROW_BYTES

@@ -61,7 +61,7 @@ class TranscriptFollower:
         when the old one is intact, since a CLI may leave that behind when it moves.
         """
         reader = self.transcript
-        if reader and not search and is_intact(reader.tail.path, reader.tail.cursor):
+        if reader and not search and reader.tail.is_intact():
             return reader
         if (path := locate(bookmark := self.bookmark)) is None:
             return None

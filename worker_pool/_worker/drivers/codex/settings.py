@@ -25,14 +25,16 @@ def probe_params(config: Row) -> Row:
     """Return the parameters of a throwaway thread, which shows what a new thread would get.
 
     The configuration alone can't show that. An unset key reads as null, and its default depends on
-    the project's trust and on managed requirements. The thread starts no hook or MCP server.
+    the project's trust and on managed requirements. The thread starts no hook or MCP server, and no
+    login shell to take a snapshot of.
     """
     # This table replaces the one from `-c`, and Codex refuses a server that has no transport.
     servers = {
         name: {key: server[key] for key in ("command", "url") if key in server} | {"enabled": False}
         for name, server in (config.get("mcp_servers") or {}).items()
     }
-    return {"ephemeral": True, "config": {"mcp_servers": servers, "features.hooks": False}}
+    features = {"features.hooks": False, "features.shell_snapshot": False}
+    return {"ephemeral": True, "config": {"mcp_servers": servers, **features}}
 
 
 def resume_params(new_thread: Row, config: Row, args: list[str]) -> Row:
