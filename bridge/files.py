@@ -44,7 +44,7 @@ class HeldFile:
         return HeldFile()
 
     def descriptor(self, path: str) -> int:
-        """Return the descriptor of the file that is at this path now. Raise as `open_plain` does."""
+        """Return a descriptor of the file that is at the path now, or raise like `open_plain`."""
         with suppress(OSError):
             if self._fd is not None and os.path.samestat(os.lstat(path), os.fstat(self._fd)):
                 return self._fd

@@ -14,7 +14,6 @@ Row = dict[str, Any]
 MAX_ROW_BYTES = 256 * 1024 * 1024
 CHECKED_BYTES = 512
 BLOCK_BYTES = 64 * 1024
-BUFFER_BYTES = 4096
 BLANKS_AND_BOM = " \t\r\n\ufeff"
 DECODER = json.JSONDecoder()
 SHAPE_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -36,7 +35,6 @@ def cursor_at(path: str, offset: int) -> Cursor:
 
 
 def is_intact(path: str, cursor: Cursor) -> bool:
-    """Return whether the file exists, and still has the bytes that were read before the cursor."""
     return Tail(path, cursor).is_intact()
 
 
@@ -78,6 +76,7 @@ class Tail:
         self._file = HeldFile()
 
     def is_intact(self) -> bool:
+        """Return whether the file exists, and still has the bytes that came before the cursor."""
         try:
             return _bytes_before(self._file.descriptor(self.path), self.cursor) is not None
         except FileNotFoundError:
@@ -89,7 +88,7 @@ class Tail:
         A last line with no newline may still be growing. It is yielded only if the writer is known
         to be gone (`final`) and the line is a whole row.
         """
-        with open(self._file.descriptor(self.path), "rb", BUFFER_BYTES, closefd=False) as file:
+        with open(self._file.descriptor(self.path), "rb", closefd=False) as file:
             self._seek(file)
             while line := file.readline(MAX_ROW_BYTES):
                 ended = line.endswith(b"\n") or len(line) == MAX_ROW_BYTES

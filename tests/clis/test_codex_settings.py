@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from tests.support.codex import TRUST_HOOKS, write_hooks
 from tests.support.contract import ManualApprover, said
 from tests.support.real_clis import is_old_codex
+from tests.support.waiting import until
 from worker_pool import Sandbox
 
 pytestmark = pytest.mark.parametrize("name", ["codex"])
@@ -153,3 +155,17 @@ async def test_what_codex_skips_is_logged_and_a_broken_config_keeps_the_conversa
         set_config("")
         assert said(await chat.ask("{{recall}}")) == ("replied", "one")
         assert "a stop hook failed" in caplog.text
+
+
+async def test_the_check_of_the_settings_runs_no_login_shell(agent, make_pool, cwd):
+    async with make_pool(agent) as pool:
+        chat = pool.session("chat", options=FULL_ACCESS)
+        await chat.ask("hello")
+        await chat.suspend()
+        own_home = Path((await chat.info()).transcript_path.partition("/.codex/")[0])
+        for name in (".bashrc", ".zshrc"):
+            (own_home / name).write_text(f"echo started >> {cwd}/shells\n")
+        await chat.ask("again")
+        await until(lambda: (cwd / "shells").exists())
+        await chat.suspend()
+    assert (cwd / "shells").read_text() == "started\n"

@@ -1,7 +1,10 @@
 """A tail turns the bytes of a growing file into rows, each once."""
 
+import copy
 import json
+import os
 
+import psutil
 import pytest
 
 from bridge.tail import Cursor, Tail
@@ -51,3 +54,39 @@ def test_a_file_that_is_replaced_is_read_from_its_start_and_that_is_counted(path
     list(tail.rows())
     path.write_text('{"n":2}\n' * count)
     assert (list(tail.rows()), tail.skipped) == ([{"n": 2}] * count, 1)
+
+
+def test_a_file_that_takes_the_place_of_the_open_one_is_read(path, tail):
+    path.write_text('{"n":1}\n')
+    list(tail.rows())
+    path.with_name("new").write_text('{"n":1}\n{"n":2}\n')
+    path.with_name("new").replace(path)
+    assert (tail.is_intact(), list(tail.rows())) == (True, [{"n": 2}])
+    path.unlink()
+    assert not tail.is_intact()
+
+
+@pytest.mark.parametrize("linked", ["", "/rows.jsonl"], ids=["its folder", "the file"])
+def test_a_link_that_takes_the_place_of_the_open_file_is_not_followed(tmp_path, linked):
+    for name, text in {"own": '{"n":1}\n', "other": '{"n":1}\n{"secret":2}\n'}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "rows.jsonl").write_text(text)
+    tail = Tail(f"{tmp_path}/own/rows.jsonl", Cursor())
+    assert list(tail.rows()) == [{"n": 1}]
+    os.rename(f"{tmp_path}/own{linked}", tmp_path / "moved")
+    os.symlink(f"{tmp_path}/other{linked}", f"{tmp_path}/own{linked}")
+    assert not tail.is_intact()
+    with pytest.raises(FileNotFoundError):
+        list(tail.rows())
+
+
+def test_a_tail_and_its_copy_each_close_their_file_when_they_are_dropped(path):
+    def times_open():
+        return [file.path for file in psutil.Process().open_files()].count(str(path))
+
+    path.write_text('{"n":1}\n')
+    tail = Tail(str(path), Cursor())
+    assert tail.is_intact() and list(copy.deepcopy(tail).rows()) == [{"n": 1}]
+    assert (list(tail.rows()), times_open()) == ([{"n": 1}], 1)
+    del tail
+    assert times_open() == 0
