@@ -27,7 +27,7 @@ from worker_pool._worker import lock, recovery
 from worker_pool._worker.drivers import driver_class
 from worker_pool._worker.drivers.acp.journal import Journal
 from worker_pool._worker.drivers.base import EndEvent
-from worker_pool._worker.headless import conversation, login, resuming
+from worker_pool._worker.headless import conversation, login, resuming, turn_tracker
 from worker_pool._worker.result_log import ResultLog
 
 SCRIPTS = int(os.environ.get("RESULT_SCRIPTS", 150))
@@ -263,7 +263,7 @@ class Script:
 
 @pytest.mark.parametrize("kind", CLIS)
 def test_each_finished_answer_is_delivered_once_to_its_own_turn(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr(conversation, "LATE_ROW_LOG_S", 0)
+    monkeypatch.setattr(turn_tracker, "LATE_ROW_LOG_S", 0)
     opened, real_open = [], os.open
 
     def open_for_one_script(path, *args, **kwargs):

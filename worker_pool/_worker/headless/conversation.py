@@ -39,14 +39,13 @@ from worker_pool._worker.drivers.base import (
     one_line,
 )
 from worker_pool._worker.headless.approvals import OpenApprovals
-from worker_pool._worker.headless.background import BackgroundWork
 from worker_pool._worker.headless.login import SharedLogin
 from worker_pool._worker.headless.pictures import SentPictures
 from worker_pool._worker.headless.process import CliProcess, find_program
 from worker_pool._worker.headless.resuming import ResumePlan, open_bookmark
 from worker_pool._worker.headless.steering import SteerQueue
 from worker_pool._worker.headless.streaming import TurnStream
-from worker_pool._worker.headless.watchdog import SILENCE_S, TurnWatchdog
+from worker_pool._worker.headless.turn_tracker import TurnTracker
 from worker_pool._worker.host_link import HostLink
 from worker_pool._worker.lock import SessionLock
 from worker_pool._worker.result_log import ResultLog
@@ -54,11 +53,6 @@ from worker_pool._worker.tools.listener import ToolListener
 from worker_pool._worker.tools.server import ToolServer
 from worker_pool._worker.transcripts.expected import ExpectedTurn
 from worker_pool._worker.transcripts.matcher import TurnMatcher
-
-LATE_ROW_PATIENCE_S = 2
-LATE_ROW_POLL_S = 0.002
-LATE_ROW_LOG_S = 0.05
-"""If a row is this late, the result without it is logged, in case the worker is killed."""
 
 
 class Conversation:
@@ -74,7 +68,6 @@ class Conversation:
         login: SharedLogin,
     ) -> None:
         self.driver = driver
-        self.matcher: TurnMatcher | None = None
         self.ready: Ready | None = None
         """This and `matcher` are set once the CLI is ready."""
         self.turn_began_at = 0.0
@@ -89,14 +82,8 @@ class Conversation:
         self._log, self._login = log, login
         self._pending_request: Prompt | Compact | None = None
         """The host's request, until the CLI is between turns and can be given it."""
-        self._in_turn = self._interrupting = self._unknown_logged = False
-        self._end_is_overdue = False
-        """The transcript ended the last turn, so the CLI's event for that may still come."""
-        self._end: EndEvent | None = None
-        """The end event that waits for its transcript rows."""
-        self._ended_at, self._end_is_logged = 0.0, False
-        self._watchdog = TurnWatchdog(time.monotonic())
-        self._pictures, self._background = SentPictures(), BackgroundWork()
+        self._turn, self._pictures = TurnTracker(host, driver, log), SentPictures()
+        self._unknown_logged = False
         self._noted_settings = dict(driver.settings)
         self._sent_commands: object = None
         program, *arguments = driver.job.command
@@ -112,8 +99,12 @@ class Conversation:
         driver.sandbox = self.cli.sandbox
 
     @property
+    def matcher(self) -> TurnMatcher | None:
+        return self._turn.matcher
+
+    @property
     def expected(self) -> ExpectedTurn | None:
-        return self.matcher.expected if self.matcher else None
+        return self._turn.expected
 
     @property
     def open_key(self) -> str | None:
@@ -123,7 +114,7 @@ class Conversation:
 
     @property
     def busy(self) -> bool:
-        return bool(self._pending_request or self.expected or self._in_turn or self._end)
+        return bool(self._pending_request or self.expected or self._turn.is_open)
 
     @property
     def bookmark(self) -> Bookmark | None:
@@ -131,12 +122,9 @@ class Conversation:
 
     @property
     def wake_at(self) -> float:
-        if self._end:
-            return time.monotonic() + LATE_ROW_POLL_S
-        check_at = self._watchdog.check_at if self._in_turn or self.expected else math.inf
-        check_at = min(check_at, self.approvals.wake_at) if self.approvals else check_at
-        check_at = min(check_at, self._login.wake_at, self.driver.tick_at)
-        return min(check_at, self._background.ends_at) if self.activity.background else check_at
+        at = min(self._turn.wake_at, self._login.wake_at, self.driver.tick_at)
+        at = min(at, self.approvals.wake_at) if self.approvals else at
+        return min(at, self._turn.background.ends_at) if self.activity.background else at
 
     def submit(self, request: Prompt | Compact) -> None:
         self._pending_request, self.turn_began_at = request, time.monotonic()
@@ -159,15 +147,12 @@ class Conversation:
             )
             self._pending_request = None
             self.steers.end_turn()
-        # A turn that has ended and waits only for its last row must not pass this on to the next.
-        self._interrupting = self._in_turn or (bool(self.expected) and not self._has_ended)
-        if self._in_turn:
-            self.driver.interrupt()
-            self._flush_driver()
+        self._turn.interrupt()
+        self._flush_driver()
 
     def terminate(self) -> None:
         """Ask the CLI to exit. Some write a turn's end only if they are interrupted first."""
-        if self._in_turn:
+        if self._turn.is_running:
             self.driver.interrupt()
             self._flush_driver()
         self.cli.terminate()
@@ -182,27 +167,26 @@ class Conversation:
         self.read_events(ready)
         self.tool_listener.step(ready)
         now = time.monotonic()
-        if now >= self._watchdog.check_at:
-            self._watch_turn(now)
+        self._turn.watch(now, awaits_answer=bool(self.approvals))
         if self._host.gone:
             self.steers.hold_back_all()  # The host may have been about to withdraw one.
         if self.approvals:
-            self.approvals.deny_overdue(is_interrupted=self._interrupting)
+            self.approvals.deny_overdue(is_interrupted=self._turn.interrupting)
         if self.cli.exit_code is None and not self.refusal:
             # Every CLI would merge a prompt into a turn that is running.
-            if (request := self._pending_request) and not (self._in_turn or self._end):
+            if (request := self._pending_request) and not self._turn.is_open:
                 # Some CLIs list their commands only after they are ready.
                 is_command = isinstance(request, Prompt) and request.command
                 if not (is_command and self.driver.commands is None) and self._login.may_go():
                     self._write_request(request)
-            elif self.steers.waiting and self.expected and not self._is_ending:
+            elif self.steers.waiting and self.expected and not self._turn.is_ending:
                 self.steers.write(self.expected)
             if now >= self.driver.tick_at:
                 self.driver.tick_at = math.inf
                 self.driver.tick()
         self._flush_driver()
-        unprompted = bool(self._in_turn or self._end) and not self.expected
-        background = now < self._background.ends_at
+        unprompted = self._turn.is_open and not self.expected
+        background = now < self._turn.background.ends_at
         if unprompted != self.activity.unprompted_turn or background != self.activity.background:
             self.activity = CliActivity(unprompted, background)
             self._host.send(self.activity)
@@ -210,33 +194,14 @@ class Conversation:
     def read_events(self, ready: list[int] | None = None, *, patient: bool = True) -> None:
         """Take in the CLI's events, and report the turns that they end."""
         if lines := self.cli.poll(ready):
-            self._watchdog.saw_output(time.monotonic())
+            self._turn.saw_output()
         for line in lines:
             if line is None:
                 self._log_unknown("a line of the CLI that is not a JSON object")
             else:
                 self._parse(line)
             self._flush_driver()
-        self._conclude(patient=patient)
-
-    def _conclude(self, *, patient: bool) -> None:
-        if not (self._end and self.matcher):
-            return
-        waited_s = time.monotonic() - self._ended_at
-        if self.matcher.conclude(self._end, patient=patient and waited_s < LATE_ROW_PATIENCE_S):
-            self._end = None
-        elif waited_s >= LATE_ROW_LOG_S and not self._end_is_logged:
-            self._end_is_logged = True
-            for report in self.matcher.foresee(self._end):
-                self._log.append(report)
-
-    @property
-    def _has_ended(self) -> bool:
-        return bool(self._end and self._end.key)
-
-    @property
-    def _is_ending(self) -> bool:
-        return self._interrupting or self._has_ended
+        self._turn.conclude(patient=patient)
 
     def _parse(self, line: Row) -> None:
         driver, version = self.driver, self.driver.version
@@ -284,11 +249,11 @@ class Conversation:
             case TurnStarted():
                 self._start_turn()
             case EndEvent():
-                self._complete_turn(event)
+                self._turn.ended(event)
             case SteerDropped(key) if self.expected:
                 self.steers.dropped(self.expected, key)
             case BackgroundTasks(count):
-                self._background.set_count(count)
+                self._turn.background.set_count(count)
                 # A deferred suspend acts on the turn's end, so the host must hear of this first.
                 if count and not self.activity.background:
                     self.activity = replace(self.activity, background=True)
@@ -317,7 +282,7 @@ class Conversation:
         if loss:
             self._host.send(Log(f"earlier turns are missing from the conversation: {loss}"))
         bookmark = self._with_driver_state(bookmark)
-        self.matcher = TurnMatcher(self.driver.kind.format, bookmark, self._report)
+        self._turn.matcher = TurnMatcher(self.driver.kind.format, bookmark, self._report)
         self.ready = Ready(
             self.cli.pid,
             bookmark,
@@ -337,61 +302,16 @@ class Conversation:
             self.matcher.conclude(end, patient=False)
 
     def _start_turn(self) -> None:
-        self._in_turn = True
-        self._unknown_logged = self._end_is_overdue = False
-        self._watchdog = TurnWatchdog(time.monotonic())
-        if self._interrupting:
-            self.driver.interrupt()
-        if not self.expected:
-            self._background.expect_no_report()
+        self._turn.started()
+        self._unknown_logged = False
         if not (self.expected or self._pending_request):
             self.turn_began_at = time.monotonic()
 
-    def _complete_turn(self, end: EndEvent) -> None:
-        if not isinstance(end.text, str):
-            end = replace(end, outcome=None, text="")
-        if self._end_is_overdue and end.text:
-            # A driver that takes its keys from the order of events would name the next prompt.
-            end = replace(end, key=None)
-        self._conclude(patient=False)  # The turn before has had a whole turn's time for its rows.
-        self._end, self._ended_at, self._end_is_logged = end, time.monotonic(), False
-        self._leave_turn(prompted=bool(end.key))
-
-    def _leave_turn(self, *, prompted: bool) -> None:
-        self._in_turn = self._end_is_overdue = False
-        self.driver.running_tools.clear()
-        self._interrupting = self._interrupting and not prompted and bool(self.expected)
-        self._background.turn_ended(prompted=prompted)
-
-    def _watch_turn(self, now: float) -> None:
-        """End the turn from the transcript if the CLI's end event is overdue."""
-        prompted = bool(self.expected)
-        if not (self.matcher and (prompted or self._in_turn)):
-            return
-        rows = None if self._end or self.approvals else self.matcher.finished_rows()
-        if self._watchdog.is_over(now, rows, finishing=self.driver.finishing):
-            self._host.send(Log("the CLI gave no end event, so its transcript decided the turn"))
-            if not self.matcher.conclude_from_rows():
-                self._leave_turn(prompted=prompted)
-                self._end_is_overdue, self.driver.finishing = True, False
-        elif not self.approvals and self._watchdog.has_gone_silent(now):
-            driver = self.driver
-            if prompted or driver.running_tools or driver.finishing or self.matcher.has_open_turn:
-                cause = "while a tool runs" if driver.running_tools else "during a turn"
-            else:
-                # Prompts would wait for ever behind this turn, for which no end event may come.
-                cause = "since it began a turn that its transcript lacks, so that turn is dropped"
-                self._leave_turn(prompted=False)
-            self._host.send(Log(f"the CLI has written nothing for {SILENCE_S} s {cause}"))
-
     def _write_request(self, request: Prompt | Compact) -> None:
-        assert self.matcher
         compaction = isinstance(request, Compact)
         self._lock.note(written=request.key, compaction=compaction, steers={})
         self._pending_request = None
-        self._background.expect_no_report()
-        self.matcher.expected = ExpectedTurn(request.key, time.time(), compaction)
-        self._watchdog = TurnWatchdog(time.monotonic())
+        self._turn.expect(ExpectedTurn(request.key, time.time(), compaction))
         self.stream.begin(request.key)
         self.cli.mark_prompt()
         if isinstance(request, Compact):
@@ -416,7 +336,7 @@ class Conversation:
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()
                 self._login.turn_went_on(model_answered=False)
-                self._interrupting = False  # An end event that named no prompt has left this set.
+                self._turn.interrupting = False  # An end event that named no prompt leaves it set.
             if self.matcher:  # Before that, a result is of an earlier CLI's turn.
                 message = replace(message, result=self.driver.with_model_use(message.result))
             if message.bookmark and message.bookmark.settings != self.driver.settings:
