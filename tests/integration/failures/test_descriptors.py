@@ -111,3 +111,18 @@ async def test_a_start_with_tools_is_tried_again_if_no_folder_could_be_made(make
     async with make_pool(tools=[ping]) as pool:
         monkeypatch.setattr(tempfile, "mkdtemp", fail_once)
         assert (await pool.session("chat").ask("{{call:ping}}")).text == "pong"
+
+
+async def test_starts_that_fail_meanwhile_leave_no_temporary_folder(
+    make_pool, monkeypatch, tmp_path
+):
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    async with make_pool() as pool:
+        chat = pool.session("chat")
+        await chat.ask("hello")
+        await chat.suspend()
+        with out_of_descriptors():
+            assert (await chat.ask("hello")).error.code == "start_failed"
+        assert (await chat.ask("{{recall}}")).text == "hello"
+    assert list(temporary.iterdir()) == []

@@ -102,6 +102,9 @@ class Gateways:
         )
 
     def _remove(self, folder: Path) -> None:
+        with suppress(OSError):  # This is usually all, and works in a host with no descriptor left.
+            (folder / CALLS).unlink(missing_ok=True)
+            folder.rmdir()
         with suppress(OSError):
             tree.remove(folder)
         with suppress(OSError):
