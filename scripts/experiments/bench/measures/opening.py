@@ -1,8 +1,5 @@
 """Opening a pool and its first turn, beside the first release's in the same run."""
 
-import os
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,6 +8,7 @@ from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.sampling import (
     FIRST_RELEASE,
     interleave,
+    run_on,
     steps,
     unpack_release,
 )
@@ -27,7 +25,7 @@ async def compare(size: Size) -> list[Figure]:
     state folder and compiles the modules.
     """
     sources = {"now": ROOT, "release": unpack_release(FIRST_RELEASE)}
-    runs = {name: partial(_open_ms, source, f"state-{name}") for name, source in sources.items()}
+    runs = {name: partial(run_on, path, HOST, f"state-{name}") for name, path in sources.items()}
     samples = await interleave(runs, steps(1 + size.opens))
     figure = Figure(
         row="open",
@@ -40,8 +38,3 @@ async def compare(size: Size) -> list[Figure]:
         samples=size.opens,
     )
     return [figure]
-
-
-async def _open_ms(source: Path, state_dir: str) -> float:
-    env = os.environ | {"PYTHONPATH": str(source)}
-    return float(subprocess.check_output([sys.executable, "-P", HOST, state_dir], env=env))

@@ -5,6 +5,7 @@ import os
 import random
 import re
 import subprocess
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
@@ -42,6 +43,12 @@ def unpack_release(commit: str) -> Path:
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", commit])
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder
+
+
+async def run_on(source: Path, script: Path, *arguments: object) -> float:
+    """Run a script on the pool whose source is in that folder, and return the number it prints."""
+    argv = [sys.executable, "-P", str(script), *map(str, arguments)]
+    return float(subprocess.check_output(argv, env=os.environ | {"PYTHONPATH": str(source)}))
 
 
 def check_echo(prompt: str, answer: object) -> None:

@@ -1,8 +1,5 @@
 """Turns a second on Demo with many busy sessions, beside the first release's in the same run."""
 
-import os
-import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,6 +8,7 @@ from scripts.experiments.bench.figures import Figure
 from scripts.experiments.bench.measures.sampling import (
     FIRST_RELEASE,
     interleave,
+    run_on,
     steps,
     unpack_release,
 )
@@ -27,7 +25,8 @@ async def compare(size: Size) -> list[Figure]:
     session is live until the sink has the last reply.
     """
     sources = {"now": ROOT, "release": unpack_release(FIRST_RELEASE)}
-    runs = {name: partial(_turns_per_s, source, size) for name, source in sources.items()}
+    arguments = BUSY_HOST, size.busy, size.busy_turns
+    runs = {name: partial(run_on, source, *arguments) for name, source in sources.items()}
     samples = await interleave(runs, steps(size.busy_rounds))
     figure = Figure(
         row="throughput",
@@ -40,9 +39,3 @@ async def compare(size: Size) -> list[Figure]:
         samples=size.busy_rounds,
     )
     return [figure]
-
-
-async def _turns_per_s(source: Path, size: Size) -> float:
-    argv = [sys.executable, "-P", str(BUSY_HOST), str(size.busy), str(size.busy_turns)]
-    env = os.environ | {"PYTHONPATH": str(source)}
-    return float(subprocess.check_output(argv, env=env))
