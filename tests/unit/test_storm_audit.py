@@ -57,11 +57,16 @@ class Record:
             self.about(id, what, host=1, statuses=["sent"], context_lost=context_lost, **reply)
         return id
 
+    def fail(self, id, error):
+        reply = {"outcome": "interrupted", "text": "", "error": error, "merged_into": None}
+        for what in ("ended", "stored"):
+            self.about(id, what, host=1, statuses=[], context_lost=False, **reply)
+
     def turn(self, session, **facts):
         return self.reply(self.ask(session), **facts)
 
-    def blow(self, kind):
-        self.note("blow", kind=kind, began=self.now)
+    def blow(self, kind, **facts):
+        self.note("blow", kind=kind, began=self.now, **facts)
 
     def branch(self, do, turn, **order):
         self.note("ordered", do=do, session_id=self.turns[turn], turn_id=turn, number=0, **order)
@@ -207,3 +212,26 @@ def test_each_lost_context_needs_a_cause_of_its_own(record, blow, during, losses
     for _ in range(losses):
         record.turn("s0", context_lost=True)
     assert_finds(record, fault)
+
+
+@pytest.mark.parametrize(
+    ("error", "blow", "session", "is_explained"),
+    [
+        ("crashed", "killed worker", "s0", True),
+        ("crashed", "killed worker", "s1", False),
+        ("crashed", "killed host", None, False),
+        ("crashed", "redeploy by SIGTERM", None, False),
+        ("shutdown", "redeploy by close", None, True),
+        ("shutdown", "redeploy by SIGTERM", None, False),
+        ("start_failed", "no descriptors", None, True),
+        ("start_failed", "paused worker", "s0", False),
+        ("timeout", "killed cli", "s0", False),
+    ],
+)
+def test_a_turn_that_does_not_finish_needs_a_blow_that_explains_it(
+    record, error, blow, session, is_explained
+):
+    id = record.ask("s0")
+    record.blow(blow, session_id=session)
+    record.fail(id, error)
+    assert_finds(record, None if is_explained else f"loss: t0 ended with {error}, and no blow")

@@ -11,6 +11,13 @@ from scripts.experiments.chaos.journal import ECHOED_TAG, Entry
 from scripts.experiments.chaos.sink import MAX_CHARS
 
 FAULTS = ("loss", "duplicate", "rerun", "misdirected", "survivor", "decision", "error")
+KILLS_OF_ITS_OWN = ("killed cli", "killed worker")
+CAUSES = {
+    "crashed": (*KILLS_OF_ITS_OWN, "full disk"),
+    "start_failed": (*KILLS_OF_ITS_OWN, "killed template", "no descriptors", "full disk"),
+    "shutdown": ("redeploy by close",),
+}
+"""The blows that can explain each error. A turn must outlive the death of its host."""
 
 
 def audit(evidence: Evidence) -> Iterator[Fault]:
@@ -53,6 +60,10 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
         yield "loss", f"came after the storm, and yet is {outcome}"
     if turn.stored["error"] == "stopped" and not evidence.was_cancelled(turn):
         yield "loss", "was stopped, though nobody cancelled it"
+    elif (error := turn.stored["error"]) not in (None, "stopped") and not evidence.was_hit(
+        turn, *CAUSES.get(error, ()), since=turn.asked["at"]
+    ):
+        yield "loss", f"ended with {error}, and no blow explains that"
     if outcome == "merged":
         carrier = evidence.turns.get(turn.stored["merged_into"])
         if turn.asked.get("when_busy", "queue") == "queue":

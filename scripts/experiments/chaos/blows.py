@@ -127,7 +127,7 @@ class Blows:
             return host.begin_redeploy(kind.removeprefix("redeploy by "))
         if kind == "no descriptors":
             host.tell({"do": "use_up_descriptors", "seconds": seconds})
-            self.count(kind, began)
+            self.others[kind] += 1  # The host notes this blow, since only it knows when it began.
         elif kind == "full disk":
             if not self._disk or self._disk in self._lasting or not self._disk.fill():
                 return False

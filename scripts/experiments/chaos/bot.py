@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import signal
+import time
 import traceback
 import uuid
 from contextlib import AsyncExitStack, suppress
@@ -168,6 +169,8 @@ class Bot:
     async def _obey(self, order: Entry) -> None:
         match order["do"]:
             case "use_up_descriptors":
+                ends_at = (now := time.time()) + order["seconds"]
+                self._folder.note("blow", kind="no descriptors", began=now, at=ends_at)
                 await _use_up_descriptors(order["seconds"])
             case "redeploy":
                 await self._redeploy(order["how"])
