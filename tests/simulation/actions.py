@@ -276,6 +276,20 @@ def crash_in_a_steered_turn(world, session):
     world.random.choice([kill_worker, kill_cli, kill_host])(world, session)
 
 
+def crash_after_a_slow_commit(world, session):
+    """Something that takes no lock happens while a prompt is stored. Soon the host is killed."""
+    submit(world, session)
+    world.settle(turns_end=True)
+    if session.status.closing:
+        return
+    if (meanwhile := world.random.choice([come_due, suspend, finish_task, kill_cli])) is come_due:
+        schedule(world, session)
+    session.submit(during_commit=lambda: meanwhile(world, session))
+    for _ in range(world.random.randrange(3)):
+        world.step()
+    kill_host(world, session)
+
+
 def suspend_as_a_task_reports(world, session):
     submit(world, session)
     world.settle()
@@ -297,4 +311,4 @@ CHAT = [merge, steer, run_tool] * 2 + [schedule, come_due, steer_a_turn]
 CUTS = [cancel, cancel, force, interrupt, interrupt_all, close, shut_down]
 FAULTS = [kill_worker, kill_cli, kill_host, detach, freeze, hold_up_host]
 FAULTS += [ignore_interrupts, break_starts, crash_in_a_turn, crash_in_a_turn]
-FAULTS += [drain, crash_in_a_steered_turn]
+FAULTS += [drain, crash_in_a_steered_turn, crash_after_a_slow_commit]

@@ -68,7 +68,7 @@ class ModelSession:
         ]
         self.handle(reopened(rows, was_live=self.live, now=1))
 
-    def submit(self, when_busy="queue", *, later=False):
+    def submit(self, when_busy="queue", *, later=False, during_commit=lambda: None):
         self.active = self.status.active = True
         key = f"{self.name}{len(self.accepted)}"
         self.accepted.append(key)
@@ -80,6 +80,7 @@ class ModelSession:
             return
         if marked := self.status.takes_prompt_at_once:
             self.dispatched[key] = None
+        during_commit()
         self.handle(inputs.Submitted(prompt, marked))
 
     def come_due(self):

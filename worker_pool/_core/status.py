@@ -154,8 +154,12 @@ class Status:
 
     @property
     def takes_prompt_at_once(self) -> bool:
-        """True if a new prompt may be marked as dispatched in the commit that stores it."""
-        return self.state is State.IDLE and not (self.queue or self.draining)
+        """True if a new prompt may be marked as dispatched in the commit that stores it.
+
+        A scheduled prompt could fall due during that commit and go first. If the host then died,
+        the store would show two as dispatched, and the one that never ran would be `interrupted`.
+        """
+        return self.state is State.IDLE and not (self.queue or self.scheduled or self.draining)
 
     def needs_restart_for(self, prompt: OpenPrompt) -> bool:
         """The text has the schema too, so no background task is ended only to enforce one."""
