@@ -14,7 +14,7 @@ from worker_pool._ipc.protocol import (
     TurnResult,
 )
 from worker_pool._records import record
-from worker_pool._results import Retirement, State, SuspendOutcome
+from worker_pool._results import ErrorCode, Retirement, State, SuspendOutcome
 
 # Ordered effects.
 
@@ -103,7 +103,8 @@ class RecordAllowedCalls:
 
 @record
 class SendInterrupt:
-    pass
+    cause: ErrorCode
+    message: str
 
 
 @record

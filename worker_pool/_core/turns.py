@@ -200,7 +200,7 @@ def stop_running(
 ) -> None:
     if worker.interruption is None:
         worker.interruption = Interruption(cause, step.now, message)
-        step.effects.append(do.SendInterrupt())
+        step.effects.append(do.SendInterrupt(cause, message or outcomes.CAUSES[cause]))
         approvals.deny_all(step, worker)
 
 
