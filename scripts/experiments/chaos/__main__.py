@@ -31,8 +31,8 @@ POSITIVE = click.IntRange(min=1)
 @click.option(
     "--without",
     multiple=True,
-    type=click.Choice(["disk", "descriptors"]),
-    help="Never fill the disk, or never use up the host's descriptors.",
+    type=click.Choice(["crashes", "disk", "descriptors"]),
+    help="Kill no CLI and no worker, never fill the disk, or never use up the host's descriptors.",
 )
 @click.option("--plain", is_flag=True, help="Only queued prompts of text, and suspends.")
 @click.option("--sessions", default=8, type=POSITIVE, help="How many sessions share the turns.")
@@ -83,7 +83,7 @@ def main(
         if cluster:  # A storm on one pool must run without NATS, so this is imported only here.
             from scripts.experiments.chaos.cluster import cluster_storm
 
-            storm = stack.enter_context(cluster_storm(bot, seed, workload, int(servers)))
+            storm = stack.enter_context(cluster_storm(bot, seed, workload, int(servers), without))
         else:
             storm = Storm(bot, seed, workload, Blows(folder, seed, disk, without))
         faults = run_to_the_end(storm, targets)

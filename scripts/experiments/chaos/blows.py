@@ -78,7 +78,12 @@ class Blows:
             for kind, weight in self.other_weights.items()
             if (disk or kind != "full disk") and not any(word in kind for word in without)
         }
-        self._next_kill = draw(self._kill_rng, self.kill_weights)
+        self._kill_weights = {
+            kinds: weight
+            for kinds, weight in self.kill_weights.items()
+            if "crashes" not in without or not {"cli", "worker"}.intersection(kinds)
+        }
+        self._next_kill = draw(self._kill_rng, self._kill_weights)
         self._next_other = draw(self._other_rng, self._weights)
         self._lasting: dict[object, tuple[float, Callable[[], None], Entry]] = {}
         """For each thing that is under a blow now: when that ends, how, and what to note then."""
@@ -113,7 +118,7 @@ class Blows:
             self._folder.note("blow", kind="killed host", began=began)
             owner.replace_host()
         if self.kills.total() > count:
-            self._next_kill = draw(self._kill_rng, self.kill_weights)
+            self._next_kill = draw(self._kill_rng, self._kill_weights)
 
     def disrupt(self, owner: HostOwner) -> None:
         """Deal a blow that lasts for a time. A redeploy is counted when its host has gone."""

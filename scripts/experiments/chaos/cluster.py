@@ -102,8 +102,10 @@ class NodeRunner:
 class ClusterBlows(Blows):
     kill_weights, other_weights = KILLS, OTHER_BLOWS
 
-    def __init__(self, folder: StormFolder, seed: int, servers: list[NatsServer]) -> None:
-        super().__init__(folder, seed, None, ())
+    def __init__(
+        self, folder: StormFolder, seed: int, servers: list[NatsServer], without: tuple[str, ...]
+    ) -> None:
+        super().__init__(folder, seed, None, without)
         self.servers = servers
         self.nodes: dict[str, NodeRunner] = {}
 
@@ -192,10 +194,15 @@ class ClusterStorm(Storm):
 
 @contextmanager
 def cluster_storm(
-    settings: BotSettings, seed: int, workload: Workload, server_count: int
+    settings: BotSettings,
+    seed: int,
+    workload: Workload,
+    server_count: int,
+    without: tuple[str, ...],
 ) -> Iterator[Storm]:
     if nats_servers.PROGRAM is None:
         sys.exit(nats_servers.MISSING)
     (config := settings.folder.path / "nats.conf").write_text(f"authorization {{ token: {TOKEN} }}")
     with nats_servers.running(settings.folder.path, server_count, config=config) as servers:
-        yield ClusterStorm(settings, seed, workload, ClusterBlows(settings.folder, seed, servers))
+        blows = ClusterBlows(settings.folder, seed, servers, without)
+        yield ClusterStorm(settings, seed, workload, blows)

@@ -37,6 +37,12 @@ def test_a_short_storm_finds_no_fault(tmp_path, state_dir):
         assert count(result, feature), result.stdout
 
 
+def test_no_turn_crashes_in_a_storm_that_kills_only_hosts_and_templates(tmp_path, state_dir):
+    result = run_storm(tmp_path, "--turns=60", "--kills=10", "--without=crashes", "--without=disk")
+    assert result.returncode == 0, result.stdout
+    assert count(result, "kills") >= 10 and "crashed" not in result.stdout
+
+
 def test_a_short_storm_across_an_upgrade_finds_no_fault(tmp_path, state_dir):
     releases.unpack(2, tmp_path)  # This skips the test if the history lacks that release.
     result = run_storm(tmp_path, "--upgrade=SIGTERM", "--turns=60", "--blows=10")
