@@ -15,7 +15,7 @@ KILLS_OF_ITS_OWN = ("killed cli", "killed worker")
 CAUSES = {
     "crashed": (*KILLS_OF_ITS_OWN, "full disk"),
     "start_failed": (*KILLS_OF_ITS_OWN, "killed template", "no descriptors", "full disk"),
-    "shutdown": ("redeploy by close",),
+    "shutdown": ("redeploy by close", "began to go by close"),
 }
 """The blows that can explain each error. A turn must outlive the death of its host."""
 

@@ -164,6 +164,8 @@ class Evidence:
             self.turns[entry["turn_id"]] = TurnEvidence(entry)
         elif entry["what"] == "blow":
             self._blows[entry["kind"]].append(entry)
+        elif entry["what"] == "redeploying":  # It never counts as a blow if a kill cuts it short.
+            self._blows[f"began to go by {entry['how']}"].append(entry | {"began": entry["at"]})
         elif entry["what"] == "model read" and entry["marks"]:
             self.marks_in[f"the request at {entry['at']}"] = set(entry["marks"])
         elif entry["what"] == "request" and entry["saw"]:
