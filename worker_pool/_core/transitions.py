@@ -192,7 +192,8 @@ def _retirement(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> R
     if retired:
         reason, exit, sent_at = "crashed", retired.exit, retired.suspend_sent_at
     else:
-        reason, exit, sent_at = "host_gone", Exit.CLEAN if phase.orphan else Exit.CRASHED, None
+        is_clean = phase.orphan or (phase.report and phase.report.found_clean)
+        reason, exit, sent_at = "host_gone", Exit.CLEAN if is_clean else Exit.CRASHED, None
     return Retirement(
         reason=phase.request.reason if phase.request else reason,
         generation=worker.generation,

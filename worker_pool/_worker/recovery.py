@@ -21,11 +21,14 @@ from worker_pool._worker.transcripts.matcher import TurnMatcher
 
 
 def recover(host: HostLink, lock: SessionLock, job: Recover) -> ExitReport:
+    found_clean = (left := lock.read()) is not None and not left.tree_alive
     key = job.key if lock.take_over_turn(job.key, job.steers) else None
     notes, bookmark = lock.notes, job.bookmark
     steers = notes.steers if key else {}
     exit_report = ExitReport(
-        unwritten=key is None, unwritten_steers=[one for one in job.steers if one not in steers]
+        unwritten=key is None,
+        unwritten_steers=[one for one in job.steers if one not in steers],
+        found_clean=found_clean,
     )
     if bookmark is None:
         return exit_report

@@ -70,6 +70,19 @@ async def test_a_reply_given_with_no_pool_is_collected_and_its_id_runs_nothing(
     assert faults.runs(state_dir, "hello") == 1
 
 
+@pytest.mark.parametrize("exit", ["clean", "crashed"])
+async def test_an_orphan_that_has_gone_counts_as_crashed_only_if_it_did(exit, orphan, make_pool):
+    left = await orphan("hello", frozen=True)
+    if exit == "crashed":
+        await kill(left.worker_pid)
+    else:
+        thaw(left.cli_pid)
+    await gone(left.worker_pid)
+    async with make_pool() as pool:
+        retirement = await pool.session("chat").wait_dormant()
+    assert (retirement.reason, retirement.exit) == ("host_gone", exit)
+
+
 @pytest.mark.parametrize(
     ("prompt", "outcome"), [("{{empty}}", "silent"), ("{{status:429}}", "limited")]
 )

@@ -213,6 +213,8 @@ class ExitReport:
     """False if the worker itself failed, so that a recovery worker must check what it left."""
     unwritten_steers: list[str] = field(default_factory=list)
     """The keys of the open turn's steers that certainly never reached the model."""
+    found_clean: bool = False
+    """A recovery worker found that the last worker had ended its CLI's processes by itself."""
 
 
 @record
