@@ -3,6 +3,7 @@
 from collections import deque
 
 from tests.simulation.model_worker import Files, ModelRecovery, ModelWorker
+from worker_pool import TurnError
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.machine import Machine
@@ -21,6 +22,7 @@ class ModelSession:
         self.accepted, self.prompts, self.outcomes = [], {}, {}
         self.dispatched = {}
         """For each prompt that is marked as dispatched, the key of its carrier or None."""
+        self.interruptions = {}
         self.scheduled, self.ever_scheduled = [], set()
         self.active = self.live = False
         self.generation = self.cursor = 0
@@ -63,6 +65,7 @@ class ModelSession:
                 dispatched_at=1 if key in self.dispatched else None,
                 not_before=2 if key in self.scheduled else None,
                 carrier=numbers.get(self.dispatched.get(key)),
+                interruption=self.interruptions.get(key),
             )
             for key in self.open_turns
         ]
@@ -197,6 +200,8 @@ class ModelSession:
                 self.handle(inputs.OutcomeRecorded(self.world.slots.slot_wanted_since()))
             case do.SendInterrupt():
                 self.link.inbox.append(m.Interrupt())
+            case do.RecordInterruption(key, result):
+                self.interruptions[key] = TurnError(code=result.error_code, message="")
             case do.SendSuspend(generation, request):
                 self.link.inbox.append(m.Suspend(0, request.force, request.despite_background))
                 self.handle(inputs.WorkerInput(generation, inputs.SuspendSent()))
@@ -213,6 +218,7 @@ class ModelSession:
     def _unmark(self, keys):
         for key in keys:
             assert key not in self.files.ran, "a prompt that reached the CLI is to run again"
+            assert key not in self.interruptions, "a prompt that was stopped is to run"
             del self.dispatched[key]
 
     def _link(self, process):

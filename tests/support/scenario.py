@@ -2,7 +2,7 @@
 
 from worker_pool import Limits
 from worker_pool._core import effects as do
-from worker_pool._core import inputs
+from worker_pool._core import inputs, outcomes
 from worker_pool._core.machine import Machine
 from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.prompts import OpenPrompt
@@ -101,6 +101,10 @@ def request_of(effects):
 
 def retirement_of(effects):
     return only(effects, do.RecordRetirement).retirement
+
+
+def stopping(key, cause):
+    return [do.SendInterrupt(), do.RecordInterruption(key, outcomes.interrupted(cause))]
 
 
 def error_of(effects):

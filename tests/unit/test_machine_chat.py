@@ -11,6 +11,7 @@ from tests.support.scenario import (
     error_of,
     only,
     request_of,
+    stopping,
     submitted,
 )
 from worker_pool._core import effects as do
@@ -171,7 +172,7 @@ def test_a_cancel_ends_only_the_prompt_that_it_names():
     assert s.send(inputs.CancelAsked("unknown")) == []
     for key in ("queued", "merged"):
         assert error_of(s.send(inputs.CancelAsked(key))) == (key, "interrupted", "stopped")
-    assert s.send(inputs.CancelAsked("a")) == [do.SendInterrupt("stopped", "the turn was stopped")]
+    assert s.send(inputs.CancelAsked("a")) == stopping("a", "stopped")
     effects = s.receive(m.ResultReport("a", True, ABORTED, BOOKMARK))
     assert (error_of(effects), carried(effects)) == (("a", "interrupted", "stopped"), [])
 

@@ -11,11 +11,11 @@ from tests.support.scenario import (
     reopened,
     request_of,
     retirement_of,
+    stopping,
     submitted,
 )
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
-from worker_pool._core.outcomes import CAUSES
 from worker_pool._core.status import Slot
 from worker_pool._ipc import protocol as m
 
@@ -142,7 +142,7 @@ def test_an_orphans_turn_is_timed_from_the_reopening_and_must_obey():
     for dispatched in ("a", None):
         s = orphaned(dispatched, turn_timeout_s=10)
         assert s.wait(9) == []
-        assert s.wait(1) == [do.SendInterrupt("timeout", CAUSES["timeout"])]
+        assert s.wait(1) == (stopping("a", "timeout") if dispatched else [do.SendInterrupt()])
         assert request_of(s.wait(5)).reason == "unresponsive"
         assert s.wait(5) == []
 

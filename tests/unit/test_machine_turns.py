@@ -13,13 +13,13 @@ from tests.support.scenario import (
     reopened,
     request_of,
     retirement_of,
+    stopping,
     submitted,
 )
 from worker_pool import ErrorCode
 from worker_pool._core import effects as do
 from worker_pool._core import inputs
 from worker_pool._core.deadlines import backoff_s
-from worker_pool._core.outcomes import CAUSES
 from worker_pool._core.transitions import RECOVERY_TRIES
 from worker_pool._ipc import protocol as m
 
@@ -43,9 +43,7 @@ def test_prompts_run_one_at_a_time_each_once_the_last_outcome_is_on_disk():
 
 def test_an_interrupt_is_sent_once_and_a_cli_that_ignores_it_is_retired():
     s = Scenario.live("a")
-    assert s.send(inputs.InterruptAsked(queued=False)) == [
-        do.SendInterrupt("stopped", "the turn was stopped")
-    ]
+    assert s.send(inputs.InterruptAsked(queued=False)) == stopping("a", "stopped")
     assert s.send(inputs.InterruptAsked(queued=False)) == s.wait(4) == []
     request = request_of(s.wait(1))
     assert (request.reason, request.force) == ("unresponsive", True)
@@ -69,7 +67,7 @@ def test_an_interrupt_that_one_unprompted_turn_obeyed_does_not_cut_the_next():
 def test_a_turn_that_runs_too_long_is_interrupted_and_keeps_its_usage():
     s = Scenario.live("a", turn_timeout_s=10)
     assert s.wait(9) == []
-    assert s.wait(1) == [do.SendInterrupt("timeout", CAUSES["timeout"])]
+    assert s.wait(1) == stopping("a", "timeout")
     effects = s.receive(
         m.ResultReport("a", True, m.TurnResult("interrupted", usage={"cost_usd": 1}), BOOKMARK)
     )

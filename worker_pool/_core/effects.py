@@ -14,7 +14,7 @@ from worker_pool._ipc.protocol import (
     TurnResult,
 )
 from worker_pool._records import record
-from worker_pool._results import ErrorCode, Retirement, State, SuspendOutcome
+from worker_pool._results import Retirement, State, SuspendOutcome
 
 # Ordered effects.
 
@@ -103,8 +103,15 @@ class RecordAllowedCalls:
 
 @record
 class SendInterrupt:
-    cause: ErrorCode
-    message: str
+    pass
+
+
+@record
+class RecordInterruption:
+    """Store why the turn is being stopped, so that the next host would go on stopping it."""
+
+    key: str
+    result: TurnResult
 
 
 @record
@@ -213,6 +220,7 @@ Ordered = (
     | RecordOutcome
     | RecordAllowedCalls
     | SendInterrupt
+    | RecordInterruption
     | SendStopBackgroundTasks
     | SendSuspend
     | DenyApprovals

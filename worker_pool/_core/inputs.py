@@ -9,7 +9,7 @@ from worker_pool._core.phases import SuspendRequest
 from worker_pool._core.prompts import OpenPrompt
 from worker_pool._ipc.protocol import ApprovalAnswer, FromWorker
 from worker_pool._records import record
-from worker_pool._results import ErrorCode
+from worker_pool._results import ErrorCode, TurnError
 
 NO_CALLER = 0
 
@@ -27,6 +27,10 @@ class Reopened:
     maybe_run: list[OpenPrompt] = field(default_factory=list)
     """Earlier prompts that may have reached the CLI, and whose outcomes were never recorded."""
     in_backlog: bool = False
+    interruption: TurnError | None = None
+    """Why the earlier pool was stopping the dispatched prompt's turn."""
+    reconfigured: bool = False
+    """The session's settings have changed since its CLI started."""
 
 
 @record

@@ -85,7 +85,7 @@ def _apply(step: MachineStep, input: inputs.Input) -> None:
             status.in_backlog = input.in_backlog
             turns.on_reopened(step, input)
             if input.dispatched or input.was_live:
-                transitions.recover_from_earlier_host(step)
+                transitions.recover_from_earlier_host(step, input)
 
 
 def _apply_to_worker(step: MachineStep, worker: WorkerStatus, event: inputs.WorkerEvent) -> None:

@@ -3,6 +3,7 @@
 from worker_pool._core import approvals, prompts, turns
 from worker_pool._core import effects as do
 from worker_pool._core.deadlines import backoff_s
+from worker_pool._core.inputs import Reopened
 from worker_pool._core.phases import Live, Recovering, Retiring, Starting, SuspendRequest
 from worker_pool._core.status import Interruption, WorkerStatus
 from worker_pool._core.step import MachineStep
@@ -104,11 +105,14 @@ def on_gone(step: MachineStep, worker: WorkerStatus, *, had_job: bool) -> None:
         _start_recovery(step, worker, phase)
 
 
-def recover_from_earlier_host(step: MachineStep) -> None:
+def recover_from_earlier_host(step: MachineStep, left: Reopened) -> None:
     """No worker -> Recovering, for a worker that an earlier host started."""
-    phase = Recovering(retired=None)
-    step.status.worker = WorkerStatus(step.status.generation, phase, last_turn_at=step.now)
-    _start_recovery(step, step.status.worker, phase)
+    status, phase = step.status, Recovering(retired=None)
+    worker = status.worker = WorkerStatus(status.generation, phase, last_turn_at=step.now)
+    worker.restart_reason = "configure" if left.reconfigured else None
+    _start_recovery(step, worker, phase)
+    if left.interruption:
+        turns.stop_running(step, worker, left.interruption.code, left.interruption.message)
 
 
 def on_orphan_found(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> None:

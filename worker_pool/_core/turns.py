@@ -200,8 +200,11 @@ def stop_running(
 ) -> None:
     if worker.interruption is None:
         worker.interruption = Interruption(cause, step.now, message)
-        step.effects.append(do.SendInterrupt(cause, message or outcomes.CAUSES[cause]))
+        step.effects.append(do.SendInterrupt())
         approvals.deny_all(step, worker)
+        if running := step.status.running:
+            result = outcomes.interrupted(cause, message)
+            step.effects.append(do.RecordInterruption(running.key, result))
 
 
 def stop_waiting(step: MachineStep) -> None:

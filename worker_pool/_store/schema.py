@@ -215,6 +215,8 @@ MIGRATIONS = [
 
     -- JSON: the pid and the start time of the worker, while the session is `live`.
     ALTER TABLE sessions ADD COLUMN worker TEXT;
+    -- `configure` has been called since the last CLI got ready.
+    ALTER TABLE sessions ADD COLUMN reconfigured INTEGER NOT NULL DEFAULT 0;
     -- The id of the send or the aside that queued the message, by which a repeat of it is known.
     ALTER TABLE messages ADD COLUMN call TEXT;
     CREATE INDEX messages_of_call ON messages (session, call) WHERE call IS NOT NULL;

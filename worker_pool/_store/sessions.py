@@ -47,6 +47,8 @@ class SessionRow(NewSession):
     context_limit: int | None = None
     worker: Process | None = None
     """The worker of a live session, which is the only process that the next host attaches to."""
+    reconfigured: bool = False
+    """True if that worker's CLI has older settings than this row."""
     erasing: bool = False
     """A `delete` or an import has begun and not finished, so the next open erases the session."""
     damaged: bool = False
@@ -189,7 +191,8 @@ def _insert(db: Db, new: NewSession) -> SessionRow:
 
 
 def configure(db: Db, session: int, columns: dict[str, str | None]) -> SessionRow:
-    return update(db, session, ", ".join(f"{name} = ?" for name in columns), *columns.values())
+    changes = ", ".join(["reconfigured = 1", *(f"{name} = ?" for name in columns)])
+    return update(db, session, changes, *columns.values())
 
 
 def set_allowed_calls(db: Db, session: int, digests: tuple[str, ...]) -> SessionRow:
@@ -213,7 +216,7 @@ def record_ready(
         db,
         session,
         "generation = ?, live = 1, bookmark = ?, context_lost = context_lost OR ?,"
-        " cwd = coalesce(?, cwd), worker = ?",
+        " cwd = coalesce(?, cwd), worker = ?, reconfigured = 0",
         *(generation, bookmarks.to_column(ready.bookmark), ready.context_lost, ready.cwd),
         to_json(worker),
     )
@@ -307,6 +310,7 @@ def _decoded(row: Row | dict[str, Any]) -> SessionRow:
             cost_usd=row["cost_usd"],
         ),
         allowed_calls=row["allowed_calls"],
+        reconfigured=bool(row["reconfigured"]),
         last_error=turns.to_error(row["last_error"] or None),
         context_tokens=row["context_tokens"],
         context_limit=row["context_limit"],

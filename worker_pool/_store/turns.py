@@ -7,7 +7,7 @@ from typing import Any
 
 from worker_pool._core.prompts import OpenPrompt, WhenBusy
 from worker_pool._ipc.protocol import TurnResult
-from worker_pool._records import record
+from worker_pool._records import record, replace
 from worker_pool._results import ErrorCode, Outcome, Reply, TurnError, Usage
 from worker_pool._store import steps
 from worker_pool._store.store import Db
@@ -50,6 +50,7 @@ class OpenTurn:
     deliver: bool = True
     submitted_at: float = 0
     traceparent: str | None = None
+    interruption: TurnError | None = None
 
 
 def add(db: Db, session: int, new: NewTurn, dispatched_at: float | None = None) -> OpenTurn:
@@ -71,11 +72,11 @@ def number_of(db: Db, session: int, id: str) -> int | None:
 
 def still_open(db: Db, session: int) -> list[OpenTurn]:
     rows = db.execute(
-        f"""SELECT number, submitted_at, dispatched_at, carrier_turn, {NEW_TURN}
+        f"""SELECT error, number, submitted_at, dispatched_at, carrier_turn, {NEW_TURN}
         FROM turns INDEXED BY open_turns WHERE session = ? AND outcome IS NULL ORDER BY number""",
         (session,),
     )
-    return [_open_turn(*row) for row in rows]
+    return [replace(_open_turn(*row), interruption=to_error(error)) for error, *row in rows]
 
 
 def newest_ids(db: Db, session: int, limit: int | None, before: int | None) -> list[str]:
@@ -108,6 +109,12 @@ def unmark(db: Db, turns: Iterable[int]) -> None:
     query = "UPDATE turns SET dispatched_at = NULL, carrier_turn = NULL WHERE number = ?"
     for turn in turns:
         db.execute(query, (turn,))
+
+
+def record_interruption(db: Db, turn: int, result: TurnResult) -> None:
+    """While a turn is open, its `error` says why it is being stopped."""
+    query = "UPDATE turns SET error = ? WHERE number = ? AND outcome IS NULL"
+    db.execute(query, (error_column(result), turn))
 
 
 def end(db: Db, session: int, turn: int, result: TurnResult) -> tuple[Reply, bool]:

@@ -209,19 +209,3 @@ async def test_a_child_that_the_host_forked_keeps_nothing_alive(state_dir, make_
             await gone(worker, template)
         finally:
             await kill(child)
-
-
-@pytest.mark.parametrize("cause", ["stopped", "timeout"])
-async def test_a_turn_that_ends_with_no_host_still_says_why(cause, state_dir, make_pool):
-    limits = faults.PATIENT | {"turn_timeout_s": 1 if cause == "timeout" else None}
-    async with make_pool(on_exit="detach", **limits) as pool:
-        chat = pool.session("chat")
-        left = await submit_unread(chat, state_dir, NEVER_ENDS)
-        if cause == "stopped":
-            await chat.interrupt()
-        await until(lambda: pool._registry().find("chat").status.worker.interruption)
-    thaw(left.cli_pid)
-    await gone(left.worker_pid)
-    async with make_pool() as pool:
-        reply = await pool.session("chat").turn("t")
-    assert (reply.outcome, reply.error.code) == ("interrupted", cause)

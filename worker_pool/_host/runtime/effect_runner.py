@@ -155,8 +155,10 @@ class EffectRunner:
                 await stored.record(sessions.record_ready, generation, ready, worker)
             case do.FollowTurn(key):
                 self._follow(stored.turns[key], is_inherited=True)
-            case do.SendInterrupt(cause, message):
-                self._send(protocol.Interrupt(cause, message))
+            case do.SendInterrupt():
+                self._send(protocol.Interrupt())
+            case do.RecordInterruption():
+                await stored.record_interruption(effect)
             case do.SendStopBackgroundTasks():
                 self._send(protocol.StopBackgroundTasks())
             case do.SendSuspend(generation, request) if self.link:

@@ -81,7 +81,9 @@ def fill_from_row(status: Status, row: SessionRow | None, agents: Mapping[str, A
 def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
     dispatched = (turn for turn in turns if turn.dispatched_at and not turn.carrier)
     running = max(dispatched, key=lambda turn: turn.dispatched_at or 0, default=None)
-    left = Reopened([], running.prompt if running else None, was_live)
+    left = Reopened([], None, was_live)
+    if running:
+        left = replace(left, dispatched=running.prompt, interruption=running.interruption)
     for turn in sorted(turns, key=_queued_at):
         if turn is running:
             continue

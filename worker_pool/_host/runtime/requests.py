@@ -18,6 +18,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from worker_pool._approvals import (
+    Allow,
     ApprovalRequest,
     AskUser,
     Decision,
@@ -29,7 +30,7 @@ from worker_pool._approvals import (
 from worker_pool._core.inputs import ApproverAnswered
 from worker_pool._delivery import approvals
 from worker_pool._delivery.sender import OutboxSender
-from worker_pool._errors import StoreError
+from worker_pool._errors import PoolError, StoreError
 from worker_pool._events import ToolCalled
 from worker_pool._host.context import PoolContext
 from worker_pool._host.runtime.live_turn import LiveTurn
@@ -60,6 +61,7 @@ class Asker(Protocol):
     def awaits_answer(self, id: str) -> bool: ...
     def is_detaching(self) -> bool: ...
     def on_answer(self, answer: ApproverAnswered) -> None: ...
+    async def catch_up(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -180,7 +182,11 @@ class SessionRequests:
         if (request := self._open.get(id)) is None or request.is_decided:
             return False
         check_decision(decision, self._public(request).questions)
-        return await self._decide(request, decision)
+        is_first = await self._decide(request, decision)
+        if is_first and isinstance(decision, Allow) and decision.remember:
+            with suppress(PoolError):  # The answer counts, even if it can't be remembered yet.
+                await self._asker.catch_up()
+        return is_first
 
     async def _put(self, request: _Open) -> None:
         """Store the request, and put it to the approver or to the sink."""

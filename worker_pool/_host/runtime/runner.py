@@ -193,7 +193,7 @@ class Runner:
             self._schedule.add(prompt.key, self._stored.turns[prompt.key].not_before or 0)
         self.requests.inherit(requests)
         self.sender.reopen(self.row.number)
-        self.handle(replace(left, in_backlog=in_backlog))
+        self.handle(replace(left, in_backlog=in_backlog, reconfigured=self.row.reconfigured))
         if self.status.worker is None:
             self.requests.on_worker_gone()
         if self.status.missing_agent and turns:
@@ -243,7 +243,7 @@ class Runner:
 
     async def cancel(self, turn: LiveTurn) -> None:
         self.handle(inputs.CancelAsked(turn.key))
-        await self.until(lambda: turn.has_ended or turn.abandoned)
+        await self.until(lambda: turn.has_ended or (turn.abandoned and not self._abandoned))
 
     async def configure(self, columns: dict[str, str | None]) -> None:
         await self._stored.change(sessions.configure, columns)

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from worker_pool import _schemas, _traces
-from worker_pool._core.effects import Dispatch, RecordOutcome, SendSteer
+from worker_pool._core.effects import Dispatch, RecordInterruption, RecordOutcome, SendSteer
 from worker_pool._delivery.sink import Activity
 from worker_pool._errors import QueueFull, StoreError
 from worker_pool._host.context import PoolContext
@@ -115,6 +116,12 @@ class StoredSession:
             self.turns[key].prepared_message = None
         numbers = self._numbers(keys)
         await self._write_until_done(lambda db, _: turns.unmark(db, numbers))
+
+    async def record_interruption(self, effect: RecordInterruption) -> None:
+        """On a full disk this is left out, since waiting would hold up the turn's outcome."""
+        with suppress(StoreError):
+            turn = self.turns[effect.key].number
+            await self._store.run(turns.record_interruption, turn, effect.result)
 
     async def queue_aside(self, aside: Aside, route: str) -> None:
         turn = self.turns.get(aside.turn_key or "")

@@ -186,13 +186,7 @@ class Committed:
 
 @record
 class Interrupt:
-    """Stop the running turn, and keep the CLI.
-
-    The worker puts this error in the turn's result, since the host may be gone when the turn ends.
-    """
-
-    error_code: str | None = None
-    error_message: str = ""
+    """Stop the running turn, and keep the CLI."""
 
 
 @record

@@ -17,7 +17,6 @@ from worker_pool._ipc.protocol import (
     CommandList,
     Compact,
     FromWorker,
-    Interrupt,
     Log,
     Prompt,
     Ready,
@@ -73,8 +72,8 @@ class Conversation:
         """This and `matcher` are set once the CLI is ready."""
         self.turn_began_at = 0.0
         self.refusal: StartRefused | None = None
-        self.interruption: Interrupt | None = None
-        """Has the error that the host's turn gets if it ends as interrupted."""
+        self.cut_off: TurnResult | None = None
+        """The result that the running turn gets if it ends as interrupted, which says why."""
         self.activity = CliActivity()
         self.approvals = OpenApprovals(host, driver)
         self.steers = SteerQueue(driver, lock)
@@ -141,7 +140,7 @@ class Conversation:
             self.steers.add(steer.prompt)
             self._pictures.note(steer.turn_key, steer.prompt)
 
-    def interrupt(self, message: Interrupt) -> None:
+    def interrupt(self) -> None:
         if self._pending_request:
             self._host.send(
                 ResultReport(self._pending_request.key, True, TurnResult("interrupted"), None)
@@ -149,8 +148,6 @@ class Conversation:
             self._pending_request = None
             self.steers.end_turn()
         self._turn.interrupt()
-        if self.expected and self._turn.interrupting:
-            self.interruption = message
         self._flush_driver()
 
     def terminate(self) -> None:
@@ -330,11 +327,11 @@ class Conversation:
         if isinstance(message, ResultReport):
             self.stream.asides.clear()  # The result has them.
             if message.prompted:
+                if self.cut_off and message.result.outcome == Outcome.INTERRUPTED:
+                    usage, asides = message.result.usage, message.result.asides
+                    result = replace(self.cut_off, usage=usage, asides=asides)
+                    message = replace(message, result=result)
                 result = replace(message.result, steps=self.stream.steps)
-                why, self.interruption = self.interruption, None
-                if why and why.error_code and result.outcome == Outcome.INTERRUPTED:
-                    code, text = why.error_code, why.error_message
-                    result = replace(result, text="", error_code=code, error_message=text)
                 message = replace(message, result=result, cli_has_died=self.cli.has_died)
                 self.stream.end(has_reply=bool(message.result.text))
                 self.steers.end_turn()

@@ -21,6 +21,7 @@ from worker_pool._ipc.protocol import (
     StopBackgroundTasks,
     Suspend,
     ToWorker,
+    TurnResult,
     WithdrawSteer,
 )
 from worker_pool._records import replace
@@ -51,7 +52,6 @@ class CliSupervisor:
         self._orphaned_at: float | None = None
         self._orphan_until = math.inf
         self._waits_for_tasks = True
-        self._has_timed_out = False
 
     def run(self) -> ExitReport:
         try:
@@ -128,7 +128,7 @@ class CliSupervisor:
             case Committed():
                 self._log.committed(message.results)
             case Interrupt():
-                conversation.interrupt(message)
+                conversation.interrupt()
             case StopBackgroundTasks():
                 self._waits_for_tasks = False
             case ApprovalAnswer():
@@ -164,7 +164,7 @@ class CliSupervisor:
         self._suspend = Suspend(now, force=True)
         if conversation.expected:
             reason = f"with its host gone, the turn passed orphan_grace_s ({grace_s} s)"
-            conversation.interruption, self._has_timed_out = Interrupt("timeout", reason), True
+            conversation.cut_off = TurnResult("interrupted", "", "timeout", reason)
 
     def _stop(self, conversation: Conversation) -> None:
         limits, cli, matcher = self._job.limits, conversation.cli, conversation.matcher
@@ -204,7 +204,7 @@ class CliSupervisor:
         unwritten = conversation.expected is None or conversation.cli.prompt_is_unread()
         if conversation.expected and unwritten:
             self._lock.note(written=None)
-        elif conversation.expected and self._has_timed_out:
+        elif conversation.expected and conversation.cut_off:
             end = EndEvent(conversation.expected.key, Outcome.INTERRUPTED)
             conversation.matcher.conclude(end, patient=False)
         self._log.flush()
