@@ -138,7 +138,7 @@ class ModelSession:
     def attach(self):
         waiting, self.link = self.link, self.worker
         began_at = self.dispatch_times.get(waiting.key, self.world.now)
-        self.link.attach([waiting.key, *waiting.steers], self.cursor, began_at)
+        self.link.attach(self.cursor, began_at)
         self.link.inbox += waiting.inbox
         self.attached = self.link.generation
 
@@ -198,8 +198,8 @@ class ModelSession:
                 self._unmark(unmarked)
                 self.cursor = bookmark.offset if bookmark else self.cursor
                 self.handle(inputs.OutcomeRecorded(self.world.slots.slot_wanted_since()))
-            case do.SendInterrupt():
-                self.link.inbox.append(m.Interrupt())
+            case do.SendInterrupt(key):
+                self.link.inbox.append(m.Interrupt(key))
             case do.RecordInterruption(key, result):
                 self.interruptions[key] = TurnError(code=result.error_code, message="")
             case do.SendSuspend(generation, request):
@@ -251,8 +251,12 @@ class ModelSession:
                         assert result.outcome == "interrupted", "a merged prompt was lost"
             case do.SendSuspend(_, request):
                 self._audit_suspend(request)
-            case do.SendInterrupt():
-                assert self.may_be_forced or self.world.limits.turn_timeout_s
+            case do.SendInterrupt(key):
+                assert (
+                    self.may_be_forced
+                    or key in self.interruptions
+                    or self.world.limits.turn_timeout_s
+                )
             case do.SendApprovalAnswer():
                 assert not self.status.worker.interruption, "a tool was allowed after an interrupt"
             case do.Signal():

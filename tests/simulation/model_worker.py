@@ -128,17 +128,17 @@ class ModelWorker(ModelProcess):
             self.die()
         self._exit_if_done_alone()
 
-    def attach(self, keys, cursor, began_at):
-        """Serve a new host, which has these keys open and has stored results up to the cursor."""
+    def attach(self, cursor, began_at):
+        """Serve a new host, which has stored results up to the cursor."""
         missed = self.files.transcript[cursor:]
         if self.turn and self.prompted:
             self.steers = []
             keys = [self.turn, *self.joined]
-        elif not any(result.key in keys for result in missed):
+        else:
             keys = []
         asked = [m.ApprovalAsked(id, "Bash", "{}", "") for id in self.approvals]
         ready = m.Ready(1, bookmark(cursor))
-        self.pipe = deque([m.Attached(1, ready, self.activity, began_at, keys, asked), *missed])
+        self.pipe = deque([*missed, m.Attached(1, ready, self.activity, began_at, keys, asked)])
         self.orphaned_at, self.stays_for_tasks = None, True
 
     def _exit_if_done_alone(self):
@@ -165,6 +165,8 @@ class ModelWorker(ModelProcess):
             case m.Prompt(key, text):
                 assert not (self.held or (self.turn and self.prompted)), "two prompts at a time"
                 self.held, self.held_keys, self.steers = key, text.split(), []
+            case m.Interrupt(key) if key not in (None, self.held, self.turn):
+                pass
             case m.Interrupt():
                 if self.held:
                     self.pipe.append(m.ResultReport(self.held, True, ABORTED, None))

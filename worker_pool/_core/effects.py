@@ -103,7 +103,7 @@ class RecordAllowedCalls:
 
 @record
 class SendInterrupt:
-    pass
+    key: str | None = None
 
 
 @record

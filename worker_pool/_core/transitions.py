@@ -111,8 +111,9 @@ def recover_from_earlier_host(step: MachineStep, left: Reopened) -> None:
     worker = status.worker = WorkerStatus(status.generation, phase, last_turn_at=step.now)
     worker.restart_reason = "configure" if left.reconfigured else None
     _start_recovery(step, worker, phase)
-    if left.interruption:
-        turns.stop_running(step, worker, left.interruption.code, left.interruption.message)
+    if left.dispatched and (error := left.interruption):
+        worker.interruption = Interruption(error.code, step.now, error.message)
+        step.effects.append(do.SendInterrupt(left.dispatched.key))  # That turn may be long over.
 
 
 def on_orphan_found(step: MachineStep, worker: WorkerStatus, phase: Recovering) -> None:

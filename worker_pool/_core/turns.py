@@ -101,8 +101,8 @@ def on_finished(step: MachineStep, worker: WorkerStatus, turn: ResultReport) -> 
     is_gone = isinstance(phase, Recovering) or (isinstance(phase, Retiring) and phase.report)
     died = is_gone or turn.cli_has_died
     cause, message = ErrorCode.CRASHED if died else ErrorCode.STOPPED, None
-    if worker.interruption:
-        cause, message = worker.interruption.cause, worker.interruption.message
+    if interruption := worker.interruption:
+        cause, message = interruption.cause, interruption.message
     result = outcomes.with_cause(turn.result, cause, message)
     worker.last_turn_at = step.now
     if isinstance(live := phase.previous if isinstance(phase, Retiring) else phase, Live):
@@ -114,10 +114,12 @@ def on_finished(step: MachineStep, worker: WorkerStatus, turn: ResultReport) -> 
     if isinstance(phase, Live) and not (turn.prompted or status.running):
         # The interrupt has ended this turn. It must not apply to an unprompted turn that follows.
         worker.interruption = None
+    elif isinstance(phase, Recovering) and turn.prompted and not phase.request:
+        worker.interruption = None  # The same goes for a worker that is about to attach.
     outcome = do.RecordOutcome(turn.key, result, turn.bookmark, turn.prompted)
     if turn.prompted:
         # A worker reports its dead CLI's last turn before it reports the death.
-        cause = cause if worker.interruption else ErrorCode.CRASHED
+        cause = cause if interruption else ErrorCode.CRASHED
         steers = dict.fromkeys(turn.maybe_joined, outcomes.steer_unconfirmed(cause))
         _end_running(step, outcome, steers | dict.fromkeys(turn.joined, outcomes.MERGED))
     else:
@@ -202,9 +204,11 @@ def stop_running(
         worker.interruption = Interruption(cause, step.now, message)
         step.effects.append(do.SendInterrupt())
         approvals.deny_all(step, worker)
-        if running := step.status.running:
-            result = outcomes.interrupted(cause, message)
-            step.effects.append(do.RecordInterruption(running.key, result))
+    elif isinstance(worker.phase, Live):
+        return  # It is on record. In another phase, a forced suspend may have begun it.
+    if running := step.status.running:
+        result = outcomes.interrupted(worker.interruption.cause, worker.interruption.message)
+        step.effects.append(do.RecordInterruption(running.key, result))
 
 
 def stop_waiting(step: MachineStep) -> None:

@@ -3,14 +3,27 @@
 import asyncio
 import os
 import signal
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.faults import NEVER_ENDS, PATIENT, gone, kill, runs, submit_unread
+from tests.support.faults import (
+    DEMO,
+    NEVER_ENDS,
+    PATIENT,
+    gone,
+    kill,
+    logged_results,
+    runs,
+    submit_unread,
+)
 from tests.support.host import hosted
-from tests.support.processes import frozen, is_alive, thaw
+from tests.support.processes import freeze, frozen, is_alive, thaw
+from tests.support.sinks import Recorder
 from tests.support.waiting import in_state, until
-from worker_pool import Allow, PoolClosed
+from worker_pool import Allow, Demo, PoolClosed
 
 
 async def outcome_in_next_pool(make_pool, **limits):
@@ -113,3 +126,86 @@ async def test_a_call_that_was_allowed_for_good_is_not_asked_about_again(state_d
     async with make_pool(approver=lambda request: asked.append(request) or True) as pool:
         assert (await pool.session("chat").ask("{{tool:ls}}")).outcome == "replied"
     assert asked == []
+
+
+async def test_an_interrupt_during_a_forced_suspend_holds_too(state_dir, make_pool):
+    async with hosted(state_dir, **PATIENT) as host:
+        await (chat := host.session("chat")).wake()
+        left = await chat.info()
+        with frozen(left.worker_pid):
+            await chat.submit("walnut", turn_id="t")
+            chat.begin("suspend", force=True)
+            await in_state(chat, "retiring")
+            await chat.interrupt()
+            await host.kill()
+    await gone(left.worker_pid)
+    assert await outcome_in_next_pool(make_pool) == ("interrupted", "stopped")
+
+
+async def test_a_prompt_that_had_fallen_due_keeps_its_place(state_dir, make_pool):
+    async with make_pool(on_exit="detach") as pool:
+        chat = pool.session("chat")
+        left = await submit_unread(chat, state_dir, "first")
+        await chat.submit("due", not_before=datetime.now(UTC) + timedelta(seconds=0.5))
+
+        async def is_queued():
+            return (await chat.info()).queued
+
+        await until(is_queued)
+        await chat.submit("{{recall}}", turn_id="last")
+    thaw(left.cli_pid)
+    async with make_pool() as pool:
+        assert (await pool.session("chat").turn("last")).text == "first\ndue"
+
+
+@pytest.fixture
+def report_after_turn(state_dir, tmp_path):
+    """Leave a worker whose turn `t` has ended with no host, and whose CLI is now in a report."""
+
+    async def leave(report, *, stops_turn=False):
+        source, began = Path(DEMO[-1]).with_name("agent.py").read_text(), tmp_path / "began"
+        usual = '"The background task has ended."'
+        assert usual in source
+        source = source.replace(usual, f"open({str(began)!r}, 'w').close() or {report!r}")
+        (tmp_path / "agent.py").write_text(f"{source}\nmain()\n")
+        agent = Demo(command=[*DEMO[:-1], tmp_path / "agent.py"])
+        async with hosted(state_dir, agent, **PATIENT) as host:
+            chat = host.session("chat")
+            await chat.ask("{{background:3}}", author="guest")
+            left = await submit_unread(chat, state_dir, "{{slow:0.2}}", author="admin")
+            if stops_turn:
+                await chat.interrupt()
+            await host.kill()
+        thaw(left.cli_pid)
+        await until(lambda: began.exists() and logged_results(state_dir))
+        await until(lambda: psutil.Process(left.cli_pid).status() == psutil.STATUS_SLEEPING)
+        return agent, left
+
+    return leave
+
+
+async def test_a_report_does_not_ask_as_the_author_of_the_turn_before(report_after_turn, make_pool):
+    (agent, _), asked = await report_after_turn("{{tool:rm x}}"), []
+    async with make_pool(agent, approver=lambda request: asked.append(request) or False):
+        await until(lambda: asked)
+    assert (asked[0].author, asked[0].turn_id) == (None, None)
+
+
+async def test_a_stored_interrupt_spares_the_report_after_its_turn(report_after_turn, make_pool):
+    (agent, _), sink = await report_after_turn("done {{tool:ls}}", stops_turn=True), Recorder()
+    async with make_pool(agent, sink=sink, approver=lambda _: True) as pool:
+        assert (await pool.session("chat").turn("t")).error.code == "stopped"
+        await until(lambda: "echo: done" in sink.texts)
+
+
+async def test_a_reports_final_send_does_not_replace_the_reply_before(report_after_turn, make_pool):
+    (agent, left), sink = await report_after_turn(NEVER_ENDS), Recorder()
+    freeze(left.worker_pid)
+    async with make_pool(agent, sink=sink) as pool:
+        env = psutil.Process(left.cli_pid).environ()
+        send = await asyncio.create_subprocess_exec("worker-pool", "send", "--final", "hi", env=env)
+        waiters = pool._registry().find("chat").requests._changes._waiters
+        await until(lambda: waiters or send.returncode is not None)
+        thaw(left.worker_pid)
+        assert await send.wait() == 0
+        assert [one.status for one in await pool.session("chat").turn("t").deliveries()] == ["sent"]

@@ -24,6 +24,7 @@ async def perform(
     spec = SessionSpec(request.session_id)
     session = Session(registry, spec)
     async with registry().hold(session.id) as runner:
+        await runner.requests.hear_worker()
         if not runner.status.active:  # A `send` would start the session afresh.
             raise InvalidRequest("the session is closed")
         if (turn := runner.current_turn) and not turn.deliver:

@@ -155,8 +155,8 @@ class EffectRunner:
                 await stored.record(sessions.record_ready, generation, ready, worker)
             case do.FollowTurn(key):
                 self._follow(stored.turns[key], is_inherited=True)
-            case do.SendInterrupt():
-                self._send(protocol.Interrupt())
+            case do.SendInterrupt(key):
+                self._send(protocol.Interrupt(key))
             case do.RecordInterruption():
                 await stored.record_interruption(effect)
             case do.SendStopBackgroundTasks():

@@ -1,6 +1,7 @@
 """Reads what a session that is not in memory has left unfinished, and tells how far each got."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from worker_pool._agents import Agent
 from worker_pool._core.inputs import Reopened
@@ -53,8 +54,8 @@ def _read(db: Db, row: SessionRow) -> Found:
     try:
         turns, asked = still_open(db, row.number), requests.of_session(db, row.number)
         for turn in turns:
-            for seconds in turn.not_before, turn.dispatched_at:
-                to_datetime(seconds or 0)
+            for seconds in turn.submitted_at, turn.not_before, turn.dispatched_at:
+                to_datetime(0 if seconds is None else seconds)
         for request in asked:
             to_datetime(request.asked_at)
             if request.content_json != approvals.TOOL_CALL:
@@ -84,7 +85,7 @@ def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
     left = Reopened([], None, was_live)
     if running:
         left = replace(left, dispatched=running.prompt, interruption=running.interruption)
-    for turn in sorted(turns, key=_queued_at):
+    for turn in _in_queue_order(turns):
         if turn is running:
             continue
         if running and turn.carrier == running.number:
@@ -98,6 +99,11 @@ def reopened(turns: list[OpenTurn], *, was_live: bool, now: float) -> Reopened:
     return left
 
 
-def _queued_at(turn: OpenTurn) -> float:
-    """Return a sort key that puts scheduled prompts after the others, which keep their order."""
-    return turn.not_before or 0
+def _in_queue_order(turns: list[OpenTurn]) -> list[OpenTurn]:
+    """A scheduled prompt joins the queue at its time. The clock can't reorder the others."""
+    submitted = accumulate((turn.submitted_at for turn in turns), max)
+    times = {
+        turn.number: max(at, turn.not_before or 0)
+        for turn, at in zip(turns, submitted, strict=True)
+    }
+    return sorted(turns, key=lambda turn: times[turn.number])

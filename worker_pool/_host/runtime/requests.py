@@ -138,6 +138,7 @@ class SessionRequests:
     def withdraw_unasked(self) -> None:
         """End what an earlier host left, now that the worker has asked for all that it wants."""
         self._has_heard_worker = True
+        self._changes.notify()
         for request in [*self._open.values()]:
             if not request.is_asked:
                 self.withdraw(request.row.id)
@@ -168,9 +169,11 @@ class SessionRequests:
 
     async def settle_doubts(self) -> None:
         """Wait until each inherited request has been asked again or has ended, within reason."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._doubt_ends_at - time.monotonic()):
-                await self._changes.until(lambda: all(one.is_asked for one in self._open.values()))
+        await self._while_in_doubt(lambda: all(one.is_asked for one in self._open.values()))
+
+    async def hear_worker(self) -> None:
+        """Wait until an earlier host's worker has said which turn it is in, within reason."""
+        await self._while_in_doubt(lambda: self._has_heard_worker)
 
     def still_open(self) -> list[tuple[float, ApprovalRequest]]:
         """Return each open request, with the time when it was made."""
@@ -187,6 +190,11 @@ class SessionRequests:
             with suppress(PoolError):  # The answer counts, even if it can't be remembered yet.
                 await self._asker.catch_up()
         return is_first
+
+    async def _while_in_doubt(self, is_settled: Callable[[], bool]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._doubt_ends_at - time.monotonic()):
+                await self._changes.until(is_settled)
 
     async def _put(self, request: _Open) -> None:
         """Store the request, and put it to the approver or to the sink."""

@@ -166,7 +166,7 @@ class Attached:
     activity: CliActivity
     turn_began_at: float
     keys: list[str]
-    """The keys of the prompts that the worker has, or for which a result follows."""
+    """The keys of the prompts that the worker has. The results that the host missed came first."""
     approvals: list[ApprovalAsked]
     """The requests that are still open."""
 

@@ -188,6 +188,9 @@ class Committed:
 class Interrupt:
     """Stop the running turn, and keep the CLI."""
 
+    key: str | None = None
+    """If this is set, no turn is stopped but that prompt's."""
+
 
 @record
 class StopBackgroundTasks:

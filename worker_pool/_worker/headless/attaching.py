@@ -20,13 +20,10 @@ def attach(conversation: Conversation, request: Attach, host: HostLink, log: Res
     driver.job = replace(driver.job, limits=request.limits, can_ask=request.can_ask)
     logged = log.after(replace(bookmark, results=request.results))
     results = logged[: bookmark.results - request.results]  # Any others are only foreseen.
-    if conversation.open_key:
-        keys = [conversation.open_key, *conversation.steers.received]
-    else:
-        keys = request.keys if any(result.key in request.keys for result in results) else []
+    keys = [conversation.open_key, *conversation.steers.received] if conversation.open_key else []
     began_at, asked = conversation.turn_began_at, conversation.approvals.asked
-    host.send(Attached(ATTACH_VERSION, ready, conversation.activity, began_at, keys, asked))
-    for result in results:
+    for result in results:  # These go first, or the host would take a later turn for theirs.
         host.send(result)
+    host.send(Attached(ATTACH_VERSION, ready, conversation.activity, began_at, keys, asked))
     conversation.stream.begin_again()
     conversation.send_commands()

@@ -127,7 +127,7 @@ class CliSupervisor:
                 conversation.stream.want(message.key)
             case Committed():
                 self._log.committed(message.results)
-            case Interrupt():
+            case Interrupt(key) if key in (None, conversation.open_key):
                 conversation.interrupt()
             case StopBackgroundTasks():
                 self._waits_for_tasks = False
