@@ -1,8 +1,9 @@
 """Copies a state folder whose pool is running. This runs on a thread of its own.
 
 The store is copied first, as it is at one moment. A transcript only grows, so one that is copied
-later holds every turn that the copied store knows of. A backup names no file of its original, so
-the two can run side by side: each working folder that the pool made goes into its session's folder.
+later holds every turn that the copied store knows of, and is cut back if it has more. A backup
+names no file of its original, so the two can run side by side: each working folder that the pool
+made goes into its session's folder.
 """
 
 import os
@@ -41,12 +42,23 @@ def copy_files(live: Folder, draft: Folder, upgrade: Callable[[Db, SessionRow], 
         db.execute("DELETE FROM transcripts")
 
 
-def drop_deleted(live: Folder, draft: Folder) -> None:
-    """Remove the sessions that were deleted meanwhile, since their files may be missing."""
+def undo_later_changes(live: Folder, draft: Folder) -> None:
+    """Mend what the pool has done to the files since the store was copied.
+
+    A session that was deleted is removed, since its files may be missing. One that has had more
+    turns, or a rewind, has its transcript cut at its bookmark when the backup is opened.
+    """
     with closing(_connect(draft)) as db:
         db.execute("ATTACH ? AS live", (f"{live.store.as_uri()}?mode=ro",))
         condition = "erasing OR number NOT IN (SELECT number FROM live.sessions WHERE NOT erasing)"
         deleted = sessions.select(db, condition)
+        db.execute(
+            """UPDATE main.sessions SET cut_due = 1
+            WHERE bookmark NOTNULL AND pane ISNULL AND NOT shares_home AND number IN (
+                SELECT now.session FROM live.turns AS now LEFT JOIN main.turns AS was USING (number)
+                WHERE now.rewound > was.rewound OR now.dispatched_at NOTNULL AND
+                    was.dispatched_at ISNULL OR now.prompt ISNULL AND was.number ISNULL)"""
+        )
         db.execute("DETACH live")
         for row in deleted:
             tree.remove(draft.session_files(row.number))

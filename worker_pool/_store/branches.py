@@ -133,7 +133,8 @@ def rows_for_fork(db: Db, session: int, kept: list[int]) -> Iterator[tuple[str, 
             carrier = max(values["carrier_turn"] or 0, 0) or None
             yield table, values | {"usage": None, "carrier_turn": carrier}
         elif table == "messages" and values["status"] == "sent":
-            is_kept = values["follows"] >= 0 and values["handle"] > closed_handle
+            first_handle = values["split_from"] or values["handle"]
+            is_kept = values["follows"] >= 0 and first_handle > closed_handle
             if is_kept:  # With no id on the platform, the fork can't edit its parent's messages.
                 yield table, values | {"route": None, "platform_id": None, "call": None}
 

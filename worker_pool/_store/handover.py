@@ -33,7 +33,8 @@ def compose(db: Db, session: int, inbox: Callable[[], Path]) -> str | None:
     if not is_due:
         return None
     rows = db.execute(
-        """SELECT substr(prompt, 1, :most), substr(text, 1, :most), files, author FROM turns
+        """SELECT substr(prompt, 1, :most), substr(text, 1, :most), files, author,
+            coalesce(dispatched_at, submitted_at), number FROM turns
         WHERE session = :session AND outcome != 'failed' AND NOT rewound
             AND number > (SELECT closed_turn FROM sessions WHERE number = :session)
             AND (text != '' OR prompt NOTNULL AND dispatched_at NOTNULL)
@@ -41,7 +42,7 @@ def compose(db: Db, session: int, inbox: Callable[[], Path]) -> str | None:
         {"session": session, "most": MAX_TEXT_CHARS + 1},
     )
     lines, room, is_whole = [], MAX_CHARS, True
-    for prompt, answer, files, author in rows:
+    for prompt, answer, files, author, ran_at, number in rows:
         paths = [str(inbox() / file["relative_path"]) for file in from_json(files) or ()]
         turn = {"author": author, "user": prompt, "attached": paths, "you": answer}
         clipped = {name: value[:MAX_TEXT_CHARS] for name, value in turn.items() if value}
@@ -51,11 +52,12 @@ def compose(db: Db, session: int, inbox: Callable[[], Path]) -> str | None:
         is_whole &= room >= 0 and all(turn[name] == clipped[name] for name in clipped)
         if room < 0:
             break
-        lines.append(line)
+        lines.append((ran_at, number, line))
     if not is_whole:
         db.execute("UPDATE sessions SET context_lost = 1 WHERE number = ?", (session,))
-        lines.append(LEFT_OUT)
-    return "\n".join([OPENING, *reversed(lines), CLOSING]) if lines else None
+        lines.append((0, 0, LEFT_OUT))
+    as_they_ran = [line for *_, line in sorted(lines)]
+    return "\n".join([OPENING, *as_they_ran, CLOSING]) if lines else None
 
 
 def end_if_taken(db: Db, session: int, turn: int, outcome: str, after: Bookmark | None) -> None:

@@ -104,7 +104,9 @@ def move_into(source: str, target: str) -> None:
     files.sync_folder(target)
 
 
-def finish(db: Db, pending: PendingImport, new: NewSession, *, chose_cwd: bool) -> SessionRow:
+def finish(
+    db: Db, folder: Folder, pending: PendingImport, new: NewSession, *, chose_cwd: bool
+) -> SessionRow:
     """Give the session's row the archive's values, which ends its erasure."""
     values = tables.renumbered("sessions", pending.manifest.session, pending.turn_number)
     _check_json_sizes(values)
@@ -114,6 +116,11 @@ def finish(db: Db, pending: PendingImport, new: NewSession, *, chose_cwd: bool) 
         bookmark = replace(bookmark, path=None, pattern="", settings=settings)
     elif bookmark and not _stays_inside(bookmark):
         raise ValueError("its transcript is outside its folder")
+    if new.route != values.get("route", new.route):
+        _disown_posts(db, pending.session)
+    if bookmark and _has_files(db, pending.session, values.get("closed_turn", 0)):
+        inbox = folder.inbox(pending.session)
+        values["note_for_model"] = f"[The files that were attached earlier are now in {inbox}.]"
     old_cwd = new.cwd if pending.manifest.store_format < 3 else values.get("old_cwd")
     values |= {
         "number": pending.session,
@@ -138,6 +145,17 @@ def finish(db: Db, pending: PendingImport, new: NewSession, *, chose_cwd: bool) 
     db.execute("UPDATE outbox SET offered = 1 WHERE session = ?", (pending.session,))
     changes = ", ".join(f"{column} = ?" for column in values)
     return sessions.update(db, pending.session, changes, *values.values())
+
+
+def _disown_posts(db: Db, session: int) -> None:
+    """With no id on the platform, a copy can't edit or recall what its original has posted."""
+    db.execute("UPDATE messages SET route = NULL, platform_id = NULL WHERE session = ?", (session,))
+    db.execute("DELETE FROM previews WHERE session = ?", (session,))
+
+
+def _has_files(db: Db, session: int, after_turn: int) -> bool:
+    query = "SELECT 1 FROM turns WHERE session = ? AND number > ? AND files NOTNULL AND NOT rewound"
+    return db.execute(query, (session, after_turn)).fetchone() is not None
 
 
 def _stays_inside(bookmark: Bookmark) -> bool:

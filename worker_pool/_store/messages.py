@@ -197,7 +197,8 @@ def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | N
         ) UNION ALL SELECT * FROM (
             SELECT follows, handle, turns.id, settled_at, messages.text, NULL
             FROM messages INDEXED BY messages_in_history LEFT JOIN turns ON turns.number = turn
-            WHERE messages.session = :session AND handle > (SELECT closed_handle FROM start)
+            WHERE messages.session = :session
+                AND coalesce(split_from, handle) > (SELECT closed_handle FROM start)
                 AND (follows, handle) < (:place, :handle) AND status = 'sent' AND NOT recalled
                 AND rewound IS NOT 1
             ORDER BY follows DESC, handle DESC LIMIT :limit

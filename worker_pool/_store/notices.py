@@ -16,8 +16,12 @@ class Notice:
 def add(db: Db, session: int, handle: int) -> None:
     """Add an unread notice, in place of any earlier notice of the same message."""
     db.execute(
-        "INSERT OR REPLACE INTO notices (session, handle) SELECT number, :handle FROM sessions"
-        " WHERE number = :session AND NOT closed AND closed_handle < :handle",
+        """INSERT OR REPLACE INTO notices (session, handle)
+        SELECT messages.session, handle FROM messages
+            JOIN sessions ON sessions.number = messages.session
+            LEFT JOIN turns ON turns.number = turn
+        WHERE messages.session = :session AND handle = :handle AND rewound IS NOT 1
+            AND NOT closed AND closed_handle < coalesce(split_from, handle)""",
         {"session": session, "handle": handle},
     )
     db.execute(

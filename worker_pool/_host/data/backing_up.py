@@ -31,7 +31,7 @@ async def back_up(context: PoolContext, folder: str) -> None:
                 await context.file_threads.run(backup.copy_store, live, draft)
             await run(backup.copy_files, live, draft, partial(_upgrade, live, draft))
             async with context.store.snapshot_lock:
-                await context.file_threads.run(backup.drop_deleted, live, draft)
+                await context.file_threads.run(backup.undo_later_changes, live, draft)
             await run(backup.finish, draft, target)
         except BaseException:  # A pool that closes cancels this, and no hidden copy may stay.
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The last step of a rewind, which a start repeats if the host was killed before it."""
+"""Cuts a transcript at its bookmark, after a rewind or in a backup, before any worker reads it."""
 
 from contextlib import suppress
 

@@ -29,7 +29,7 @@ SEND_PATIENCE_S = 2
 NOT_INHERITED: Values = {
     **dict.fromkeys(("generation", "closed_turn", "cut_due"), 0),
     **dict.fromkeys(("input_tokens", "output_tokens", "cached_tokens"), 0),
-    **dict.fromkeys(("cost_usd", "retirement", "worker", "old_cwd"), None),
+    **dict.fromkeys(("cost_usd", "retirement", "worker", "old_cwd", "note_for_model"), None),
     **dict.fromkeys(("last_error", "context_tokens", "context_limit"), None),
     "allowed_calls": "",
 }
@@ -89,9 +89,6 @@ async def _fill_fork(
         values["model"] = None
     if not bookmark:
         values["context_lost"] = 0  # The hand-over sets this if it leaves anything out.
-    elif read.attached:
-        moved = f"[The files that were attached earlier are now in {folder.inbox(row.number)}.]"
-        values["note_for_model"] = moved
     return await _finish(context, row, values, bookmark, len(read.split.kept))
 
 
@@ -160,4 +157,4 @@ async def _finish(
     values = values | {"bookmark": bookmarks.to_column(bookmark), "hand_over": not bookmark}
     manifest = Manifest(archive.FORMAT, len(MIGRATIONS), values, turns, has_work_folder=False)
     pending = await store_rows(context, row.number, manifest)
-    return await context.store.run(importing.finish, pending, row, chose_cwd=True)
+    return await context.store.run(importing.finish, context.folder, pending, row, chose_cwd=True)

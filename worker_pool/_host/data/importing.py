@@ -22,6 +22,7 @@ from worker_pool._results import ErrorCode
 from worker_pool._store import archive, bookmarks, homes, importing, sessions, tables, turns
 from worker_pool._store.archive import Manifest
 from worker_pool._store.damage import WRONG_SHAPE
+from worker_pool._store.folder import Folder
 from worker_pool._store.importing import PendingImport
 from worker_pool._store.schema import MIGRATIONS
 from worker_pool._store.sessions import NewSession, SessionRow
@@ -29,6 +30,8 @@ from worker_pool._store.store import Db
 from worker_pool._upgrade import old_places
 
 MAY_HAVE_RUN = interrupted(ErrorCode.CRASHED, "the prompt may have run after the session's export")
+SKIPPED_HANDLES = 100_000
+"""A stale archive's source may have given these out since, and none must name a new message."""
 
 
 async def import_session(
@@ -151,7 +154,8 @@ async def _fill(
         if row.own_folder and chose_cwd:
             await run(importing.move_into, row.own_folder, new.cwd)
         has_sink = context.sink_client.sink is not None
-        return await store.run(_finish, pending, new, chose_cwd, stale=stale, has_sink=has_sink)
+        finish = partial(_finish, chose_cwd=chose_cwd, stale=stale, has_sink=has_sink)
+        return await store.run(finish, context.folder, pending, new)
     except PoolError:
         raise
     except OSError as error:
@@ -162,9 +166,16 @@ async def _fill(
 
 
 def _finish(
-    db: Db, pending: PendingImport, new: NewSession, chose_cwd: bool, *, stale: bool, has_sink: bool
+    db: Db,
+    folder: Folder,
+    pending: PendingImport,
+    new: NewSession,
+    *,
+    chose_cwd: bool,
+    stale: bool,
+    has_sink: bool,
 ) -> SessionRow:
-    row = importing.finish(db, pending, new, chose_cwd=chose_cwd)
+    row = importing.finish(db, folder, pending, new, chose_cwd=chose_cwd)
     if row.damaged:
         raise ValueError("its session has an unknown shape")
     if not stale:
@@ -173,7 +184,8 @@ def _finish(
         if (turn.not_before or 0) <= time.time():
             reply, _ = turns.end(db, row.number, turn.number, MAY_HAVE_RUN)
             storage.queue_reply(db, row.number, turn.number, reply, [], has_sink=has_sink)
-    return sessions.update(db, row.number, "context_lost = NOT closed")
+    changes = "context_lost = NOT closed, last_handle = last_handle + ?"
+    return sessions.update(db, row.number, changes, SKIPPED_HANDLES)
 
 
 def with_folder(

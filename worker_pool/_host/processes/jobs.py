@@ -139,7 +139,7 @@ async def for_recovery(
         return RecoverTerminal(
             *_common(context, row), key, dispatch_time, terminal, steers=[*steers]
         )
-    row = await context.upgrader.before_recovery(row)
+    row = await context.upgrader.before_recovery(await finish_cut(context, row))
     return Recover(*_common(context, row), key, dispatch_time, steers=[*steers])
 
 
