@@ -32,7 +32,7 @@ method(
     effect="change",
     creates=False,
     retires=True,
-    retry="safe",
+    retry="never",
 )
 method(
     Session.export,
@@ -48,7 +48,7 @@ method(
     effect="change",
     creates=False,
     retires=True,
-    retry="safe",
+    retry="never",
 )
 method(
     Session.delete,
@@ -56,7 +56,7 @@ method(
     effect="change",
     creates=False,
     retires=False,
-    retry="safe",
+    retry="never",
 )
 
 

@@ -58,6 +58,8 @@ class Router:
         self.offers = Offers(connection)
         self.hold_calls_until: asyncio.Task[None] | None = None
         """No call may overtake a new reader of events, which this task subscribes."""
+        self.prepare_node: Callable[[str], Awaitable[None]] | None = None
+        """If this is set, it is awaited before each try of a call on a session."""
         self._is_closed = False
         self._homes: Recent[str, str] = Recent(MAX_CACHED_HOMES)
 
@@ -143,6 +145,8 @@ class Router:
                 self.check_open()
                 try:
                     node = call.bound_to() or await choose()
+                    if session and self.prepare_node:
+                        await self.prepare_node(node)
                     return node, await call.follow(node, backoff)
                 except Unavailable as cause:
                     self._homes.pop(session or "", None)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.tool_bot import TOOLS, add, lines, note
 from tests.support.waiting import until
+from worker_pool.cluster._client.tools import ToolTaker
 
 
 def held(path):
@@ -63,3 +64,21 @@ async def test_a_call_whose_bot_went_away_goes_to_no_other(
         async with make_cluster(tools=TOOLS):
             assert "outcome is unknown" in (await turn).text
         assert lines(path) == ["began", "cancelled"]
+
+
+async def test_a_node_that_has_just_joined_has_the_tools_before_its_first_session(
+    make_node, make_cluster, monkeypatch
+):
+    async def ping() -> str:
+        return "pong"
+
+    async def follow_late(taker, node):
+        await has_started.wait()
+        await follow(taker, node)
+
+    has_started, follow = asyncio.Event(), ToolTaker._follow
+    monkeypatch.setattr(ToolTaker, "_follow", follow_late)
+    async with make_cluster(tools=[ping]) as cluster, make_node("a"):
+        await cluster.session("chat").wake()
+        has_started.set()
+        assert (await cluster.session("chat").ask("{{call:ping}}")).text == "pong"

@@ -84,7 +84,7 @@ class ClusterSession(Session):
                 await self._call("step_transfer", token=token, command="undo")
             raise
         else:
-            await self._call("step_transfer", token=token, command="commit")
+            await self._call("step_transfer", token=token, command="commit", route=route)
         finally:
             keeping.cancel()
 

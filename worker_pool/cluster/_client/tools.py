@@ -29,12 +29,13 @@ class ToolTaker:
         self._limit = CALLS_PER_POLL
         self._followed: set[str] = set()
         """The nodes that may hand this bot a call, or whose calls it runs."""
+        self._told: set[str] = set()
         self._refusing: set[str] = set()
         self._changes = Changes()
 
     async def __aenter__(self) -> Self:
-        # A session that this bot starts at once must have the tools already.
         await for_each(await self._link.table(), self._declare)
+        self._link.prepare_node = self._declare_if_new
         self._link.follow_nodes(self._follow)
         return self
 
@@ -58,7 +59,15 @@ class ToolTaker:
             return False
         except Unavailable:
             return False
+        self._told.add(node)
         return True
+
+    async def _declare_if_new(self, node: str) -> None:
+        """A node that has joined since must have the tools before it starts a session."""
+        if node not in self._told and node not in self._refusing:
+            await self._declare(node)
+        if node not in self._told and node not in self._refusing:
+            raise Unavailable(f"node {node!r} has not taken the tools")
 
     async def _poll(self, node: str, **fields: object) -> ToolCalls | None:
         fields = {"client": self._link.bot_id, "limit": self._limit, "wait_s": 0} | fields

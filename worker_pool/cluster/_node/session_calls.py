@@ -25,6 +25,8 @@ from worker_pool.cluster._tasks import TaskOwner
 from worker_pool.cluster._wire import LEASE_S, RequestBody, RequestHead, traits_of
 
 MAX_SETTING_CHARS = 50_000
+ALTER_A_SNAPSHOT = ("begin_transfer", "close", "configure", "rewind")
+"""Like a prompt, these are first noted in the directory, so a restart still owes a snapshot."""
 
 
 @dataclass
@@ -95,7 +97,11 @@ class SessionCalls:
             resident.on_prompt()
         async with resident.prompts if is_held_by_move else nullcontext(), resident.deciding:
             await self._admit(resident, name, body.fields)
-            if traits.effect == "prompt" and resident.record and not resident.stale:
+            if (
+                (traits.effect == "prompt" or name in ALTER_A_SNAPSHOT)
+                and resident.record
+                and not resident.stale
+            ):
                 await self._homes.update(resident, stale=True)
         # Nothing is awaited between the lock's release and here, so no move can come between.
         with resident.changing():
@@ -140,7 +146,7 @@ class SessionCalls:
             case "begin_transfer":
                 return await self._begin_transfer(resident, fields["route"], fields["token"])
             case "step_transfer":
-                return await self._step_transfer(fields["token"], fields["command"])
+                return await self._step_transfer(resident, fields)
             case "fork":
                 return await self._fork(resident, fields)
             case "export":
@@ -196,8 +202,12 @@ class SessionCalls:
         transfer.task = self._tasks.spawn(hold(), inherit_context=True)
         await transfer.entered
 
-    async def _step_transfer(self, token: str, command: str) -> None:
-        if (transfer := self._transfers.get(token)) is None or transfer.task is None:
+    async def _step_transfer(self, resident: Resident, fields: dict[str, Any]) -> None:
+        transfer, command = self._transfers.get(fields["token"]), fields["command"]
+        if transfer is None or transfer.task is None:
+            info = await self._backend.pool.session(resident.id).info()
+            if command == "commit" and info and info.route == fields.get("route"):
+                return  # This is a repeat, as the answer to the commit was lost.
             raise InvalidRequest("the transfer was undone, as its node restarted or lost this bot")
         transfer.commands.put_nowait(command)
         if command != "keep":
