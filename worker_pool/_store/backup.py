@@ -53,7 +53,7 @@ def undo_later_changes(live: Folder, draft: Folder) -> None:
         condition = "erasing OR number NOT IN (SELECT number FROM live.sessions WHERE NOT erasing)"
         deleted = sessions.select(db, condition)
         db.execute(
-            """UPDATE main.sessions SET cut_due = 1
+            """UPDATE main.sessions SET cut_due = 1, bookmark = iif(hand_over, NULL, bookmark)
             WHERE bookmark NOTNULL AND pane ISNULL AND NOT shares_home AND number IN (
                 SELECT now.session FROM live.turns AS now LEFT JOIN main.turns AS was USING (number)
                 WHERE now.rewound > was.rewound OR now.dispatched_at NOTNULL AND

@@ -135,8 +135,8 @@ def rows_for_fork(db: Db, session: int, kept: list[int]) -> Iterator[tuple[str, 
         elif table == "messages" and values["status"] == "sent":
             first_handle = values["split_from"] or values["handle"]
             is_kept = values["follows"] >= 0 and first_handle > closed_handle
-            if is_kept:  # With no id on the platform, the fork can't edit its parent's messages.
-                yield table, values | {"route": None, "platform_id": None, "call": None}
+            if is_kept:
+                yield table, values | {"call": None}
 
 
 def _cursor_of(bookmark: Bookmark | None) -> Values | None:

@@ -36,6 +36,8 @@ class PendingImport:
     manifest: Manifest
     session: int
     turns_after: int
+    has_files: bool = False
+    """True if a prompt came with files, which its transcript names by their old paths."""
 
     def turn_number(self, rank: int) -> int:
         if not 0 < rank <= self.manifest.turn_count:
@@ -116,9 +118,7 @@ def finish(
         bookmark = replace(bookmark, path=None, pattern="", settings=settings)
     elif bookmark and not _stays_inside(bookmark):
         raise ValueError("its transcript is outside its folder")
-    if new.route != values.get("route", new.route):
-        _disown_posts(db, pending.session)
-    if bookmark and _has_files(db, pending.session, values.get("closed_turn", 0)):
+    if bookmark and pending.has_files:
         inbox = folder.inbox(pending.session)
         values["note_for_model"] = f"[The files that were attached earlier are now in {inbox}.]"
     old_cwd = new.cwd if pending.manifest.store_format < 3 else values.get("old_cwd")
@@ -147,15 +147,13 @@ def finish(
     return sessions.update(db, pending.session, changes, *values.values())
 
 
-def _disown_posts(db: Db, session: int) -> None:
+def without_posts(rows: list[tuple[str, Values]]) -> list[tuple[str, Values]]:
     """With no id on the platform, a copy can't edit or recall what its original has posted."""
-    db.execute("UPDATE messages SET route = NULL, platform_id = NULL WHERE session = ?", (session,))
-    db.execute("DELETE FROM previews WHERE session = ?", (session,))
-
-
-def _has_files(db: Db, session: int, after_turn: int) -> bool:
-    query = "SELECT 1 FROM turns WHERE session = ? AND number > ? AND files NOTNULL AND NOT rewound"
-    return db.execute(query, (session, after_turn)).fetchone() is not None
+    return [
+        (table, values | {"route": None, "platform_id": None} if table == "messages" else values)
+        for table, values in rows
+        if table != "previews"
+    ]
 
 
 def _stays_inside(bookmark: Bookmark) -> bool:

@@ -198,6 +198,7 @@ def history(db: Db, session: int, limit: int | None, before: tuple[int, int] | N
             SELECT follows, handle, turns.id, settled_at, messages.text, NULL
             FROM messages INDEXED BY messages_in_history LEFT JOIN turns ON turns.number = turn
             WHERE messages.session = :session
+                AND handle > (SELECT closed_handle FROM start)  -- The index can test this.
                 AND coalesce(split_from, handle) > (SELECT closed_handle FROM start)
                 AND (follows, handle) < (:place, :handle) AND status = 'sent' AND NOT recalled
                 AND rewound IS NOT 1

@@ -88,8 +88,9 @@ async def test_a_backup_has_no_turn_from_after_its_moment(was, make_pool, tmp_pa
         goes_on.set()
         await backing_up
     async with Pool(Demo(), state_dir=tmp_path / "backup", sink=(sink := Recorder())) as pool:
-        await (await pool.session("chat").submit("{{recall}}")).deliveries()
-    assert sink.texts == ["before"]
+        for chat in (await pool.session("chat").fork("fork"), pool.session("chat")):
+            await (await chat.submit("{{recall}}")).deliveries()
+    assert sink.texts == ["before", "before"]
 
 
 async def test_a_hand_over_has_the_turns_in_the_order_in_which_they_ran(make_pool):

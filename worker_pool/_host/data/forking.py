@@ -107,7 +107,8 @@ async def _copy_context(
         return now.last_active == read.values["last_active"] and not was_rewound
 
     has_home = bookmark and bookmark.folder and not read.values["shares_home"]
-    if has_home and read.split.is_all and parent.status.can_resume and is_untouched():
+    is_all = read.split.is_all and not read.values["cut_due"]
+    if has_home and is_all and parent.status.can_resume and is_untouched():
         await run(forking.copy_home, folder, number, row.number)
         if is_untouched():
             return bookmark
@@ -156,5 +157,5 @@ async def _finish(
 ) -> SessionRow:
     values = values | {"bookmark": bookmarks.to_column(bookmark), "hand_over": not bookmark}
     manifest = Manifest(archive.FORMAT, len(MIGRATIONS), values, turns, has_work_folder=False)
-    pending = await store_rows(context, row.number, manifest)
+    pending = await store_rows(context, row.number, manifest, owns_posts=False)
     return await context.store.run(importing.finish, context.folder, pending, row, chose_cwd=True)

@@ -121,12 +121,17 @@ async def create_whole(
     runner.reopen(open_turns)
 
 
-async def store_rows(context: PoolContext, session: int, manifest: Manifest) -> PendingImport:
+async def store_rows(
+    context: PoolContext, session: int, manifest: Manifest, *, owns_posts: bool
+) -> PendingImport:
     """Move the rows from their file in the session's folder to the store, a few at a time."""
     pending = await context.store.run(importing.reserve_turns, session, manifest)
     with closing(importing.row_batches(context.folder, pending)) as batches:
         while (batch := await context.archive_threads.run(lambda: next(batches, None))) is not None:
-            await context.store.run(tables.insert_rows, session, batch)
+            rows = batch if owns_posts else importing.without_posts(batch)
+            await context.store.run(tables.insert_rows, session, rows)
+            if any(values.get("files") and not values.get("rewound") for _, values in rows):
+                pending = replace(pending, has_files=True)
     return pending
 
 
@@ -150,7 +155,8 @@ async def _fill(
             else None
         )
         await run(importing.extract, context.folder, path, row, str(old_copy or ""))
-        pending = await store_rows(context, row.number, manifest)
+        owns_posts = new.route == manifest.session["route"]
+        pending = await store_rows(context, row.number, manifest, owns_posts=owns_posts)
         if row.own_folder and chose_cwd:
             await run(importing.move_into, row.own_folder, new.cwd)
         has_sink = context.sink_client.sink is not None

@@ -189,7 +189,7 @@ class Interrupt:
     """Stop the running turn, and keep the CLI."""
 
     key: str | None = None
-    """If this is set, no turn is stopped but that prompt's."""
+    """If this is set, a worker that runs a CLI stops no turn but that prompt's."""
 
 
 @record

@@ -29,12 +29,12 @@ class ToolTaker:
         self._limit = CALLS_PER_POLL
         self._followed: set[str] = set()
         """The nodes that may hand this bot a call, or whose calls it runs."""
-        self._told: set[str] = set()
-        self._refusing: set[str] = set()
+        self._asked: set[str] = set()
+        """The nodes that have taken the tools, or have refused them."""
         self._changes = Changes()
 
     async def __aenter__(self) -> Self:
-        await for_each(await self._link.table(), self._declare)
+        await for_each(await self._link.table(), self._try_to_declare)
         self._link.prepare_node = self._declare_if_new
         self._link.follow_nodes(self._follow)
         return self
@@ -48,26 +48,28 @@ class ToolTaker:
                     await self._changes.until(lambda: not self._followed)
 
     async def _declare(self, node: str) -> bool:
+        """Return False if the node refuses the tools, and raise `Unavailable` if it is down."""
         tools = self._tools
         fields = {"per_start": True} if callable(tools) else {"tools": _declared(by_name(tools))}
         try:
             await self._link.try_node(node, "declare_tools", **fields)
         except PoolError as error:
-            if node not in self._refusing:
+            if node not in self._asked:
                 log.warning("node %r did not take the tools: %s", node, error)
-            self._refusing.add(node)
+            self._asked.add(node)
             return False
-        except Unavailable:
-            return False
-        self._told.add(node)
+        self._asked.add(node)
         return True
+
+    async def _try_to_declare(self, node: str) -> bool:
+        with suppress(Unavailable):
+            return await self._declare(node)
+        return False
 
     async def _declare_if_new(self, node: str) -> None:
         """A node that has joined since must have the tools before it starts a session."""
-        if node not in self._told and node not in self._refusing:
+        if node not in self._asked:
             await self._declare(node)
-        if node not in self._told and node not in self._refusing:
-            raise Unavailable(f"node {node!r} has not taken the tools")
 
     async def _poll(self, node: str, **fields: object) -> ToolCalls | None:
         fields = {"client": self._link.bot_id, "limit": self._limit, "wait_s": 0} | fields
@@ -76,7 +78,7 @@ class ToolTaker:
         return None
 
     async def _follow(self, node: str) -> None:
-        while not await self._declare(node):
+        while not await self._try_to_declare(node):
             await asyncio.sleep(RETRY_S)
         running: dict[str, asyncio.Task[None]] = {}
         self._followed.add(node)
