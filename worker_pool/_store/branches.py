@@ -70,7 +70,7 @@ def split(db: Db, session: int, turn: int | None, *, keeps_turn: bool) -> Split:
         "SELECT bookmark, closed_turn, hand_over FROM sessions WHERE number = ?", (session,)
     )
     rows = db.execute(
-        """SELECT number, coalesce(carrier_turn, number) AS carrier, rewound, cursor,
+        """SELECT number, coalesce(carrier_turn, number) AS carrier, rewound, cursor, ended_at,
             coalesce(dispatched_at, iif(prompt ISNULL AND compact_focus ISNULL, submitted_at, NULL))
             AS ran_at
         FROM turns WHERE session = ? AND number > ? AND outcome NOTNULL ORDER BY number""",
@@ -78,8 +78,10 @@ def split(db: Db, session: int, turn: int | None, *, keeps_turn: bool) -> Split:
     ).fetchall()
     present = {row["number"]: row for row in rows if not row["rewound"]}
     times, last = {}, 0.0
-    for number, row in present.items():  # A turn that never ran stands after the one before it.
-        times[number] = last = row["ran_at"] or last
+    for number, row in present.items():
+        last = row["ran_at"] or last
+        # A turn that never ran stands where it ended, and after the one that was submitted before.
+        times[number] = row["ran_at"] or max(last, row["ended_at"] or 0)
     places = {
         n: (times.get(row["carrier"], times[n]), row["carrier"]) for n, row in present.items()
     }

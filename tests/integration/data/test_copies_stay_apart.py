@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.faults import NEVER_ENDS
 from tests.support.sinks import Recorder
-from tests.support.waiting import until
+from tests.support.waiting import in_state, until
 from worker_pool import Demo, Pool, Sink
 from worker_pool._store import backup
 
@@ -102,3 +103,19 @@ async def test_a_hand_over_has_the_turns_in_the_order_in_which_they_ran(make_poo
         own = await (await chat.fork("own")).ask("{{recall}}")
         handed_over = await (await chat.fork("handed over", agent="other")).ask("{{recall}}")
     assert handed_over.text == own.text
+
+
+async def test_a_fork_lacks_a_later_prompt_that_was_cancelled_before_it_ran(make_pool):
+    async with make_pool() as pool:
+        chat = pool.session("chat")
+        await chat.submit(NEVER_ENDS)
+        await in_state(chat, "working")
+        await chat.submit("queued", turn_id="fork point")
+        await chat.submit("goes first", when_busy="steer")
+        await chat.interrupt()
+        await chat.turn("fork point")
+        tomorrow = datetime.now(UTC) + timedelta(days=1)
+        await (await chat.submit("later", not_before=tomorrow)).cancel()
+        fork = await chat.fork("fork", at="fork point")
+        texts = [entry.text for entry in await fork.history()]
+    assert "queued" in texts and "later" not in texts
