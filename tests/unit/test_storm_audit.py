@@ -34,10 +34,10 @@ class Record:
         with open(path, "a") as file:
             file.write(text + "\n")
 
-    def ask(self, session, tool=None):
+    def ask(self, session, tool=None, **order):
         self.turns[id := f"t{len(self.turns)}"] = session
         fields = {"tool": tool, "needs_approval": tool != "host"} if tool else {}
-        self.note("asked", turn_id=id, session_id=session, **fields)
+        self.note("asked", turn_id=id, session_id=session, **fields | order)
         saw = self.context[session] = [*self.context.get(session, []), id]
         self.note("model read", marks=saw)
         self.note("request", saw=saw, fresh=[id], answer=None if tool else "echo")
@@ -235,3 +235,11 @@ def test_a_turn_that_does_not_finish_needs_a_blow_that_explains_it(
     record.blow(blow, session_id=session)
     record.fail(id, error)
     assert_finds(record, None if is_explained else f"loss: t0 ended with {error}, and no blow")
+
+
+@pytest.mark.parametrize(("when_busy", "fault"), [("steer", None), ("queue", "no blow explains")])
+def test_a_kill_just_before_a_prompt_explains_only_a_steers_crash(record, when_busy, fault):
+    record.note("state", session_id="s0", state="starting")
+    record.blow("killed cli", session_id="s0")
+    record.fail(record.ask("s0", when_busy=when_busy), "crashed")
+    assert_finds(record, fault)

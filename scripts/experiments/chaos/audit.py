@@ -60,9 +60,7 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
         yield "loss", f"came after the storm, and yet is {outcome}"
     if turn.stored["error"] == "stopped" and not evidence.was_cancelled(turn):
         yield "loss", "was stopped, though nobody cancelled it"
-    elif (error := turn.stored["error"]) not in (None, "stopped") and not evidence.was_hit(
-        turn, *CAUSES.get(error, ()), since=turn.asked["at"]
-    ):
+    elif (error := turn.stored["error"]) not in (None, "stopped") and not _was_hit(turn, evidence):
         yield "loss", f"ended with {error}, and no blow explains that"
     if outcome == "merged":
         carrier = evidence.turns.get(turn.stored["merged_into"])
@@ -74,6 +72,14 @@ def _check_outcome(turn: TurnEvidence, evidence: Evidence) -> Iterator[Fault]:
             seen = [id for request in carrier.requests for id in request["saw"]]
             if not (turn.written or turn.requests or turn.id in seen or turn.may_be_rewound):
                 yield "loss", f"was merged into {carrier.id}, but reached no CLI"
+
+
+def _was_hit(turn: TurnEvidence, evidence: Evidence) -> bool:
+    """A steer may be passed to a CLI whose death the worker has yet to see."""
+    since = turn.asked["at"]
+    if turn.asked.get("when_busy") == "steer":
+        since = min(since, evidence.cli_began(turn) or since)
+    return evidence.was_hit(turn, *CAUSES.get(turn.stored["error"], ()), since=since)
 
 
 def _check_reply(turn: TurnEvidence, has_model: bool) -> Iterator[Fault]:
