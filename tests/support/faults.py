@@ -176,6 +176,16 @@ async def submit_unheard(session, state_dir, prompt):
     return info
 
 
+async def orphan_found(chat, orphan):
+    """Wait until the pool knows the CLI that an earlier one left, and return the session's info."""
+
+    async def is_known():
+        info = await chat.info()
+        return info if info.cli_pid == orphan.cli_pid else None
+
+    return await until(is_known)
+
+
 def fork_a_sleeper():
     """Fork as `multiprocessing` does, so that the child has a copy of every descriptor."""
     if pid := os.fork():

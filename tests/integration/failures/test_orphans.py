@@ -5,7 +5,15 @@ import time
 import pytest
 
 from tests.support import faults
-from tests.support.faults import HASTY, NEVER_ENDS, gone, kill, submit_unread, template_of
+from tests.support.faults import (
+    HASTY,
+    NEVER_ENDS,
+    gone,
+    kill,
+    orphan_found,
+    submit_unread,
+    template_of,
+)
 from tests.support.host import hosted
 from tests.support.processes import freeze, is_alive, thaw
 from tests.support.sinks import Recorder
@@ -28,14 +36,6 @@ def orphan(make_pool, state_dir):
         return info
 
     return leave
-
-
-async def orphan_found(chat, orphan):
-    async def is_known():
-        info = await chat.info()
-        return info if info.cli_pid == orphan.cli_pid else None
-
-    return await until(is_known)
 
 
 @pytest.mark.parametrize("how", ["kill", "close"])

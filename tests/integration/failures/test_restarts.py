@@ -16,6 +16,7 @@ from tests.support.faults import (
     gone,
     kill,
     logged_results,
+    orphan_found,
     runs,
     submit_unread,
 )
@@ -99,11 +100,7 @@ async def test_a_steer_after_configure_still_waits_for_the_new_cli(state_dir, ma
         await chat.submit("{{settings}}", turn_id="steer", when_busy="steer")
     async with make_pool() as pool:
         chat = pool.session("chat")
-
-        async def is_attached():
-            return (await chat.info()).cli_pid == left.cli_pid
-
-        await until(is_attached)
+        await orphan_found(chat, left)
         assert (await chat.info()).queued == 1
         thaw(left.cli_pid)
         assert (await chat.turn("steer")).text.startswith("new")
